@@ -1,0 +1,23 @@
+# What builds and runs opexpand. The checks' own tools are in environment-tools.yml.
+channels:
+  - conda-forge
+dependencies:
+  - cxx-compiler
+  - gxx=15
+  - cmake>=3.28
+  - ninja
+  - ccache
+  - libonnx=1.22
+  - libprotobuf
+  - onnxruntime-cpp=1.24.*=*cpu
+  - libhwy=1.4
+  - onednn=3.13.*=omp*
+  - tbb-devel>=2022
+  - libboost-headers
+  - fmt
+  - cli11
+  - tomlplusplus
+  - nlohmann_json
+  - gtest
+  - gmock
+  - rapidcheck

@@ -1,0 +1,20 @@
+// Reads and writes models as ONNX. A name that ends in .onnxtxt means ONNX text; any other, binary.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "opexpand/ir/model.h"
+
+namespace opexpand {
+
+// The model has canonical ops, sorted nodes and no local functions. Only inputs and initializers have abstracts yet.
+Model ReadModel(const std::string& path, const OpRegistry& ops);
+Model ParseModelText(std::string_view text, const OpRegistry& ops);
+
+// Spells the nodes for model.opset, and throws if one can't be. The file appears whole or not at all.
+void WriteModel(const Model& model, const std::string& path);
+// With large tensors left out and each node's types given, unless `whole`.
+std::string ModelText(const Model& model, bool whole = true);
+
+}  // namespace opexpand

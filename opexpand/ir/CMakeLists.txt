@@ -1,0 +1,1 @@
+opexpand_folder(ir PUBLIC fmt::fmt PRIVATE opexpand_boost)

@@ -1,0 +1,75 @@
+#include "opexpand/ir/model.h"
+
+#include <algorithm>
+
+#include "opexpand/ir/error.h"
+
+namespace opexpand {
+namespace {
+
+void Bind(Abstract& type, const NamedBounds& bounds) {
+  if (!type.shape.has_rank()) return;
+  Dims dims = type.shape.dims();
+  for (Dim& dim : dims) {
+    const auto found = bounds.find(dim.symbol());
+    if (found != bounds.end()) dim = Dim::Symbol(found->first, found->second.min, found->second.max);
+  }
+  type.shape = std::move(dims);
+}
+
+void Bind(Graph& graph, const NamedBounds& bounds) {
+  if (bounds.empty()) return;
+  for (const GraphInput& input : graph.inputs) Bind(graph.value(input.value).abstract, bounds);
+  for (GraphOutput& output : graph.outputs) Bind(output.declared, bounds);
+  for (ValueId id = 0; id < graph.value_count(); ++id) {
+    auto& declared = graph.value(id).declared;
+    if (!declared) continue;
+    Abstract bound = *declared;
+    Bind(bound, bounds);
+    declared = std::make_shared<const Abstract>(std::move(bound));
+  }
+}
+
+}  // namespace
+
+Strings DimNames(const Graph& graph) {
+  Strings names;
+  for (const GraphInput& input : graph.inputs) {
+    const Shape& shape = graph.value(input.value).abstract.shape;
+    if (!shape.has_rank()) continue;
+    for (const Dim& dim : shape.dims()) {
+      std::string name = dim.symbol();
+      if (!name.empty() && std::ranges::find(names, name) == names.end()) names.push_back(std::move(name));
+    }
+  }
+  return names;
+}
+
+void SetDims(Model& model, const NamedBounds& dims) {
+  const Strings names = DimNames(model.graph);
+  NamedBounds fixed;
+  for (const auto& [name, bounds] : dims) {
+    if (std::ranges::find(names, name) == names.end()) {
+      ThrowInvalid("no input has a dim named '{}'; the model's are: {}", name, names.empty() ? "none" : Join(names));
+    }
+    if (bounds.min < 0 || bounds.min > bounds.max) {
+      ThrowInvalid("dim '{}' can't be between {} and {}", name, bounds.min, bounds.max);
+    }
+    const DimBounds recorded = model.bounds[name];
+    if (bounds.min < recorded.min || bounds.max > recorded.max) {
+      ThrowInvalid("{} is outside the model's bounds, {}", Dim::Symbol(name, bounds.min, bounds.max),
+                   Dim::Symbol(name, recorded.min, recorded.max));
+    }
+    model.bounds[name] = bounds;
+    if (bounds.min == bounds.max) fixed.insert(model.bounds.extract(name));
+  }
+  Bind(model.graph, fixed);
+}
+
+Graph GraphWithBounds(const Model& model) {
+  Graph graph = model.graph;
+  Bind(graph, model.bounds);
+  return graph;
+}
+
+}  // namespace opexpand

@@ -1,0 +1,65 @@
+// Kernels, in their three phases, and the registry that finds them by op and dtype.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "opexpand/ir/operation.h"
+
+namespace opexpand {
+
+// Dense, row-major data, in the order of the call's inputs and outputs; null where one is absent.
+struct Buffers {
+  std::span<const void* const> inputs;
+  std::span<void* const> outputs;
+  void* scratch;  // SizedKernel::scratch_bytes, aligned to a cache line.
+};
+
+// Phase 3: run. Several threads may call it at once, each with its own buffers. It is not called if all outputs are
+// empty. Bad data, such as an index out of range, throws an invalid-input Error.
+struct SizedKernel {
+  std::function<void(const Buffers& buffers)> run;
+  size_t scratch_bytes = 0;
+};
+
+// Phase 2: resize, whenever shapes change. All shapes are static, and each input that decides an output's shape (the
+// starts of a Slice, say) has known contents. Other inputs must be read from the buffers unless they are constants.
+using PreparedKernel = std::function<SizedKernel(const Call& call)>;
+
+// Phase 1: prepare, once per node. Dtypes, attributes and constant inputs are known; shapes may be dynamic. No phase
+// may keep the call, which borrows what it points to.
+using Kernel = std::function<PreparedKernel(const Call& call)>;
+
+// For a kernel with nothing to prepare.
+Kernel Unprepared(PreparedKernel resize);
+
+// The dtype by which a call's kernel is found: that of its first data input (not the condition of a Where).
+DType KernelDType(const Call& call);
+
+class KernelRegistry {
+ public:
+  // Throws if the op has a kernel for one of the dtypes already.
+  void Add(const std::string& op, DTypeSet dtypes, const Kernel& kernel);
+
+  // Null if there is none.
+  const Kernel* Find(const std::string& op, DType dtype) const;
+  const Kernel* Find(const Call& call) const { return Find(call.op.name(), KernelDType(call)); }
+  // Throws, naming op and dtype.
+  const Kernel& Get(const Call& call) const;
+
+  // Takes a call on constants through all three phases. Nullopt if it has no kernel.
+  std::optional<std::vector<Tensor>> Evaluate(const Call& call) const;
+
+ private:
+  std::map<std::pair<std::string, DType>, Kernel> kernels_;
+};
+
+// A kernel for each primitive but If and Loop, which are the executor's, and for opexpand.BroadcastTo.
+void RegisterBuiltinKernels(KernelRegistry& kernels);
+
+}  // namespace opexpand
