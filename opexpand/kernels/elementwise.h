@@ -1,0 +1,11 @@
+// The kernels of single elementwise ops, broadcasts and reductions.
+#pragma once
+
+#include "opexpand/kernels/kernel.h"
+
+namespace opexpand {
+
+// Every op that can join a region, with reductions over any axes, and Expand and BroadcastTo for every dtype.
+void RegisterElementwiseKernels(KernelRegistry& kernels);
+
+}  // namespace opexpand
