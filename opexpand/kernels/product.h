@@ -1,0 +1,34 @@
+// MatMul and Conv, with the work around them folded in: operands read through strides, and a region that consumes
+// each tile of the result while it is in cache.
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "opexpand/kernels/region.h"
+
+namespace opexpand {
+
+// The RegionView::buffer through which an epilogue reads the product, as if it were a dense tensor.
+inline constexpr int kProductBuffer = -1;
+
+struct ProductFusion {
+  // Where a MatMul's operands lie, with one stride for each axis of the operand. Unset: dense, in inputs 0 and 1.
+  // Any strides work; they cost no copy if one of the last two is 1 and none is negative.
+  std::optional<RegionView> a;
+  std::optional<RegionView> b;
+
+  // If set, the product is not stored, and the kernel's outputs are this region's. Its views index the same Buffers,
+  // so its inputs come after the call's. No output may share memory with an operand of the call.
+  // Any region works. It runs tile by tile if its sizes are the product's, it reads the product with dense strides,
+  // and it reduces at most a MatMul's last axis.
+  std::optional<Region> epilogue;
+};
+
+// Phase 2 of a product's kernel. The call has the operands' shapes as the op sees them, after any view.
+using PreparedProduct = std::function<SizedKernel(const Call& call, const ProductFusion& fusion)>;
+
+// Phase 1, for a MatMul or a Conv. Constant weights are packed on first use, and shared by all later sizes.
+PreparedProduct PrepareProduct(const Call& call);
+
+}  // namespace opexpand
