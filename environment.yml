@@ -18,6 +18,7 @@ dependencies:
   - cli11
   - tomlplusplus
   - nlohmann_json
+  - mpich
   - gtest
   - gmock
   - rapidcheck

@@ -4,6 +4,7 @@
 #include <concepts>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <vector>
 
 #include <fmt/base.h>
@@ -11,9 +12,10 @@
 namespace opexpand {
 
 template <class T>
-concept Printable = requires(const T& value) {
-  { ToString(value) } -> std::same_as<std::string>;
-};
+concept Printable =
+    (std::is_class_v<T> || std::is_enum_v<T>) && !std::convertible_to<T, std::string_view> && requires(const T& value) {
+      { ToString(value) } -> std::same_as<std::string>;
+    };
 
 // Out of line, so that no header needs the heavy <fmt/format.h>.
 std::string FormatErased(fmt::string_view pattern, fmt::format_args args);
