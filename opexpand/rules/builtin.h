@@ -1,0 +1,11 @@
+// The rule library.
+#pragma once
+
+#include "opexpand/expander/rule.h"
+
+namespace opexpand {
+
+// Declares the ops that ONNX lacks, and adds all built-in rules. ONNX's own ops must be declared already.
+void RegisterBuiltinRules(RuleRegistry& rules);
+
+}  // namespace opexpand
