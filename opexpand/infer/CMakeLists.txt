@@ -1,0 +1,1 @@
+opexpand_folder(infer PUBLIC opexpand::ir)
