@@ -39,7 +39,10 @@ std::optional<std::vector<Tensor>> KernelRegistry::Evaluate(const Call& call) co
     return output == nullptr || (IsCompute(output->dtype) && output->shape.is_static());
   };
   if (kernel == nullptr || !std::ranges::all_of(call.outputs, is_computable)) return std::nullopt;
+  return EvaluatePrepared(call, [kernel](const Call& sized) { return (*kernel)(sized)(sized); });
+}
 
+std::vector<Tensor> EvaluatePrepared(const Call& call, const PreparedKernel& kernel) {
   std::vector<const void*> inputs;
   inputs.reserve(call.inputs.size());
   for (const Abstract* input : call.inputs) inputs.push_back(input != nullptr ? input->constant.data() : nullptr);
@@ -55,7 +58,7 @@ std::optional<std::vector<Tensor>> KernelRegistry::Evaluate(const Call& call) co
   }
   if (!has_elements) return results;
 
-  const SizedKernel sized = (*kernel)(call)(call);
+  const SizedKernel sized = kernel(call);
   Tensor scratch = Tensor::Allocate(DType::kUInt8, {static_cast<int64_t>(sized.scratch_bytes)});
   sized.run({.inputs = inputs, .outputs = outputs, .scratch = scratch.mutable_data()});
   return results;

@@ -41,6 +41,9 @@ Kernel Unprepared(PreparedKernel resize);
 // The dtype by which a call's kernel is found: that of its first data input (not the condition of a Where).
 DType KernelDType(const Call& call);
 
+// Takes a call whose inputs are constants, and whose outputs have static shapes, through the last two phases.
+std::vector<Tensor> EvaluatePrepared(const Call& call, const PreparedKernel& kernel);
+
 class KernelRegistry {
  public:
   // Throws if the op has a kernel for one of the dtypes already.

@@ -1,0 +1,127 @@
+#include "opexpand/executor/executor.h"
+
+#include <algorithm>
+#include <mutex>
+
+#include <oneapi/tbb/global_control.h>
+#include <oneapi/tbb/task_arena.h>
+
+#include "opexpand/executor/inputs.h"
+#include "opexpand/executor/program.h"
+#include "opexpand/ir/error.h"
+
+namespace opexpand {
+namespace {
+
+ExecutorOptions WithThreadCount(ExecutorOptions options) {
+  if (options.threads < 0) ThrowInvalid("the number of threads can't be negative, got {}", options.threads);
+  const int available =
+      static_cast<int>(tbb::global_control::active_value(tbb::global_control::max_allowed_parallelism));
+  options.threads = options.threads == 0 ? available : std::min(options.threads, available);
+  return options;
+}
+
+std::unique_ptr<const Program> Load(const Model& model, const Services& services) {
+  // Folding and packing weights run kernels too.
+  return tbb::task_arena(services.options.threads).execute([&] {
+    Lowered lowered = LowerToKernels(model.graph, services);
+    if (!MayRun(lowered)) lowered.RequireComplete();
+    return std::make_unique<const Program>(std::move(lowered.graph), services);
+  });
+}
+
+// All that belongs to one caller at a time. With its own TBB arena, a run always starts on the caller's thread.
+struct Runner {
+  Runner(const Program& program, int thread_count) : threads(thread_count), frame(program.NewFrame()) {}
+
+  tbb::task_arena threads;
+  Frame frame;
+  Workspace workspace;
+  std::vector<Destination> destinations;
+};
+
+}  // namespace
+
+class Executor::Impl {
+ public:
+  Impl(const Model& model, const Context& context, const KernelRegistry& kernels, ExecutorOptions options)
+      : services_{context, kernels, WithThreadCount(options)}, binder_(model), program_(Load(model, services_)) {}
+
+  const std::vector<GraphOutput>& outputs() const { return program_->graph().outputs; }
+
+  // Writes into `preallocated`, where it can, and calls take(i, tensor) for each output.
+  template <class Take>
+  void Run(const Feeds& inputs, std::span<Tensor> preallocated, Profiler* profiler, const Take& take) {
+    // A failed run drops its runner, and with it all that the frame holds.
+    std::unique_ptr<Runner> runner = Borrow();
+    runner->workspace.profiler = profiler;
+    runner->destinations.clear();
+    for (size_t i = 0; i < preallocated.size(); ++i)
+      runner->destinations.push_back({outputs()[i].value, &preallocated[i]});
+    std::ranges::sort(runner->destinations, {}, &Destination::value);
+
+    binder_.Bind(inputs, program_->graph(), runner->frame);
+    runner->threads.execute([&] { program_->Run(runner->frame, runner->workspace, runner->destinations); });
+    for (size_t i = 0; i < outputs().size(); ++i) take(i, runner->frame[outputs()[i].value]);
+    program_->Clear(runner->frame);
+
+    const std::scoped_lock lock(mutex_);
+    idle_.push_back(std::move(runner));
+  }
+
+ private:
+  std::unique_ptr<Runner> Borrow() {
+    const std::scoped_lock lock(mutex_);
+    if (idle_.empty()) return std::make_unique<Runner>(*program_, services_.options.threads);
+    std::unique_ptr<Runner> runner = std::move(idle_.back());
+    idle_.pop_back();
+    return runner;
+  }
+
+  const Services services_;
+  const InputBinder binder_;
+  const std::unique_ptr<const Program> program_;
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<Runner>> idle_;
+};
+
+Executor::Executor(const Model& model, const Context& context, const KernelRegistry& kernels, ExecutorOptions options)
+    : impl_(std::make_unique<Impl>(model, context, kernels, options)) {}
+Executor::Executor(Executor&& other) noexcept = default;
+Executor& Executor::operator=(Executor&& other) noexcept = default;
+Executor::~Executor() = default;
+
+std::vector<Tensor> Executor::Run(const Feeds& inputs) const {
+  std::vector<Tensor> results;
+  impl_->Run(inputs, {}, nullptr, [&](size_t, const Tensor& result) { results.push_back(result); });
+  // An output may be an input, a constant or another output. The caller is free to overwrite what it gets.
+  for (Tensor& result : results) {
+    if (result.storage().use_count() != 1 && result.dtype() != DType::kString) result = Assumption::CopyOf(result);
+  }
+  return results;
+}
+
+void Executor::RunInto(const Feeds& inputs, std::span<Tensor> outputs) const {
+  if (outputs.size() != impl_->outputs().size()) {
+    ThrowInvalid("the model has {} outputs, but {} tensors were given for them", impl_->outputs().size(),
+                 outputs.size());
+  }
+  impl_->Run(inputs, outputs, nullptr, [&](size_t i, const Tensor& result) {
+    Tensor& output = outputs[i];
+    if (output.dtype() != result.dtype() || output.sizes() != result.sizes() ||
+        output.bytes().size() != result.bytes().size()) {
+      ThrowInvalid("output '{}' is {}[{}], but the tensor given for it is {}[{}]", impl_->outputs()[i].name,
+                   result.dtype(), Join(result.sizes(), ","), output.dtype(), Join(output.sizes(), ","));
+    }
+    if (output.data() != result.data()) std::ranges::copy(result.bytes(), output.mutable_data<std::byte>());
+  });
+}
+
+Profile Executor::RunProfiled(const Feeds& inputs, int runs) const {
+  std::vector<Tensor> outputs = Run(inputs);
+  Profiler profiler;
+  for (int run = 0; run < runs; ++run) impl_->Run(inputs, outputs, &profiler, [](size_t, const Tensor&) {});
+  return profiler.profile();
+}
+
+}  // namespace opexpand

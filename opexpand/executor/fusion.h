@@ -1,0 +1,11 @@
+// Turns the nodes of a static graph into steps: views cost none, and a fused region is one.
+#pragma once
+
+#include "opexpand/executor/step.h"
+
+namespace opexpand {
+
+// Adds a value to the graph for each copy of a view that a step needs. Without `fuse`, each node is a step.
+Steps MakeSteps(StaticGraph& source, bool fuse);
+
+}  // namespace opexpand

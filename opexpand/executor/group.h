@@ -1,0 +1,74 @@
+// Nodes that run together as one region, and the conditions on which a node may join them.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "opexpand/executor/layout.h"
+#include "opexpand/executor/step.h"
+
+namespace opexpand {
+
+// A value, as the elements of a value that is given or computed.
+struct View {
+  ValueId root = kNoValue;
+  Layout layout;
+  bool operator==(const View&) const = default;
+};
+
+// An elementwise op or a row reduction.
+struct Member {
+  NodeId node;
+  ValueId result;
+  int64_t count;               // Of the elements that it visits: its result's, or a reduction's operand's.
+  int64_t row_length = 0;      // Of a reduction; otherwise 0.
+  std::vector<View> operands;  // Each broadcast to `count` elements.
+};
+
+// A MatMul or a Conv. The members of its group consume each tile of its result while that is in cache.
+struct Product {
+  NodeId node;
+  ValueId result;
+  const PreparedProduct* kernel;
+  std::vector<Location> reads;
+  ProductFusion fusion;  // Without an epilogue.
+};
+
+class Group {
+ public:
+  // A group of one. Nullopt if the layouts of its operands have no index space in common.
+  static std::optional<Group> Of(Member member);
+
+  Group(Product product, const Graph& graph);
+
+  // The producers' members, then this group's. Nullopt unless the two have one index space and one kind of row, and
+  // each element that this group takes from the producers is the one that they compute at the same index.
+  std::optional<Group> After(const Group& producers, const Graph& graph) const;
+
+  ValueIds Results() const;
+  bool Computes(ValueId value) const;
+
+  // `stored` tells, by value, which results other steps read from memory.
+  Step Compile(const Graph& graph, const std::vector<bool>& stored) const;
+
+ private:
+  explicit Group(int64_t count) : space_(count) {}
+
+  // False if the member does not fit.
+  bool Add(Member member);
+  // A member that visits fewer elements than the group has one for each row.
+  Layout Widened(const Layout& layout, int64_t count) const { return layout.Repeated(space_.count() / count); }
+  Layout ResultLayout(const Graph& graph, ValueId result) const;
+
+  bool SuitsProduct(const Graph& graph) const;
+
+  IndexSpace space_;
+  std::optional<Product> product_;
+  int64_t row_length_ = 0;  // 0 until a reduction joins.
+  std::vector<Member> members_;
+};
+
+// A step that writes the view's elements to `target`.
+Step CopyStep(const Graph& graph, const View& view, ValueId target);
+
+}  // namespace opexpand

@@ -1,0 +1,131 @@
+#include "opexpand/executor/layout.h"
+
+#include <algorithm>
+
+namespace opexpand {
+
+Layout Layout::Dense(int64_t count) {
+  Layout layout;
+  layout.Append({count, 1});
+  return layout;
+}
+
+bool Layout::IsPermutation() const {
+  Axes sorted = axes_;
+  std::ranges::sort(sorted, std::ranges::greater(), &Axis::stride);
+  Layout unpermuted;
+  for (const Axis axis : sorted) unpermuted.Append(axis);
+  return offset_ == 0 && unpermuted.contiguous();
+}
+
+void Layout::Append(Axis inner) {
+  if (inner.size == 1) return;
+  if (!axes_.empty() && axes_.back().stride == inner.size * inner.stride) {
+    axes_.back() = {axes_.back().size * inner.size, inner.stride};
+  } else {
+    axes_.push_back(inner);
+  }
+}
+
+std::optional<std::vector<Layout::Axes>> Layout::Split(const Ints& sizes) const {
+  std::vector<Axes> parts(sizes.size());
+  Axes rest = axes_;
+  for (size_t i = sizes.size(); i-- > 0;) {
+    for (int64_t missing = sizes[i]; missing > 1;) {
+      Axis& last = rest.back();
+      const int64_t taken = std::min(missing, last.size);
+      if (missing % taken != 0 || last.size % taken != 0) return std::nullopt;
+      parts[i].insert(parts[i].begin(), {taken, last.stride});
+      missing /= taken;
+      last = {last.size / taken, last.stride * taken};
+      if (last.size == 1) rest.pop_back();
+    }
+  }
+  return parts;
+}
+
+std::optional<Layout> Layout::Transposed(const Ints& sizes, const Ints& permutation) const {
+  const auto parts = Split(sizes);
+  if (!parts) return std::nullopt;
+  Layout result;
+  result.offset_ = offset_;
+  for (const int64_t source : permutation) {
+    for (const Axis axis : (*parts)[source]) result.Append(axis);
+  }
+  return result;
+}
+
+std::optional<Layout> Layout::Sliced(const Ints& sizes, const std::vector<SliceRange>& ranges) const {
+  const auto parts = Split(sizes);
+  if (!parts) return std::nullopt;
+  Layout result;
+  result.offset_ = offset_;
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    const Axes& part = (*parts)[i];
+    if (ranges[i] == SliceRange{.count = sizes[i]}) {
+      for (const Axis axis : part) result.Append(axis);
+    } else if (part.size() == 1) {
+      result.offset_ += ranges[i].start * part[0].stride;
+      result.Append({ranges[i].count, ranges[i].step * part[0].stride});
+    } else {
+      return std::nullopt;
+    }
+  }
+  return result;
+}
+
+std::optional<Layout> Layout::Broadcast(const Ints& sizes, const Ints& new_sizes) const {
+  if (ElementCount(sizes) == ElementCount(new_sizes)) return *this;
+  const auto parts = Split(sizes);
+  if (!parts) return std::nullopt;
+  Layout result;
+  result.offset_ = offset_;
+  const size_t added = new_sizes.size() - sizes.size();
+  for (size_t i = 0; i < new_sizes.size(); ++i) {
+    if (i < added || sizes[i - added] == 1) {
+      result.Append({new_sizes[i], 0});
+    } else {
+      for (const Axis axis : (*parts)[i - added]) result.Append(axis);
+    }
+  }
+  return result;
+}
+
+Layout Layout::Repeated(int64_t times) const {
+  Layout result = *this;
+  result.Append({times, 0});
+  return result;
+}
+
+std::optional<Ints> Layout::Strides(const Ints& sizes) const {
+  const auto parts = Split(sizes);
+  if (!parts) return std::nullopt;
+  Ints strides;
+  for (const Axes& part : *parts) {
+    if (part.size() > 1) return std::nullopt;
+    strides.push_back(part.empty() ? 0 : part[0].stride);
+  }
+  return strides;
+}
+
+void IndexSpace::Add(const Layout& layout) {
+  int64_t inner = count();
+  for (const Layout::Axis axis : layout.axes()) Cut(inner /= axis.size);
+}
+
+bool IndexSpace::exists() const {
+  return std::ranges::adjacent_find(cuts_, [](int64_t inner, int64_t outer) { return outer % inner != 0; }) ==
+         cuts_.end();
+}
+
+Ints IndexSpace::sizes() const {
+  Ints result;
+  for (auto cut = cuts_.rbegin(); *cut > 1; ++cut) result.push_back(*cut / *std::next(cut));
+  return result;
+}
+
+int IndexSpace::RankOf(int64_t count) const {
+  return static_cast<int>(std::distance(cuts_.begin(), cuts_.find(count)));
+}
+
+}  // namespace opexpand

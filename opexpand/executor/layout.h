@@ -1,0 +1,73 @@
+// Where the elements of a view lie in the tensor that it views.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "opexpand/infer/slice.h"
+
+namespace opexpand {
+
+// A map from the row-major position of an element to its place in memory. It says nothing of the view's shape, so a
+// Reshape leaves it as it is. Equal maps compare equal, since axes of size 1 are dropped and adjacent ones merged.
+class Layout {
+ public:
+  struct Axis {
+    int64_t size;
+    int64_t stride;
+    bool operator==(const Axis&) const = default;
+  };
+
+  static Layout Dense(int64_t count);
+
+  const std::vector<Axis>& axes() const { return axes_; }
+  int64_t offset() const { return offset_; }
+  bool contiguous() const { return axes_.empty() || (axes_.size() == 1 && axes_[0].stride == 1); }
+  // Whether it only reorders the elements of a dense tensor.
+  bool IsPermutation() const;
+  bool operator==(const Layout&) const = default;
+
+  // These take the view's sizes, none of which is 0. Nullopt where strides can't express the result.
+  std::optional<Layout> Transposed(const Ints& sizes, const Ints& permutation) const;
+  std::optional<Layout> Sliced(const Ints& sizes, const std::vector<SliceRange>& ranges) const;
+  std::optional<Layout> Broadcast(const Ints& sizes, const Ints& new_sizes) const;
+  // Each element `times` times in a row.
+  Layout Repeated(int64_t times) const;
+
+  // One stride for each of `sizes`. Nullopt if one of those axes is not evenly spaced in memory.
+  std::optional<Ints> Strides(const Ints& sizes) const;
+
+ private:
+  using Axes = std::vector<Axis>;
+
+  void Append(Axis inner);
+  // For each of `sizes`, the axes that make it up, outermost first.
+  std::optional<std::vector<Axes>> Split(const Ints& sizes) const;
+
+  Axes axes_;
+  int64_t offset_ = 0;
+};
+
+// The coarsest shape in which each of several layouts of one element count has plain strides.
+class IndexSpace {
+ public:
+  explicit IndexSpace(int64_t count) : cuts_{1, count} {}
+
+  int64_t count() const { return *cuts_.rbegin(); }
+  // Makes the innermost `count` elements whole axes.
+  void Cut(int64_t count) { cuts_.insert(count); }
+  void Add(const Layout& layout);
+
+  // False if no shape serves them all, as for 2 x 3 with 3 x 2.
+  bool exists() const;
+  Ints sizes() const;
+  // How many axes the innermost `count` elements span.
+  int RankOf(int64_t count) const;
+
+ private:
+  std::set<int64_t> cuts_;  // The products of the trailing sizes.
+};
+
+}  // namespace opexpand

@@ -1,0 +1,257 @@
+#include "opexpand/executor/program.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "opexpand/executor/control_flow.h"
+#include "opexpand/ir/error.h"
+#include "opexpand/ir/order.h"
+
+namespace opexpand {
+namespace {
+
+constexpr std::string_view kTypeNotKnownYet = "the type of its input is not known";
+
+bool IsControlFlow(const Operation& op) { return op.name() == "If" || op.name() == "Loop"; }
+
+Prepared PrepareKernel(const Kernel& kernel, const Call& call) {
+  if (call.op.name() != "MatMul" && call.op.name() != "Conv") return {kernel(call)};
+  // Both forms share one copy of the packed weights.
+  const PreparedProduct product = PrepareProduct(call);
+  return {[product](const Call& sized) { return product(sized, {}); }, product};
+}
+
+// Readers of an Identity read its input, and readers of a node whose result is a known constant read that.
+Graph WithoutTrivialNodes(Graph graph) {
+  ValueIds source(graph.value_count());
+  std::iota(source.begin(), source.end(), 0);
+  const auto redirect = [&](ValueId& value) { value = value == kNoValue ? kNoValue : source[value]; };
+  for (NodeId id = 0; id < graph.node_count(); ++id) {
+    Node& node = graph.node(id);
+    std::ranges::for_each(node.inputs, redirect);
+    std::ranges::for_each(node.captures, redirect);
+    for (const ValueId output : node.outputs) {
+      if (output == kNoValue) continue;
+      if (const Tensor& constant = graph.value(output).abstract.constant) {
+        source[output] = graph.AddConstant(constant);
+      } else if (node.op.name() == "Identity") {
+        source[output] = node.inputs[0];
+      }
+    }
+  }
+  for (GraphOutput& output : graph.outputs) redirect(output.value);
+  return RemoveDeadNodes(std::move(graph));
+}
+
+// A graph of the one node, whose inputs are the values that are assumed, in that order.
+Graph Isolated(const Graph& graph, Node node, const std::vector<Assumption>& assumptions) {
+  Graph result;
+  std::map<ValueId, ValueId> local;
+  for (const Assumption& assumption : assumptions) {
+    const Abstract abstract = assumption.abstract();
+    const ValueId input = result.AddInput(graph.value(assumption.value()).name, abstract.type());
+    local[assumption.value()] = abstract.constant ? result.AddConstant(abstract.constant) : input;
+  }
+  for (ValueIds* operands : {&node.inputs, &node.captures}) {
+    for (ValueId& value : *operands) {
+      if (value == kNoValue) continue;
+      value = local.contains(value) ? local[value] : result.AddConstant(graph.value(value).abstract.constant);
+    }
+  }
+  for (ValueId& output : node.outputs) {
+    if (output == kNoValue) continue;
+    output = result.AddValue({.name = graph.value(output).name, .declared = graph.value(output).declared});
+    result.AddOutput(output);
+  }
+  result.AddNode(std::move(node));
+  return result;
+}
+
+}  // namespace
+
+Lowered LowerToKernels(const Graph& graph, const Services& services) {
+  const auto legality = [&](const Call& call) -> std::optional<std::string> {
+    const std::string& op = call.op.name();
+    if (IsControlFlow(call.op) || op == "Identity" || op == "Constant" || services.kernels.Find(call) != nullptr) {
+      return std::nullopt;
+    }
+    if (KernelDType(call) == DType::kUnknown) return std::string(kTypeNotKnownYet);
+    return Format("no kernel runs {} on {}", op, KernelDType(call));
+  };
+  return Lower(graph, services.context, {.legality = legality, .folding = Folding::kAll});
+}
+
+bool MayRun(const Lowered& lowered) {
+  return std::ranges::none_of(lowered.decisions, [](const Decision& decision) {
+    return decision.outcome == Decision::Outcome::kBlocked && decision.attempts.empty() &&
+           decision.why_illegal != kTypeNotKnownYet;
+  });
+}
+
+// A blocked node, lowered once more was known of its operands.
+struct Program::LateNode {
+  std::vector<Assumption> assumptions;
+  std::unique_ptr<Program> program;
+};
+
+struct Program::NodeState {
+  PlanCache<Stage> stages;  // Those that begin here.
+  PlanCache<LateNode> late;
+  std::vector<std::unique_ptr<Program>> bodies;  // Then and else, or a Loop's body.
+};
+
+Program::Program(Graph lowered, const Services& services, const std::vector<bool>& captures_from_shapes)
+    : services_(services), prepared_{.graph = WithoutTrivialNodes(std::move(lowered))}, states_(graph().node_count()) {
+  prepared_.kernels.resize(graph().node_count());
+  prepared_.last_use.assign(graph().value_count(), kNoNode);
+  prepared_.from_shapes.resize(graph().value_count());
+  for (size_t i = 0; i < captures_from_shapes.size(); ++i) {
+    prepared_.from_shapes[graph().captures[i]] = captures_from_shapes[i];
+  }
+  for (ValueId value = 0; value < graph().value_count(); ++value) {
+    const bool constant = static_cast<bool>(graph().value(value).abstract.constant);
+    (constant ? constants_ : variables_).push_back(value);
+    if (constant) prepared_.from_shapes[value] = true;
+    if (graph().value(value).producer != kNoNode) by_last_use_.push_back(value);
+  }
+  for (NodeId id = 0; id < graph().node_count(); ++id) {
+    WithContext([&] { return DescribeSource(graph(), graph().node(id)); }, [&] { Prepare(id); });
+  }
+  for (const GraphOutput& output : graph().outputs) prepared_.last_use[output.value] = graph().node_count();
+  std::ranges::sort(by_last_use_, {}, [&](ValueId value) { return prepared_.last_use[value]; });
+}
+
+Program::~Program() = default;
+
+void Program::Prepare(NodeId id) {
+  const Node& node = graph().node(id);
+  bool from_shapes = node.op.effect() == Effect::kPure;
+  for (const ValueId operand : node.Operands()) {
+    prepared_.last_use[operand] = id;
+    from_shapes = from_shapes && prepared_.from_shapes[operand];
+  }
+  for (const ValueId output : node.outputs) {
+    if (output == kNoValue) continue;
+    prepared_.last_use[output] = id;
+    prepared_.from_shapes[output] = from_shapes || node.op.name() == "Shape";
+  }
+
+  const Call call = graph().CallOf(node);
+  if (IsControlFlow(node.op)) {
+    std::vector<bool> flags;
+    for (const ValueId capture : node.captures) flags.push_back(prepared_.from_shapes[capture]);
+    for (const std::string& body : node.op.name() == "If" ? Strings{"then_branch", "else_branch"} : Strings{"body"}) {
+      states_[id].bodies.push_back(std::make_unique<Program>(node.op.GraphAttr(body), services_, flags));
+    }
+  } else if (const Kernel* kernel = services_.kernels.Find(call)) {
+    const auto is_typed = [](const Abstract* value) { return value == nullptr || value->dtype != DType::kUnknown; };
+    if (std::ranges::all_of(call.inputs, is_typed)) prepared_.kernels[id] = PrepareKernel(*kernel, call);
+  }
+}
+
+Frame Program::NewFrame() const {
+  Frame frame(graph().value_count());
+  for (const ValueId value : constants_) frame[value] = graph().value(value).abstract.constant;
+  return frame;
+}
+
+void Program::Clear(Frame& frame) const {
+  // Copied, not moved, so that each tensor keeps the memory for its sizes.
+  const Tensor none;
+  for (const ValueId value : variables_) frame[value] = none;
+}
+
+void Program::Release(NodeId begin, NodeId end, Frame& frame) const {
+  const auto last_use = [&](ValueId value) { return prepared_.last_use[value]; };
+  auto value = std::ranges::lower_bound(by_last_use_, begin, {}, last_use);
+  for (; value != by_last_use_.end() && last_use(*value) < end; ++value) frame[*value] = {};
+}
+
+void Program::Run(Frame& frame, Workspace& workspace, std::span<const Destination> destinations) const {
+  for (NodeId begin = 0; begin < graph().node_count();) {
+    const std::shared_ptr<const Stage> stage = states_[begin].stages.Get(
+        frame, [&] { return std::make_shared<const Stage>(PlanStage(prepared_, begin, frame, services_)); });
+    stage->Run(frame, destinations, workspace);
+    if (stage->end == graph().node_count()) return;
+
+    const Node& node = graph().node(stage->end);
+    std::vector<Tensor> results = WithContext([&] { return DescribeSource(graph(), node); },
+                                              [&] { return RunAlone(stage->end, frame, workspace); });
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      if (node.outputs[i] != kNoValue) frame[node.outputs[i]] = std::move(results[i]);
+    }
+    if (stage->end + 1 < graph().node_count()) Release(begin, stage->end + 1, frame);
+    begin = stage->end + 1;
+  }
+}
+
+std::vector<Tensor> Program::RunAlone(NodeId id, Frame& frame, Workspace& workspace) const {
+  const Node& node = graph().node(id);
+  NodeState& state = states_[id];
+  if (node.op.name() == "If") return RunIf(node, *state.bodies[0], *state.bodies[1], frame, workspace);
+  if (node.op.name() == "Loop") return RunLoop(node, *state.bodies[0], frame, workspace, services_.context.infer);
+  if (prepared_.kernels[id].kernel) return RunKernel(id, frame, workspace);
+
+  const std::shared_ptr<const LateNode> late = state.late.Get(frame, [&] { return LowerLate(node, frame); });
+  const Graph& inner = late->program->graph();
+  Frame inner_frame = late->program->NewFrame();
+  for (size_t i = 0; i < inner.inputs.size(); ++i)
+    inner_frame[inner.inputs[i].value] = frame[late->assumptions[i].value()];
+  late->program->Run(inner_frame, workspace);
+  std::vector<Tensor> results;
+  auto next = inner.outputs.begin();
+  for (const ValueId output : node.outputs)
+    results.push_back(output == kNoValue ? Tensor() : inner_frame[next++->value]);
+  return results;
+}
+
+std::vector<Tensor> Program::RunKernel(NodeId id, const Frame& frame, Workspace& workspace) const {
+  const Node& node = graph().node(id);
+  Call call = graph().CallOf(node);
+  Abstracts inputs(node.inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (call.Has(i)) call.inputs[i] = &(inputs[i] = Abstract::Of(frame[node.inputs[i]]));
+  }
+  const Abstracts outputs = services_.context.infer.Infer(call);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (!call.HasOutput(i)) continue;
+    if (!outputs[i].shape.is_static()) ThrowUnsupported("inference does not give the shape of output {}", i);
+    call.outputs[i] = &outputs[i];
+  }
+  std::vector<Tensor> results;
+  const auto run = [&] { results = EvaluateNow(call, prepared_.kernels[id].kernel); };
+  if (workspace.profiler != nullptr) {
+    workspace.profiler->Time(graph(), {id}, outputs.empty() ? Abstract() : outputs[0], run);
+  } else {
+    run();
+  }
+  return results;
+}
+
+std::shared_ptr<const Program::LateNode> Program::LowerLate(const Node& node, const Frame& frame) const {
+  ValueIds operands = node.Operands();
+  std::erase_if(operands, [&](ValueId value) { return static_cast<bool>(graph().value(value).abstract.constant); });
+  // The less that a plan assumes, the more runs it serves. So contents are given only as far as a rule needs them.
+  enum class Contents { kOfShapes, kOfSmallIntegers, kOfSmall, kOfAll };
+  Lowered lowered;
+  for (const Contents level : {Contents::kOfShapes, Contents::kOfSmallIntegers, Contents::kOfSmall, Contents::kOfAll}) {
+    std::vector<Assumption> assumptions;
+    for (const ValueId value : operands) {
+      const Tensor& tensor = frame[value];
+      const Contents needed = prepared_.IsShapeLike(value, tensor)              ? Contents::kOfShapes
+                              : tensor.element_count() > Abstract::kMaxElements ? Contents::kOfAll
+                              : IsFloat(tensor.dtype())                         ? Contents::kOfSmall
+                                                                                : Contents::kOfSmallIntegers;
+      assumptions.emplace_back(value, tensor, level >= needed);
+    }
+    lowered = LowerToKernels(Isolated(graph(), node, assumptions), services_);
+    if (lowered.complete()) {
+      return std::make_shared<const LateNode>(std::move(assumptions),
+                                              std::make_unique<Program>(std::move(lowered.graph), services_));
+    }
+  }
+  lowered.RequireComplete();
+  return nullptr;
+}
+
+}  // namespace opexpand
