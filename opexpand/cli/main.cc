@@ -1,0 +1,42 @@
+#include <cstdio>
+#include <new>
+
+#include "opexpand/cli/commands.h"
+#include "opexpand/ir/error.h"
+
+namespace opexpand::cli {
+namespace {
+
+std::vector<NamedCommand> Commands() {
+  std::vector<NamedCommand> commands;
+  commands.emplace_back("rewrite", "Rewrite a model into the ops that a target supports", RewriteCommand());
+  commands.emplace_back("verify", "Compare a rewritten model with its original", VerifyCommand());
+  commands.emplace_back("run", "Run a model on opexpand's executor", RunCommand());
+  commands.emplace_back("bench", "Time a model on opexpand's executor", BenchCommand());
+  commands.emplace_back("show", "Print a model with its inferred types, or draw it", ShowCommand());
+  return commands;
+}
+
+int Fail(const char* message, ErrorKind kind) {
+  std::fflush(stdout);
+  std::fprintf(stderr, "error: %s\n", message);
+  return static_cast<int>(kind);
+}
+
+}  // namespace
+}  // namespace opexpand::cli
+
+int main(int argc, char** argv) {
+  using namespace opexpand;
+  try {
+    const cli::ExitCode code = cli::ParseAndRun(cli::Commands(), argc, argv);
+    if (std::fflush(stdout) != 0) ThrowUnsupported("can't write to standard output");
+    return static_cast<int>(code);
+  } catch (const Error& error) {
+    return cli::Fail(error.what(), error.kind());
+  } catch (const std::bad_alloc&) {
+    return cli::Fail("out of memory", ErrorKind::kUnsupported);
+  } catch (const std::exception& error) {
+    return cli::Fail(error.what(), ErrorKind::kUnsupported);
+  }
+}

@@ -1,0 +1,139 @@
+#include "opexpand/cli/options.h"
+
+#include <algorithm>
+#include <charconv>
+#include <filesystem>
+
+#include "opexpand/cli/print.h"
+#include "opexpand/formats/tensor_file.h"
+
+namespace opexpand::cli {
+namespace {
+
+constexpr std::string_view kDimForm = "NAME=SIZE|NAME=MIN:MAX";
+
+int64_t ParseSize(std::string_view digits, const std::string& argument) {
+  int64_t size = 0;
+  const auto parsed = std::from_chars(digits.begin(), digits.end(), size);
+  if (parsed.ec != std::errc() || parsed.ptr != digits.end() || size < 0) {
+    ThrowInvalid("--dim {}: '{}' is not a size", argument, digits);
+  }
+  return size;
+}
+
+}  // namespace
+
+std::pair<std::string, std::string> SplitAssignment(const std::string& text, std::string_view option,
+                                                    std::string_view form) {
+  const size_t equals = text.rfind('=');
+  if (equals == std::string::npos) ThrowInvalid("{} takes {}, not '{}'", option, form, text);
+  return {text.substr(0, equals), text.substr(equals + 1)};
+}
+
+void DimOptions::Declare(Arguments& arguments, const std::string& help) {
+  arguments.Option("--dim", std::string(kDimForm), dims_, help);
+}
+
+NamedBounds DimOptions::Parse() const {
+  NamedBounds bounds;
+  for (const std::string& argument : dims_) {
+    const auto [name, range] = SplitAssignment(argument, "--dim", kDimForm);
+    const size_t colon = range.find(':');
+    const int64_t min = ParseSize(range.substr(0, colon), argument);
+    const int64_t max = colon == std::string::npos ? min : ParseSize(range.substr(colon + 1), argument);
+    if (!bounds.emplace(name, DimBounds{min, max}).second) ThrowInvalid("--dim: '{}' is given twice", name);
+  }
+  return bounds;
+}
+
+void DimOptions::ApplyTo(Model& model) const {
+  const NamedBounds bounds = Parse();
+  WithContext([] { return "--dim"; }, [&] { SetDims(model, bounds); });
+}
+
+DimSizes DimOptions::BoundAndGetSizes(Model& model) const {
+  if (dims_.empty()) return {};
+  Model checked = model;
+  ApplyTo(checked);
+  DimSizes sizes;
+  for (const auto& [name, bounds] : Parse()) {
+    model.bounds[name] = bounds;
+    if (bounds.min == bounds.max) sizes[name] = bounds.min;
+  }
+  return sizes;
+}
+
+void TargetOptions::Declare(Arguments& arguments) {
+  arguments.Required("--target", "NAME|FILE.toml", target_, "What the backend accepts; see 'opexpand targets'");
+  arguments.Option("--opset", "N", opset_, "The opset to write (default: the model's, within the target's range)");
+  arguments.Option("--expand", "OP", expand_, "Expand this op even if the target has it");
+  arguments.Option("--keep", "OP", keep_, "Keep this op even if the target lacks it");
+  arguments.Flag("--allow-approximate", allow_approximate_, "Also use rules that are less exact than float32 rounding");
+  arguments.Flag("--implicit-casts", implicit_casts_, "Insert casts where an op's inputs have mixed types");
+}
+
+Target TargetOptions::MakeTarget(const Toolkit& toolkit) const {
+  Target target = Target::Builtin(target_);
+  for (const std::string& op : expand_) {
+    if (std::ranges::count(keep_, op) > 0) ThrowInvalid("{} is named by both --expand and --keep", op);
+    target.Expand(WithContext([] { return "--expand"; }, [&] { return toolkit.ops().Get(op); })->name);
+  }
+  for (const std::string& op : keep_) {
+    // An op of another domain needs no declaration to be kept.
+    if (op.find('.') == std::string::npos) WithContext([] { return "--keep"; }, [&] { toolkit.ops().Get(op); });
+    target.Keep(op);
+  }
+  return target;
+}
+
+RewriteOptions TargetOptions::MakeRewriteOptions() const {
+  return {.opset = opset_, .lowering = {.implicit_casts = implicit_casts_, .allow_approximate = allow_approximate_}};
+}
+
+void ComparisonOptions::Declare(Arguments& arguments) {
+  arguments.Option("--inputs", "DIR", folder_, "Verify on these input_N.pb, against any output_N.pb beside them");
+  arguments.Option("--rtol", "R", rtol_, "Relative tolerance for floats (default: by dtype)");
+  arguments.Option("--atol", "A", atol_, "Absolute tolerance for floats (default: by dtype and magnitude)");
+  arguments.Option("--ort-ops", "LIB", ort_ops_, "A library of custom ops for ONNX Runtime");
+}
+
+VerifyOptions ComparisonOptions::MakeVerifyOptions(const Graph& graph) const {
+  for (const std::string& library : ort_ops_) {
+    if (!std::filesystem::is_regular_file(library)) ThrowInvalid("--ort-ops {}: no such file", library);
+  }
+  VerifyOptions options = {.rtol = rtol_, .atol = atol_, .ort_op_libraries = ort_ops_};
+  if (!folder_.empty()) options.samples = ReadSamples(graph, folder_);
+  return options;
+}
+
+ExitCode Conclude(const Verification& verification) {
+  PrintLine(ToString(verification));
+  switch (verification.verdict()) {
+    case Verdict::kPassed: return ExitCode::kDone;
+    case Verdict::kFailed: return ExitCode::kFailed;
+    default:
+      PrintLine("Give inputs, and outputs that you trust, with --inputs DIR; or custom kernels with --ort-ops LIB.");
+      return ExitCode::kNotVerified;
+  }
+}
+
+void InputOptions::Declare(Arguments& arguments) {
+  arguments.Option("--inputs", "DIR", folder_, "A folder of input_N.pb (default: seeded inputs)");
+  arguments.Option("-i,--input", "NAME=FILE", files_, "One input, from a .npy or .pb file");
+  dims_.Declare(arguments, "The size of a dim of the seeded inputs");
+}
+
+Sample InputOptions::MakeSample(Model& model) const {
+  const DimSizes sizes = dims_.BoundAndGetSizes(model);
+  if (!folder_.empty() && !files_.empty()) ThrowInvalid("give --inputs or -i, not both");
+  if (!folder_.empty()) return {.label = folder_, .inputs = ReadInputs(model.graph, folder_)};
+  if (files_.empty()) return SeededSample(model, 0, sizes);
+  Sample sample = {.label = "the given inputs"};
+  for (const std::string& argument : files_) {
+    const auto [name, path] = SplitAssignment(argument, "-i", "NAME=FILE");
+    if (!sample.inputs.emplace(name, ReadTensor(path).tensor).second) ThrowInvalid("-i: '{}' is given twice", name);
+  }
+  return sample;
+}
+
+}  // namespace opexpand::cli

@@ -1,0 +1,34 @@
+// What the commands print with: lines, tables and numbers.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "opexpand/ir/text.h"
+
+namespace opexpand::cli {
+
+// To standard output.
+void PrintLine(std::string_view line);
+
+template <class... Args>
+void Print(fmt::format_string<Args...> pattern, Args&&... args) {
+  PrintLine(Format(pattern, std::forward<Args>(args)...));
+}
+
+// To standard error.
+void Warn(std::string_view message);
+
+using Table = std::vector<std::vector<std::string>>;
+
+// Aligns the columns. `layout` has an 'r' for each that is aligned right, and an 'l' for each other.
+void PrintTable(const Table& rows, std::string_view layout);
+
+// "1 node", "2 nodes".
+std::string Count(int64_t count, std::string_view noun);
+// "812 us", "3.4 ms", "1.2 s".
+std::string Duration(double seconds);
+
+}  // namespace opexpand::cli

@@ -1,0 +1,129 @@
+// The commands that execute a model: run and bench.
+#include <algorithm>
+#include <chrono>
+#include <filesystem>
+
+#include "opexpand/cli/commands.h"
+#include "opexpand/cli/options.h"
+#include "opexpand/cli/print.h"
+#include "opexpand/formats/tensor_file.h"
+
+namespace opexpand::cli {
+namespace {
+
+class ExecutingCommand : public Command {
+ public:
+  void Declare(Arguments& arguments) override {
+    arguments.Required("model", "FILE", path_, "An .onnx file, or ONNX text (.onnxtxt)");
+    inputs_.Declare(arguments);
+    arguments.Option("--threads", "N", threads_, "The most threads to use (default: all)");
+  }
+
+  ExitCode Run() final {
+    const Toolkit toolkit;
+    Model model = toolkit.Load(path_);
+    const Sample sample = inputs_.MakeSample(model);
+    Execute(model.graph, toolkit.Compile(model, {.threads = threads_.value_or(0)}), sample);
+    return ExitCode::kDone;
+  }
+
+ private:
+  virtual void Execute(const Graph& graph, const Executor& executor, const Sample& sample) = 0;
+
+  std::string path_;
+  InputOptions inputs_;
+  std::optional<int> threads_;
+};
+
+void PrintProfile(const Profile& profile, int runs) {
+  double total = 0;
+  for (const StepProfile& step : profile) total += step.seconds;
+  Table rows = {{"time", "share", "calls", "result", "from", "kernel"}};
+  for (const StepProfile& step : profile) {
+    rows.push_back({Duration(step.seconds / runs), Format("{:.1f}%", 100 * step.seconds / total),
+                    Format("{}", step.calls / runs), step.result, Join(step.ops, " "), step.kernel});
+  }
+  Print("{}, {} when run one after another:", Count(std::ssize(profile), "step"), Duration(total / runs));
+  PrintTable(rows, "rrrlll");
+}
+
+class RunModel : public ExecutingCommand {
+ public:
+  void Declare(Arguments& arguments) override {
+    ExecutingCommand::Declare(arguments);
+    arguments.Option("--outputs", "DIR", folder_, "Write the results there, as output_N.pb");
+    arguments.Flag("--profile", profile_, "List each kernel and fused region with its time");
+  }
+
+ private:
+  static constexpr int kProfiledRuns = 5;
+
+  void Execute(const Graph& graph, const Executor& executor, const Sample& sample) override {
+    const std::vector<Tensor> outputs = executor.Run(sample.inputs);
+    Print("Ran on {}", sample.label);
+    for (size_t i = 0; i < outputs.size(); ++i) Print("  {} = {}", graph.outputs[i].name, outputs[i]);
+    if (!folder_.empty()) Write(graph, outputs);
+    if (profile_) PrintProfile(executor.RunProfiled(sample.inputs, kProfiledRuns), kProfiledRuns);
+  }
+
+  void Write(const Graph& graph, const std::vector<Tensor>& outputs) const {
+    std::error_code error;
+    std::filesystem::create_directories(folder_, error);
+    if (error) ThrowInvalid("{}: {}", folder_, error.message());
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      WriteTensor({graph.outputs[i].name, outputs[i]}, std::filesystem::path(folder_) / Format("output_{}.pb", i));
+    }
+    Print("Wrote {} to {}", Count(std::ssize(outputs), "output"), folder_);
+  }
+
+  std::string folder_;
+  bool profile_ = false;
+};
+
+class Bench : public ExecutingCommand {
+ public:
+  void Declare(Arguments& arguments) override {
+    ExecutingCommand::Declare(arguments);
+    arguments.Option("--seconds", "S", seconds_, "How long to measure, after a fifth of that to warm up (default: 1)");
+    arguments.Flag("--json", json_, "Print JSON, with times in microseconds");
+  }
+
+ private:
+  // The time of each run, sorted. There are at least `runs`.
+  static std::vector<double> Measure(const std::function<void()>& run, double seconds, size_t runs) {
+    std::vector<double> times;
+    for (double total = 0; total < seconds || times.size() < runs; total += times.back()) {
+      const auto start = std::chrono::steady_clock::now();
+      run();
+      times.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    }
+    std::ranges::sort(times);
+    return times;
+  }
+
+  void Execute(const Graph& /*graph*/, const Executor& executor, const Sample& sample) override {
+    const auto run = [&] { executor.Run(sample.inputs); };
+    const double seconds = seconds_.value_or(1);
+    Measure(run, seconds / 5, 1);
+    const std::vector<double> times = Measure(run, seconds, 5);
+    const double median = times[times.size() / 2];
+    const double p90 = times[times.size() * 9 / 10];
+    if (json_) {
+      Print(R"({{"median_us": {:.3f}, "min_us": {:.3f}, "p90_us": {:.3f}, "runs": {}}})", median * 1e6, times[0] * 1e6,
+            p90 * 1e6, times.size());
+    } else {
+      Print("Median {} (fastest {}, 90th percentile {}) over {} warm runs on {}", Duration(median), Duration(times[0]),
+            Duration(p90), times.size(), sample.label);
+    }
+  }
+
+  std::optional<double> seconds_;
+  bool json_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> RunCommand() { return std::make_unique<RunModel>(); }
+std::unique_ptr<Command> BenchCommand() { return std::make_unique<Bench>(); }
+
+}  // namespace opexpand::cli

@@ -1,0 +1,36 @@
+#include "opexpand/cli/commands.h"
+#include "opexpand/cli/options.h"
+
+namespace opexpand::cli {
+namespace {
+
+class VerifyModels : public Command {
+ public:
+  void Declare(Arguments& arguments) override {
+    arguments.Required("original", "FILE", original_, "The model whose results are right");
+    arguments.Required("rewritten", "FILE", rewritten_, "The model to check");
+    dims_.Declare(arguments, "The size of a dim of the seeded inputs");
+    comparison_.Declare(arguments);
+  }
+
+  ExitCode Run() override {
+    const Toolkit toolkit;
+    const Model original = toolkit.Load(original_);
+    Model rewritten = toolkit.Load(rewritten_);
+    VerifyOptions options = comparison_.MakeVerifyOptions(rewritten.graph);
+    options.sizes = dims_.BoundAndGetSizes(rewritten);
+    return Conclude(toolkit.Verify({original, original_}, {rewritten, rewritten_}, options));
+  }
+
+ private:
+  std::string original_;
+  std::string rewritten_;
+  DimOptions dims_;
+  ComparisonOptions comparison_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> VerifyCommand() { return std::make_unique<VerifyModels>(); }
+
+}  // namespace opexpand::cli

@@ -1,0 +1,52 @@
+#include "opexpand/toolkit/toolkit.h"
+
+#include "opexpand/expander/apply_rule.h"
+#include "opexpand/formats/model_file.h"
+#include "opexpand/formats/onnx_ops.h"
+#include "opexpand/rules/builtin.h"
+
+namespace opexpand {
+
+Toolkit::Toolkit() {
+  DeclareOnnxOps(ops_);
+  RegisterBuiltinRules(rules_);
+  RegisterBuiltinKernels(kernels_);
+  RegisterBuiltinInference(cpp_infer_);
+  cpp_infer_.AddFallback(
+      [this](const Call& call, const ExpanderInfer& infer) { return InferThroughRules(call, rules_, infer); });
+  cpp_infer_.AddFallback(InferWithOnnx);
+}
+
+Context Toolkit::context() const {
+  return {
+      .ops = ops_, .rules = rules_, .infer = infer(), .spelling = WhyUnspellable, .evaluate = [this](const Call& call) {
+        return kernels_.Evaluate(call);
+      }};
+}
+
+Model Toolkit::Load(const std::string& path) const { return ReadModel(path, ops_); }
+
+Model Toolkit::Parse(std::string_view text) const { return ParseModelText(text, ops_); }
+
+void Toolkit::Save(const Model& model, const std::string& path) { WriteModel(model, path); }
+
+Model Toolkit::Inferred(const Model& model) const {
+  Model inferred = model;
+  inferred.graph = GraphWithBounds(model);
+  InferGraph(inferred.graph, infer());
+  return inferred;
+}
+
+Rewritten Toolkit::Rewrite(const Model& model, const Target& target, const RewriteOptions& options) const {
+  return opexpand::Rewrite(model, target, context(), options);
+}
+
+Executor Toolkit::Compile(const Model& model, ExecutorOptions options) const {
+  return {model, context(), kernels_, options};
+}
+
+Verification Toolkit::Verify(const Subject& original, const Subject& rewritten, const VerifyOptions& options) const {
+  return opexpand::Verify(original, rewritten, context(), kernels_, options);
+}
+
+}  // namespace opexpand

@@ -1,0 +1,267 @@
+#include "opexpand/verify/inputs.h"
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <cmath>
+#include <filesystem>
+#include <numbers>
+#include <optional>
+#include <random>
+#include <set>
+
+#include "opexpand/formats/tensor_file.h"
+#include "opexpand/ir/error.h"
+
+namespace opexpand {
+namespace {
+
+bool Mentions(std::string name, std::string_view word) {
+  std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
+  return name.find(word) != std::string::npos;
+}
+
+// Gives sizes to the dynamic dims of a model's inputs.
+class DimChooser {
+ public:
+  DimChooser(const Model& model, int sample, DimSizes sizes, const Feeds& given)
+      : model_(model), first_sample_(sample % 2 == 0), sizes_(std::move(sizes)) {
+    for (const GraphInput& input : model.graph.inputs) {
+      const GraphValue& value = model.graph.value(input.value);
+      const auto tensor = given.find(value.name);
+      const Shape& shape = value.abstract.shape;
+      if (tensor == given.end() || !shape.has_rank() || shape.rank() != tensor->second.rank()) continue;
+      for (int64_t axis = 0; axis < shape.rank(); ++axis) {
+        if (!shape[axis].symbol().empty()) sizes_[shape[axis].symbol()] = tensor->second.sizes()[axis];
+      }
+    }
+  }
+
+  Ints SizesOf(const GraphValue& input) {
+    const Shape& shape = input.abstract.shape;
+    if (!shape.has_rank()) ThrowUnsupported("can't make up input '{}', whose rank is unknown", input.name);
+    Ints sizes;
+    for (int64_t axis = 0; axis < shape.rank(); ++axis) {
+      const Dim& dim = shape[axis];
+      if (dim.is_static()) {
+        sizes.push_back(dim.size());
+      } else if (dim.symbol().empty()) {
+        sizes.push_back(UsualSize(shape, axis, 0));
+      } else {
+        sizes.push_back(SizeOfName(dim.symbol(), UsualSize(shape, axis, std::ssize(sizes_))));
+      }
+    }
+    return sizes;
+  }
+
+  std::string Label() const {
+    Strings parts;
+    for (const std::string& name : DimNames(model_.graph)) {
+      if (sizes_.contains(name)) parts.push_back(Format("{}={}", name, sizes_.at(name)));
+    }
+    return Join(parts, " ");
+  }
+
+ private:
+  int64_t UsualSize(const Shape& shape, int64_t axis, int64_t names_so_far) const {
+    if (axis == 0 && shape.rank() > 1) return first_sample_ ? 2 : 1;
+    // Vision models halve an image up to five times.
+    if (axis >= 2 && shape.rank() == 4 && (shape[1].Is(1) || shape[1].Is(3)) && !shape[3].is_static()) {
+      return first_sample_ ? 64 : 96;
+    }
+    return first_sample_ ? 5 + 2 * (names_so_far % 6) : 16;
+  }
+
+  // Exporters name a dim that is a sum as such: "past_sequence_length + 1".
+  int64_t SizeOfName(const std::string& name, int64_t usual) {
+    if (const auto found = sizes_.find(name); found != sizes_.end()) return found->second;
+    int64_t size = usual;
+    if (const size_t plus = name.find('+'); plus != std::string::npos && name.size() < kLongestSum) {
+      size = SizeOfTerm(name.substr(0, plus), usual) + SizeOfTerm(name.substr(plus + 1), usual);
+    } else if (name == "total_sequence_length" && IsDimName("past_sequence_length")) {
+      size = SizeOfName("past_sequence_length", usual) + SizeOfName("sequence_length", usual);
+    }
+    if (const auto bounds = model_.bounds.find(name); bounds != model_.bounds.end()) {
+      const auto [min, max] = bounds->second;
+      // The two samples differ even where the bounds exclude both usual sizes.
+      size = std::clamp(size, min, max);
+      if (size != usual && first_sample_ && min < max) size += size == min ? 1 : -1;
+    }
+    return sizes_[name] = size;
+  }
+
+  int64_t SizeOfTerm(std::string term, int64_t usual) {
+    std::erase(term, ' ');
+    int32_t number = 0;
+    const auto parsed = std::from_chars(term.data(), term.data() + term.size(), number);
+    return parsed.ec == std::errc() && parsed.ptr == term.data() + term.size() ? number : SizeOfName(term, usual);
+  }
+
+  bool IsDimName(const std::string& name) const { return std::ranges::count(DimNames(model_.graph), name) > 0; }
+
+  static constexpr size_t kLongestSum = 200;
+
+  const Model& model_;
+  bool first_sample_;
+  DimSizes sizes_;
+};
+
+// The fewest entries that a table is sure to have along an axis.
+int64_t TableSize(const Graph& graph, ValueId table, int64_t axis) {
+  while (table != kNoValue && graph.value(table).producer != kNoNode) {
+    const Node& node = graph.node(graph.value(table).producer);
+    const bool keeps_shape = node.op.name() == "DequantizeLinear" || node.op.name() == "Cast";
+    table = keeps_shape && !node.inputs.empty() ? node.inputs[0] : kNoValue;
+  }
+  if (table == kNoValue) return 1;
+  const Shape& shape = graph.value(table).abstract.shape;
+  if (!shape.has_rank() || axis < -shape.rank() || axis >= shape.rank()) return 1;
+  return std::max<int64_t>(shape[axis].min(), 1);
+}
+
+// The smallest table that the input indexes, directly or after being moved about; nullopt if it indexes none.
+std::optional<int64_t> IndexLimit(const Graph& graph, ValueId input) {
+  struct Lookup {
+    std::string_view op;
+    size_t indices;
+    size_t table;
+  };
+  static constexpr Lookup kLookups[] = {{"Gather", 1, 0},
+                                        {"GatherElements", 1, 0},
+                                        {"ScatterElements", 1, 0},
+                                        {"GatherBlockQuantized", 1, 0},
+                                        {"RotaryEmbedding", 3, 1},
+                                        {"EmbedLayerNormalization", 0, 2},
+                                        {"EmbedLayerNormalization", 1, 4},
+                                        {"EmbedLayerNormalization", 8, 3}};
+  static const std::set<std::string_view> moves = {"Cast",  "Expand",  "Flatten",   "Identity", "Reshape",
+                                                   "Slice", "Squeeze", "Transpose", "Unsqueeze"};
+  std::set<ValueId> reached = {input};
+  std::optional<int64_t> limit;
+  for (const Node& node : graph.nodes()) {
+    const std::string_view op = node.op.signature().type();
+    const auto carries = [&](size_t slot) { return slot < node.inputs.size() && reached.contains(node.inputs[slot]); };
+    if (moves.contains(op) && carries(0) && !node.outputs.empty() && node.outputs[0] != kNoValue) {
+      reached.insert(node.outputs[0]);
+    }
+    for (const Lookup& lookup : kLookups) {
+      if (lookup.op != op || !carries(lookup.indices) || lookup.table >= node.inputs.size()) continue;
+      const int64_t size = TableSize(graph, node.inputs[lookup.table], node.op.IntOr("axis", 0));
+      limit = std::min(limit.value_or(size), size);
+    }
+  }
+  return limit;
+}
+
+// The standard library's distributions differ between its implementations; its engines don't.
+class Random {
+ public:
+  explicit Random(uint64_t seed) : engine_(seed) {}
+
+  double Uniform() { return static_cast<double>(engine_() >> 11) * 0x1p-53; }
+  double Integer(double min, double max) { return min + std::floor(Uniform() * (max - min + 1)); }
+  double Normal() {
+    const double radius = std::sqrt(-2 * std::log(1 - Uniform()));
+    return radius * std::cos(2 * std::numbers::pi * Uniform());
+  }
+
+ private:
+  std::mt19937_64 engine_;
+};
+
+// Gives the element at a flat index. `tokens` is the length of a padded sequence, if the model takes one.
+std::function<double(int64_t)> ElementSource(const Graph& graph, ValueId input, const Ints& sizes, int64_t tokens,
+                                             Random& random) {
+  const std::string& name = graph.value(input).name;
+  const DType dtype = graph.value(input).abstract.dtype;
+  const int64_t row = sizes.empty() ? 1 : sizes.back();
+  if (Mentions(name, "mask")) {
+    const int64_t padding_starts = ElementCount(sizes) - row / 4;
+    return [=](int64_t i) { return i < padding_starts ? 1 : 0; };
+  }
+  if (IsFloat(dtype)) {
+    if (Mentions(name, "scale") || Mentions(name, "speed") || Mentions(name, "temperature")) {
+      return [&](int64_t) { return 0.5 + random.Uniform(); };
+    }
+    return [&](int64_t) { return random.Normal(); };
+  }
+  if (ByteWidth(dtype) == 1)
+    return [=, &random](int64_t) { return random.Integer(LowestValue(dtype), LargestValue(dtype)); };
+  const std::optional<int64_t> limit = IndexLimit(graph, input);
+  if (Mentions(name, "position")) return [=](int64_t i) { return i % row % limit.value_or(row); };
+  if (limit) return [=, &random](int64_t) { return random.Integer(0, *limit - 1); };
+  if (Mentions(name, "length") && tokens > 0) return [=](int64_t i) { return std::max<int64_t>(tokens - i, 1); };
+  // Small enough not to overflow, and safe to divide by.
+  return [&](int64_t) { return random.Integer(1, 9); };
+}
+
+Feeds ReadNumbered(const std::filesystem::path& folder, std::string_view prefix, const Strings& names,
+                   const Strings& by_position) {
+  Feeds tensors;
+  for (size_t index = 0;; ++index) {
+    const std::string path = folder / Format("{}_{}.pb", prefix, index);
+    if (!std::filesystem::exists(path)) return tensors;
+    auto [name, tensor] = ReadTensor(path);
+    if (std::ranges::count(names, name) == 0) {
+      if (index >= by_position.size()) ThrowInvalid("{}: the model has only {} {}s", path, by_position.size(), prefix);
+      name = by_position[index];
+    }
+    if (!tensors.emplace(name, std::move(tensor)).second)
+      ThrowInvalid("{}: {} '{}' is given twice", path, prefix, name);
+  }
+}
+
+}  // namespace
+
+Sample SeededSample(const Model& model, int index, DimSizes sizes, Feeds given) {
+  const Graph& graph = model.graph;
+  DimChooser dims(model, index, std::move(sizes), given);
+  Random random(index);
+  int64_t tokens = 0;
+  for (const GraphInput& input : graph.inputs) {
+    const GraphValue& value = graph.value(input.value);
+    if (input.default_value) continue;
+    if (!given.contains(value.name)) {
+      const DType dtype = value.abstract.dtype;
+      if (!IsCompute(dtype)) ThrowUnsupported("can't make up input '{}', which is {}", value.name, value.abstract);
+      const Ints shape = dims.SizesOf(value);
+      const auto element = ElementSource(graph, input.value, shape, tokens, random);
+      std::vector<double> elements(ElementCount(shape));
+      for (size_t i = 0; i < elements.size(); ++i) elements[i] = element(i);
+      given[value.name] = Tensor::FromDoubles(dtype, shape, elements);
+    }
+    if (const Tensor& tensor = given[value.name]; tokens == 0 && tensor.rank() >= 2) tokens = tensor.sizes()[1];
+  }
+  const std::string label = dims.Label();
+  return {.label = Format("seed {}{}{}", index, label.empty() ? "" : ", ", label), .inputs = std::move(given)};
+}
+
+Feeds ReadInputs(const Graph& graph, const std::string& folder) {
+  if (!std::filesystem::is_directory(folder)) ThrowInvalid("{}: no such folder", folder);
+  Strings names;
+  Strings required;
+  for (const GraphInput& input : graph.inputs) {
+    names.push_back(graph.value(input.value).name);
+    if (!input.default_value) required.push_back(names.back());
+  }
+  Feeds inputs = ReadNumbered(folder, "input", names, required);
+  for (const std::string& name : required) {
+    if (!inputs.contains(name)) ThrowInvalid("{}: no input_N.pb holds input '{}'", folder, name);
+  }
+  return inputs;
+}
+
+std::vector<Sample> ReadSamples(const Graph& graph, const std::string& folder) {
+  Strings outputs;
+  for (const GraphOutput& output : graph.outputs) outputs.push_back(output.name);
+  std::vector<Sample> samples;
+  const auto read = [&](const std::string& set) {
+    samples.push_back({set, ReadInputs(graph, set), ReadNumbered(set, "output", outputs, outputs)});
+  };
+  const auto next_set = [&] { return std::filesystem::path(folder) / Format("test_data_set_{}", samples.size()); };
+  while (std::filesystem::is_directory(next_set())) read(next_set());
+  if (samples.empty()) read(folder);
+  return samples;
+}
+
+}  // namespace opexpand

@@ -1,0 +1,46 @@
+// ONNX Runtime, as the independent reference and as the peer of benchmarks.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "opexpand/executor/executor.h"
+
+namespace opexpand {
+
+struct OrtOptions {
+  bool optimize = false;  // Its graph optimiser, which a reference does without.
+  int threads = 1;        // 0 for its default.
+  Strings op_libraries;   // Shared libraries of custom ops.
+  Strings exposed;        // Values of the main graph to return as well.
+};
+
+// What ONNX Runtime refuses is thrown with its message: as an unsupported-model Error where it lacks an op or a kernel,
+// and otherwise as an invalid-input one.
+class OrtSession {
+ public:
+  // The model may be ONNX text, and may claim a newer opset than ONNX Runtime has, if it uses nothing of it.
+  static OrtSession FromFile(const std::string& path, const OrtOptions& options = {});
+  static OrtSession FromText(std::string_view text, const OrtOptions& options = {});
+  OrtSession(OrtSession&& other) noexcept;
+  OrtSession& operator=(OrtSession&& other) noexcept;
+  ~OrtSession();
+
+  // "1.24.2".
+  static std::string Version();
+
+  // The model's outputs, then the exposed values.
+  const Strings& output_names() const;
+  // One tensor for each of output_names(); no tensor for an output that is a string, a sequence or the like.
+  std::vector<Tensor> Run(const Feeds& inputs) const;
+
+ private:
+  struct Impl;
+  OrtSession(const std::string& bytes, const std::string& folder, const OrtOptions& options);
+
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace opexpand

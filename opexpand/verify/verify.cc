@@ -1,0 +1,314 @@
+#include "opexpand/verify/verify.h"
+
+#include <algorithm>
+#include <memory>
+#include <utility>
+
+#include "opexpand/formats/model_file.h"
+#include "opexpand/ir/error.h"
+#include "opexpand/verify/divergence.h"
+#include "opexpand/verify/ort_session.h"
+#include "opexpand/verify/temporary_folder.h"
+
+namespace opexpand {
+namespace {
+
+// Gives a loaded model's outputs by name.
+using RunFunction = std::function<Feeds(const Feeds& inputs)>;
+
+// One way of running a model. It loads the model on first use, and remembers a refusal to.
+class Runner {
+ public:
+  using Load = std::function<RunFunction(const Strings& exposed)>;
+
+  Runner(std::string name, Load load) : name_(std::move(name)), load_(std::move(load)) {}
+
+  const std::string& name() const { return name_; }
+  Feeds Run(const Feeds& inputs) {
+    if (!run_) {
+      try {
+        run_ = load_({});
+      } catch (const Error& refusal) {
+        run_ = [refusal](const Feeds&) -> Feeds { throw Error(refusal); };
+      }
+    }
+    return run_(inputs);
+  }
+  Feeds RunExposing(const Strings& values, const Feeds& inputs) const { return load_(values)(inputs); }
+
+ private:
+  std::string name_;
+  Load load_;
+  RunFunction run_;
+};
+
+Feeds Named(const Strings& names, std::vector<Tensor> tensors) {
+  Feeds named;
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (tensors[i]) named[names[i]] = std::move(tensors[i]);
+  }
+  return named;
+}
+
+Strings OutputNames(const Graph& graph) {
+  Strings names;
+  for (const GraphOutput& output : graph.outputs) names.push_back(output.name);
+  return names;
+}
+
+Runner OnOrt(std::string name, const std::string& path, const Strings& libraries) {
+  return {std::move(name), [=](const Strings& exposed) -> RunFunction {
+            const auto session = std::make_shared<OrtSession>(
+                OrtSession::FromFile(path, {.op_libraries = libraries, .exposed = exposed}));
+            return [=](const Feeds& inputs) { return Named(session->output_names(), session->Run(inputs)); };
+          }};
+}
+
+Runner OnExecutor(const Model& model, const Context& context, const KernelRegistry& kernels, bool fuse) {
+  return {fuse ? "executor" : "executor, unfused", [&, fuse](const Strings& exposed) -> RunFunction {
+            Model open = model;
+            Expose(open.graph, exposed);
+            const auto executor = std::make_shared<Executor>(open, context, kernels, ExecutorOptions{.fuse = fuse});
+            return [executor, names = OutputNames(open.graph)](const Feeds& inputs) {
+              return Named(names, executor->Run(inputs));
+            };
+          }};
+}
+
+const GraphInput* FindInput(const Graph& graph, std::string_view name) {
+  const auto found = std::ranges::find_if(
+      graph.inputs, [&](const GraphInput& input) { return graph.value(input.value).name == name; });
+  return found == graph.inputs.end() ? nullptr : &*found;
+}
+
+void CheckCorrespondence(const Graph& original, const Graph& rewritten, const Feeds& frozen) {
+  for (const GraphInput& input : original.inputs) {
+    const std::string& name = original.value(input.value).name;
+    if (!input.default_value && !frozen.contains(name) && FindInput(rewritten, name) == nullptr) {
+      ThrowInvalid("the original takes input '{}', but the rewritten model does not", name);
+    }
+  }
+  const Strings outputs = OutputNames(original);
+  for (const std::string& name : OutputNames(rewritten)) {
+    if (std::ranges::count(outputs, name) == 0) {
+      ThrowInvalid("the rewritten model has output '{}', but the original has: {}", name, Join(outputs));
+    }
+  }
+  for (const std::string& name : outputs) {
+    if (std::ranges::find(rewritten.outputs, name, &GraphOutput::name) == rewritten.outputs.end()) {
+      ThrowInvalid("the original has output '{}', but the rewritten model does not", name);
+    }
+  }
+}
+
+// The original, taking inputs of the rewritten model's types, which may be narrower in dtype, shape and bounds.
+Model WithInputsOf(Model original, const Model& rewritten) {
+  for (const auto& [name, bounds] : rewritten.bounds) original.bounds[name] = bounds;
+  for (const GraphInput& input : rewritten.graph.inputs) {
+    const GraphValue& value = rewritten.graph.value(input.value);
+    if (const GraphInput* twin = FindInput(original.graph, value.name)) {
+      original.graph.value(twin->value).abstract = value.abstract;
+    } else if (!input.default_value) {
+      ThrowInvalid("the rewritten model takes input '{}', but the original does not", value.name);
+    }
+  }
+  return original;
+}
+
+// Of two dtypes that results pass through, the one that keeps less of them. Quantisation counts as int8.
+DType Coarser(DType a, DType b) {
+  for (const DType dtype : {DType::kInt8, DType::kBFloat16, DType::kFloat16, DType::kFloat32}) {
+    if (a == dtype || b == dtype) return dtype;
+  }
+  return DType::kFloat64;
+}
+
+// The coarsest type that the graph rounds computed floats to. Weights don't count: both models have the same.
+DType Precision(const Graph& graph) {
+  DType precision = DType::kFloat64;
+  const auto passes = [&](DType dtype) { precision = IsFloat(dtype) ? Coarser(precision, dtype) : precision; };
+  for (const GraphInput& input : graph.inputs) passes(graph.value(input.value).abstract.dtype);
+  for (const Node& node : graph.nodes()) {
+    if (node.inputs.empty() || node.inputs[0] == kNoValue || graph.value(node.inputs[0]).abstract.constant) continue;
+    if (node.op.name() == "Cast") passes(node.op.DTypeAttr("to"));
+    const std::string_view type = node.op.signature().type();
+    if (type == "QuantizeLinear" || type.starts_with("DynamicQuantize")) precision = DType::kInt8;
+  }
+  return precision;
+}
+
+bool MayBeRandom(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes(), [](const Node& node) { return node.op.effect() != Effect::kPure; });
+}
+
+template <class Checks, class VerdictOf>
+Verdict Combined(const Checks& checks, VerdictOf verdict_of) {
+  for (const Verdict verdict : {Verdict::kFailed, Verdict::kPassed}) {
+    if (std::ranges::find(checks, verdict, verdict_of) != checks.end()) return verdict;
+  }
+  return Verdict::kNotVerified;
+}
+
+class Verifier {
+ public:
+  Verifier(const Subject& original, const Subject& rewritten, const Context& context, const KernelRegistry& kernels,
+           const VerifyOptions& options)
+      : original_(original.model.graph),
+        rewritten_(rewritten.model.graph),
+        options_(options),
+        precision_(Precision(original_)),
+        reference_(
+            OnOrt("the original on ONNX Runtime " + OrtSession::Version(), original.path, options.ort_op_libraries)),
+        runners_{OnOrt("ONNX Runtime", rewritten.path, options.ort_op_libraries),
+                 OnExecutor(rewritten.model, context, kernels, true),
+                 OnExecutor(rewritten.model, context, kernels, false)} {}
+
+  SampleCheck Check(const Sample& sample) {
+    const bool given = !sample.expected.empty();
+    SampleCheck check = {.label = sample.label, .reference = given ? "the given outputs" : reference_.name()};
+    Feeds expected = sample.expected;
+    try {
+      if (!given) expected = RunReference(sample.inputs);
+    } catch (const Error& refusal) {
+      check.refusal = refusal.what();
+      return check;
+    }
+    for (Runner& runner : runners_) {
+      RunCheck& run = check.runs.emplace_back(CheckRun(runner, InputsFor(rewritten_, sample.inputs), expected));
+      const auto differing = std::ranges::find_if(run.outputs, [](const auto& o) { return !o.comparison.matches(); });
+      if (differing != run.outputs.end() && !std::exchange(divergence_sought_, true)) {
+        run.divergence = FindDivergence(runner, sample.inputs, *differing);
+      }
+    }
+    return check;
+  }
+
+ private:
+  Feeds InputsFor(const Graph& graph, Feeds inputs) const {
+    inputs.insert(options_.frozen_inputs.begin(), options_.frozen_inputs.end());
+    Feeds taken;
+    for (const auto& [name, tensor] : inputs) {
+      if (const GraphInput* input = FindInput(graph, name)) {
+        taken[name] = Converted(tensor, graph.value(input->value).abstract.dtype);
+      }
+    }
+    return taken;
+  }
+
+  Feeds RunReference(const Feeds& sample) {
+    const Feeds inputs = InputsFor(original_, sample);
+    Feeds outputs = reference_.Run(inputs);
+    for (const GraphOutput& output : original_.outputs) {
+      if (!outputs.contains(output.name)) ThrowUnsupported("output '{}' is not a tensor of numbers", output.name);
+    }
+    if (MayBeRandom(original_) && reference_.Run(inputs) != outputs) {
+      ThrowUnsupported("the model is random: two runs on the same inputs differ");
+    }
+    return outputs;
+  }
+
+  // `converted`: the value may have another dtype than the reference, as after a conversion of the model's types.
+  OutputCheck CheckValue(const std::string& name, const Tensor& actual, const Tensor& expected, bool converted) const {
+    const DType precision = Coarser(precision_, Coarser(IsFloat(actual.dtype()) ? actual.dtype() : precision_,
+                                                        IsFloat(expected.dtype()) ? expected.dtype() : precision_));
+    Tolerance tolerance = DefaultTolerance(precision, expected);
+    if (IsFloat(expected.dtype())) {
+      tolerance = {options_.rtol.value_or(tolerance.rtol), options_.atol.value_or(tolerance.atol)};
+    }
+    converted = converted && IsFloat(actual.dtype()) == IsFloat(expected.dtype());
+    return {name, tolerance, Compare(converted ? Converted(actual, expected.dtype()) : actual, expected, tolerance)};
+  }
+
+  RunCheck CheckRun(Runner& runner, const Feeds& inputs, const Feeds& expected) const {
+    RunCheck run = {.runner = runner.name(), .verdict = Verdict::kPassed};
+    Feeds actual;
+    try {
+      actual = runner.Run(inputs);
+    } catch (const Error& refusal) {
+      // A runner may lack an op or a kernel. Any other refusal, of inputs that have an answer, is the model's fault.
+      run.verdict = refusal.kind() == ErrorKind::kUnsupported ? Verdict::kNotVerified : Verdict::kFailed;
+      run.refusal = refusal.what();
+      return run;
+    }
+    for (const GraphOutput& output : rewritten_.outputs) {
+      if (!expected.contains(output.name)) continue;
+      const Tensor& tensor = actual[output.name];
+      run.outputs.push_back(
+          CheckValue(output.name, tensor, expected.at(output.name), tensor.dtype() == output.declared.dtype));
+      if (!run.outputs.back().comparison.matches()) run.verdict = Verdict::kFailed;
+    }
+    return run;
+  }
+
+  std::optional<Divergence> FindDivergence(const Runner& runner, const Feeds& inputs, const OutputCheck& output) const {
+    const Strings shared = SharedValues(original_, rewritten_, output.name);
+    try {
+      const Feeds expected = reference_.RunExposing(shared, InputsFor(original_, inputs));
+      const Feeds actual = runner.RunExposing(shared, InputsFor(rewritten_, inputs));
+      for (const std::string& name : shared) {
+        if (!expected.contains(name) || !actual.contains(name)) continue;
+        const Comparison comparison = CheckValue(name, actual.at(name), expected.at(name), true).comparison;
+        if (!comparison.matches()) return Blame(rewritten_, name, comparison.mismatch);
+      }
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): without the inner values, only the output is known.
+    }
+    if (shared != Strings{output.name}) return std::nullopt;
+    return Blame(rewritten_, output.name, output.comparison.mismatch);
+  }
+
+  const Graph& original_;
+  const Graph& rewritten_;
+  const VerifyOptions& options_;
+  DType precision_;
+  Runner reference_;
+  std::vector<Runner> runners_;
+  bool divergence_sought_ = false;
+};
+
+// A subject that has a file.
+class OnDisk {
+ public:
+  OnDisk(const Subject& subject, const OpRegistry& ops) : given_(subject) {
+    if (!subject.path.empty()) return;
+    given_.path = folder_.emplace().File("model.onnx");
+    WriteModel(subject.model, given_.path);
+    read_back_ = ReadModel(given_.path, ops);
+  }
+
+  Subject subject() const { return {read_back_ ? *read_back_ : given_.model, given_.path}; }
+
+ private:
+  Subject given_;
+  std::optional<TemporaryFolder> folder_;
+  std::optional<Model> read_back_;
+};
+
+}  // namespace
+
+Verdict SampleCheck::verdict() const { return Combined(runs, &RunCheck::verdict); }
+
+Verdict Verification::verdict() const { return Combined(samples, &SampleCheck::verdict); }
+
+Verification Verify(const Subject& original, const Subject& rewritten, const Context& context,
+                    const KernelRegistry& kernels, const VerifyOptions& options) {
+  CheckCorrespondence(original.model.graph, rewritten.model.graph, options.frozen_inputs);
+  std::vector<Sample> samples = options.samples;
+  // A rewrite may hide which input indexes which table, so the original's nodes say what is valid.
+  const Model input_source = WithInputsOf(original.model, rewritten.model);
+  try {
+    for (int index = 0; options.samples.empty() && index < kSeededSamples; ++index) {
+      samples.push_back(SeededSample(input_source, index, options.sizes, options.frozen_inputs));
+    }
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::kUnsupported) throw;
+    return {{{.label = "seeded inputs", .refusal = error.what()}}};
+  }
+  const OnDisk original_file(original, context.ops);
+  const OnDisk rewritten_file(rewritten, context.ops);
+  Verifier verifier(original_file.subject(), rewritten_file.subject(), context, kernels, options);
+  Verification verification;
+  for (const Sample& sample : samples) verification.samples.push_back(verifier.Check(sample));
+  return verification;
+}
+
+}  // namespace opexpand

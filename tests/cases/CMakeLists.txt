@@ -1,0 +1,4 @@
+if(NOT TARGET opexpand::verify)
+  return()
+endif()
+opexpand_tests(cases test_support)

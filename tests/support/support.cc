@@ -1,0 +1,58 @@
+#include "tests/support/support.h"
+
+#include <fstream>
+#include <sstream>
+
+#include "opexpand/verify/stated_values.h"
+
+namespace opexpand::test {
+
+const Toolkit& SharedToolkit() {
+  static const Toolkit toolkit;
+  return toolkit;
+}
+
+Model Parse(std::string_view text, int opset) {
+  if (text.find("opset_import") != std::string_view::npos) return SharedToolkit().Parse(text);
+  return SharedToolkit().Parse(
+      Format(R"(<ir_version: 10, opset_import: ["" : {}, "com.microsoft" : 1]> {})", opset, text));
+}
+
+Tensor TensorOf(const std::string& json, DType dtype) { return TensorFromJson(json, dtype); }
+
+std::vector<Tensor> RunModel(const Model& model, const Feeds& inputs) {
+  return SharedToolkit().Compile(model).Run(inputs);
+}
+
+std::string Mismatch(const Tensor& actual, const Tensor& expected) { return Compare(actual, expected).mismatch; }
+
+std::set<std::string> OpsOf(const Graph& graph) {
+  std::set<std::string> ops;
+  for (const Node& node : graph.nodes()) {
+    ops.insert(node.op.name());
+    for (const auto& [name, attribute] : node.op.attributes()) {
+      if (const auto* subgraph = attribute.As<Subgraph>()) ops.merge(OpsOf(**subgraph));
+    }
+  }
+  return ops;
+}
+
+std::string ErrorOf(const std::function<void()>& body) {
+  try {
+    body();
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return "";
+}
+
+std::string ReadFile(const std::string& path) {
+  const std::ifstream file(path, std::ios::binary);
+  return (std::ostringstream() << file.rdbuf()).str();
+}
+
+void WriteFile(const std::string& path, std::string_view contents) {
+  std::ofstream(path, std::ios::binary) << contents;
+}
+
+}  // namespace opexpand::test
