@@ -4,8 +4,16 @@
 
 namespace opexpand {
 
-void RegisterBuiltinRules([[maybe_unused]] RuleRegistry& rules) {
+void RegisterBuiltinRules(RuleRegistry& rules) {
   // Elementwise ops, reductions and data movement.
+  AddArithmeticRules(rules);
+  AddLogicRules(rules);
+  AddActivationRules(rules);
+  AddNormalizationRules(rules);
+  AddReductionRules(rules);
+  AddShapeRules(rules);
+  AddMovementRules(rules);
+  AddIndexingRules(rules);
 
   // Windows, sampling, sequences and linear algebra.
 

@@ -6,6 +6,14 @@
 namespace opexpand {
 
 // Elementwise ops, reductions and data movement.
+void AddArithmeticRules(RuleRegistry& rules);
+void AddLogicRules(RuleRegistry& rules);
+void AddActivationRules(RuleRegistry& rules);
+void AddNormalizationRules(RuleRegistry& rules);
+void AddReductionRules(RuleRegistry& rules);
+void AddShapeRules(RuleRegistry& rules);
+void AddMovementRules(RuleRegistry& rules);
+void AddIndexingRules(RuleRegistry& rules);
 
 // Windows, sampling, sequences and linear algebra.
 

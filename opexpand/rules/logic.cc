@@ -1,0 +1,157 @@
+// Comparisons, logic and bitwise ops.
+#include <bit>
+
+#include "opexpand/emitter/helpers.h"
+#include "opexpand/expander/rule.h"
+
+namespace opexpand {
+namespace {
+
+Value AsNumber(Value flag) { return flag.emitter().Cast(flag, DType::kFloat32); }
+
+void AddComparisonRules(RuleRegistry& rules) {
+  rules.Add("Greater", "swapped", [](Emitter&, const Op& op) { return op.Input(1) < op.Input(0); });
+  rules.Add("Less", "swapped", [](Emitter& e, const Op& op) { return e.Emit("Greater", {op.Input(1), op.Input(0)}); });
+  rules.Add("GreaterOrEqual", "swapped", [](Emitter&, const Op& op) { return op.Input(1) <= op.Input(0); });
+
+  rules.Add("LessOrEqual", "less", [](Emitter&, const Op& op) {
+    const Value a = op.Input(0);
+    const Value b = op.Input(1);
+    return IsFloat(a.dtype()) ? a < b || a == b : !(b < a);  // NaN is neither above nor below.
+  });
+
+  rules.Add("Equal", "ordered", [](Emitter&, const Op& op) {
+    const Value a = AsCommonType(op.Input(0));
+    const Value b = AsCommonType(op.Input(1));
+    return a.SameAs(op.Input(0)) ? a <= b && b <= a : a == b;
+  });
+
+  rules
+      .Add("IsNaN", "unequal",
+           [](Emitter& e, const Op& op) {
+             const Value x = IsCompute(op.Input(0).dtype()) ? op.Input(0) : e.Cast(op.Input(0), DType::kFloat32);
+             return x != x;
+           })
+      .ComputeInFloat32()
+      .Sample("# x = [1, NaN, Infinity, -0.0]\n(T[4] x) => (y) { y = IsNaN(x) }");
+
+  rules
+      .Add("IsInf", "equal",
+           [](Emitter& e, const Op& op) {
+             const Value x = IsCompute(op.Input(0).dtype()) ? op.Input(0) : e.Cast(op.Input(0), DType::kFloat32);
+             if (op.Flag("detect_positive")) return (op.Flag("detect_negative") ? e.Abs(x) : x) == kInfinity;
+             return op.Flag("detect_negative") ? x == -kInfinity : x < x;
+           })
+      .ComputeInFloat32()
+      .Sample("# x = [1, NaN, Infinity, -Infinity]\n(T[4] x) => (y) { y = IsInf(x) }")
+      .Sample("# x = [1, NaN, Infinity, -Infinity]\n(T[4] x) => (y) { y = IsInf<detect_positive = 0>(x) }");
+}
+
+void AddBooleanRules(RuleRegistry& rules) {
+  rules.Add("Xor", "unequal", [](Emitter&, const Op& op) { return op.Input(0) != op.Input(1); });
+
+  rules.Add("Not", "arithmetic",
+            [](Emitter& e, const Op& op) { return e.Cast(1 - AsNumber(op.Input(0)), DType::kBool); });
+  rules.Add("And", "arithmetic", [](Emitter& e, const Op& op) {
+    return e.Cast(AsNumber(op.Input(0)) * AsNumber(op.Input(1)), DType::kBool);
+  });
+  rules.Add("Or", "arithmetic", [](Emitter& e, const Op& op) {
+    return e.Cast(AsNumber(op.Input(0)) + AsNumber(op.Input(1)), DType::kBool);
+  });
+
+  rules
+      .Add("Where", "arithmetic",
+           [](Emitter& e, const Op& op) {
+             if (IsFloat(op.Input(1).dtype())) Decline("0 times an infinity or a NaN is not 0");
+             const Value yes = AsCommonType(op.Input(1));
+             const Value chosen = e.CastLike(op.Input(0), yes);
+             return e.CastLike(chosen * yes + (1 - chosen) * AsCommonType(op.Input(2)), op.Input(1));
+           })
+      .Sample("(bool[n,1] c, T[n,3] a, T[3] b) => (y) { y = Where(c, a, b) }");
+
+  rules
+      .Add("Where", "min-max",
+           [](Emitter& e, const Op& op) {
+             if (!IsFloat(op.Input(1).dtype())) Decline("the operands are not floats");
+             const Value gate = (e.CastLike(op.Input(0), op.Input(1)) - 0.5) * kInfinity;
+             return e.Max(e.Min(op.Input(1), gate), e.Min(op.Input(2), -gate));
+           })
+      .Approximate("a NaN on the side that is not chosen shows through");
+}
+
+// Four bits at a time, looked up in a table. Floor division yields the digits of the two's complement.
+Value AndByDigits(Emitter& e, const Op& op) {
+  constexpr int64_t kBase = 16;
+  const DType dtype = op.Input(0).dtype();
+  Value a = AsCommonType(op.Input(0));
+  Value b = AsCommonType(op.Input(1));
+  Ints table;
+  for (int64_t i = 0; i < kBase * kBase; ++i) table.push_back((i / kBase) & (i % kBase));
+  const Value pairs = e.Constant(Tensor::FromInts(a.dtype(), {kBase * kBase}, table));
+  Value result;
+  for (int shift = 0; shift < BitWidth(dtype); shift += 4) {
+    Value digit = e.Gather(pairs, a % kBase * kBase + b % kBase);
+    const bool holds_sign = shift + 4 == BitWidth(dtype) && (IsSigned(dtype) || dtype == DType::kUInt64);
+    if (holds_sign) digit = digit - digit / (kBase / 2) * kBase;
+    result = shift == 0 ? digit : result + digit * (int64_t{1} << shift);
+    a = (a - a % kBase) / kBase;
+    b = (b - b % kBase) / kBase;
+  }
+  return e.Cast(result, dtype);
+}
+
+Value ShiftByArithmetic(Emitter& e, const Op& op) {
+  const int width = BitWidth(op.Input(0).dtype());
+  const std::string& direction = op.String("direction");
+  if (direction != "LEFT" && direction != "RIGHT") ThrowInvalid("direction is '{}', not LEFT or RIGHT", direction);
+  if (width == 64) Decline("no signed type holds uint64");
+  const Value x = AsCommonType(op.Input(0));
+  Ints powers;
+  for (int n = 0; n <= width; ++n) powers.push_back(int64_t{1} << n);
+  const Value table = e.Constant(Tensor::FromInts(x.dtype(), {width + 1}, powers));
+  const Value factor = e.Gather(table, e.Min(AsCommonType(op.Input(1)), width));
+  return e.CastLike(direction == "LEFT" ? x % (powers.back() / factor) * factor : x / factor, op.Input(0));
+}
+
+// Or and Xor subtract the common bits before they add, so that nothing overflows.
+void AddBitwiseRules(RuleRegistry& rules) {
+  rules.Add("BitwiseNot", "subtract", [](Emitter& e, const Op& op) {
+    return e.Constant(Tensor::FromInts(op.Input(0).dtype(), {}, {-1})) - op.Input(0);
+  });
+
+  rules.Add("BitwiseOr", "through-and",
+            [](Emitter& e, const Op& op) { return op.Input(0) + (op.Input(1) - e.Emit("BitwiseAnd", op.Inputs())); });
+
+  rules.Add("BitwiseXor", "through-and", [](Emitter& e, const Op& op) {
+    const Value common = e.Emit("BitwiseAnd", op.Inputs());
+    return (op.Input(0) - common) + (op.Input(1) - common);
+  });
+
+  rules
+      .Add("BitwiseAnd", "low-bits",
+           [](Emitter& e, const Op& op) {
+             if (op.Input(1).rank() != 0) Decline("the mask is not a scalar");
+             const int64_t mask = op.Input(1).ints()[0];
+             const bool is_low_bits =
+                 mask >= 0 && mask < (1 << 30) && std::has_single_bit(static_cast<uint64_t>(mask + 1));
+             if (!is_low_bits) Decline("the mask is {}, not a run of low bits", mask);
+             return e.CastLike(AsCommonType(op.Input(0)) % (mask + 1), op.Input(0));
+           })
+      .Sample("(T[n,3] a, T[3] b) => (y) { y = BitwiseAnd(a, b) }")
+      .Sample("(T[n,3] a) => (y) <T mask = {15}> { y = BitwiseAnd(a, mask) }");
+  rules.Add("BitwiseAnd", "digits", AndByDigits);
+
+  rules.Add("BitShift", "arithmetic", ShiftByArithmetic)
+      .Sample("# by = [0, 3, 7]\n(T[n,3] x, T[3] by) => (y) { y = BitShift<direction = \"LEFT\">(x, by) }")
+      .Sample("# by = [0, 1, 2]\n(T[n,3] x, T[3] by) => (y) { y = BitShift<direction = \"RIGHT\">(x, by) }");
+}
+
+}  // namespace
+
+void AddLogicRules(RuleRegistry& rules) {
+  AddComparisonRules(rules);
+  AddBooleanRules(rules);
+  AddBitwiseRules(rules);
+}
+
+}  // namespace opexpand

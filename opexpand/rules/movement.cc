@@ -1,0 +1,187 @@
+// Ops that cut, pad and rearrange a tensor.
+#include <algorithm>
+
+#include "opexpand/emitter/helpers.h"
+#include "opexpand/expander/rule.h"
+
+namespace opexpand {
+namespace {
+
+Values Split(Emitter& e, const Op& op) {
+  const Value x = op.Input(0);
+  const int64_t axis = op.Int("axis");
+  const auto count = static_cast<int64_t>(op.output_count());
+  const Dim listed = op.Has(1) ? op.Input(1).dim(0) : Dim(op.IntOr("num_outputs", count));
+  if (!listed.MayBe(count)) ThrowInvalid("it asks for {} parts, but has {} outputs", listed, count);
+  Values parts;
+  Value begin = e.Cast(0, DType::kInt64);
+  for (int64_t i = 0; i < count; ++i) {
+    const Value length = op.Has(1) ? e.Gather(op.Input(1), i) : (x.size(axis) + (count - 1)) / count;
+    if (length.is_constant() && length.number() < 0) ThrowInvalid("part {} has size {}", i, length.number());
+    parts.push_back(e.Slice(x, axis, begin, begin + length));
+    begin = begin + length;
+  }
+  if (op.Has(1) && begin.is_constant() && !x.dim(axis).MayBe(begin.ints()[0])) {
+    ThrowInvalid("the parts add up to {}, not {}", begin.ints()[0], x.dim(axis));
+  }
+  return parts;
+}
+
+// The block size of an op on [N, C, H, W].
+int64_t BlockSize(const Op& op) {
+  constexpr int64_t kLargestBlock = int64_t{1} << 24;
+  const int64_t size = op.Int("blocksize");
+  if (size < 1 || size > kLargestBlock) ThrowInvalid("blocksize is {}, not from 1 to {}", size, kLargestBlock);
+  if (op.Input(0).rank() != 4) ThrowInvalid("the input has shape {}, not four axes", op.Input(0).shape());
+  return size;
+}
+
+Value DepthToSpace(Emitter& e, const Op& op) {
+  const Value x = op.Input(0);
+  const int64_t block = BlockSize(op);
+  const std::string& mode = op.String("mode");
+  if (mode != "DCR" && mode != "CRD") ThrowInvalid("mode is '{}', not DCR or CRD", mode);
+  const Value channels = x.size(1) / (block * block);
+  const Value pixels = mode == "DCR"
+                           ? e.Transpose(e.ReshapeAxes(x, 1, 2, {block, block, channels}), {0, 3, 4, 1, 5, 2})
+                           : e.Transpose(e.ReshapeAxes(x, 1, 2, {channels, block, block}), {0, 1, 4, 2, 5, 3});
+  return e.Reshape(pixels, {x.size(0), channels, x.size(2) * block, x.size(3) * block});
+}
+
+Value SpaceToDepth(Emitter& e, const Op& op) {
+  const Value x = op.Input(0);
+  const int64_t block = BlockSize(op);
+  const Value blocks = e.ReshapeAxes(x, 2, 4, {x.size(2) / block, block, x.size(3) / block, block});
+  return e.MergeAxes(e.Transpose(blocks, {0, 3, 5, 1, 2, 4}), 1, 4);
+}
+
+Value CenterCropPad(Emitter& e, const Op& op) {
+  Value x = op.Input(0);
+  const Ints axes = NormalizeAxes(op.IntListOr("axes", AxisRange(0, x.rank())), x.rank());
+  if (!op.Input(1).dim(0).MayBe(std::ssize(axes))) {
+    ThrowInvalid("there are {} sizes for {} axes", op.Input(1).dim(0), axes.size());
+  }
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const Value wanted = e.Cast(e.Gather(op.Input(1), i), DType::kInt64);
+    const Value begin = e.Max(x.size(axes[i]) - wanted, 0) / 2;
+    const Value missing = e.Max(wanted - x.size(axes[i]), 0);
+    x = e.Pad(e.Slice(x, axes[i], begin, begin + wanted), axes[i], missing / 2, missing - missing / 2);
+  }
+  return x;
+}
+
+Value ReverseSequence(Emitter& e, const Op& op) {
+  const Value x = op.Input(0);
+  const int64_t time = op.Int("time_axis");
+  if ((time != 0 && time != 1) || op.Int("batch_axis") != 1 - time) {
+    ThrowInvalid("time_axis is {} and batch_axis {}; one must be 0 and the other 1", time, op.Int("batch_axis"));
+  }
+  const Value steps = Iota(e, x.size(time), 1 - time);
+  const Value batches = Iota(e, x.size(1 - time), time);
+  const Value lengths = AppendAxes(op.Input(1), time);
+  const Value source = e.Where(steps < lengths, lengths - 1 - steps, steps);
+  return e.Gather(e.MergeAxes(x, 0, 2), time == 0 ? source * x.size(1) + batches : batches * x.size(1) + source);
+}
+
+// The amounts before each axis of the input, and then those after.
+Value PadsOfAllAxes(Emitter& e, const Op& op) {
+  const int64_t rank = op.Input(0).rank();
+  const Dim listed = op.Has(3) ? op.Input(3).dim(0) : Dim(rank);
+  if (!MayBeEqual(op.Input(1).dim(0), listed * 2))
+    ThrowInvalid("there are {} pads for {} axes", op.Input(1).dim(0), listed);
+  if (!op.Has(3)) return op.Input(1);
+  const Value count = op.Input(3).size(0);
+  Value places;  // Of each axis in the list, from 1; 0 if it is not listed.
+  if (const std::optional<Ints> axes = op.Input(3).abstract().ints()) {
+    Ints known(rank, 0);
+    int64_t place = 0;
+    for (const int64_t axis : NormalizeAxes(*axes, rank)) known[axis] = ++place;
+    places = e.List(known);
+  } else {
+    places = e.ReduceSum(e.Where(Iota(e, rank, 1) == FromStart(op.Input(3), rank), Iota(e, count) + 1, 0), {1}, false);
+  }
+  const auto spread = [&](Value amounts) { return e.Gather(e.List({0, amounts}), places); };
+  return e.List({spread(e.Slice(op.Input(1), 0, 0, count)), spread(e.Slice(op.Input(1), 0, count))});
+}
+
+// Which element of an axis each position shows, also those outside it.
+Value PaddingSource(Emitter& e, const std::string& mode, Value position, Value size) {
+  if (mode == "edge") return e.Min(e.Max(position, 0), size - 1);
+  if (mode == "wrap") return position % e.Max(size, 1);
+  if (mode != "reflect") ThrowInvalid("mode is '{}', not constant, reflect, edge or wrap", mode);
+  const Value period = e.Max(2 * size - 2, 1);
+  return e.Min(position % period, period - position % period);
+}
+
+Value PadAxis(Emitter& e, const Op& op, Value x, int64_t axis, Value before, Value after) {
+  if (op.String("mode") != "constant") {
+    return e.Gather(x, PaddingSource(e, op.String("mode"), e.Range(-before, x.size(axis) + after), x.size(axis)), axis);
+  }
+  const Value fill = op.Has(2) ? e.Reshape(op.Input(2), Ints{}) : e.CastLike(0, x);
+  const auto margin = [&](Value width) {
+    return e.Expand(fill, {e.ShapeOf(x, 0, axis), width, e.ShapeOf(x, axis + 1)});
+  };
+  return e.Concat({margin(before), x, margin(after)}, axis);
+}
+
+// Negative amounts crop first.
+Value PadAxisByAxis(Emitter& e, const Op& op) {
+  const auto is_zero = [](Value amount) { return amount.is_constant() && amount.number() == 0; };
+  const Value pads = PadsOfAllAxes(e, op);
+  Value x = op.Input(0);
+  for (const int64_t axis : AxisRange(0, x.rank())) {
+    const Value before = e.Gather(pads, axis);
+    const Value after = e.Gather(pads, x.rank() + axis);
+    if (!is_zero(e.Min(e.Min(before, after), 0)))
+      x = e.Slice(x, axis, e.Max(-before, 0), x.size(axis) + e.Min(after, 0));
+    if (!is_zero(e.Max(e.Max(before, after), 0))) x = PadAxis(e, op, x, axis, e.Max(before, 0), e.Max(after, 0));
+  }
+  return x;
+}
+
+void AddPaddingRules(RuleRegistry& rules) {
+  rules
+      .Add("Pad", "all-axes",
+           [](Emitter& e, const Op& op) {
+             if (!op.Has(3)) Decline("it pads all axes already");
+             return e.Emit("Pad", {op.Input(0), PadsOfAllAxes(e, op), op.Input(2)}, op.attributes());
+           })
+      .Sample(
+          "(T[n,2,3] x, T fill) => (y) <int64[4] pads = {1, 0, -1, 2}, int64[2] axes = {-1, 1}> {"
+          " y = Pad(x, pads, fill, axes) }")
+      .Sample(
+          "# pads = [1, 2]\n# axes = [-1]\n(T[2,3] x, int64[2] pads, int64[1] axes) => (y) {"
+          " y = Pad(x, pads, \"\", axes) }");
+
+  Rule& by_axis = rules.Add("Pad", "axis-by-axis", PadAxisByAxis);
+  for (const char* mode : {"edge", "reflect", "wrap"}) {
+    by_axis.Sample(
+        Format("(T[3,4] x) => (y) <int64[4] pads = {{1, 2, 2, 0}}> {{ y = Pad<mode = \"{}\">(x, pads) }}", mode));
+  }
+
+  rules.Add("CenterCropPad", "slice-pad", CenterCropPad)
+      .Sample("(T[n,5,2] x) => (y) <int64[2] shape = {5, 2}> { y = CenterCropPad<axes = [-1, 1]>(x, shape) }")
+      .Sample("(T[n,3] x) => (y) <int32[2] shape = {2, 3}> { y = CenterCropPad(x, shape) }");
+}
+
+}  // namespace
+
+void AddMovementRules(RuleRegistry& rules) {
+  rules.Add("Split", "slices", Split)
+      .Sample("(T[n,5] x) => (a, b, c) { a, b, c = Split<axis = -1, num_outputs = 3>(x) }")
+      .Sample("(T[5,n] x) => (a, b) <int64[2] sizes = {1, 4}> { a, b = Split(x, sizes) }")
+      .Sample("# sizes = [3, 0, 2]\n(T[5] x, int64[3] sizes) => (a, b, c) { a, b, c = Split(x, sizes) }");
+  rules.Add("DepthToSpace", "transpose", DepthToSpace)
+      .Sample("(T[n,8,2,3] x) => (y) { y = DepthToSpace<blocksize = 2>(x) }")
+      .Sample(R"((T[1,8,h,3] x) => (y) { y = DepthToSpace<blocksize = 2, mode = "CRD">(x) })");
+  rules.Add("SpaceToDepth", "transpose", SpaceToDepth)
+      .Sample("(T[n,2,4,6] x) => (y) { y = SpaceToDepth<blocksize = 2>(x) }");
+  rules.Add("ReverseSequence", "gather", ReverseSequence)
+      .Sample("# lengths = [4, 1, 3]\n(T[4,3,n] x, int64[3] lengths) => (y) { y = ReverseSequence(x, lengths) }")
+      .Sample(
+          "# lengths = [2, 3]\n(T[2,4] x, int64[2] lengths) => (y) {"
+          " y = ReverseSequence<time_axis = 1, batch_axis = 0>(x, lengths) }");
+  AddPaddingRules(rules);
+}
+
+}  // namespace opexpand

@@ -1,0 +1,182 @@
+// Reductions, arg-reductions and running totals.
+#include "opexpand/emitter/helpers.h"
+#include "opexpand/expander/rule.h"
+#include "opexpand/rules/axis_formulas.h"
+
+namespace opexpand {
+namespace {
+
+bool ListsNoAxes(const Op& op) { return !op.Has(1) || (op.Input(1).rank() == 1 && op.Input(1).dim(0).Is(0)); }
+bool HasKnownAxes(const Op& op) { return ListsNoAxes(op) || op.Input(1).abstract().ints().has_value(); }
+
+Ints KnownAxes(const Op& op) {
+  if (!ListsNoAxes(op)) return op.Input(1).ints();
+  return op.Flag("noop_with_empty_axes") ? Ints{} : AxisRange(0, op.Input(0).rank());
+}
+
+// Another reduction, over the op's own axes.
+Value Reduce(Emitter& e, const Op& op, std::string_view reduction, Value x, bool keepdims) {
+  if (ListsNoAxes(op) && op.Flag("noop_with_empty_axes")) return x;
+  Attributes attributes = {{"keepdims", keepdims}};
+  if (!HasKnownAxes(op)) attributes.Set("noop_with_empty_axes", op.Int("noop_with_empty_axes"));
+  return e.Emit(reduction, {x, ListsNoAxes(op) ? Value() : op.Input(1)}, attributes);
+}
+
+Value Reduce(Emitter& e, const Op& op, std::string_view reduction, Value x) {
+  return Reduce(e, op, reduction, x, op.Flag("keepdims"));
+}
+
+// For formulas with roots and logarithms.
+Value AsReal(Emitter& e, Value x) { return IsFloat(x.dtype()) ? x : e.Cast(x, DType::kFloat64); }
+
+// Turns the order round without overflow, and is its own inverse.
+Value Reversed(Emitter& e, Value x) { return IsFloat(x.dtype()) ? -x : e.Emit("BitwiseNot", {x}); }
+
+Value Mean(Emitter& e, const Op& op) {
+  const Value x = op.Input(0);
+  const Value sum = Reduce(e, op, "ReduceSum", x.dtype() == DType::kInt32 ? e.Cast(x, DType::kInt64) : x);
+  Value count = e.Cast(1, DType::kInt64);
+  if (HasKnownAxes(op) && x.shape().has_rank()) {
+    for (const int64_t axis : KnownAxes(op)) count = count * x.size(axis);
+  } else {
+    count = e.Emit("Size", {x}) / e.Max(e.Emit("Size", {sum}), 1);
+  }
+  return e.CastLike(sum / e.CastLike(IsFloat(x.dtype()) ? count : e.Max(count, 1), sum), x);
+}
+
+Value LogSumExp(Emitter& e, const Op& op) {
+  const Value x = AsReal(e, op.Input(0));
+  // An infinite shift would give infinity minus infinity.
+  const Value shift = e.Clip(Reduce(e, op, "ReduceMax", x, true), LowestValue(x.dtype()), LargestValue(x.dtype()));
+  const Value y = e.Log(Reduce(e, op, "ReduceSum", e.Exp(x - shift), true)) + shift;
+  return e.CastLike(op.Flag("keepdims") ? y : Reduce(e, op, "ReduceSum", y), op.Input(0));
+}
+
+void AddSamples(Rule& rule) {
+  const std::string& name = rule.op;
+  rule.Sample(Format("(T[n,3,4] x) => (y) <int64[1] axes = {{-1}}> {{ y = {}(x, axes) }}", name))
+      .Sample(Format("(T[2,3] x) => (y) {{ y = {}<keepdims = 0>(x) }}", name))
+      .Sample(Format("(T[2,3] x) => (y) {{ y = {}<noop_with_empty_axes = 1>(x) }}", name))
+      .Sample(Format("# axes = [2, -3]\n(T[2,3,2] x, int64[2] axes) => (y) {{ y = {}<keepdims = 0>(x, axes) }}", name));
+}
+
+void AddSumRules(RuleRegistry& rules) {
+  const auto add = [&](std::string_view op, std::string_view name, RuleBody body,
+                       std::source_location where = std::source_location::current()) {
+    AddSamples(rules.Add(op, name, std::move(body), where).ComputeInFloat32());
+  };
+  add("ReduceMean", "sum", Mean);
+  add("ReduceLogSumExp", "shifted", LogSumExp);
+  add("ReduceL1", "sum", [](Emitter& e, const Op& op) { return Reduce(e, op, "ReduceSum", e.Abs(op.Input(0))); });
+  add("ReduceSumSquare", "sum",
+      [](Emitter& e, const Op& op) { return Reduce(e, op, "ReduceSum", op.Input(0) * op.Input(0)); });
+  add("ReduceL2", "sum", [](Emitter& e, const Op& op) {
+    return e.CastLike(e.Sqrt(Reduce(e, op, "ReduceSumSquare", AsReal(e, op.Input(0)))), op.Input(0));
+  });
+  add("ReduceLogSum", "sum", [](Emitter& e, const Op& op) {
+    return e.CastLike(e.Log(Reduce(e, op, "ReduceSum", AsReal(e, op.Input(0)))), op.Input(0));
+  });
+}
+
+// Older opsets can spell neither noop_with_empty_axes nor an empty list of axes.
+Value PlainAxes(Emitter& e, const Op& op) {
+  if (!HasKnownAxes(op)) Decline("the axes are not constant");
+  const bool is_plain = !op.Flag("noop_with_empty_axes") && !(op.Has(1) && ListsNoAxes(op));
+  if (is_plain) Decline("the axes are plain already");
+  return Reduce(e, op, op.name(), op.Input(0));
+}
+
+// Appends its reduction to each axis in turn, and then slices out either that or the rest.
+Value RunTimeAxes(Emitter& e, const Op& op) {
+  if (HasKnownAxes(op)) Decline("the axes are constant");
+  Value x = op.Input(0);
+  if (op.Input(1).dim(0).MayBe(0) && !op.Flag("noop_with_empty_axes")) Decline("the list of axes may be empty");
+  const Value reduced = e.Cast(AxisMask(e, op.Input(1), x.rank()), DType::kInt64);
+  for (const int64_t axis : AxisRange(0, x.rank())) {
+    const Value flag = e.Gather(reduced, axis);
+    const Value both = e.Concat({x, e.Reduce(op.name(), x, {axis})}, axis);
+    x = e.Slice(both, axis, x.size(axis) * flag, x.size(axis) + flag);
+  }
+  return op.Flag("keepdims") ? x : e.Reshape(x, WithoutAxes(e, e.ShapeOf(x), op.Input(1)));
+}
+
+Value ProductByHalving(Emitter& e, const Op& op) {
+  Value x = op.Input(0);
+  const Ints axes = KnownAxes(op);
+  for (const int64_t axis : axes) {
+    for (int64_t size = x.static_size(axis); size != 1; size = x.static_size(axis)) {
+      const int64_t half = std::max<int64_t>(size - size / 2, 1);
+      const Value even = e.Pad(x, axis, 0, 2 * half - size, 1);
+      x = e.Slice(even, axis, 0, half) * e.Slice(even, axis, half);
+    }
+  }
+  return op.Flag("keepdims") || axes.empty() ? x : e.Squeeze(x, axes);
+}
+
+void AddExtremeRules(RuleRegistry& rules) {
+  for (const char* name : {"ReduceMax", "ReduceMin"}) {
+    rules.Add(name, "bool", [](Emitter& e, const Op& op) {
+      if (op.Input(0).dtype() != DType::kBool) Decline("the input is not bool");
+      const bool any = op.name() == "ReduceMax";
+      const Value count = Reduce(e, op, "ReduceSum", e.Cast(any ? op.Input(0) : !op.Input(0), DType::kFloat32));
+      return any ? count > 0 : count < 1;
+    });
+  }
+
+  rules.Add("ReduceMin", "reversed", [](Emitter& e, const Op& op) {
+    if (op.Input(0).dtype() == DType::kBool) Decline("the input is bool");
+    return Reversed(e, Reduce(e, op, "ReduceMax", Reversed(e, op.Input(0))));
+  });
+
+  for (const char* name : {"ArgMax", "ArgMin"}) {
+    rules
+        .Add(name, "flipped",
+             [](Emitter& e, const Op& op) {
+               if (!op.Flag("select_last_index")) Decline("it selects the first index already");
+               const Value x = op.Input(0);
+               const int64_t axis = op.Int("axis");
+               return x.size(axis) - 1 -
+                      e.Emit(op.name(), {Flip(x, axis)}, Attributes(op.attributes()).Erase("select_last_index"));
+             })
+        .Sample(Format("(T[4,n] x) => (y) {{ y = {}(x) }}", name))
+        .Sample(Format("# x = [[1, 3, 3, 1], [2, 2, 2, 2]]\n(T[2,4] x) => (y) {{"
+                       " y = {}<axis = -1, keepdims = 0, select_last_index = 1>(x) }}",
+                       name));
+  }
+
+  rules.Add("ArgMin", "reversed",
+            [](Emitter& e, const Op& op) { return e.Emit("ArgMax", {Reversed(e, op.Input(0))}, op.attributes()); });
+}
+
+Value RunningTotal(Emitter& e, const Op& op) {
+  const bool is_sum = op.name() == "CumSum";
+  const Ints axes = op.Input(1).ints();
+  if (axes.size() != 1) ThrowInvalid("axis has {} elements, not 1", axes.size());
+  const int64_t axis = axes[0];
+  Value x = op.Flag("reverse") ? Flip(op.Input(0), axis) : op.Input(0);
+  if (op.Flag("exclusive")) x = e.Slice(e.Pad(x, axis, 1, 0, is_sum ? 0 : 1), axis, 0, -1);
+  const Value totals = PrefixScan(e, is_sum ? "Add" : "Mul", x, axis);
+  return op.Flag("reverse") ? Flip(totals, axis) : totals;
+}
+
+}  // namespace
+
+void AddReductionRules(RuleRegistry& rules) {
+  for (const char* name : {"ReduceSum", "ReduceMax", "ReduceMin", "ReduceProd"}) {
+    AddSamples(rules.Add(name, "plain-axes", PlainAxes));
+    rules.Add(name, "run-time-axes", RunTimeAxes).Priority(-1);
+  }
+  AddSumRules(rules);
+  AddExtremeRules(rules);
+  rules.Add("ReduceProd", "halving", ProductByHalving).ComputeInFloat32();
+
+  for (const char* name : {"CumSum", "CumProd"}) {
+    rules.Add(name, "doubling", RunningTotal)
+        .ComputeInFloat32()
+        .Sample(Format("(T[n,3] x) => (y) <int64 axis = {{0}}> {{ y = {}(x, axis) }}", name))
+        .Sample(
+            Format("(T[n,5] x) => (y) <int32 axis = {{-1}}> {{ y = {}<exclusive = 1, reverse = 1>(x, axis) }}", name));
+  }
+}
+
+}  // namespace opexpand
