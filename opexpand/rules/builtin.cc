@@ -16,6 +16,14 @@ void RegisterBuiltinRules(RuleRegistry& rules) {
   AddIndexingRules(rules);
 
   // Windows, sampling, sequences and linear algebra.
+  AddConvolutionRules(rules);
+  AddPoolingRules(rules);
+  AddResizeRules(rules);
+  AddSamplingRules(rules);
+  AddSignalRules(rules);
+  AddRecurrentRules(rules);
+  AddLinearAlgebraRules(rules);
+  AddSelectionRules(rules);
 
   // Attention, quantisation and ONNX Runtime's ops.
 }

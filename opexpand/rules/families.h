@@ -16,6 +16,14 @@ void AddMovementRules(RuleRegistry& rules);
 void AddIndexingRules(RuleRegistry& rules);
 
 // Windows, sampling, sequences and linear algebra.
+void AddConvolutionRules(RuleRegistry& rules);
+void AddPoolingRules(RuleRegistry& rules);
+void AddResizeRules(RuleRegistry& rules);
+void AddSamplingRules(RuleRegistry& rules);
+void AddSignalRules(RuleRegistry& rules);
+void AddRecurrentRules(RuleRegistry& rules);
+void AddLinearAlgebraRules(RuleRegistry& rules);
+void AddSelectionRules(RuleRegistry& rules);
 
 // Attention, quantisation and ONNX Runtime's ops.
 

@@ -1,0 +1,47 @@
+#include "opexpand/rules/coordinates.h"
+
+#include <algorithm>
+
+namespace opexpand {
+
+std::string_view Choice(const Op& op, std::string_view attribute, std::initializer_list<std::string_view> choices) {
+  const std::string& value = op.String(attribute);
+  if (std::ranges::find(choices, value) == choices.end()) {
+    ThrowInvalid("{} is '{}', not one of {}", attribute, value, Join(choices));
+  }
+  return value;
+}
+
+int64_t Positive(const Op& op, std::string_view attribute) {
+  const int64_t value = op.Int(attribute);
+  if (value < 1) ThrowInvalid("{} is {}, but must be positive", attribute, value);
+  return value;
+}
+
+Value InputOfRank(const Op& op, size_t index, int64_t rank) {
+  const Value input = op.Input(index);
+  if (input.rank() != rank) {
+    ThrowInvalid("{} has shape {}, but needs rank {}", op.signature().InputAt(index)->name, input.shape(), rank);
+  }
+  return input;
+}
+
+int64_t SpatialRank(Value image) {
+  if (image.rank() < 3) ThrowInvalid("shape {} has no axis after batch and channels", image.shape());
+  return image.rank() - 2;
+}
+
+Value Iota(Emitter& e, Operand count, DType dtype) { return e.Cast(e.Range(0, e.Cast(count, DType::kInt64)), dtype); }
+
+Value AlongAxis(Value vector, int64_t axis, int64_t rank) {
+  const int64_t trailing = rank - 1 - NormalizeAxis(axis, rank);
+  return trailing == 0 ? vector : vector.emitter().Unsqueeze(vector, AxisRange(1, trailing + 1));
+}
+
+Value Reverse(Value x, int64_t axis) { return x.emitter().Slice(x, axis, -1, -Emitter::kEnd, -1); }
+
+Value Chunk(Value x, int64_t axis, int64_t index, int64_t length) {
+  return x.emitter().Slice(x, axis, index * length, (index + 1) * length);
+}
+
+}  // namespace opexpand

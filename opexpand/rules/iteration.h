@@ -1,0 +1,19 @@
+// Lets one body serve as two rules: with a Loop, and unrolled for targets that have none.
+#pragma once
+
+#include <functional>
+
+#include "opexpand/expander/rule.h"
+
+namespace opexpand {
+
+using StepBody = std::function<Emitter::LoopStep(Value step, const Values& carried)>;
+// As Emitter::Loop, for a number of steps and without a condition.
+using Iterate = Values (*)(Value steps, const Values& initial, const StepBody& body);
+using IteratingRule = Values (*)(Emitter& e, const Op& op, Iterate iterate);
+
+// Adds the rules "loop" and "unrolled", and returns the first. A few constant steps are unrolled by both.
+Rule& AddIteratingRules(RuleRegistry& rules, std::string_view op, IteratingRule rule, bool compute_in_float32,
+                        std::source_location where = std::source_location::current());
+
+}  // namespace opexpand
