@@ -1,0 +1,1 @@
+opexpand_folder(emitter PUBLIC opexpand::infer)

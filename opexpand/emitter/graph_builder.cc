@@ -1,0 +1,60 @@
+#include "opexpand/emitter/graph_builder.h"
+
+#include <algorithm>
+
+#include "opexpand/emitter/form.h"
+
+namespace opexpand {
+namespace {
+
+bool CanMerge(const Node& node) { return node.op.signature().effect == Effect::kPure && !node.op.HasSubgraphs(); }
+
+std::string TwinKey(const Node& node) {
+  FormKey key;
+  key.Add(node.op).Add(node.inputs);
+  for (const ValueId output : node.outputs) key.Add(int64_t{output != kNoValue});
+  return key.Take();
+}
+
+bool HasExactElements(const Abstract& abstract) {
+  return abstract.elements && !abstract.constant &&
+         std::ranges::all_of(*abstract.elements, [](const Dim& dim) { return ProvablyEqual(dim, dim); });
+}
+
+}  // namespace
+
+ValueId GraphBuilder::Constant(const Tensor& tensor) {
+  const auto [entry, added] = constants_.try_emplace(FormKey().Add(tensor).Take());
+  if (added) entry->second = graph_.AddConstant(tensor);
+  return entry->second;
+}
+
+const ValueIds* GraphBuilder::FindTwin(const Node& node) const {
+  if (!CanMerge(node)) return nullptr;
+  const auto found = twins_.find(TwinKey(node));
+  return found == twins_.end() ? nullptr : &found->second;
+}
+
+void GraphBuilder::RecordTwin(const Node& node, ValueIds outputs) {
+  if (CanMerge(node)) twins_.try_emplace(TwinKey(node), std::move(outputs));
+}
+
+const ValueIds& GraphBuilder::Append(Node node, std::vector<GraphValue> outputs) {
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    if (node.outputs[i] == kNoValue) continue;
+    const ValueId id = node.outputs[i] = graph_.AddValue(std::move(outputs.at(i)));
+    const Abstract& abstract = graph_.value(id).abstract;
+    if (HasExactElements(abstract)) by_elements_.try_emplace(FormKey().Add(abstract).Take(), id);
+  }
+  const Node& added = graph_.node(graph_.AddNode(std::move(node)));
+  RecordTwin(added, added.outputs);
+  return added.outputs;
+}
+
+std::optional<ValueId> GraphBuilder::FindEqualElements(const Abstract& abstract) const {
+  if (!HasExactElements(abstract)) return std::nullopt;
+  const auto found = by_elements_.find(FormKey().Add(abstract).Take());
+  return found == by_elements_.end() ? std::nullopt : std::optional(found->second);
+}
+
+}  // namespace opexpand

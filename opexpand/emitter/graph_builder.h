@@ -1,0 +1,36 @@
+// Appends to a graph without repeating itself: equal constants, equal pure nodes and equal sizes are one value.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <unordered_map>
+
+#include "opexpand/ir/graph.h"
+
+namespace opexpand {
+
+class GraphBuilder {
+ public:
+  Graph& graph() { return graph_; }
+  const Graph& graph() const { return graph_; }
+
+  ValueId Constant(const Tensor& tensor);
+
+  // The outputs of a node that computes the same as this one, whose own outputs only say which are present.
+  const ValueIds* FindTwin(const Node& node) const;
+  // Gives the node an output value for each of `outputs` that it has room for, and appends it.
+  const ValueIds& Append(Node node, std::vector<GraphValue> outputs);
+  // Lets FindTwin() answer for such a node with these values.
+  void RecordTwin(const Node& node, ValueIds outputs);
+
+  // An earlier value whose symbolic elements are provably those of `abstract`, such as another tensor's batch size.
+  std::optional<ValueId> FindEqualElements(const Abstract& abstract) const;
+
+ private:
+  Graph graph_;
+  std::unordered_map<std::string, ValueId> constants_;
+  std::unordered_map<std::string, ValueIds> twins_;
+  std::unordered_map<std::string, ValueId> by_elements_;
+};
+
+}  // namespace opexpand

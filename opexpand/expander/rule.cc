@@ -1,0 +1,58 @@
+#include "opexpand/expander/rule.h"
+
+#include <algorithm>
+
+namespace opexpand {
+
+Ints AxesFrom(int64_t first, Value x) { return AxisRange(NormalizeAxis(first, x.rank()), x.rank()); }
+
+Rule& Rule::ComputeInFloat32() {
+  compute_in_float32 = true;
+  return *this;
+}
+
+Rule& Rule::Priority(int new_priority) {
+  priority = new_priority;
+  return *this;
+}
+
+Rule& Rule::Approximate(std::string how) {
+  approximation = std::move(how);
+  return *this;
+}
+
+Rule& Rule::Sample(std::string text) {
+  samples.push_back(std::move(text));
+  return *this;
+}
+
+Rule& RuleRegistry::Add(std::string_view op, std::string_view name, RuleBody body, std::source_location where) {
+  const std::string_view path = where.file_name();
+  Rule rule{.op = ops_.Get(op)->name,
+            .name = std::string(name),
+            .body = std::move(body),
+            .location = Format("{}:{}", path.substr(path.find_last_of('/') + 1), where.line()),
+            .provider = provider_};
+  std::deque<Rule>& rules = rules_[rule.op];
+  if (const auto twin = std::ranges::find(rules, name, &Rule::name); twin != rules.end()) {
+    ThrowInvalid("rule {} is registered twice: at {} and at {}", rule.id(), twin->location, rule.location);
+  }
+  return rules.emplace_back(std::move(rule));
+}
+
+std::vector<const Rule*> RuleRegistry::RulesFor(std::string_view op) const {
+  std::vector<const Rule*> sorted;
+  if (const auto found = rules_.find(op); found != rules_.end()) {
+    for (const Rule& rule : found->second) sorted.push_back(&rule);
+  }
+  std::ranges::stable_sort(sorted, std::greater(), &Rule::priority);
+  return sorted;
+}
+
+Strings RuleRegistry::Ops() const {
+  Strings names;
+  for (const auto& [name, rules] : rules_) names.push_back(name);
+  return names;
+}
+
+}  // namespace opexpand
