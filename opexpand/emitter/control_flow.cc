@@ -38,7 +38,8 @@ Values Emitter::If(Value condition, const std::function<Values()>& then_branch,
   while (yes.captures.size() < captures.size()) {
     yes.captures.push_back(yes.AddValue({.abstract = captures[yes.captures.size()].abstract()}));
   }
-  const Operation op(ops_.Get("If"), {{"then_branch", std::make_shared<const Graph>(std::move(yes))}, {"else_branch", no}});
+  const Operation op(ops_.Get("If"),
+                     {{"then_branch", std::make_shared<const Graph>(std::move(yes))}, {"else_branch", no}});
   return Emit(op, IntList(condition).items, captures, no->outputs.size());
 }
 
@@ -49,7 +50,8 @@ Values Emitter::Loop(Operand trip_count, Value condition, const Values& initial,
   for (const Value value : initial) inputs.push_back(value.abstract().type());
   const auto build_step = [&](const Values& arguments) {
     const LoopStep step = body(arguments[0], Values(arguments.begin() + kFirstCarried, arguments.end()));
-    if (step.carried.size() != initial.size()) Decline("a Loop carries {} values, not {}", initial.size(), step.carried.size());
+    if (step.carried.size() != initial.size())
+      Decline("a Loop carries {} values, not {}", initial.size(), step.carried.size());
     Values results = step.go_on.present() ? step.go_on : arguments[1];
     for (size_t i = 0; i < initial.size(); ++i) results.push_back(CastLike(step.carried[i], initial[i]));
     results.insert(results.end(), step.scanned.begin(), step.scanned.end());
@@ -67,7 +69,8 @@ Values Emitter::Loop(Operand trip_count, Value condition, const Values& initial,
       stable = false;
       if (joined.has_rank()) {
         Dims dims = joined.dims();
-        std::ranges::transform(dims, assumed.dims(), dims.begin(), [](const Dim& a, const Dim& b) { return a == b ? a : Dim(); });
+        std::ranges::transform(dims, assumed.dims(), dims.begin(),
+                               [](const Dim& a, const Dim& b) { return a == b ? a : Dim(); });
         joined = std::move(dims);
       }
       assumed = std::move(joined);

@@ -70,8 +70,8 @@ ValueId Emitter::Resolve(Value value) {
   if (&ScopeOf(value) == &scope) return value.id_;
   const Abstract& abstract = AbstractOf(value);
   if (abstract.constant && abstract.CanCarryElements()) return scope.Constant(abstract.constant);
-  const auto index = std::ranges::find_if(scope.captured(), [&](Value each) { return each.SameAs(value); }) -
-                     scope.captured().begin();
+  const auto index =
+      std::ranges::find_if(scope.captured(), [&](Value each) { return each.SameAs(value); }) - scope.captured().begin();
   if (index == std::ssize(scope.captured())) {
     scope.captured().push_back(value);
     scope.graph().captures.push_back(scope.graph().AddValue({.abstract = abstract}));
@@ -151,7 +151,8 @@ Values Emitter::Emit(const Operation& op, std::span<const Operand> inputs, const
   WithContext([&] { return op.name(); }, [&] { CheckArityAndAttributes(call_of()); });
   // Inferred before a producer is skipped, so that an error shows what the rule wrote.
   Abstracts abstracts = infer_.Infer(call_of());
-  if (abstracts.size() < outputs) ThrowUnsupported("{}: inference gave {} of {} outputs", op.name(), abstracts.size(), outputs);
+  if (abstracts.size() < outputs)
+    ThrowUnsupported("{}: inference gave {} of {} outputs", op.name(), abstracts.size(), outputs);
   SkipProducer(node, graph);
 
   if (outputs == 1 && op.effect() == Effect::kPure) {
@@ -185,7 +186,9 @@ Values Emitter::Inline(const Graph& graph, const Values& inputs, const Values& c
     Values values;
     for (const ValueId id : ids) {
       const bool initializer = id != kNoValue && !mapped[id].present() && graph.value(id).abstract.constant;
-      values.push_back(initializer ? Constant(graph.value(id).abstract.constant) : id == kNoValue ? Value() : mapped[id]);
+      values.push_back(initializer      ? Constant(graph.value(id).abstract.constant)
+                       : id == kNoValue ? Value()
+                                        : mapped[id]);
     }
     return values;
   };

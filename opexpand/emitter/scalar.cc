@@ -16,8 +16,8 @@ Tensor ScalarTensor(const Operand& scalar, DType dtype) {
   Tensor tensor = is_float ? Tensor::FromDoubles(dtype, {}, {number}) : Tensor::FromInts(dtype, {}, {scalar.integer});
   const double stored = tensor.DoubleAt(0);
   const bool in_range = number >= LowestValue(dtype) && number <= LargestValue(dtype);
-  const bool fits = IsFloat(dtype) ? std::isinf(stored) == std::isinf(number)
-                                   : in_range || (!is_float && dtype == DType::kInt64);
+  const bool fits =
+      IsFloat(dtype) ? std::isinf(stored) == std::isinf(number) : in_range || (!is_float && dtype == DType::kInt64);
   // Unsupported rather than invalid: the model is sound, and another rule or a wider type may serve.
   if (!fits) ThrowUnsupported("the constant {} overflows {}", number, dtype);
   if (number != 0 && stored == 0) ThrowUnsupported("the constant {} rounds to 0 in {}", number, dtype);

@@ -73,7 +73,8 @@ std::optional<size_t> PassedInput(const Call& call) {
   if (name == "Pad") return first_if(AllInts(call.Input(1), 0));
   if (IsOneOf(name, {"Concat", "Sum", "Max", "Min"})) return first_if(call.inputs.size() == 1);
   const bool forward_slice = name == "Slice" && (!call.Has(4) || AllInts(call.Input(4), 1));
-  const bool shape_decides = forward_slice || OnlyReshapes(call.op) || IsOneOf(name, {"Expand", "Tile", "opexpand.BroadcastTo"});
+  const bool shape_decides =
+      forward_slice || OnlyReshapes(call.op) || IsOneOf(name, {"Expand", "Tile", "opexpand.BroadcastTo"});
   return first_if(shape_decides && ProvablyEqual(input.shape, output.shape));
 }
 

@@ -1,0 +1,1 @@
+opexpand_folder(expander PUBLIC opexpand::emitter)

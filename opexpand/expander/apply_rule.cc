@@ -13,7 +13,8 @@ Values PatchInputs(Emitter& e, const std::vector<const Abstract*>& operands, con
   Values values;
   for (size_t i = 0; i < operands.size(); ++i) {
     const Parameter* parameter = signature != nullptr ? signature->InputAt(i) : nullptr;
-    values.push_back(operands[i] != nullptr ? e.Input(parameter != nullptr ? parameter->name : "", *operands[i]) : Value());
+    values.push_back(operands[i] != nullptr ? e.Input(parameter != nullptr ? parameter->name : "", *operands[i])
+                                            : Value());
   }
   return values;
 }
@@ -76,7 +77,8 @@ Graph BuildPatch(const Rule& rule, const Call& call, const std::vector<bool>& wa
   for (size_t i = 0; i < wanted.size(); ++i) {
     if (!wanted[i]) continue;
     if (i >= results.size() || !results[i].present()) ThrowUnsupported("returned no value for output {}", i);
-    const bool narrows = rule.compute_in_float32 && results[i].dtype() == DType::kFloat32 && IsHalf(NarrowType(call, i));
+    const bool narrows =
+        rule.compute_in_float32 && results[i].dtype() == DType::kFloat32 && IsHalf(NarrowType(call, i));
     outputs.push_back(narrows ? e.Cast(results[i], NarrowType(call, i)) : results[i]);
   }
   return e.Finish(outputs);
@@ -100,7 +102,8 @@ std::optional<Abstracts> InferThroughRules(const Call& call, const RuleRegistry&
         abstracts[i].constant = {};
         // The signature outranks a rule, so that the driver catches one that returns the wrong type.
         const DType stated = SignatureOutputType(call, i);
-        if (stated != DType::kUnknown && stated != abstracts[i].dtype) abstracts[i] = {.dtype = stated, .shape = abstracts[i].shape};
+        if (stated != DType::kUnknown && stated != abstracts[i].dtype)
+          abstracts[i] = {.dtype = stated, .shape = abstracts[i].shape};
       }
       return abstracts;
     } catch (const Error&) {

@@ -10,6 +10,7 @@
 
 namespace opexpand {
 
+class PatternRegistry;
 class RuleRegistry;
 
 // Why a backend does not accept the node; nullopt if it does. The call's outputs are inferred.
@@ -28,6 +29,7 @@ struct Context {
   const ExpanderInfer& infer;
   Spelling spelling;
   Evaluator evaluate;
+  const PatternRegistry* patterns = nullptr;
 };
 
 }  // namespace opexpand

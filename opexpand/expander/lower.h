@@ -19,7 +19,7 @@ struct LowerOptions {
   Folding folding = Folding::kSmall;
   bool implicit_casts = false;     // Mend a node whose inputs have mixed types, instead of refusing the model.
   bool allow_approximate = false;  // Also use the rules that are less exact than float32 rounding.
-  std::function<void(const std::string& line)> trace;     // Told of each decision.
+  std::function<void(const std::string& line)> trace;       // Told of each decision.
   std::function<void(size_t done, size_t total)> progress;  // In nodes of the main graph.
 };
 

@@ -71,6 +71,12 @@ Graph Reordered(Graph& graph, const NodeIds& order) {
 
 }  // namespace
 
+std::vector<bool> LiveNodes(const Graph& graph) {
+  std::vector<bool> live(graph.nodes().size());
+  for (const NodeId id : DependencyOrder(graph, ResultNodes(graph))) live[id] = true;
+  return live;
+}
+
 Graph SortTopologically(Graph graph) {
   NodeIds all(graph.nodes().size());
   std::iota(all.begin(), all.end(), 0);

@@ -5,12 +5,15 @@
 
 namespace opexpand {
 
-// All three renumber values and nodes, and drop the values that nothing refers to. None enters subgraphs.
+// For each node, whether an output or an ordered op depends on it.
+std::vector<bool> LiveNodes(const Graph& graph);
+
+// The three below renumber values and nodes, and drop the values that nothing refers to. None enters subgraphs.
 
 // Producers before consumers; an order that is already valid stays. Throws on a cycle, naming a node on it.
 Graph SortTopologically(Graph graph);
 
-// Keeps, in their order, the nodes that an output or an ordered op depends on.
+// Keeps the live nodes, in their order.
 Graph RemoveDeadNodes(Graph graph);
 
 // As RemoveDeadNodes, but in depth-first order from the results, which is the same whatever order built the graph.

@@ -1,0 +1,34 @@
+// Decides which nodes of one graph become constants.
+#pragma once
+
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "opexpand/expander/legaliser.h"
+
+namespace opexpand {
+
+class ConstantFolder {
+ public:
+  // `uses` counts the uses of each of the graph's values.
+  ConstantFolder(const Graph& graph, const std::vector<int>& uses, Legaliser& legaliser)
+      : graph_(graph), uses_(uses), legaliser_(legaliser) {}
+
+  // The node's wanted outputs, if it should fold.
+  std::optional<std::vector<Tensor>> Fold(const Node& node, const std::vector<bool>& wanted, bool legal);
+
+  // The contents of a value that could have folded, but was left to run time because it would grow the model.
+  const Tensor* Latent(ValueId value) const;
+
+ private:
+  std::optional<std::vector<Tensor>> Compute(const Node& node, const std::vector<bool>& wanted);
+  int64_t BytesFreed(const Node& node) const;
+
+  const Graph& graph_;
+  const std::vector<int>& uses_;
+  Legaliser& legaliser_;
+  std::unordered_map<ValueId, Tensor> latent_;
+};
+
+}  // namespace opexpand

@@ -1,0 +1,136 @@
+#include "opexpand/expander/widen.h"
+
+#include <algorithm>
+#include <deque>
+#include <set>
+
+namespace opexpand {
+namespace {
+
+// Ops that only move, compare or pick elements, so any type that holds them will do.
+bool OnlySelects(const std::string& op) {
+  static const std::set<std::string_view> kOps = {"Abs",
+                                                  "ArgMax",
+                                                  "ArgMin",
+                                                  "Clip",
+                                                  "Compress",
+                                                  "Concat",
+                                                  "DepthToSpace",
+                                                  "Equal",
+                                                  "Expand",
+                                                  "Flatten",
+                                                  "Gather",
+                                                  "GatherElements",
+                                                  "GatherND",
+                                                  "Greater",
+                                                  "GreaterOrEqual",
+                                                  "Less",
+                                                  "LessOrEqual",
+                                                  "Max",
+                                                  "MaxPool",
+                                                  "Min",
+                                                  "NonZero",
+                                                  "OneHot",
+                                                  "Pad",
+                                                  "Relu",
+                                                  "Reshape",
+                                                  "ReverseSequence",
+                                                  "Shape",
+                                                  "Sign",
+                                                  "Size",
+                                                  "Slice",
+                                                  "SpaceToDepth",
+                                                  "Split",
+                                                  "Squeeze",
+                                                  "Tile",
+                                                  "TopK",
+                                                  "Transpose",
+                                                  "Trilu",
+                                                  "Unique",
+                                                  "Unsqueeze",
+                                                  "Where"};
+  return kOps.contains(op);
+}
+
+// Integer ops whose result in a wider integer wraps back to the right one.
+bool WrapsBack(const std::string& op) {
+  static const std::set<std::string_view> kOps = {
+      "Add",       "BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor", "CumSum",     "Div",       "MatMul",
+      "Mod",       "Mul",        "Neg",        "Pow",       "Range",      "ReduceProd", "ReduceSum", "ScatterElements",
+      "ScatterND", "Sub"};
+  return kOps.contains(op);
+}
+
+bool Selects(const Call& call) {
+  const std::string& op = call.op.name();
+  if (op == "ScatterElements" || op == "ScatterND") return call.op.String("reduction") == "none";
+  // The maximum of nothing is the type's lowest value, which does not narrow to another type's.
+  if (op == "ReduceMax" || op == "ReduceMin") return !call.Input(0).shape.element_count().Is(0);
+  return OnlySelects(op);
+}
+
+std::vector<DType> WiderTypes(const Call& call, DType dtype) {
+  if (IsHalf(dtype)) return {DType::kFloat32};
+  std::vector<DType> wider;
+  if (!IsCompute(dtype) || IsFloat(dtype) || BitWidth(dtype) == 64) return wider;
+  const bool selects = Selects(call);
+  if (selects || (IsInteger(dtype) && WrapsBack(call.op.name()))) {
+    wider.push_back(BitWidth(dtype) < 32 ? DType::kInt32 : DType::kInt64);
+  }
+  if (selects) wider.push_back(BitWidth(dtype) < 32 ? DType::kFloat32 : DType::kFloat64);
+  return wider;
+}
+
+bool InGroup(const Parameter* parameter, const std::string& group) {
+  return parameter != nullptr && parameter->group == group;
+}
+
+}  // namespace
+
+bool Widening::Suffices(const Call& call, const Legality& legality) const {
+  std::deque<Abstract> widened;
+  const auto widen = [&](const Abstract*& operand, const Parameter* parameter) {
+    if (operand == nullptr || !InGroup(parameter, group)) return;
+    operand = &widened.emplace_back(Abstract{.dtype = to, .shape = operand->shape});
+  };
+  Call wide = call;
+  for (size_t i = 0; i < wide.inputs.size(); ++i) widen(wide.inputs[i], call.op.signature().InputAt(i));
+  for (size_t i = 0; i < wide.outputs.size(); ++i) widen(wide.outputs[i], call.op.signature().OutputAt(i));
+  return !legality(wide);
+}
+
+Rule Widening::AsRule(const std::string& op_name) const {
+  const auto body = [*this](Emitter& e, const Op& op) {
+    Values inputs = op.Inputs();
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (op.Has(i) && InGroup(op.signature().InputAt(i), group)) inputs[i] = e.Cast(inputs[i], to);
+    }
+    Values outputs = e.Emit(op, IntList(inputs).items, {}, op.output_count());
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (InGroup(op.signature().OutputAt(i), group)) outputs[i] = e.Cast(outputs[i], from);
+    }
+    return outputs;
+  };
+  return {.op = op_name, .name = Format("{}-as-{}", from, to), .body = body};
+}
+
+std::vector<Widening> WideningsOf(const Call& call) {
+  std::vector<Widening> widenings;
+  const OpSignature& signature = call.op.signature();
+  // These read their input's type, or its bits, as part of their meaning.
+  const bool type_is_meaning = signature.name == "Cast" || signature.name == "BitCast" ||
+                               signature.name == "DequantizeLinear" || signature.name.ends_with("Like");
+  if (type_is_meaning || !signature.standard || call.op.HasSubgraphs()) return widenings;
+  for (size_t i = 0; i < call.inputs.size(); ++i) {
+    const Parameter* parameter = signature.InputAt(i);
+    if (!call.Has(i) || parameter == nullptr || parameter->group.empty()) continue;
+    if (std::ranges::count(widenings, parameter->group, &Widening::group) > 0) continue;
+    for (const DType to : WiderTypes(call, call.Input(i).dtype)) {
+      if (signature.TypesOf(parameter->group).contains(to))
+        widenings.push_back({parameter->group, call.Input(i).dtype, to});
+    }
+  }
+  return widenings;
+}
+
+}  // namespace opexpand
