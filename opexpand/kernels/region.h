@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "opexpand/kernels/kernel.h"
@@ -19,6 +21,10 @@ enum class RegionOp : uint8_t {
   kReduceSum, kReduceMax, kReduceProd,
 };
 // clang-format on
+
+constexpr bool IsReduction(RegionOp op) { return op >= RegionOp::kReduceSum; }
+// The name of the ONNX op.
+std::string ToString(RegionOp op);
 
 // Where a tensor lies: the element at index i of the region is buffer[offset + sum(i * strides)], in elements.
 // A stride of 0 broadcasts; others, negative ones too, make transposes and slices.
@@ -44,7 +50,7 @@ struct RegionOutput {
 };
 
 // Steps in a 16-bit float type compute in float32, and round only in a Cast to that type and in an output.
-// An output may share memory with an input only if both have the same strides and element width.
+// A region's only output may share memory with an input of the same view and element width. Nothing else may overlap.
 struct Region {
   Ints sizes;
   // A row is the last `row_rank` axes. Each reduction combines a whole row, and gives every element of it the result.
@@ -67,7 +73,9 @@ struct Region {
 bool CanJoinRegion(const Call& call);
 // For such a call, how many trailing axes of its input it reduces; 0 unless it is a reduction.
 int ReducedRank(const Call& call);
-// For such a call, how many leading inputs are data, as opposed to axes or a shape.
+// The sorted axes of any ReduceSum, ReduceMax or ReduceProd; nullopt if they or the rank are unknown.
+std::optional<Ints> ReducedAxes(const Call& call);
+// For a call that CanJoinRegion, how many leading inputs are data, as opposed to axes or a shape.
 size_t RegionOperandCount(const Call& call);
 
 // The strides that read a dense tensor of these sizes, right-aligned and broadcast, in a region of this rank.

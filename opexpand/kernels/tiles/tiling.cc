@@ -1,0 +1,163 @@
+#include "opexpand/kernels/tiles/tiling.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+
+namespace opexpand::tiles {
+namespace {
+
+constexpr int64_t kLongestWholeRow = 16384;  // A longer row is reduced in several passes.
+constexpr int64_t kWorthwhileTile = 512;     // A tile of this many elements need not take in a further axis.
+constexpr int64_t kLongLine = 256;           // Loops run at full speed along so many elements, whatever is left over.
+constexpr int64_t kBlock = 64;               // And along any multiple of so many.
+
+// Of the inputs and outputs; const if the region is.
+template <class AnyRegion>
+auto StridesOf(AnyRegion& region) {
+  std::vector<decltype(&region.steps[0].view.strides)> strides;
+  for (auto& step : region.steps) {
+    if (step.op == RegionOp::kInput) strides.push_back(&step.view.strides);
+  }
+  for (auto& output : region.outputs) strides.push_back(&output.view.strides);
+  return strides;
+}
+
+void RemoveTrivialReductions(Region& region) {
+  const int64_t row = ElementCount(std::span(region.sizes).last(region.row_rank));
+  bool reduces = false;
+  for (RegionStep& step : region.steps) {
+    if (!IsReduction(step.op)) continue;
+    if (row == 0) step = {.op = RegionOp::kConstant, .dtype = step.dtype, .constant = EmptyReduction(step.op, step.dtype)};
+    if (row == 1) step.op = RegionOp::kCast;
+    reduces = row > 1;
+  }
+  if (!reduces) region.row_rank = 0;
+}
+
+}  // namespace
+
+Tensor EmptyReduction(RegionOp op, DType dtype) {
+  if (op != RegionOp::kReduceMax) return Tensor::FromInts(dtype, {}, {op == RegionOp::kReduceProd ? 1 : 0});
+  if (IsFloat(dtype)) return Tensor::FromDoubles(dtype, {}, {-HUGE_VAL});
+  return Tensor::FromInts(dtype, {}, {static_cast<int64_t>(LowestValue(dtype))});
+}
+
+Region Simplified(Region region) {
+  RemoveTrivialReductions(region);
+  const int rank = static_cast<int>(region.sizes.size());
+  for (int axis = 0; axis < rank; ++axis) {
+    if (region.sizes[axis] > 0) continue;
+    std::erase_if(region.outputs, [axis](const RegionOutput& output) { return output.view.strides[axis] != 0; });
+  }
+
+  const std::vector<Ints*> views = StridesOf(region);
+  const int first_row_axis = rank - region.row_rank;
+  int kept = 0;
+  region.row_rank = 0;
+  for (int axis = 0; axis < rank; ++axis) {
+    const int64_t size = region.sizes[axis];
+    if (size <= 1) continue;
+    const bool in_row = axis >= first_row_axis;
+    const auto continues = [&](const Ints* strides) { return (*strides)[kept - 1] == (*strides)[axis] * size; };
+    if (kept > 0 && in_row == (region.row_rank > 0) && std::ranges::all_of(views, continues)) {
+      region.sizes[kept - 1] *= size;
+    } else {
+      region.sizes[kept++] = size;
+      if (in_row) ++region.row_rank;
+    }
+    for (Ints* strides : views) (*strides)[kept - 1] = (*strides)[axis];
+  }
+  region.sizes.resize(kept);
+  for (Ints* strides : views) strides->resize(kept);
+  if (kept == 0) {
+    region.sizes = {1};
+    for (Ints* strides : views) *strides = {0};
+  }
+  return region;
+}
+
+Tiling Tiling::Choose(const Region& region, int64_t elements) {
+  Tiling tiling = {.sizes = region.sizes, .tile = Ints(region.sizes.size(), 1)};
+  const int last = tiling.rank() - 1;
+  const int64_t line = region.sizes[last];
+  // Takes in the axes from `inner` outwards to `outer`, until the tile is large enough.
+  const auto grow = [&](int inner, int outer) {
+    for (int axis = inner; axis >= outer; --axis) {
+      const int64_t taken = ElementCount(tiling.tile);
+      if (axis < inner && taken >= kWorthwhileTile) break;
+      const int64_t room = std::max<int64_t>(1, elements / taken);
+      // A multiple of 16 keeps the tiles of a dense tensor aligned.
+      tiling.tile[axis] = room >= region.sizes[axis] ? region.sizes[axis] : room >= 16 ? room / 16 * 16 : room;
+      if (room < region.sizes[axis]) break;
+    }
+  };
+
+  if (region.row_rank > 0) {
+    tiling.first_column_axis = tiling.rank() - region.row_rank;
+    const auto row = std::span(region.sizes).last(region.row_rank);
+    const bool has_long_lines = row.size() > 1 && line >= kWorthwhileTile;
+    if (ElementCount(row) <= std::min(kLongestWholeRow, 16 * elements) && !has_long_lines) {
+      std::ranges::copy(row, tiling.tile.begin() + tiling.first_column_axis);
+      grow(tiling.first_column_axis - 1, 0);
+    } else {
+      grow(last, tiling.first_column_axis);
+      for (int axis = tiling.first_column_axis; axis <= last; ++axis) tiling.tiles_per_row *= tiling.TilesAlong(axis);
+    }
+  } else if (line < kLongLine && line % kBlock != 0) {
+    grow(last, 0);  // One long row, for which broadcast operands are gathered.
+  } else {
+    const auto is_strided = [&](const Ints* strides) { return last > 0 && std::abs(strides->back()) > 4; };
+    const bool transposes = std::ranges::any_of(StridesOf(region), is_strided);
+    tiling.first_column_axis = last;
+    tiling.tile[last] = std::min(line, transposes ? std::min(kBlock, elements) : elements);
+    grow(last - 1, 0);
+  }
+  return tiling;
+}
+
+int64_t Tiling::tile_count() const {
+  int64_t count = 1;
+  for (int axis = 0; axis < rank(); ++axis) count *= TilesAlong(axis);
+  return count;
+}
+
+std::vector<int> Tiling::AxesOf(Extent extent) const {
+  std::vector<int> axes;
+  for (int axis = 0; axis < rank(); ++axis) {
+    if (tile[axis] > 1 && (extent & (axis < first_column_axis ? kRows : kColumns)) != 0) axes.push_back(axis);
+  }
+  return axes;
+}
+
+int64_t Tiling::ElementsOf(Extent extent) const {
+  int64_t count = 1;
+  for (const int axis : AxesOf(extent)) count *= tile[axis];
+  return count;
+}
+
+Extent Tiling::ExtentOf(const Ints& strides) const {
+  Extent extent = kOne;
+  for (const int axis : AxesOf(kFull)) {
+    if (strides[axis] != 0) extent |= axis < first_column_axis ? kRows : kColumns;
+  }
+  return extent;
+}
+
+bool Tiling::IsDense(const Ints& strides, Extent extent) const {
+  int64_t expected = ElementsOf(extent);
+  return std::ranges::all_of(AxesOf(extent), [&](int axis) { return strides[axis] == (expected /= tile[axis]); });
+}
+
+std::optional<int64_t> Tiling::DirectRowStride(const Ints& strides) const {
+  const Extent extent = ExtentOf(strides);
+  if (extent != kFull) return IsDense(strides, extent) ? std::optional<int64_t>(extent == kRows) : std::nullopt;
+  if (!IsDense(strides, kColumns)) return std::nullopt;
+  const std::vector<int> axes = AxesOf(kRows);
+  for (size_t i = 1; i < axes.size(); ++i) {
+    if (strides[axes[i - 1]] != strides[axes[i]] * tile[axes[i]]) return std::nullopt;
+  }
+  return strides[axes.back()];
+}
+
+}  // namespace opexpand::tiles
