@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "opexpand/ir/error.h"
+#include "opexpand/kernels/elementwise.h"
 
 namespace opexpand {
 
@@ -64,6 +65,6 @@ std::vector<Tensor> EvaluatePrepared(const Call& call, const PreparedKernel& ker
   return results;
 }
 
-void RegisterBuiltinKernels(KernelRegistry& /*kernels*/) {}
+void RegisterBuiltinKernels(KernelRegistry& kernels) { RegisterElementwiseKernels(kernels); }
 
 }  // namespace opexpand

@@ -80,6 +80,8 @@ template <class T> T Sum(T a, T b) { return static_cast<T>(Wrapping(a) + Wrappin
 template <class T> T Product(T a, T b) { return static_cast<T>(Wrapping(a) * Wrapping(b)); }
 template <class T> T Larger(T a, T b) { return a < b || std::isnan(b) ? b : a; }
 template <class T> T Smaller(T a, T b) { return b < a || std::isnan(b) ? b : a; }
+template <class T> T ShiftLeft(T a, T b) { return b < 8 * sizeof(T) ? Wrapping(a) << b : 0; }
+template <class T> T ShiftRight(T a, T b) { return b < 8 * sizeof(T) ? a >> b : 0; }
 // clang-format on
 
 template <class To, class From>
@@ -152,7 +154,6 @@ Loop FloatLoop(RegionOp op) {
 template <class T>
 Loop IntegerLoop(RegionOp op) {
   using enum RegionOp;
-  constexpr uint64_t kBits = 8 * sizeof(T);
   switch (op) {
     case kAbs: return Unary<T, [](T x) { return x < T() ? Negate(x) : x; }>;
     case kBitwiseAnd: return Binary<T, [](T a, T b) -> T { return a & b; }>;
@@ -160,8 +161,8 @@ Loop IntegerLoop(RegionOp op) {
     default: break;
   }
   if constexpr (std::is_unsigned_v<T>) {
-    if (op == kShiftLeft) return Binary<T, [](T a, T b) -> T { return b >= kBits ? 0 : Wrapping(a) << b; }>;
-    if (op == kShiftRight) return Binary<T, [](T a, T b) -> T { return b >= kBits ? 0 : Wrapping(a) >> b; }>;
+    if (op == kShiftLeft) return Binary<T, ShiftLeft<T>>;
+    if (op == kShiftRight) return Binary<T, ShiftRight<T>>;
   }
   return nullptr;
 }

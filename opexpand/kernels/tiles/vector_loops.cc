@@ -32,7 +32,7 @@ struct Log {
 struct Sin {
   static constexpr float kHigh = 39000;
   static constexpr float kLow = -kHigh;
-  static HWY_INLINE Floats Of(Floats x) { return hn::Sin(kFloat, x); }
+  static HWY_INLINE Floats Of(Floats x) { return hn::IfThenElse(hn::Eq(x, hn::Zero(kFloat)), x, hn::Sin(kFloat, x)); }
   static float OfAny(float x) { return std::sin(x); }
 };
 struct Cos : Sin {

@@ -1,0 +1,1 @@
+opexpand_tests(kernels opexpand::kernels hwy::hwy TBB::tbb)

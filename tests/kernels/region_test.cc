@@ -1,0 +1,340 @@
+// Regions against a plain element-by-element evaluation, and the error bound of each function, on every instruction set.
+#include "opexpand/kernels/region.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <functional>
+#include <limits>
+#include <numeric>
+#include <random>
+
+#include <gtest/gtest.h>
+#include <hwy/targets.h>
+#include <oneapi/tbb/task_arena.h>
+
+#include "opexpand/ir/half.h"
+#include "opexpand/ir/text.h"
+
+namespace opexpand {
+namespace {
+
+using enum RegionOp;
+using enum DType;
+using Doubles = std::vector<double>;
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+constexpr float kNaN = std::numeric_limits<float>::quiet_NaN();
+
+// The instruction sets that this machine runs, but for those that fall back to another in the list.
+std::vector<int64_t> Targets() {
+  std::vector<int64_t> targets;
+  for (int64_t bits = hwy::SupportedTargets() & HWY_TARGETS; bits != 0; bits &= bits - 1) targets.push_back(bits & -bits);
+  std::erase_if(targets, [](int64_t target) { return target == HWY_SSSE3 || target == HWY_SSE4; });
+  return targets;
+}
+
+class RegionTest : public testing::TestWithParam<int64_t> {
+  void SetUp() override { hwy::SetSupportedTargetsForTest(GetParam() | HWY_STATIC_TARGET); }
+  void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
+};
+
+INSTANTIATE_TEST_SUITE_P(, RegionTest, testing::ValuesIn(Targets()),
+                         [](const auto& target) { return hwy::TargetName(target.param); });
+
+void RunRegion(const Region& region, const std::vector<const void*>& inputs, const std::vector<void*>& outputs) {
+  CompileRegion(region).run({.inputs = inputs, .outputs = outputs});
+}
+
+template <class Out, class In>
+std::vector<Out> Map(RegionOp op, DType from, DType to, const std::vector<In>& in) {
+  Region region = {.sizes = {std::ssize(in)}};
+  region.outputs = {{region.AddStep(op, to, {region.AddInput(from, {0, {1}})}), {0, {1}}}};
+  std::vector<Out> out(in.size());
+  RunRegion(region, {in.data()}, {out.data()});
+  return out;
+}
+
+// In units of the spacing of floats at `exact`, or at `floor` if that is larger.
+double UlpError(float actual, double exact, double floor) {
+  if (std::isnan(exact) || std::isnan(actual)) return std::isnan(exact) == std::isnan(actual) ? 0 : HUGE_VAL;
+  if (actual == static_cast<float>(exact)) return 0;
+  const int exponent = std::ilogb(std::max({std::abs(exact), floor, 0x1p-126}));
+  return std::abs(actual - exact) / std::ldexp(1.0, std::min(exponent, 127) - 23);
+}
+
+TEST_P(RegionTest, FunctionsKeepTheirErrorBounds) {
+  std::vector<float> inputs = {0.0F, -0.0F, kInfinity, -kInfinity, kNaN, 1, -1, 88.72F, 88.73F, -103.9F, 1e-45F};
+  for (uint64_t bits = 0; bits >> 32 == 0; bits += 40'009) inputs.push_back(std::bit_cast<float>(uint32_t(bits)));
+  for (int i = -30'000; i < 30'000; ++i) inputs.push_back(i * 0.000'371F);
+  const struct {
+    RegionOp op;
+    double (*exact)(double);
+    double ulps;
+    double floor = 0;
+  } functions[] = {{kExp, std::exp, 3},         {kLog, std::log, 4},         {kTanh, std::tanh, 7},
+                   {kErf, std::erf, 8},         {kSin, std::sin, 4, 0x1p-8}, {kCos, std::cos, 4, 0x1p-8},
+                   {kAtan, std::atan, 3},       {kSqrt, std::sqrt, 0},       {kFloor, std::floor, 0}};
+  for (const auto& [op, exact, ulps, floor] : functions) {
+    const std::vector<float> results = Map<float>(op, kFloat32, kFloat32, inputs);
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const double expected = exact(inputs[i]);
+      ASSERT_LE(UlpError(results[i], expected, floor), ulps) << Format("{}({}) = {}", op, inputs[i], results[i]);
+      if (inputs[i] == 0) {
+        ASSERT_EQ(std::signbit(results[i]), std::signbit(expected)) << ToString(op);
+      }
+    }
+  }
+}
+
+// Gelu multiplies 1 + tanh(x) by an x of any size.
+TEST_P(RegionTest, TanhAndErfReachOneExactly) {
+  for (const RegionOp op : {kTanh, kErf}) {
+    EXPECT_EQ(Map<float>(op, kFloat32, kFloat32, std::vector{9.1F, -9.1F, 1e20F, -3e38F}),
+              (std::vector<float>{1, -1, 1, -1}));
+  }
+}
+
+template <class Half>
+void ExpectConversionsAsScalar(DType dtype) {
+  std::vector<uint16_t> all(1 << 16);
+  std::iota(all.begin(), all.end(), 0);
+  const std::vector<float> wide = Map<float>(kCast, dtype, kFloat32, all);
+  std::vector<float> probes = {65519.0F, 65520.0F, 1e10F, 3.4e38F, std::bit_cast<float>(0x7FFFFFFFU)};
+  for (size_t i = 0; i < all.size(); ++i) {
+    ASSERT_EQ(UlpError(wide[i], std::bit_cast<Half>(all[i]), 0), 0) << i;
+    const float tie = wide[i] / 2 + wide[(i + 1) % all.size()] / 2;
+    probes.insert(probes.end(), {wide[i], tie, std::nextafter(tie, kInfinity)});
+  }
+  const std::vector<Half> narrow = Map<Half>(kCast, kFloat32, dtype, probes);
+  for (size_t i = 0; i < probes.size(); ++i) ASSERT_EQ(UlpError(narrow[i], Half(probes[i]), 0), 0) << probes[i];
+}
+
+TEST_P(RegionTest, HalvesRoundToNearestEven) {
+  ExpectConversionsAsScalar<Float16>(kFloat16);
+  ExpectConversionsAsScalar<BFloat16>(kBFloat16);
+}
+
+float ReduceAll(RegionOp op, const std::vector<float>& in) {
+  Region region = {.sizes = {std::ssize(in)}, .row_rank = 1};
+  region.outputs = {{region.AddStep(op, kFloat32, {region.AddInput(kFloat32, {0, {1}})}), {0, {0}}}};
+  float out = 0;
+  RunRegion(region, {in.data()}, {&out});
+  return out;
+}
+
+TEST_P(RegionTest, MaximumSeesANaNAnywhere) {
+  for (const int size : {3, 157, 20'000}) {
+    std::vector<float> row(size, -kInfinity);
+    EXPECT_EQ(ReduceAll(kReduceMax, row), -kInfinity);
+    for (int i = 0; i < size; i += size / 200 + 1) {
+      row[i] = kNaN;
+      ASSERT_TRUE(std::isnan(ReduceAll(kReduceMax, row))) << i << " of " << size;
+      row[i] = kInfinity;
+      ASSERT_EQ(ReduceAll(kReduceMax, row), kInfinity);
+      row[i] = -1;
+    }
+  }
+}
+
+// A running float32 sum is off by several percent at the larger size.
+TEST_P(RegionTest, LongSumsStayAccurate) {
+  for (const int size : {16'384, 5'000'000}) {
+    EXPECT_NEAR(ReduceAll(kReduceSum, std::vector(size, 0.1F)) / (size * double{0.1F}), 1, 1e-5);
+  }
+}
+
+// A region over small whole numbers, which every type holds exactly, built together with the elements of each step.
+class RandomRegion {
+ public:
+  explicit RandomRegion(int seed) : random_(seed) {
+    int64_t room = Pick<int64_t>({50, 3000, 3000, 60'000});
+    for (int rank = Below(5); rank > 0; --rank) {
+      region_.sizes.push_back(std::min(room, Pick<int64_t>({1, 2, 3, 5, 8, 17, 64, 100, 300, 777, 5000, 17'000})));
+      room /= region_.sizes.back();
+    }
+    std::ranges::shuffle(region_.sizes, random_);
+    region_.row_rank = Below(region_.sizes.size() + 1);
+    count_ = ElementCount(region_.sizes);
+    const DType dtype = Pick({kFloat32, kFloat32, kInt32, kFloat16, kInt64});
+    for (int inputs = 1 + Below(3); inputs > 0; --inputs) AddInput(dtype);
+    for (int steps = Below(10); steps > 0; --steps) AddStep();
+    AddOutput(static_cast<int>(values_.size()) - 1);
+    while (Below(3) == 0) AddOutput(Below(values_.size()));
+  }
+
+  void Check() const {
+    std::vector<const void*> inputs;
+    std::vector<void*> outputs;
+    std::vector<Tensor> results;
+    for (const Tensor& input : inputs_) inputs.push_back(input.data());  // NOLINT(performance-inefficient-*)
+    for (const Tensor& expected : expected_) {
+      results.push_back(Tensor::FromDoubles(expected.dtype(), expected.sizes(), {kUntouched}));
+      outputs.push_back(results.back().mutable_data());
+    }
+    RunRegion(region_, inputs, outputs);
+    for (size_t i = 0; i < results.size(); ++i) {
+      ASSERT_TRUE(results[i].ToDoubles() == expected_[i].ToDoubles())
+          << Format("[{}]: {} for {}", Join(region_.sizes), results[i], expected_[i]);
+    }
+  }
+
+ private:
+  static constexpr double kUntouched = 77;
+
+  struct Value {
+    Doubles elements;
+    unsigned axes = 0;  // A bit for each along which it may vary.
+  };
+
+  int Below(size_t limit) { return static_cast<int>(random_() % limit); }
+  template <class T>
+  T Pick(std::initializer_list<T> choices) {
+    return choices.begin()[Below(choices.size())];
+  }
+
+  // Perhaps transposed, reversed or with gaps. Returns the buffer's size.
+  int64_t Lay(RegionView& view, unsigned axes) {
+    Ints order = AxisRange(0, std::ssize(region_.sizes));
+    std::ranges::reverse(order);
+    const bool dense = Below(3) > 0;
+    if (!dense) std::ranges::shuffle(order, random_);
+    view.strides.resize(order.size());
+    int64_t size = 1;
+    for (const int64_t axis : order) {
+      if ((axes >> axis & 1) == 0) continue;
+      if (!dense) size += Below(2);
+      view.strides[axis] = dense || Below(4) > 0 ? size : -size;
+      if (view.strides[axis] < 0) view.offset += size * (region_.sizes[axis] - 1);
+      size *= region_.sizes[axis];
+    }
+    return size;
+  }
+  int64_t Position(const RegionView& view, int64_t index) const {
+    int64_t position = view.offset;
+    for (size_t axis = view.strides.size(); axis-- > 0; index /= region_.sizes[axis]) {
+      position += index % region_.sizes[axis] * view.strides[axis];
+    }
+    return position;
+  }
+
+  void AddInput(DType dtype) {
+    Value value = {Doubles(count_), Below(2) == 0 ? ~0U : static_cast<unsigned>(random_())};
+    RegionView view = {.buffer = static_cast<int>(inputs_.size())};
+    Doubles buffer(Lay(view, value.axes));
+    for (double& element : buffer) element = Below(7) - 3;
+    for (int64_t i = 0; i < count_; ++i) value.elements[i] = buffer[Position(view, i)];
+    inputs_.push_back(Tensor::FromDoubles(dtype, {std::ssize(buffer)}, buffer));
+    region_.AddInput(dtype, view);
+    values_.push_back(std::move(value));
+  }
+
+  void AddOutput(int step) {
+    RegionView view = {.buffer = static_cast<int>(expected_.size())};
+    Doubles buffer(Lay(view, Below(3) == 0 ? ~0U : values_[step].axes), kUntouched);
+    for (int64_t i = 0; i < count_; ++i) buffer[Position(view, i)] = values_[step].elements[i];
+    expected_.push_back(Tensor::FromDoubles(region_.steps[step].dtype, {std::ssize(buffer)}, buffer));
+    region_.outputs.push_back({step, view});
+  }
+
+  int Apply(RegionOp op, DType dtype, const std::vector<int>& operands, double (*function)(double, double, double)) {
+    Value value = {Doubles(count_)};
+    const double* in[3];
+    for (size_t i = 0; i < 3; ++i) in[i] = values_[operands[i % operands.size()]].elements.data();
+    for (const int operand : operands) value.axes |= values_[operand].axes;
+    for (int64_t i = 0; i < count_; ++i) value.elements[i] = function(in[0][i], in[1][i], in[2][i]);
+    values_.push_back(std::move(value));
+    return region_.AddStep(op, dtype, operands);
+  }
+  int Constant(DType dtype, double number) {
+    values_.push_back({Doubles(count_, number)});
+    return region_.AddConstant(Tensor::FromDoubles(dtype, {}, {number}));
+  }
+  int Cast(int step, DType dtype) {
+    return Apply(kCast, dtype, {step}, [](double a, double, double) { return a; });
+  }
+  // Brings a value back into [-9, 9] if it has left.
+  void Tame(int step) {
+    if (std::ranges::all_of(values_[step].elements, [](double x) { return std::abs(x) < 10; })) return;
+    const DType dtype = region_.steps[step].dtype;
+    Apply(kFmod, dtype, {step, Constant(dtype, 7)}, [](double a, double b, double) { return std::fmod(a, b); });
+    wild_.push_back(step);
+  }
+  int Reduce(RegionOp op, int step) {
+    const int64_t row = ElementCount(std::span(region_.sizes).last(region_.row_rank));
+    Value value = values_[step];
+    value.axes &= (1U << (region_.sizes.size() - region_.row_rank)) - 1;
+    for (auto begin = value.elements.begin(); begin != value.elements.end(); begin += row) {
+      std::fill_n(begin, row, op == kReduceSum ? std::reduce(begin, begin + row) : *std::max_element(begin, begin + row));
+    }
+    values_.push_back(std::move(value));
+    return region_.AddStep(op, region_.steps[step].dtype, {step});
+  }
+  int TameNumber() {
+    for (int step = static_cast<int>(values_.size()) - 1;; step = Below(values_.size())) {
+      if (Below(2) == 0 && region_.steps[step].dtype != kBool && std::ranges::count(wild_, step) == 0) return step;
+    }
+  }
+
+  void AddStep() {
+    const int a = TameNumber();
+    const DType dtype = region_.steps[a].dtype;
+    int b = Below(5) == 0 ? Constant(dtype, Below(5) - 2) : TameNumber();
+    if (region_.steps[b].dtype != dtype) b = Cast(b, dtype);
+    const auto multiply = [&] { return Apply(kMul, dtype, {a, b}, [](double x, double y, double) { return x * y; }); };
+    const auto add = [&](int x) { return Apply(kAdd, dtype, {x, a}, [](double y, double z, double) { return y + z; }); };
+    const size_t first = values_.size();
+    switch (Below(10)) {
+      case 0: add(b); break;
+      case 1: Apply(kSub, dtype, {a, b}, [](double x, double y, double) { return x - y; }); break;
+      case 2: add(multiply()); break;
+      case 3: Apply(kMin, dtype, {a, b}, [](double x, double y, double) { return std::min(x, y); }); break;
+      case 4: Apply(kNeg, dtype, {a}, [](double x, double, double) { return -x; }); break;
+      case 5: Cast(a, Pick({kFloat32, kInt32, kFloat16, kBFloat16, kFloat64, kInt8, kInt16})); break;
+      case 6: Reduce(kReduceMax, a); break;
+      case 7: Reduce(kReduceSum, Cast(a, Pick({kFloat32, kFloat64, kInt32}))); break;
+      case 8:
+        if (dtype == kFloat32) Reduce(kReduceSum, multiply());
+        break;
+      default: {
+        const int less = Apply(kLess, kBool, {a, b}, [](double x, double y, double) -> double { return x < y; });
+        Apply(kWhere, dtype, {less, b, a}, [](double c, double x, double y) { return c != 0 ? x : y; });
+      }
+    }
+    for (size_t step = first, end = values_.size(); step < end; ++step) Tame(static_cast<int>(step));
+  }
+
+  std::mt19937 random_;
+  Region region_;
+  int64_t count_ = 0;
+  std::vector<Value> values_;  // One for each step.
+  std::vector<int> wild_;
+  std::vector<Tensor> inputs_;
+  std::vector<Tensor> expected_;
+};
+
+TEST_P(RegionTest, RandomRegionsMatchPlainEvaluation) {
+  for (int seed = 0; seed < 600; ++seed) ASSERT_NO_FATAL_FAILURE(RandomRegion(seed).Check()) << "seed " << seed;
+}
+
+// exp(x) / sum(exp(x)), over short rows, long rows, and an output large enough to bypass the caches.
+TEST_P(RegionTest, GivesTheSameBitsOnAnyThreadCountAndInPlace) {
+  for (const Ints& sizes : {Ints{999, 333}, Ints{7, 40'001}, Ints{4100, 1024}}) {
+    Region region = {.sizes = sizes, .row_rank = 1};
+    const RegionView view = {0, {sizes[1], 1}};
+    const int exp = region.AddStep(kExp, kFloat32, {region.AddInput(kFloat32, view)});
+    region.outputs = {{region.AddStep(kDiv, kFloat32, {exp, region.AddStep(kReduceSum, kFloat32, {exp})}), view}};
+    Tensor x = Tensor::Allocate(kFloat32, sizes);
+    Tensor y = Tensor::Allocate(kFloat32, sizes);
+    float* const elements = x.mutable_data<float>();
+    for (int64_t i = 0, count = x.element_count(); i < count; ++i) elements[i] = static_cast<float>(i % 1013) / 300;
+    tbb::task_arena(1).execute([&] { RunRegion(region, {x.data()}, {y.mutable_data()}); });
+    const float* const last_row = y.data<float>() + (sizes[0] - 1) * sizes[1];
+    EXPECT_NEAR(std::accumulate(last_row, last_row + sizes[1], 0.0), 1, 1e-5);
+    tbb::task_arena(4).execute([&] { RunRegion(region, {x.data()}, {x.mutable_data()}); });
+    EXPECT_TRUE(x == y);
+  }
+}
+
+}  // namespace
+}  // namespace opexpand
