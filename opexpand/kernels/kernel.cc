@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "opexpand/ir/error.h"
+#include "opexpand/kernels/builtin.h"
 #include "opexpand/kernels/elementwise.h"
 
 namespace opexpand {
@@ -65,6 +66,13 @@ std::vector<Tensor> EvaluatePrepared(const Call& call, const PreparedKernel& ker
   return results;
 }
 
-void RegisterBuiltinKernels(KernelRegistry& kernels) { RegisterElementwiseKernels(kernels); }
+void RegisterBuiltinKernels(KernelRegistry& kernels) {
+  RegisterElementwiseKernels(kernels);
+  RegisterMovementKernels(kernels);
+  RegisterIndexingKernels(kernels);
+  RegisterAxisKernels(kernels);
+  RegisterPoolingKernels(kernels);
+  RegisterProductKernels(kernels);
+}
 
 }  // namespace opexpand

@@ -9,12 +9,15 @@
 namespace opexpand {
 
 void RunAsTasks(int64_t count, int64_t grain, LoopBody body) {
-  if (count < 2 * grain || WorkerCount() == 1) return body(0, count);
+  if (count < 2 * grain || tbb::this_task_arena::max_concurrency() == 1) return body(0, count);
   tbb::parallel_for(tbb::blocked_range<int64_t>(0, count, grain),
                     [body](const tbb::blocked_range<int64_t>& range) { body(range.begin(), range.end()); });
 }
 
-int WorkerCount() { return tbb::this_task_arena::max_concurrency(); }
+int WorkersFor(int64_t count, int64_t cost_per_item) {
+  const int64_t tasks = count / GrainFor(cost_per_item);
+  return tasks < 2 ? 1 : static_cast<int>(std::min<int64_t>(tasks, tbb::this_task_arena::max_concurrency()));
+}
 
 void ForEachOnWorkers(int64_t count, int workers, LoopBody body) {
   std::atomic<int64_t> next = 0;

@@ -9,6 +9,11 @@ namespace opexpand {
 // The least work that pays for a task, in bytes moved or their worth in time: about 10 microseconds.
 inline constexpr int64_t kTaskCost = int64_t{128} * 1024;
 
+// How many items make a task.
+constexpr int64_t GrainFor(int64_t cost_per_item) {
+  return std::max<int64_t>(1, kTaskCost / std::max<int64_t>(1, cost_per_item));
+}
+
 // A borrowed function of two integers, which unlike std::function never allocates.
 class LoopBody {
  public:
@@ -31,12 +36,11 @@ void RunAsTasks(int64_t count, int64_t grain, LoopBody body);
 // not depend on it.
 template <class Body>
 void ParallelFor(int64_t count, int64_t cost_per_item, const Body& body) {
-  const int64_t grain = std::max<int64_t>(1, kTaskCost / std::max<int64_t>(1, cost_per_item));
-  if (count > 0) RunAsTasks(count, grain, LoopBody(body));
+  if (count > 0) RunAsTasks(count, GrainFor(cost_per_item), LoopBody(body));
 }
 
-// How many threads the current arena has.
-int WorkerCount();
+// How many workers ForEachOnWorkers should get for this loop: no more than the current arena has threads.
+int WorkersFor(int64_t count, int64_t cost_per_item);
 
 // Calls body(item, worker) for each item of [0, count). No two calls at once have the same worker, which is below
 // `workers`, so it can pick a share of the scratch memory.

@@ -1,0 +1,19 @@
+// The families of built-in kernels that are not elementwise, for RegisterBuiltinKernels.
+#pragma once
+
+#include "opexpand/kernels/kernel.h"
+
+namespace opexpand {
+
+// Identity, Shape, Reshape, Transpose, Slice, Concat and Pad.
+void RegisterMovementKernels(KernelRegistry& kernels);
+// Gather, GatherElements, ScatterND, Range and NonZero.
+void RegisterIndexingKernels(KernelRegistry& kernels);
+// ArgMax, CumSum and TopK.
+void RegisterAxisKernels(KernelRegistry& kernels);
+// MaxPool.
+void RegisterPoolingKernels(KernelRegistry& kernels);
+// MatMul and Conv.
+void RegisterProductKernels(KernelRegistry& kernels);
+
+}  // namespace opexpand
