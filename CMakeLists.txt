@@ -1,5 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
-project(opexpand VERSION 0.1.0 LANGUAGES C CXX)
+file(STRINGS opexpand/toolkit/version.h version REGEX "define")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+project(opexpand VERSION ${version} LANGUAGES C CXX)
 
 option(OPEXPAND_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(OPEXPAND_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
@@ -18,12 +20,17 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 include(cmake/Dependencies.cmake)
 include(cmake/Folders.cmake)
+include(cmake/Plugin.cmake)
 
 # In order of dependency: a folder includes only those before it.
 set(OPEXPAND_FOLDERS ir infer emitter expander rules formats kernels executor verify toolkit cli)
 foreach(folder IN LISTS OPEXPAND_FOLDERS)
   add_subdirectory(opexpand/${folder})
 endforeach()
+
+if(PROJECT_IS_TOP_LEVEL AND TARGET opexpand_cli)
+  include(cmake/Install.cmake)
+endif()
 
 if(OPEXPAND_BUILD_TESTS)
   enable_testing()

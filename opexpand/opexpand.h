@@ -3,5 +3,13 @@
 
 #include "opexpand/formats/model_file.h"
 #include "opexpand/formats/tensor_file.h"
+#include "opexpand/infer/broadcast.h"
+#include "opexpand/infer/promotion.h"
+#include "opexpand/ir/dispatch.h"
+#include "opexpand/ir/order.h"
+#include "opexpand/kernels/parallel.h"
+#include "opexpand/toolkit/assessment.h"
+#include "opexpand/toolkit/picture.h"
+#include "opexpand/toolkit/plugin.h"
 #include "opexpand/toolkit/toolkit.h"
 #include "opexpand/verify/ort_session.h"

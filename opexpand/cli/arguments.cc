@@ -5,6 +5,7 @@
 #include <CLI/CLI.hpp>
 
 #include "opexpand/ir/error.h"
+#include "opexpand/toolkit/version.h"
 
 namespace opexpand::cli {
 

@@ -2,6 +2,7 @@
 #include <new>
 
 #include "opexpand/cli/commands.h"
+#include "opexpand/cli/print.h"
 #include "opexpand/ir/error.h"
 
 namespace opexpand::cli {
@@ -10,16 +11,18 @@ namespace {
 std::vector<NamedCommand> Commands() {
   std::vector<NamedCommand> commands;
   commands.emplace_back("rewrite", "Rewrite a model into the ops that a target supports", RewriteCommand());
+  commands.emplace_back("check", "Tell what is illegal for a target, what mends it, and what is blocked",
+                        CheckCommand());
   commands.emplace_back("verify", "Compare a rewritten model with its original", VerifyCommand());
   commands.emplace_back("run", "Run a model on opexpand's executor", RunCommand());
   commands.emplace_back("bench", "Time a model on opexpand's executor", BenchCommand());
   commands.emplace_back("show", "Print a model with its inferred types, or draw it", ShowCommand());
+  commands.emplace_back("rules", "List the rules, show those of one op, or test them", RulesCommand());
   return commands;
 }
 
 int Fail(const char* message, ErrorKind kind) {
-  std::fflush(stdout);
-  std::fprintf(stderr, "error: %s\n", message);
+  PrintError(message);
   return static_cast<int>(kind);
 }
 

@@ -30,6 +30,16 @@ std::pair<std::string, std::string> SplitAssignment(const std::string& text, std
   return {text.substr(0, equals), text.substr(equals + 1)};
 }
 
+void ExtensionOptions::Declare(Arguments& arguments) {
+  arguments.Option("--plugin", "LIB", plugins_, "A shared library that registers ops, rules, patterns or kernels");
+}
+
+std::unique_ptr<const Toolkit> ExtensionOptions::MakeToolkit() const {
+  auto toolkit = std::make_unique<Toolkit>();
+  for (const std::string& path : plugins_) toolkit->LoadPlugin(path);
+  return toolkit;
+}
+
 void DimOptions::Declare(Arguments& arguments, const std::string& help) {
   arguments.Option("--dim", std::string(kDimForm), dims_, help);
 }

@@ -14,6 +14,16 @@ namespace opexpand::cli {
 std::pair<std::string, std::string> SplitAssignment(const std::string& text, std::string_view option,
                                                     std::string_view form);
 
+// --plugin and --rules.
+class ExtensionOptions {
+ public:
+  void Declare(Arguments& arguments);
+  std::unique_ptr<const Toolkit> MakeToolkit() const;
+
+ private:
+  Strings plugins_;
+};
+
 // --dim.
 class DimOptions {
  public:

@@ -2,14 +2,40 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <utility>
+
+#include <unistd.h>
 
 namespace opexpand::cli {
 
-void PrintLine(std::string_view line) { fmt::print("{}\n", line); }
+namespace {
 
-void Warn(std::string_view message) {
+// Replaces the terminal's line of progress, if that changes it.
+void SetStatus(const std::string& status) {
+  static const bool on_terminal = isatty(STDERR_FILENO) != 0;
+  static std::string shown;
+  if (on_terminal && std::exchange(shown, status) != status) fmt::print(stderr, "\r\033[K{}", status);
+}
+
+void Complain(std::string_view kind, std::string_view message) {
+  SetStatus("");
   std::fflush(stdout);
-  fmt::print(stderr, "warning: {}\n", message);
+  std::fputs(Format("{}: {}\n", kind, message).c_str(), stderr);
+}
+
+}  // namespace
+
+void PrintLine(std::string_view line) {
+  SetStatus("");
+  fmt::print("{}\n", line);
+}
+
+void Warn(std::string_view message) { Complain("warning", message); }
+
+void PrintError(std::string_view message) { Complain("error", message); }
+
+void ShowProgress(std::string_view activity, size_t done, size_t total) {
+  SetStatus(total == 0 ? Format("{}...", activity) : Format("{}... {}%", activity, 100 * done / total));
 }
 
 void PrintTable(const Table& rows, std::string_view layout) {
@@ -29,6 +55,11 @@ void PrintTable(const Table& rows, std::string_view layout) {
 
 std::string Count(int64_t count, std::string_view noun) {
   return Format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string Bytes(int64_t bytes) {
+  if (bytes < 1'000'000) return Format("{:.1f} kB", bytes / 1e3);
+  return bytes < 1'000'000'000 ? Format("{:.1f} MB", bytes / 1e6) : Format("{:.2f} GB", bytes / 1e9);
 }
 
 std::string Duration(double seconds) {

@@ -20,6 +20,10 @@ void Print(fmt::format_string<Args...> pattern, Args&&... args) {
 
 // To standard error.
 void Warn(std::string_view message);
+void PrintError(std::string_view message);
+
+// On a terminal, shows what is going on, and how far it has got if there is a total. What is printed next erases it.
+void ShowProgress(std::string_view activity, size_t done = 0, size_t total = 0);
 
 using Table = std::vector<std::vector<std::string>>;
 
@@ -28,6 +32,8 @@ void PrintTable(const Table& rows, std::string_view layout);
 
 // "1 node", "2 nodes".
 std::string Count(int64_t count, std::string_view noun);
+// "90.4 MB".
+std::string Bytes(int64_t bytes);
 // "812 us", "3.4 ms", "1.2 s".
 std::string Duration(double seconds);
 

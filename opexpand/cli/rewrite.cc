@@ -1,64 +1,156 @@
+// The commands that fit a model to a target: rewrite, and check, which only tells what a rewrite would do.
 #include <algorithm>
 #include <cstdio>
 
 #include "opexpand/cli/commands.h"
 #include "opexpand/cli/options.h"
 #include "opexpand/cli/print.h"
+#include "opexpand/cli/report.h"
+#include "opexpand/formats/file.h"
 
 namespace opexpand::cli {
 namespace {
 
-class Rewrite : public Command {
+// What the two commands have worked out from their common arguments.
+struct Job {
+  const Toolkit& toolkit;
+  std::string path;
+  Model original;
+  Model model;  // As the options have prepared it.
+  Target target;
+  RewriteOptions options;
+};
+
+class FittingCommand : public Command {
  public:
   void Declare(Arguments& arguments) override {
-    arguments.Required("model", "FILE", input_, "An .onnx file, or ONNX text (.onnxtxt)");
-    arguments.Required("-o,--output", "FILE", output_, "Where to write the result; .onnxtxt gives ONNX text");
+    arguments.Required("model", "FILE", path_, "An .onnx file, or ONNX text (.onnxtxt)");
     target_.Declare(arguments);
     dims_.Declare(arguments, "Fix a named dim, or record its bounds");
-    arguments.Flag("--partial", partial_, "Leave the nodes that can't be lowered, instead of failing");
-    arguments.Flag("--verify", verify_, "Write the result only if it computes what the original does");
-    comparison_.Declare(arguments);
+    extensions_.Declare(arguments);
     arguments.Flag("-v,--verbose", verbose_, "Trace each decision on standard error");
   }
 
-  ExitCode Run() override {
-    if (!verify_ && comparison_.any_given()) ThrowInvalid("--inputs, --rtol, --atol and --ort-ops need --verify");
-    const Toolkit toolkit;
-    const Target target = target_.MakeTarget(toolkit);
-    const Model original = toolkit.Load(input_);
-    Model model = original;
-    dims_.ApplyTo(model);
-    RewriteOptions options = target_.MakeRewriteOptions();
-    options.partial = partial_;
-    if (verbose_) options.lowering.trace = [](const std::string& line) { fmt::print(stderr, "{}\n", line); };
-    const Rewritten result = toolkit.Rewrite(model, target, options);
-    for (const std::string& warning : result.warnings) Warn(warning);
-    if (verify_) {
-      const VerifyOptions comparison = comparison_.MakeVerifyOptions(result.model.graph);
-      const ExitCode code = Conclude(toolkit.Verify({original, input_}, {result.model}, comparison));
-      if (code != ExitCode::kDone) {
-        Print("{} was not written.", output_);
-        return code;
-      }
+  ExitCode Run() final {
+    const std::unique_ptr<const Toolkit> toolkit = extensions_.MakeToolkit();
+    Job job = {.toolkit = *toolkit,
+               .path = path_,
+               .target = target_.MakeTarget(*toolkit),
+               .options = target_.MakeRewriteOptions()};
+    job.model = job.original = toolkit->Load(path_);
+    dims_.ApplyTo(job.model);
+    if (verbose_) {
+      job.options.lowering.trace = [](const std::string& line) { fmt::print(stderr, "{}\n", line); };
+    } else {
+      job.options.lowering.progress = [](size_t done, size_t total) { ShowProgress("Rewriting", done, total); };
     }
-    Toolkit::Save(result.model, output_);
-    Print("Wrote {}: {}", output_, Count(result.model.graph.node_count(), "node"));
-    return ExitCode::kDone;
+    return Fit(job);
   }
 
  private:
-  std::string input_;
-  std::string output_;
+  virtual ExitCode Fit(Job& job) = 0;
+
+  std::string path_;
   TargetOptions target_;
   DimOptions dims_;
+  ExtensionOptions extensions_;
+  bool verbose_ = false;
+};
+
+class RewriteModel : public FittingCommand {
+ public:
+  void Declare(Arguments& arguments) override {
+    arguments.Required("-o,--output", "FILE", output_, "Where to write the result; .onnxtxt gives ONNX text");
+    FittingCommand::Declare(arguments);
+    arguments.Flag("--partial", partial_, "Leave the nodes that can't be lowered, instead of failing");
+    arguments.Option("--report", "FILE.json", report_, "List what each node became, and which must stay in float32");
+    arguments.Flag("--verify", verify_, "Write the result only if it computes what the original does");
+    comparison_.Declare(arguments);
+  }
+
+ private:
+  ExitCode Fit(Job& job) override {
+    if (!verify_ && comparison_.any_given()) ThrowInvalid("--inputs, --rtol, --atol and --ort-ops need --verify");
+    job.options.partial = partial_;
+    const Rewritten result = job.toolkit.Rewrite(job.model, job.target, job.options);
+    Summarise(job, result);
+    if (const ExitCode code = verify_ ? Verify(job, result.model) : ExitCode::kDone; code != ExitCode::kDone) {
+      PrintError(Format("{} was not written, since {}", output_,
+                        code == ExitCode::kFailed ? "its results differ" : "it could not be verified"));
+      return code;
+    }
+    // The report goes first, so that a failure to write it leaves the output as it was.
+    if (!report_.empty()) WriteWholeFile(report_, RewriteJson(result, job.target, job.toolkit.rules()));
+    ShowProgress("Writing");
+    Toolkit::Save(result.model, output_);
+    Print("Wrote {}", output_);
+    return ExitCode::kDone;
+  }
+
+  static void Summarise(const Job& job, const Rewritten& result) {
+    Print("{} at opset {} became {} for target {} at opset {}", Count(job.original.graph.node_count(), "node"),
+          job.original.opset, result.model.graph.node_count(), job.target.name(), result.model.opset);
+    const std::vector<Finding> findings = GroupDecisions(result.decisions);
+    PrintFindings(findings, /*with_reasons=*/false);
+    for (const std::string& warning : result.warnings) Warn(warning);
+    for (const auto& [decision, nodes, advice] : findings) {
+      if (decision.outcome != Decision::Outcome::kBlocked) continue;
+      Warn(Format("{} stays illegal in {}: {}", decision.op, Count(std::ssize(nodes), "node"), decision.why_illegal));
+    }
+  }
+
+  ExitCode Verify(const Job& job, const Model& result) const {
+    ShowProgress("Verifying");
+    const VerifyOptions options = comparison_.MakeVerifyOptions(result.graph);
+    return Conclude(job.toolkit.Verify({job.original, job.path}, {result}, options));
+  }
+
+  std::string output_;
+  std::string report_;
   ComparisonOptions comparison_;
   bool verify_ = false;
   bool partial_ = false;
-  bool verbose_ = false;
+};
+
+class Check : public FittingCommand {
+ public:
+  void Declare(Arguments& arguments) override {
+    FittingCommand::Declare(arguments);
+    arguments.Flag("--json", json_, "Print JSON");
+  }
+
+ private:
+  ExitCode Fit(Job& job) override {
+    const Assessment assessment = Assess(job.toolkit, job.model, job.target, job.options);
+    const Strings notes;
+    if (json_) {
+      PrintLine(AssessmentJson(assessment, job.target, notes));
+    } else {
+      PrintForPeople(job, assessment, notes);
+    }
+    return assessment.blocked_nodes == 0 ? ExitCode::kDone : ExitCode::kFailed;
+  }
+
+  static void PrintForPeople(const Job& job, const Assessment& assessment, const Strings& notes) {
+    const auto& [model, decisions, warnings] = assessment.rewritten;
+    Print("{} on target {} at opset {}: {}", job.path, job.target.name(), model.opset,
+          decisions.empty()
+              ? "every node is legal"
+              : Format("{} illegal, {} blocked", Count(std::ssize(decisions), "node"), assessment.blocked_nodes));
+    PrintFindings(assessment.findings, /*with_reasons=*/true);
+    PrintLine("");
+    for (const std::string& warning : warnings) Print("Warning: {}", warning);
+    for (const std::string& note : notes) Print("Note: {}", note);
+    Print("Rewritten, it would have {} and take about {}.", Count(model.graph.node_count(), "node"),
+          Bytes(assessment.projected_bytes));
+  }
+
+  bool json_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<Command> RewriteCommand() { return std::make_unique<Rewrite>(); }
+std::unique_ptr<Command> RewriteCommand() { return std::make_unique<RewriteModel>(); }
+std::unique_ptr<Command> CheckCommand() { return std::make_unique<Check>(); }
 
 }  // namespace opexpand::cli

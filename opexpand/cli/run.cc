@@ -17,13 +17,14 @@ class ExecutingCommand : public Command {
     arguments.Required("model", "FILE", path_, "An .onnx file, or ONNX text (.onnxtxt)");
     inputs_.Declare(arguments);
     arguments.Option("--threads", "N", threads_, "The most threads to use (default: all)");
+    extensions_.Declare(arguments);
   }
 
   ExitCode Run() final {
-    const Toolkit toolkit;
-    Model model = toolkit.Load(path_);
+    const std::unique_ptr<const Toolkit> toolkit = extensions_.MakeToolkit();
+    Model model = toolkit->Load(path_);
     const Sample sample = inputs_.MakeSample(model);
-    Execute(model.graph, toolkit.Compile(model, {.threads = threads_.value_or(0)}), sample);
+    Execute(model.graph, toolkit->Compile(model, {.threads = threads_.value_or(0)}), sample);
     return ExitCode::kDone;
   }
 
@@ -32,6 +33,7 @@ class ExecutingCommand : public Command {
 
   std::string path_;
   InputOptions inputs_;
+  ExtensionOptions extensions_;
   std::optional<int> threads_;
 };
 

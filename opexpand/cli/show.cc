@@ -2,6 +2,7 @@
 #include "opexpand/cli/options.h"
 #include "opexpand/cli/print.h"
 #include "opexpand/formats/model_file.h"
+#include "opexpand/toolkit/picture.h"
 
 namespace opexpand::cli {
 namespace {
@@ -10,20 +11,30 @@ class Show : public Command {
  public:
   void Declare(Arguments& arguments) override {
     arguments.Required("model", "FILE", path_, "An .onnx file, or ONNX text (.onnxtxt)");
+    arguments.Option("-o,--output", "FILE", picture_,
+                     "Draw the graph instead: .dot, or with Graphviz .svg, .png, .pdf");
     dims_.Declare(arguments, "Fix a named dim, or carry its bounds through the model");
+    extensions_.Declare(arguments);
   }
 
   ExitCode Run() override {
-    const Toolkit toolkit;
-    Model model = toolkit.Load(path_);
+    const std::unique_ptr<const Toolkit> toolkit = extensions_.MakeToolkit();
+    Model model = toolkit->Load(path_);
     dims_.ApplyTo(model);
-    PrintLine(ModelText(toolkit.Inferred(model), /*whole=*/false));
+    const Model inferred = toolkit->Inferred(model);
+    if (picture_.empty()) {
+      PrintLine(ModelText(inferred, /*whole=*/false));
+    } else {
+      WritePicture(inferred.graph, picture_);
+    }
     return ExitCode::kDone;
   }
 
  private:
   std::string path_;
+  std::string picture_;
   DimOptions dims_;
+  ExtensionOptions extensions_;
 };
 
 }  // namespace

@@ -11,21 +11,23 @@ class VerifyModels : public Command {
     arguments.Required("rewritten", "FILE", rewritten_, "The model to check");
     dims_.Declare(arguments, "The size of a dim of the seeded inputs");
     comparison_.Declare(arguments);
+    extensions_.Declare(arguments);
   }
 
   ExitCode Run() override {
-    const Toolkit toolkit;
-    const Model original = toolkit.Load(original_);
-    Model rewritten = toolkit.Load(rewritten_);
+    const std::unique_ptr<const Toolkit> toolkit = extensions_.MakeToolkit();
+    const Model original = toolkit->Load(original_);
+    Model rewritten = toolkit->Load(rewritten_);
     VerifyOptions options = comparison_.MakeVerifyOptions(rewritten.graph);
     options.sizes = dims_.BoundAndGetSizes(rewritten);
-    return Conclude(toolkit.Verify({original, original_}, {rewritten, rewritten_}, options));
+    return Conclude(toolkit->Verify({original, original_}, {rewritten, rewritten_}, options));
   }
 
  private:
   std::string original_;
   std::string rewritten_;
   DimOptions dims_;
+  ExtensionOptions extensions_;
   ComparisonOptions comparison_;
 };
 

@@ -1,1 +1,1 @@
-opexpand_folder(ir PUBLIC fmt::fmt PRIVATE opexpand_boost)
+opexpand_folder(ir PUBLIC $<BUILD_INTERFACE:fmt::fmt> PRIVATE opexpand_boost)

@@ -29,6 +29,9 @@ class Toolkit {
   // Takes per-op inference functions.
   CppInfer& cpp_infer() { return cpp_infer_; }
 
+  // Runs the OPEXPAND_PLUGIN of a shared library; see plugin.h. If it throws, what it had registered stays.
+  void LoadPlugin(const std::string& path);
+
   // Puts another inference in the place of cpp_infer(), to which it may delegate. Call it before compiling a model.
   void SetInfer(std::unique_ptr<const ExpanderInfer> infer) { other_infer_ = std::move(infer); }
   const ExpanderInfer& infer() const { return other_infer_ ? *other_infer_ : cpp_infer_; }

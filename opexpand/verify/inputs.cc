@@ -236,6 +236,16 @@ Sample SeededSample(const Model& model, int index, DimSizes sizes, Feeds given) 
   return {.label = Format("seed {}{}{}", index, label.empty() ? "" : ", ", label), .inputs = std::move(given)};
 }
 
+std::map<std::string, Ints> SeededShapes(const Model& model, int index) {
+  DimChooser dims(model, index, {}, {});
+  std::map<std::string, Ints> shapes;
+  for (const GraphInput& input : model.graph.inputs) {
+    const GraphValue& value = model.graph.value(input.value);
+    if (!input.default_value) shapes[value.name] = dims.SizesOf(value);
+  }
+  return shapes;
+}
+
 Feeds ReadInputs(const Graph& graph, const std::string& folder) {
   if (!std::filesystem::is_directory(folder)) ThrowInvalid("{}: no such folder", folder);
   Strings names;

@@ -30,6 +30,9 @@ inline constexpr int kSeededSamples = 2;
 // arguments give the same sample.
 Sample SeededSample(const Model& model, int index = 0, DimSizes sizes = {}, Feeds given = {});
 
+// The shapes of that sample's inputs, by name.
+std::map<std::string, Ints> SeededShapes(const Model& model, int index = 0);
+
 // Reads the input_N.pb of a folder in ONNX's test layout. A tensor with the name of one of the graph's inputs goes to
 // that, and any other to the N-th.
 Feeds ReadInputs(const Graph& graph, const std::string& folder);

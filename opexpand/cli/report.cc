@@ -1,0 +1,111 @@
+#include "opexpand/cli/report.h"
+
+#include <nlohmann/json.hpp>
+
+#include "opexpand/cli/print.h"
+
+namespace opexpand::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+std::string Word(Decision::Outcome outcome) {
+  switch (outcome) {
+    case Decision::Outcome::kFolded: return "folded";
+    case Decision::Outcome::kExpanded: return "expanded";
+    case Decision::Outcome::kBlocked: break;
+  }
+  return "blocked";
+}
+
+void PrintBlocked(const Finding& finding) {
+  const Decision& decision = finding.decision;
+  const size_t others = finding.nodes.size() - 1;
+  Print("\n{} is blocked, at '{}'{}: {}", decision.op, decision.node, others > 0 ? Format(" and {} more", others) : "",
+        decision.why_illegal);
+  if (decision.attempts.empty()) PrintLine("  it has no rule");
+  for (const auto& [rule, failure] : decision.attempts) Print("  {}: {}", rule, failure);
+  for (const std::string& advice : finding.advice) Print("  Try: {}", advice);
+}
+
+Json DecisionJson(const Decision& decision) {
+  Json json = {{"op", decision.op},
+               {"why_illegal", decision.why_illegal},
+               {"outcome", Word(decision.outcome)},
+               {"rules", decision.rules},
+               {"attempts", Json::array()}};
+  for (const auto& [rule, failure] : decision.attempts)
+    json["attempts"].push_back({{"rule", rule}, {"failure", failure}});
+  return json;
+}
+
+Json Header(const Rewritten& rewritten, const Target& target) {
+  return {{"target", target.name()}, {"opset", rewritten.model.opset}, {"warnings", rewritten.warnings}};
+}
+
+// Names in a model need not be UTF-8.
+std::string Text(const Json& json) { return json.dump(2, ' ', false, Json::error_handler_t::replace); }
+
+// Adds each emitted node to the list of the source node that it came from.
+void CollectBySource(const Graph& graph, std::map<std::string, std::vector<const Node*>>& by_source) {
+  for (const Node& node : graph.nodes()) {
+    if (node.origin) by_source[node.origin->node].push_back(&node);
+    for (const auto& [name, attribute] : node.op.attributes()) {
+      if (const auto* subgraph = attribute.As<Subgraph>()) CollectBySource(**subgraph, by_source);
+    }
+  }
+}
+
+}  // namespace
+
+void PrintFindings(const std::vector<Finding>& findings, bool with_reasons) {
+  if (findings.empty()) return;
+  Table rows = {{"op", "nodes", "why", "becomes"}};
+  for (const auto& [decision, nodes, advice] : findings) {
+    const std::string fate = decision.rules.empty() ? Word(decision.outcome) : Join(decision.rules, " > ");
+    rows.push_back({decision.op, Format("{}", nodes.size()), decision.why_illegal, fate});
+  }
+  for (auto& row : rows) {
+    if (!with_reasons) row.erase(row.begin() + 2);
+  }
+  PrintTable(rows, "lrll");
+  for (const Finding& finding : findings) {
+    if (with_reasons && finding.decision.outcome == Decision::Outcome::kBlocked) PrintBlocked(finding);
+  }
+}
+
+std::string AssessmentJson(const Assessment& assessment, const Target& target, const Strings& notes) {
+  Json json = Header(assessment.rewritten, target);
+  json["notes"] = notes;
+  json["illegal_nodes"] = assessment.rewritten.decisions.size();
+  json["blocked_nodes"] = assessment.blocked_nodes;
+  json["projected_nodes"] = assessment.rewritten.model.graph.node_count();
+  json["projected_bytes"] = assessment.projected_bytes;
+  json["findings"] = Json::array();
+  for (const auto& [decision, nodes, advice] : assessment.findings) {
+    Json& entry = json["findings"].emplace_back(DecisionJson(decision));
+    entry["advice"] = advice;
+    entry["count"] = nodes.size();
+    entry["nodes"] = nodes;
+  }
+  return Text(json);
+}
+
+std::string RewriteJson(const Rewritten& rewritten, const Target& target, const RuleRegistry& rules) {
+  std::map<std::string, std::vector<const Node*>> by_source;
+  CollectBySource(rewritten.model.graph, by_source);
+  Json json = Header(rewritten, target);
+  json["nodes"] = Json::array();
+  for (const Decision& decision : rewritten.decisions) {
+    Json& entry = json["nodes"].emplace_back(Json{{"name", decision.node}});
+    entry.update(DecisionJson(decision));
+    entry["became"] = Json::array();
+    for (const Node* node : by_source[decision.node]) {
+      entry["became"].push_back({{"name", node->name}, {"op", node->op.name()}});
+    }
+  }
+  json["keep_in_float32"] = NodesToKeepInFloat32(rewritten.model.graph, rules);
+  return Text(json) + "\n";
+}
+
+}  // namespace opexpand::cli

@@ -1,0 +1,13 @@
+// Draws a graph into a file.
+#pragma once
+
+#include <string>
+
+#include "opexpand/ir/graph.h"
+
+namespace opexpand {
+
+// The name's ending picks the format: .dot, or .svg, .png or .pdf, for which Graphviz's `dot` must be on the PATH.
+void WritePicture(const Graph& graph, const std::string& path);
+
+}  // namespace opexpand
