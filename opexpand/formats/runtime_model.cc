@@ -1,12 +1,10 @@
 #include "opexpand/formats/runtime_model.h"
 
 #include <algorithm>
-#include <fstream>
 #include <set>
-#include <sstream>
 
-#include <onnx/defs/parser.h>
-
+#include "opexpand/formats/local_functions.h"
+#include "opexpand/formats/parse.h"
 #include "opexpand/ir/error.h"
 
 namespace opexpand {
@@ -14,7 +12,7 @@ namespace {
 
 void Stamp(google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>& imports, int newest) {
   for (onnx::OperatorSetIdProto& import : imports) {
-    if (import.domain().empty() || import.domain() == "ai.onnx") {
+    if (PlainDomain(import.domain()).empty()) {
       import.set_version(std::min<int64_t>(import.version(), newest));
     }
   }
@@ -40,18 +38,14 @@ std::string Adapted(onnx::ModelProto& model, const RuntimeNeeds& needs) {
 }  // namespace
 
 std::string RuntimeBytesOfFile(const std::string& path, const RuntimeNeeds& needs) {
-  std::ifstream file(path, std::ios::binary);
-  if (!file) ThrowInvalid("{}: can't open it", path);
-  if (path.ends_with(".onnxtxt")) return RuntimeBytesOfText((std::ostringstream() << file.rdbuf()).str(), needs);
   onnx::ModelProto model;
-  if (!model.ParseFromIstream(&file)) ThrowInvalid("{}: not an ONNX model", path);
+  WithContext([&] { return path; }, [&] { ParseModelFile(path, model); });
   return Adapted(model, needs);
 }
 
 std::string RuntimeBytesOfText(std::string_view text, const RuntimeNeeds& needs) {
   onnx::ModelProto model;
-  const auto status = onnx::OnnxParser::Parse(model, std::string(text).c_str());
-  if (!status.IsOK()) ThrowInvalid("{}", status.ErrorMessage());
+  ParseText(text, model);
   return Adapted(model, needs);
 }
 

@@ -1,0 +1,110 @@
+#include "opexpand/formats/data_file.h"
+
+#include <algorithm>
+#include <cstring>
+#include <filesystem>
+#include <map>
+
+#include "opexpand/formats/file.h"
+#include "opexpand/ir/text.h"
+
+namespace opexpand {
+namespace {
+
+namespace fs = std::filesystem;
+using Bytes = std::span<const std::byte>;
+
+struct Extent {
+  const Tensor* tensor;
+  size_t offset;
+};
+
+struct Layout {
+  std::vector<Extent> extents;
+  std::vector<size_t> offsets;  // For each pending tensor. Views of the same bytes share an extent.
+  size_t size = 0;
+};
+
+Layout LayOut(const std::vector<PendingTensor>& tensors) {
+  // Runtimes map large tensors, which must start on a page.
+  constexpr size_t kPage = 4096;
+  constexpr size_t kCacheLine = 64;
+  Layout layout;
+  std::map<std::pair<const void*, size_t>, size_t> placed;
+  for (const PendingTensor& pending : tensors) {
+    const size_t size = pending.tensor.bytes().size();
+    const size_t alignment = size >= 16 * kPage ? kPage : kCacheLine;
+    const size_t offset = (layout.size + alignment - 1) / alignment * alignment;
+    const auto [entry, added] = placed.try_emplace({pending.tensor.data(), size}, offset);
+    layout.offsets.push_back(entry->second);
+    if (!added) continue;
+    layout.extents.push_back({&pending.tensor, offset});
+    layout.size = offset + size;
+  }
+  return layout;
+}
+
+// Visits the bytes piece by piece, with their offset in the new file, until `visit` returns false. Only one piece of a
+// mapped file is in memory at a time.
+template <class Visit>
+bool ForEachPiece(const Layout& layout, const Visit& visit) {
+  constexpr size_t kPiece = size_t{8} << 20;
+  for (const auto& [tensor, offset] : layout.extents) {
+    const auto* source = dynamic_cast<const MappedFile*>(tensor->storage().get());
+    for (size_t at = 0; at < tensor->bytes().size(); at += kPiece) {
+      const Bytes piece = tensor->bytes().subspan(at, std::min(kPiece, tensor->bytes().size() - at));
+      if (source != nullptr) source->Prefetch(piece);
+      const bool goes_on = visit(piece, offset + at);
+      if (source != nullptr) source->Release(piece);
+      if (!goes_on) return false;
+    }
+  }
+  return true;
+}
+
+bool Holds(const std::string& path, const Layout& layout) {
+  std::error_code error;
+  if (!fs::is_regular_file(fs::symlink_status(path, error)) || fs::file_size(path, error) != layout.size) return false;
+  const MappedFile file(path);
+  return ForEachPiece(layout, [&](Bytes piece, size_t offset) {
+    const Bytes existing = file.bytes().subspan(offset, piece.size());
+    const bool same = std::memcmp(existing.data(), piece.data(), piece.size()) == 0;
+    file.Release(existing);
+    return same;
+  });
+}
+
+void Write(const std::string& path, const Layout& layout) {
+  AtomicFile file(path);
+  size_t size = 0;
+  ForEachPiece(layout, [&](Bytes piece, size_t offset) {
+    file.Write(std::string(offset - size, '\0'));
+    file.Write(piece);
+    size = offset + piece.size();
+    return true;
+  });
+  file.Commit();
+}
+
+}  // namespace
+
+std::string WriteDataFile(const std::vector<PendingTensor>& tensors, const std::string& model_path) {
+  const Layout layout = LayOut(tensors);
+  std::string path = model_path + ".data";
+  bool exists = false;
+  std::error_code error;
+  for (int number = 1; (exists = fs::exists(fs::symlink_status(path, error))) && !Holds(path, layout); ++number) {
+    path = Format("{}.{}.data", model_path, number);
+  }
+  if (!exists) Write(path, layout);
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    onnx::TensorProto& proto = *tensors[i].proto;
+    proto.set_data_location(onnx::TensorProto::EXTERNAL);
+    AddEntry(*proto.mutable_external_data(), "location", fs::path(path).filename().string());
+    AddEntry(*proto.mutable_external_data(), "offset", std::to_string(layout.offsets[i]));
+    AddEntry(*proto.mutable_external_data(), "length", std::to_string(tensors[i].tensor.bytes().size()));
+  }
+  return exists ? "" : path;
+}
+
+}  // namespace opexpand

@@ -1,0 +1,112 @@
+#include "opexpand/formats/extras.h"
+
+#include <charconv>
+
+#include "opexpand/ir/error.h"
+
+namespace opexpand {
+namespace {
+
+constexpr std::string_view kSourceNodeKey = "opexpand.source_node";
+constexpr std::string_view kSourceOpKey = "opexpand.source_op";
+constexpr std::string_view kRuleKey = "opexpand.rule";
+// Followed by a dim's name. The value is "MIN:MAX".
+constexpr std::string_view kBoundsKey = "opexpand.bounds.";
+
+bool IsOurs(std::string_view key) {
+  return key == kSourceNodeKey || key == kSourceOpKey || key == kRuleKey || key.starts_with(kBoundsKey);
+}
+
+template <class To, class From>
+To Annotations(const From& from) {
+  To to;
+  if (!from.doc_string().empty()) to.set_doc_string(from.doc_string());
+  for (const auto& entry : from.metadata_props()) {
+    if (!IsOurs(entry.key())) *to.add_metadata_props() = entry;
+  }
+  return to;
+}
+
+bool ParseSize(std::string_view text, int64_t& size) {
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), size);
+  return error == std::errc() && end == text.data() + text.size() && size >= 0;
+}
+
+}  // namespace
+
+Opaque ExtrasOf(const onnx::ModelProto& model) {
+  auto extras = Annotations<onnx::ModelProto>(model);
+  if (model.has_producer_name()) extras.set_producer_name(model.producer_name());
+  if (model.has_producer_version()) extras.set_producer_version(model.producer_version());
+  if (model.has_domain()) extras.set_domain(model.domain());
+  if (model.has_model_version()) extras.set_model_version(model.model_version());
+  *extras.mutable_training_info() = model.training_info();
+  *extras.mutable_configuration() = model.configuration();
+  return Pack(extras);
+}
+
+Opaque ExtrasOf(const onnx::GraphProto& graph) {
+  auto extras = Annotations<onnx::GraphProto>(graph);
+  *extras.mutable_quantization_annotation() = graph.quantization_annotation();
+  return Pack(extras);
+}
+
+Opaque ExtrasOf(const onnx::NodeProto& node) {
+  auto extras = Annotations<onnx::NodeProto>(node);
+  if (!node.overload().empty()) extras.set_overload(node.overload());
+  *extras.mutable_device_configurations() = node.device_configurations();
+  return Pack(extras);
+}
+
+Opaque ExtrasOf(const onnx::ValueInfoProto& value) { return Pack(Annotations<onnx::ValueInfoProto>(value)); }
+Opaque ExtrasOf(const onnx::TensorProto& initializer) { return Pack(Annotations<onnx::ValueInfoProto>(initializer)); }
+
+void RestoreExtras(const Opaque& extras, onnx::TensorProto& initializer) {
+  if (!extras) return;
+  onnx::ValueInfoProto value;
+  Unpack(extras, value);
+  initializer.MergeFrom(Annotations<onnx::TensorProto>(value));
+}
+
+std::shared_ptr<const Origin> OriginOf(const onnx::NodeProto& node, const std::shared_ptr<const Origin>& previous) {
+  std::string_view source_node;
+  std::string_view source_op;
+  std::string_view rule;
+  for (const auto& entry : node.metadata_props()) {
+    if (entry.key() == kSourceNodeKey) source_node = entry.value();
+    if (entry.key() == kSourceOpKey) source_op = entry.value();
+    if (entry.key() == kRuleKey) rule = entry.value();
+  }
+  if (source_node.empty() && source_op.empty() && rule.empty()) return nullptr;
+  if (previous && previous->node == source_node && previous->op == source_op && previous->rule == rule) return previous;
+  return std::make_shared<const Origin>(std::string(source_node), std::string(source_op), std::string(rule));
+}
+
+void RecordOrigin(const Origin& origin, onnx::NodeProto& node) {
+  AddEntry(*node.mutable_metadata_props(), kSourceNodeKey, origin.node);
+  AddEntry(*node.mutable_metadata_props(), kSourceOpKey, origin.op);
+  AddEntry(*node.mutable_metadata_props(), kRuleKey, origin.rule);
+}
+
+NamedBounds BoundsOf(const onnx::ModelProto& model) {
+  NamedBounds all;
+  for (const auto& entry : model.metadata_props()) {
+    if (!entry.key().starts_with(kBoundsKey)) continue;
+    DimBounds& bounds = all[entry.key().substr(kBoundsKey.size())];
+    const std::string_view text = entry.value();
+    const size_t colon = text.find(':');
+    if (colon == std::string_view::npos || !ParseSize(text.substr(0, colon), bounds.min) ||
+        !ParseSize(text.substr(colon + 1), bounds.max) || bounds.min > bounds.max) {
+      ThrowInvalid("metadata '{}' is '{}', not MIN:MAX", entry.key(), text);
+    }
+  }
+  return all;
+}
+
+void RecordBounds(const NamedBounds& bounds, onnx::ModelProto& model) {
+  for (const auto& [name, range] : bounds) {
+    AddEntry(*model.mutable_metadata_props(), std::string(kBoundsKey) + name, Format("{}:{}", range.min, range.max));
+  }
+}
+
+}  // namespace opexpand

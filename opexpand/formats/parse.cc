@@ -1,0 +1,107 @@
+#include "opexpand/formats/parse.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+#include <onnx/defs/parser.h>
+
+#include "opexpand/formats/file.h"
+#include "opexpand/ir/error.h"
+
+namespace opexpand {
+namespace {
+
+// ONNX's parser recurses on brackets.
+void CheckNesting(std::string_view text) {
+  constexpr int kDeepest = 100;
+  int depth = 0;
+  for (size_t at = 0; at < text.size(); ++at) {
+    if (text[at] == '#') {
+      at = std::min(text.find('\n', at), text.size());
+    } else if (text[at] == '"') {
+      for (++at; at < text.size() && text[at] != '"'; ++at) at += text[at] == '\\' ? 1 : 0;
+    } else if (text[at] == '(' || text[at] == '{' || text[at] == '<') {
+      if (++depth > kDeepest) ThrowInvalid("brackets nest deeper than the limit of {}", kDeepest);
+    } else if (text[at] == ')' || text[at] == '}' || (text[at] == '>' && (at == 0 || text[at - 1] != '='))) {
+      depth = std::max(depth - 1, 0);
+    }
+  }
+}
+
+std::string Source(std::string_view text) {
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  if (text.find('\0') != std::string_view::npos) ThrowInvalid("is not ONNX text in UTF-8: it has a zero byte");
+  if (text.find_first_not_of(" \t\r\n") == std::string_view::npos) ThrowInvalid("is empty");
+  CheckNesting(text);
+  return std::string(text);
+}
+
+template <class Message>
+void Parse(onnx::OnnxParser& parser, Message& message) {
+  try {
+    const onnx::Common::Status status = parser.Parse(message);
+    if (status.IsOK()) return;
+    // The message quotes the whole line, and ends with the cause.
+    const std::string& report = status.ErrorMessage();
+    ThrowInvalid("is not ONNX text {}: {}", parser.GetCurrentPos(), report.substr(report.rfind('\n') + 1, 200));
+  } catch (const std::logic_error&) {
+    ThrowInvalid("is not ONNX text {}: a number is malformed or out of range", parser.GetCurrentPos());
+  } catch (const std::runtime_error& error) {
+    ThrowInvalid("is not ONNX text {}: {}", parser.GetCurrentPos(), error.what());
+  }
+}
+
+// The files that are most often mistaken for a model.
+void RefuseLookalikes(std::string_view bytes) {
+  if (bytes.empty()) ThrowInvalid("is empty");
+  if (bytes.starts_with("version https://git-lfs")) {
+    ThrowInvalid("is a Git LFS pointer, not the model; fetch that with `git lfs pull`");
+  }
+  if (bytes.starts_with("PK\x03\x04") || bytes.starts_with("\x80\x02")) {
+    ThrowInvalid("is a ZIP archive or a pickle, such as a PyTorch checkpoint; export the model to ONNX first");
+  }
+  if (bytes.starts_with("GGUF")) ThrowInvalid("is a GGUF file, not an ONNX model");
+}
+
+[[noreturn]] void RefuseBinary(std::string_view bytes) {
+  if (bytes.size() > kLargestMessage)
+    ThrowInvalid("is not an ONNX model, which holds at most 2 GiB beside its external data");
+  if (bytes.starts_with('<') && bytes.substr(0, 256).find("ir_version") != std::string_view::npos) {
+    ThrowInvalid("looks like ONNX text, whose name must end in .onnxtxt");
+  }
+  ThrowInvalid("is not an ONNX model, or is cut short or damaged");
+}
+
+}  // namespace
+
+bool IsTextFile(const std::string& path) { return path.ends_with(".onnxtxt"); }
+
+void ParseModelFile(const std::string& path, onnx::ModelProto& model) {
+  const MappedFile file(path);
+  RefuseLookalikes(file.text());
+  if (IsTextFile(path)) return ParseText(file.text(), model);
+  if (!ParseBinary(file.text(), model)) RefuseBinary(file.text());
+}
+
+void ParseFunctionsFile(const std::string& path, onnx::ModelProto& model) {
+  if (!IsTextFile(path)) return ParseModelFile(path, model);
+  const std::string source = Source(MappedFile(path).text());
+  // A function's header has no ir_version.
+  onnx::OnnxParser header(source.c_str());
+  if (header.Matches('<')) {
+    for (; header.NextChar() != '>' && !header.EndOfInput(); header.Matches(static_cast<char>(header.NextChar()))) {
+      if (header.ParseOptionalIdentifier() == "ir_version") return ParseText(source, model);
+    }
+  }
+  onnx::OnnxParser parser(source.c_str());
+  while (!parser.EndOfInput()) Parse(parser, *model.add_functions());
+}
+
+void ParseText(std::string_view text, onnx::ModelProto& model) {
+  const std::string source = Source(text);
+  onnx::OnnxParser parser(source.c_str());
+  Parse(parser, model);
+}
+
+}  // namespace opexpand

@@ -1,0 +1,19 @@
+// Turns a binary or text file into a ModelProto, or says what it is instead. Private to formats/.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "opexpand/formats/proto.h"
+
+namespace opexpand {
+
+bool IsTextFile(const std::string& path);
+
+// Errors don't name the file; the caller does.
+void ParseModelFile(const std::string& path, onnx::ModelProto& model);
+// Also takes a text file of functions that has no graph.
+void ParseFunctionsFile(const std::string& path, onnx::ModelProto& model);
+void ParseText(std::string_view text, onnx::ModelProto& model);
+
+}  // namespace opexpand

@@ -1,0 +1,39 @@
+#include "opexpand/formats/tensor_file.h"
+
+#include "opexpand/formats/file.h"
+#include "opexpand/formats/npy.h"
+#include "opexpand/formats/proto.h"
+#include "opexpand/formats/tensor_reader.h"
+#include "opexpand/ir/error.h"
+
+namespace opexpand {
+
+NamedTensor ReadTensor(const std::string& path) {
+  const auto read = [&]() -> NamedTensor {
+    const MappedFile file(path);
+    if (path.ends_with(".npy")) return {.tensor = ParseNpy(file.text())};
+    onnx::TensorProto proto;
+    if (!ParseBinary(file.text(), proto) || !proto.has_data_type()) ThrowInvalid("is not an ONNX tensor");
+    return {proto.name(), TensorReader(path).Take(proto)};
+  };
+  return WithContext([&] { return path; }, read);
+}
+
+void WriteTensor(const NamedTensor& named, const std::string& path) {
+  if (path.ends_with(".npy")) {
+    const std::string header = WithContext([&] { return path; }, [&] { return NpyHeader(named.tensor); });
+    AtomicFile file(path);
+    file.Write(header);
+    file.Write(named.tensor.bytes());
+    return file.Commit();
+  }
+  if (named.tensor.bytes().size() > kLargestMessage) {
+    ThrowUnsupported("{}: a .pb file holds under 2 GiB, not {} bytes; use .npy", path, named.tensor.bytes().size());
+  }
+  onnx::TensorProto proto;
+  if (!named.name.empty()) proto.set_name(named.name);
+  WriteTensorProto(named.tensor, proto);
+  WriteWholeFile(path, proto.SerializeAsString());
+}
+
+}  // namespace opexpand

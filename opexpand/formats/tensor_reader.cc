@@ -1,0 +1,190 @@
+#include "opexpand/formats/tensor_reader.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cstring>
+#include <filesystem>
+#include <optional>
+
+#include "opexpand/ir/error.h"
+#include "opexpand/ir/limits.h"
+
+namespace opexpand {
+namespace {
+
+namespace fs = std::filesystem;
+using onnx::TensorProto;
+
+struct StringStorage : Storage {
+  explicit StringStorage(std::string contents) : bytes(std::move(contents)) {}
+  std::string bytes;
+};
+
+DType DTypeOf(const TensorProto& proto) {
+  if (proto.data_type() == TensorProto::UNDEFINED) ThrowInvalid("has no element type");
+  return DTypeFromNumber(proto.data_type());
+}
+
+Ints SizesOf(const google::protobuf::RepeatedField<int64_t>& dims) {
+  Ints sizes(dims.begin(), dims.end());
+  Shape::OfRank(std::ssize(sizes));  // Throws above the limit.
+  return sizes;
+}
+
+Tensor Owning(const TensorProto& proto, std::string bytes) {
+  // C++ leaves a bool that is neither 0 nor 1 undefined.
+  if (proto.data_type() == TensorProto::BOOL) std::ranges::for_each(bytes, [](char& byte) { byte = byte != 0; });
+  const auto storage = std::make_shared<const StringStorage>(std::move(bytes));
+  return {DTypeOf(proto), SizesOf(proto.dims()), storage, std::as_bytes(std::span(storage->bytes))};
+}
+
+// The low `width` bytes of each entry.
+template <class T>
+std::string LowBytes(const google::protobuf::RepeatedField<T>& entries, size_t width = sizeof(T)) {
+  std::string bytes(entries.size() * width, '\0');
+  for (int i = 0; i < entries.size(); ++i) std::memcpy(&bytes[i * width], &entries[i], width);
+  return bytes;
+}
+
+std::string PackedStrings(const TensorProto& proto) {
+  if (const int64_t count = ElementCount(SizesOf(proto.dims())); count != proto.string_data_size()) {
+    ThrowInvalid("needs {} strings, but has {}", count, proto.string_data_size());
+  }
+  TensorProto strings;
+  *strings.mutable_string_data() = proto.string_data();
+  return strings.SerializeAsString();
+}
+
+// The elements of a tensor without raw_data, from the field that ONNX assigns to its type.
+std::string TypedBytes(const TensorProto& proto) {
+  switch (const DType dtype = DTypeOf(proto)) {
+    case DType::kFloat32:
+    case DType::kComplex64: return LowBytes(proto.float_data());
+    case DType::kFloat64:
+    case DType::kComplex128: return LowBytes(proto.double_data());
+    case DType::kInt64: return LowBytes(proto.int64_data());
+    case DType::kUInt32:
+    case DType::kUInt64: return LowBytes(proto.uint64_data(), ByteWidth(dtype));
+    case DType::kString: return PackedStrings(proto);
+    default: return LowBytes(proto.int32_data(), std::max<size_t>(ByteWidth(dtype), 1));
+  }
+}
+
+bool IsExternal(const TensorProto& proto) { return proto.data_location() == TensorProto::EXTERNAL; }
+bool IsRaw(const TensorProto& proto) { return proto.has_raw_data() && proto.data_type() != TensorProto::STRING; }
+
+uint64_t ParseByteCount(const onnx::StringStringEntryProto& entry) {
+  const std::string& text = entry.value();
+  uint64_t count = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
+  if (error != std::errc() || end != text.data() + text.size()) {
+    ThrowInvalid("external data has the {} '{}', which is not a count of bytes", entry.key(), text);
+  }
+  return count;
+}
+
+bool IsWithin(const fs::path& file, const fs::path& folder) {
+  return std::ranges::mismatch(folder, file).in1 == folder.end();
+}
+
+// The real path of a data file, which must not lead away from the model. A Hugging Face cache links both the model and
+// its data into one folder of blobs, so the folder that the model really lies in counts too.
+fs::path Locate(const fs::path& location, const fs::path& model) {
+  if (location.is_absolute() || *location.lexically_normal().begin() == "..") {
+    ThrowInvalid("is outside the model's folder");
+  }
+  const fs::path folder = fs::canonical(fs::absolute(model).parent_path());
+  std::error_code error;
+  fs::path file = fs::canonical(folder / location, error);
+  if (error) ThrowInvalid("can't be read: {}", error.message());
+  if (!IsWithin(file, folder) && !IsWithin(file, fs::canonical(model).parent_path())) {
+    ThrowInvalid("is a link to {}, outside the model's folder", file.string());
+  }
+  return file;
+}
+
+// The flat position of a sparse tensor's i-th value. Indices are flat, or one row of coordinates for each value.
+int64_t FlatIndex(const Tensor& indices, int64_t i, const Ints& sizes) {
+  const Ints bounds = indices.rank() == 1 ? Ints{ElementCount(sizes)} : sizes;
+  int64_t flat = 0;
+  for (int64_t axis = 0; axis < std::ssize(bounds); ++axis) {
+    const int64_t index = indices.IntAt(i * std::ssize(bounds) + axis);
+    if (index < 0 || index >= bounds[axis]) ThrowInvalid("has the index {}, outside [0, {})", index, bounds[axis]);
+    flat = flat * bounds[axis] + index;
+  }
+  return flat;
+}
+
+}  // namespace
+
+Tensor TensorReader::Read(const TensorProto& proto) {
+  if (IsExternal(proto)) return ReadExternal(proto);
+  return Owning(proto, IsRaw(proto) ? proto.raw_data() : TypedBytes(proto));
+}
+
+Tensor TensorReader::Take(TensorProto& proto) {
+  return IsRaw(proto) && !IsExternal(proto) ? Owning(proto, std::move(*proto.mutable_raw_data())) : Read(proto);
+}
+
+Tensor TensorReader::Densify(const onnx::SparseTensorProto& proto) {
+  const Tensor values = Read(proto.values());
+  const size_t width = ByteWidth(values.dtype());
+  if (width == 0) ThrowUnsupported("is a sparse tensor of {}", values.dtype());
+  const Ints sizes = SizesOf(proto.dims());
+  densified_bytes_ += ByteCount(values.dtype(), sizes);
+  if (densified_bytes_ > limits::kFoldedBytes) {
+    ThrowUnsupported("sparse tensors take {} bytes when dense, above the limit of {}", densified_bytes_,
+                     limits::kFoldedBytes);
+  }
+  Tensor dense = Tensor::Allocate(values.dtype(), sizes);
+  std::memset(dense.mutable_data(), 0, dense.bytes().size());
+  const int64_t count = values.element_count();
+  if (count == 0) return dense;
+  const Tensor indices = Read(proto.indices());
+  if (indices.sizes() != Ints{count} && indices.sizes() != Ints{count, dense.rank()}) {
+    ThrowInvalid("has {} values, but indices of shape [{}]", count, Join(indices.sizes(), ","));
+  }
+  for (int64_t i = 0; i < count; ++i) {
+    std::memcpy(dense.mutable_data<char>() + FlatIndex(indices, i, sizes) * width, values.data<char>() + i * width,
+                width);
+  }
+  return dense;
+}
+
+Tensor TensorReader::ReadExternal(const TensorProto& proto) {
+  const DType dtype = DTypeOf(proto);
+  if (dtype == DType::kString) ThrowInvalid("strings can't be external data");
+  const Ints sizes = SizesOf(proto.dims());
+  const uint64_t needed = ByteCount(dtype, sizes);
+  std::string location;
+  uint64_t offset = 0;
+  uint64_t length = 0;  // Some writers give 0 for "as needed".
+  for (const auto& entry : proto.external_data()) {
+    if (entry.key() == "location") location = entry.value();
+    if (entry.key() == "offset") offset = ParseByteCount(entry);
+    if (entry.key() == "length") length = ParseByteCount(entry);
+  }
+  if (location.empty()) ThrowInvalid("external data has no location");
+  if (length != 0 && length != needed) {
+    ThrowInvalid("{}[{}] needs {} bytes, but its external data has {}", dtype, Join(sizes, ","), needed, length);
+  }
+  const auto file = WithContext([&] { return Format("external data '{}'", location); }, [&] { return Open(location); });
+  if (offset > file->bytes().size() || needed > file->bytes().size() - offset) {
+    ThrowInvalid("external data '{}' is too short: it has {} bytes, and {} are needed from offset {}", location,
+                 file->bytes().size(), needed, offset);
+  }
+  const bool aligned = offset % std::max<size_t>(ByteWidth(dtype), 1) == 0;
+  if (aligned && dtype != DType::kBool) return {dtype, sizes, file, file->bytes().subspan(offset, needed)};
+  Tensor copy = Owning(proto, std::string(file->text().substr(offset, needed)));
+  file->Release(file->bytes().subspan(offset, needed));
+  return copy;
+}
+
+std::shared_ptr<const MappedFile> TensorReader::Open(const std::string& location) {
+  if (path_.empty()) ThrowInvalid("can't be found, since the model is not a file");
+  auto& file = files_[location];
+  if (!file) file = std::make_shared<const MappedFile>(Locate(location, path_));
+  return file;
+}
+
+}  // namespace opexpand
