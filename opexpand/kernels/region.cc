@@ -12,9 +12,10 @@ namespace {
 
 // In the order of RegionOp.
 constexpr std::array<std::string_view, static_cast<size_t>(RegionOp::kReduceProd) + 1> kNames = {
-    "an input", "a constant", "Cast", "Where", "Neg", "Abs", "Floor", "Sqrt", "Exp", "Log", "Erf", "Tanh", "Sin", "Cos",
-    "Atan", "Not", "Add", "Sub", "Mul", "Div", "Mod", "Mod", "Pow", "Max", "Min", "Equal", "Less", "And", "Or",
-    "BitShift", "BitShift", "BitwiseAnd", "BitwiseXor", "ReduceSum", "ReduceMax", "ReduceProd"};
+    "an input", "a constant", "Cast",       "Where",     "Neg",       "Abs",       "Floor", "Sqrt", "Exp", "Log",
+    "Erf",      "Tanh",       "Sin",        "Cos",       "Atan",      "Not",       "Add",   "Sub",  "Mul", "Div",
+    "Mod",      "Mod",        "Pow",        "Max",       "Min",       "Equal",     "Less",  "And",  "Or",  "BitShift",
+    "BitShift", "BitwiseAnd", "BitwiseXor", "ReduceSum", "ReduceMax", "ReduceProd"};
 
 // Attributes are not looked at.
 std::optional<RegionOp> OpNamed(std::string_view name) {

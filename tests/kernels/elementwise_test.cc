@@ -88,7 +88,9 @@ TEST(ElementwiseKernels, ComputeInEveryNumericType) {
 TEST(ElementwiseKernels, CastBetweenAllTypes) {
   for (const DType from : kComputeTypes.ToVector()) {
     for (const DType to : kComputeTypes.ToVector()) {
-      Check({{"Cast", {Whole(from, {0, 1, from == kBool ? 1 : 100})}, Whole(to, {0, 1, from == kBool || to == kBool ? 1 : 100})}});
+      Check({{"Cast",
+              {Whole(from, {0, 1, from == kBool ? 1 : 100})},
+              Whole(to, {0, 1, from == kBool || to == kBool ? 1 : 100})}});
     }
   }
   for (const DType t : {kFloat32, kFloat64}) {

@@ -1,4 +1,5 @@
-// Regions against a plain element-by-element evaluation, and the error bound of each function, on every instruction set.
+// Regions against a plain element-by-element evaluation, and the error bound of each function, on every instruction
+// set.
 #include "opexpand/kernels/region.h"
 
 #include <algorithm>
@@ -29,7 +30,8 @@ constexpr float kNaN = std::numeric_limits<float>::quiet_NaN();
 // The instruction sets that this machine runs, but for those that fall back to another in the list.
 std::vector<int64_t> Targets() {
   std::vector<int64_t> targets;
-  for (int64_t bits = hwy::SupportedTargets() & HWY_TARGETS; bits != 0; bits &= bits - 1) targets.push_back(bits & -bits);
+  for (int64_t bits = hwy::SupportedTargets() & HWY_TARGETS; bits != 0; bits &= bits - 1)
+    targets.push_back(bits & -bits);
   std::erase_if(targets, [](int64_t target) { return target == HWY_SSSE3 || target == HWY_SSE4; });
   return targets;
 }
@@ -72,9 +74,9 @@ TEST_P(RegionTest, FunctionsKeepTheirErrorBounds) {
     double (*exact)(double);
     double ulps;
     double floor = 0;
-  } functions[] = {{kExp, std::exp, 3},         {kLog, std::log, 4},         {kTanh, std::tanh, 7},
-                   {kErf, std::erf, 8},         {kSin, std::sin, 4, 0x1p-8}, {kCos, std::cos, 4, 0x1p-8},
-                   {kAtan, std::atan, 3},       {kSqrt, std::sqrt, 0},       {kFloor, std::floor, 0}};
+  } functions[] = {{kExp, std::exp, 3},   {kLog, std::log, 4},         {kTanh, std::tanh, 7},
+                   {kErf, std::erf, 8},   {kSin, std::sin, 4, 0x1p-8}, {kCos, std::cos, 4, 0x1p-8},
+                   {kAtan, std::atan, 3}, {kSqrt, std::sqrt, 0},       {kFloor, std::floor, 0}};
   for (const auto& [op, exact, ulps, floor] : functions) {
     const std::vector<float> results = Map<float>(op, kFloat32, kFloat32, inputs);
     for (size_t i = 0; i < inputs.size(); ++i) {
@@ -265,7 +267,8 @@ class RandomRegion {
     Value value = values_[step];
     value.axes &= (1U << (region_.sizes.size() - region_.row_rank)) - 1;
     for (auto begin = value.elements.begin(); begin != value.elements.end(); begin += row) {
-      std::fill_n(begin, row, op == kReduceSum ? std::reduce(begin, begin + row) : *std::max_element(begin, begin + row));
+      std::fill_n(begin, row,
+                  op == kReduceSum ? std::reduce(begin, begin + row) : *std::max_element(begin, begin + row));
     }
     values_.push_back(std::move(value));
     return region_.AddStep(op, region_.steps[step].dtype, {step});
@@ -282,7 +285,9 @@ class RandomRegion {
     int b = Below(5) == 0 ? Constant(dtype, Below(5) - 2) : TameNumber();
     if (region_.steps[b].dtype != dtype) b = Cast(b, dtype);
     const auto multiply = [&] { return Apply(kMul, dtype, {a, b}, [](double x, double y, double) { return x * y; }); };
-    const auto add = [&](int x) { return Apply(kAdd, dtype, {x, a}, [](double y, double z, double) { return y + z; }); };
+    const auto add = [&](int x) {
+      return Apply(kAdd, dtype, {x, a}, [](double y, double z, double) { return y + z; });
+    };
     const size_t first = values_.size();
     switch (Below(10)) {
       case 0: add(b); break;

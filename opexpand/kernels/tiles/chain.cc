@@ -100,41 +100,52 @@ struct Block {
 // Each of these combines the first n vectors as a balanced tree.
 template <int n>
 HWY_INLINE Floats SumOf(const Floats* v) {
-  if constexpr (n == 1) return v[0];
-  else return hn::Add(SumOf<n / 2>(v), SumOf<n / 2>(v + n / 2));
+  if constexpr (n == 1)
+    return v[0];
+  else
+    return hn::Add(SumOf<n / 2>(v), SumOf<n / 2>(v + n / 2));
 }
 template <int n>
 HWY_INLINE Floats SumOfSquares(const Floats* v) {
-  if constexpr (n == 1) return hn::Mul(v[0], v[0]);
-  else if constexpr (n <= 4) return hn::MulAdd(v[n - 1], v[n - 1], SumOfSquares<n - 1>(v));
-  else return hn::Add(SumOfSquares<n / 2>(v), SumOfSquares<n / 2>(v + n / 2));
+  if constexpr (n == 1)
+    return hn::Mul(v[0], v[0]);
+  else if constexpr (n <= 4)
+    return hn::MulAdd(v[n - 1], v[n - 1], SumOfSquares<n - 1>(v));
+  else
+    return hn::Add(SumOfSquares<n / 2>(v), SumOfSquares<n / 2>(v + n / 2));
 }
 // May miss a NaN.
 template <int n>
 HWY_INLINE Floats MaxOf(const Floats* v) {
-  if constexpr (n == 1) return v[0];
-  else return hn::Max(MaxOf<n / 2>(v), MaxOf<n / 2>(v + n / 2));
+  if constexpr (n == 1)
+    return v[0];
+  else
+    return hn::Max(MaxOf<n / 2>(v), MaxOf<n / 2>(v + n / 2));
 }
 // As integers, which order magnitudes as floats do, and put NaN last.
 template <int n>
 HWY_INLINE auto LargestMagnitude(const Floats* v) {
-  if constexpr (n == 1) return AsInts(hn::Abs(v[0]));
-  else return hn::Max(LargestMagnitude<n / 2>(v), LargestMagnitude<n / 2>(v + n / 2));
+  if constexpr (n == 1)
+    return AsInts(hn::Abs(v[0]));
+  else
+    return hn::Max(LargestMagnitude<n / 2>(v), LargestMagnitude<n / 2>(v + n / 2));
 }
 template <int n>
 HWY_INLINE Floats AnyNaN(const Floats* v) {
-  if constexpr (n <= 2) return AsBools(hn::IsEitherNaN(v[0], v[n - 1]));
-  else return hn::Or(AnyNaN<n / 2>(v), AnyNaN<n / 2>(v + n / 2));
+  if constexpr (n <= 2)
+    return AsBools(hn::IsEitherNaN(v[0], v[n - 1]));
+  else
+    return hn::Or(AnyNaN<n / 2>(v), AnyNaN<n / 2>(v + n / 2));
 }
 
 // The cases of RunBlock's switch. Macros, because the block stays in registers only if all is in one function. In an
 // expression, x is a vector of the block, and a and b are the matching vectors of the operands.
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define OPEXPAND_CODE(op) static_cast<int>(LaneOp::op)
-#define OPEXPAND_EACH(...)              \
+#define OPEXPAND_EACH(...)                                    \
   _Pragma("GCC unroll 8") for (int k = 0; k < vectors; ++k) { \
-    [[maybe_unused]] const Floats x = v[k]; \
-    __VA_ARGS__;                        \
+    [[maybe_unused]] const Floats x = v[k];                   \
+    __VA_ARGS__;                                              \
   }
 #define OPEXPAND_CASE(code, setup, ...) \
   case code: {                          \
@@ -145,10 +156,11 @@ HWY_INLINE Floats AnyNaN(const Floats* v) {
 #define OPEXPAND_SPAN(name) const float* const name##_at = block.template At<float>(step->name)
 #define OPEXPAND_READ(name) const Floats name = block.Read(kFloat, name##_at, k)
 #define OPEXPAND_SPLAT(name) const Floats name = block.SplatOf(step->name)
-#define OPEXPAND_LOAD(op, d, result)                                                                   \
+#define OPEXPAND_LOAD(op, d, result)                                                                           \
   OPEXPAND_CASE(OPEXPAND_CODE(op), const auto* const at = block.template At<hn::TFromD<decltype(d)>>(step->a), \
-                const auto a = block.Read(d, at, k); v[k] = result)
-#define OPEXPAND_STORE(op, d, result)                                                              \
+                const auto a = block.Read(d, at, k);                                                           \
+                v[k] = result)
+#define OPEXPAND_STORE(op, d, result)                                                                    \
   OPEXPAND_CASE(OPEXPAND_CODE(op), auto* const at = block.template At<hn::TFromD<decltype(d)>>(step->a), \
                 block.Write(result, d, at, k))
 #define OPEXPAND_UNARY(op, result) OPEXPAND_CASE(OPEXPAND_CODE(op), , v[k] = result)

@@ -75,8 +75,8 @@ class Scheduler {
  private:
   struct Slot {
     int place = -1;
-    int64_t bytes = 0;       // 0 if it is not to be reused.
-    bool is_block = false;   // It holds one block of a chain, not the tile.
+    int64_t bytes = 0;      // 0 if it is not to be reused.
+    bool is_block = false;  // It holds one block of a chain, not the tile.
   };
 
   const Tiling& tiling() const { return program_.tiling; }
@@ -148,8 +148,9 @@ class Scheduler {
     operand.column_mask = IsSplat(index, extent) ? 0 : -1;
     if (own == kRows) operand.row_bytes = work.width;
     if (own == kFull) {
-      operand.row_bytes = work.width * (work.home >= 0 ? *tiling().DirectRowStride(program_.homes[work.home].view.strides)
-                                                       : tiling().ElementsOf(kColumns));
+      operand.row_bytes =
+          work.width * (work.home >= 0 ? *tiling().DirectRowStride(program_.homes[work.home].view.strides)
+                                       : tiling().ElementsOf(kColumns));
     }
     return operand;
   }

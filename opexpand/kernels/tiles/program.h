@@ -18,10 +18,10 @@ struct LoopCall {
 // A gather or a scatter.
 struct Move {
   bool gathers = true;
-  int strided = 0;  // A home.
-  int dense = 0;    // A place.
-  int run_axis = -1;          // The last of the extent's axes, if it has any.
-  int cut_axis = -1;          // The first of the others, if there are any.
+  int strided = 0;             // A home.
+  int dense = 0;               // A place.
+  int run_axis = -1;           // The last of the extent's axes, if it has any.
+  int cut_axis = -1;           // The first of the others, if there are any.
   int64_t runs_per_index = 1;  // Of the cut axis.
   Ints offsets;
   // If the next tile often gathers the same elements, the place that remembers which ones are there already.

@@ -39,7 +39,8 @@ Program Plan(const Region& region) {
 // One thread's walk over tiles.
 class Walker {
  public:
-  Walker(const Program& program, const Buffers& buffers) : program_(program), tiling_(program.tiling), buffers_(buffers) {
+  Walker(const Program& program, const Buffers& buffers)
+      : program_(program), tiling_(program.tiling), buffers_(buffers) {
     const size_t homes = program.homes.size();
     std::byte* const totals = stack_.data() + program.workspace_bytes;
     places_ = reinterpret_cast<std::byte**>(totals + homes * sizeof(uint64_t));

@@ -3,6 +3,6 @@
 #pragma once
 
 // The others add build time and nothing that these loops use, or have vectors that can't be kept in an array.
-#define HWY_DISABLED_TARGETS                                                                                        \
+#define HWY_DISABLED_TARGETS                                                                                       \
   (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_AVX3_ZEN4 | HWY_AVX3_SPR | HWY_AVX10_2 | HWY_ALL_SVE | HWY_NEON_BF16 | \
    HWY_RVV)

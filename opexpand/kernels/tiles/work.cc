@@ -50,15 +50,15 @@ std::optional<LaneOp> LaneOpOf(RegionOp op, DType dtype) {
     DType dtype;
     LaneOp lane_op;
   } kTable[] = {
-      {R::kAdd, kF32, kAdd},        {R::kSub, kF32, kSub},         {R::kMul, kF32, kMul},
-      {R::kDiv, kF32, kDiv},        {R::kMax, kF32, kMax},         {R::kMin, kF32, kMin},
-      {R::kEqual, kF32, kEqual},    {R::kLess, kF32, kLess},       {R::kFloor, kF32, kFloor},
-      {R::kSqrt, kF32, kSqrt},      {R::kExp, kF32, kExp},         {R::kErf, kF32, kErf},
-      {R::kTanh, kF32, kTanh},      {R::kWhere, kF32, kSelect},    {R::kAdd, kI32, kAddInt},
-      {R::kSub, kI32, kSubInt},     {R::kMul, kI32, kMulInt},      {R::kMax, kI32, kMaxInt},
-      {R::kMin, kI32, kMinInt},     {R::kEqual, kI32, kEqualInt},  {R::kLess, kI32, kLessInt},
-      {R::kBitwiseAnd, kI32, kAnd}, {R::kBitwiseXor, kI32, kXor},  {R::kWhere, kI32, kSelect},
-      {R::kAnd, kBool, kAnd},       {R::kOr, kBool, kOr},          {R::kEqual, kBool, kEqualInt},
+      {R::kAdd, kF32, kAdd},        {R::kSub, kF32, kSub},        {R::kMul, kF32, kMul},
+      {R::kDiv, kF32, kDiv},        {R::kMax, kF32, kMax},        {R::kMin, kF32, kMin},
+      {R::kEqual, kF32, kEqual},    {R::kLess, kF32, kLess},      {R::kFloor, kF32, kFloor},
+      {R::kSqrt, kF32, kSqrt},      {R::kExp, kF32, kExp},        {R::kErf, kF32, kErf},
+      {R::kTanh, kF32, kTanh},      {R::kWhere, kF32, kSelect},   {R::kAdd, kI32, kAddInt},
+      {R::kSub, kI32, kSubInt},     {R::kMul, kI32, kMulInt},     {R::kMax, kI32, kMaxInt},
+      {R::kMin, kI32, kMinInt},     {R::kEqual, kI32, kEqualInt}, {R::kLess, kI32, kLessInt},
+      {R::kBitwiseAnd, kI32, kAnd}, {R::kBitwiseXor, kI32, kXor}, {R::kWhere, kI32, kSelect},
+      {R::kAnd, kBool, kAnd},       {R::kOr, kBool, kOr},         {R::kEqual, kBool, kEqualInt},
       {R::kWhere, kBool, kSelect},
   };
   for (const auto& entry : kTable) {
@@ -165,7 +165,8 @@ class Lowering {
     const std::optional<LaneOp> op = LaneOpOf(step.op, dtype);
     std::vector<int> operands;
     operands.reserve(step.operands.size());
-    for (const int operand : step.operands) operands.push_back(op ? Lanes(values_[operand]) : ForLoop(values_[operand]));
+    for (const int operand : step.operands)
+      operands.push_back(op ? Lanes(values_[operand]) : ForLoop(values_[operand]));
     if (op) return InLanes(step.dtype, AddLanes(*op, std::move(operands)));
     return FromLoop(step.dtype, AddLoop(RequireLoop(step.op, dtype), Widened(step.dtype), std::move(operands)));
   }
@@ -344,7 +345,8 @@ class Lowering {
       return Add(std::move(work));
     }
     if (work.width == 4) {
-      return Add({.kind = Work::kLanes, .extent = extent, .width = 4, .operands = {value.stored}, .op = LaneOp::kStore});
+      return Add(
+          {.kind = Work::kLanes, .extent = extent, .width = 4, .operands = {value.stored}, .op = LaneOp::kStore});
     }
     if (work.kind == Work::kLanes) return Narrow(value, extent);
     const DType bits = UnsignedOfWidth(work.width);
