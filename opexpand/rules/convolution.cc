@@ -79,12 +79,12 @@ Value ConvolvePhases(Emitter& e, const Op& op, const Window& window) {
   }
   phase_axes.insert(phase_axes.end(), tap_axes.begin(), tap_axes.end());
   weights = e.MergeAxes(e.Transpose(e.Reshape(weights, split), phase_axes), 0, rank + 2);
-  for (const int64_t axis : AxesFrom(2, weights)) weights = Reverse(weights, axis);
+  for (const int64_t axis : AxesFrom(2, weights)) weights = Flip(weights, axis);
   return e.Emit("Conv", {op.Input(0), weights},
                 {{"kernel_shape", taps}, {"dilations", dilations}, {"pads", pads}, {"group", groups}});
 }
 
-Value AddBias(Value y, Value bias) { return bias.present() ? y + AlongAxis(bias, 1, y.rank()) : y; }
+Value AddBias(Value y, Value bias) { return bias.present() ? y + PerChannel(bias, y) : y; }
 
 Values ConvTranspose(Emitter& e, const Op& op) {
   const Window window = ConvWindow(op);
@@ -152,7 +152,7 @@ Values Col2Im(Emitter& e, const Op& op) {
     const int64_t stride = window.strides[axis];
     const int64_t dilation = window.dilations[axis];
     const Value pixel = Iota(e, e.Gather(image, axis)) + window.pads[axis];
-    const Value block = pixel / stride - e.Unsqueeze(Iota(e, (extents[axis] + (stride - 1)) / stride), {1});
+    const Value block = pixel / stride - Iota(e, (extents[axis] + (stride - 1)) / stride, 1);
     const Value offset = pixel - block * stride;
     const Value covers = block > -1 && block < blocks[axis] && offset < extents[axis] && offset % dilation == 0;
     const Value source = e.Where(covers, offset / dilation * blocks[axis] + block, y.size(axis + 1));

@@ -31,17 +31,8 @@ int64_t SpatialRank(Value image) {
   return image.rank() - 2;
 }
 
-Value Iota(Emitter& e, Operand count, DType dtype) { return e.Cast(e.Range(0, e.Cast(count, DType::kInt64)), dtype); }
-
 Value AlongAxis(Value vector, int64_t axis, int64_t rank) {
-  const int64_t trailing = rank - 1 - NormalizeAxis(axis, rank);
-  return trailing == 0 ? vector : vector.emitter().Unsqueeze(vector, AxisRange(1, trailing + 1));
-}
-
-Value Reverse(Value x, int64_t axis) { return x.emitter().Slice(x, axis, -1, -Emitter::kEnd, -1); }
-
-Value Chunk(Value x, int64_t axis, int64_t index, int64_t length) {
-  return x.emitter().Slice(x, axis, index * length, (index + 1) * length);
+  return AppendAxes(vector, rank - 1 - NormalizeAxis(axis, rank));
 }
 
 }  // namespace opexpand

@@ -4,6 +4,7 @@
 #include <initializer_list>
 #include <string_view>
 
+#include "opexpand/emitter/helpers.h"
 #include "opexpand/expander/rule.h"
 
 namespace opexpand {
@@ -20,12 +21,9 @@ int64_t SpatialRank(Value image);
 // The float type that positions and weights for x are computed in.
 inline DType RealType(Value x) { return x.dtype() == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32; }
 
-// 0, 1, ..., count - 1.
-Value Iota(Emitter& e, Operand count, DType dtype = DType::kInt64);
+// 0, 1, ..., count - 1 in a float type.
+inline Value Ramp(Emitter& e, Operand count, DType dtype) { return e.Cast(Iota(e, count), dtype); }
 // The vector, shaped to broadcast along that axis of a tensor of that rank.
 Value AlongAxis(Value vector, int64_t axis, int64_t rank);
-Value Reverse(Value x, int64_t axis);
-// The index-th run of `length` positions along the axis.
-Value Chunk(Value x, int64_t axis, int64_t index, int64_t length);
 
 }  // namespace opexpand

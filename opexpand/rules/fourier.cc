@@ -88,7 +88,7 @@ Complex ChirpTransform(const Complex& x, Value length, Value bins) {
 
 Complex FourierMatrix(Value rows, Value columns, Value length, DType dtype) {
   Emitter& e = rows.emitter();
-  return Root(e.Unsqueeze(Iota(e, rows), {1}) * Iota(e, columns), length, dtype);
+  return Root(Iota(e, rows, 1) * Iota(e, columns), length, dtype);
 }
 
 Complex Fourier(const Complex& x, Value length, Value bins) {

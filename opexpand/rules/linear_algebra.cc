@@ -1,6 +1,5 @@
 // Einsum and Det.
 #include <algorithm>
-#include <limits>
 
 #include "opexpand/rules/coordinates.h"
 #include "opexpand/rules/einsum_equation.h"
@@ -104,7 +103,7 @@ Ints NeededAfter(const std::vector<Term>& terms, size_t i, size_t j, Ints output
 // The two terms whose product has the fewest elements.
 std::pair<size_t, size_t> CheapestPair(const std::vector<Term>& terms, const Ints& output) {
   std::pair<size_t, size_t> best = {0, 1};
-  double least = std::numeric_limits<double>::infinity();
+  double least = kInfinity;
   for (size_t j = 1; j < terms.size(); ++j) {
     for (size_t i = 0; i < j; ++i) {
       double elements = 1;
@@ -141,7 +140,7 @@ Values Einsum(Emitter& e, const Op& op) {
 Values Det(Emitter& e, const Op& op, Iterate iterate) {
   const Value x = op.Input(0);
   if (!MayBeEqual(x.dim(-2), x.dim(-1))) ThrowInvalid("the matrices of shape {} are not square", x.shape());
-  const Value row = e.Unsqueeze(Iota(e, x.size(-1)), {1});
+  const Value row = Iota(e, x.size(-1), 1);
   const Value ones = e.Full({e.ShapeOf(x, 0, x.rank() - 2), 1, 1}, 1, x.dtype());
   const Values last = iterate(x.size(-1), {x, ones}, [&](Value k, const Values& carried) -> Emitter::LoopStep {
     const auto line = [&](Value matrix, int64_t axis) { return e.Gather(matrix, e.Unsqueeze(k, {0}), axis); };

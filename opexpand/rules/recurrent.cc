@@ -162,7 +162,7 @@ Values RunDirection(Emitter& e, const Op& op, Iterate iterate, const Layer& laye
   Values results(1);
   if (op.Wants(0)) {
     const Value y = e.Reshape(finals.back(), {x.size(0), x.size(1), layer.hidden()});
-    results[0] = backward ? Reverse(y, 0) : y;
+    results[0] = backward ? Flip(y, 0) : y;
   }
   // ONNX leaves the final state of an empty row open; ONNX Runtime gives 0.
   for (size_t i = 0; i < initial.size(); ++i) {
@@ -237,7 +237,7 @@ Values Scan(Emitter& e, const Op& op, Iterate iterate) {
   const Ints prepended = ScanList(op, "scan_output_directions", outputs.size() - states);
   for (size_t i = 0; i < output_axes.size(); ++i) {
     Value& stack = outputs[states + i];
-    stack = e.MoveAxis(prepended[i] ? Reverse(stack, 0) : stack, 0, output_axes[i]);
+    stack = e.MoveAxis(prepended[i] ? Flip(stack, 0) : stack, 0, output_axes[i]);
   }
   return outputs;
 }

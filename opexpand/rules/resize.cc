@@ -96,7 +96,7 @@ Value SourcePositions(Emitter& e, const Op& op, const Stretch& stretch, Value si
   const std::string_view mode = Choice(op, "coordinate_transformation_mode",
                                        {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
                                         "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"});
-  const Value i = Iota(e, stretch.count, kReal);
+  const Value i = Ramp(e, stretch.count, kReal);
   const Value count = e.Cast(stretch.count, kReal);
   const Value centre = (i + 0.5) / stretch.scale;
   if (mode == "half_pixel") return centre - 0.5;
@@ -145,12 +145,12 @@ Value BlendAntialiased(Emitter& e, const Op& op, Value x, const Stretch& stretch
   const bool linear = op.String("mode") == "linear";
   const Value scale = e.Min(stretch.scale, 1);
   const Value radius = e.Ceil((linear ? 1 : 2) / scale);
-  const Value taps = e.Floor(position) + e.Unsqueeze(Iota(e, 2 * radius, kReal) + 1 - radius, {1});
+  const Value taps = e.Floor(position) + e.Unsqueeze(Ramp(e, 2 * radius, kReal) + 1 - radius, {1});
   const Value distance = (taps - position) * scale;
   const Value filter = linear ? e.Max(1 - e.Abs(distance), 0) : CubicWeight(distance, op.Float("cubic_coeff_a"));
   Value weights = WeightInside(e, op, {taps, filter}, size);
   weights = weights / e.ReduceSum(weights, {0});
-  if (stretch.axis < x.rank() - 1) weights = e.Unsqueeze(weights, AxisRange(2, x.rank() - stretch.axis + 1));
+  weights = AppendAxes(weights, x.rank() - 1 - stretch.axis);
   return e.ReduceSum(GatherClamped(e, x, stretch.axis, taps) * weights, {stretch.axis}, false);
 }
 
@@ -208,7 +208,7 @@ Values ResizeAllAxes(Emitter& e, const Op& op) {
   if (const Value roi = op.Input(kRoi); Crops(op) && Given(op, kRoi)) {
     const int64_t count = std::ssize(axes);
     inputs[kRoi] =
-        e.Concat({fill(all(0, roi), Chunk(roi, 0, 0, count)), fill(all(1, roi), Chunk(roi, 0, 1, count))}, 0);
+        e.Concat({fill(all(0, roi), e.Slice(roi, 0, 0, count)), fill(all(1, roi), e.Slice(roi, 0, count))}, 0);
   }
   if (Given(op, kSizes)) {
     inputs[kSizes] = fill(e.ShapeOf(x), op.Input(kSizes));

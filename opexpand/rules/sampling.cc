@@ -54,7 +54,7 @@ Values AffineGrid(Emitter& e, const Op& op) {
     const Value count = e.Gather(sizes, axis + 2);
     const Value size = e.CastLike(count, theta);
     const Value span = op.Flag("align_corners") ? e.Max(size - 1, 1) : size;
-    const Value coordinate = (2 * Iota(e, count, theta.dtype()) + 1 - size) / span;
+    const Value coordinate = (2 * Ramp(e, count, theta.dtype()) + 1 - size) / span;
     grid = grid + AlongAxis(coordinate, axis + 1, rank + 2) * column(rank - 1 - axis);
   }
   return grid;
@@ -95,8 +95,8 @@ Values RoiAlign(Emitter& e, const Op& op) {
     const Value count = ratio > 0 ? e.CastLike(ratio, x) : e.Ceil(bin);
     samples.push_back(ratio > 0 ? e.Cast(ratio, DType::kInt64) : MostSamples(e, count));
     // A bin with fewer samples than the most repeats its last one, which counts for nothing in an average.
-    const Value sample = Iota(e, samples[axis], x.dtype());
-    const Value position = begin + e.Unsqueeze(Iota(e, bins[axis], x.dtype()), {1}) * bin +
+    const Value sample = Ramp(e, samples[axis], x.dtype());
+    const Value position = begin + e.Unsqueeze(Ramp(e, bins[axis], x.dtype()), {1}) * bin +
                            (e.Min(sample, count - 1) + 0.5) * bin / e.Max(count, 1);
     const Value size = e.CastLike(x.size(axis + 2), x);
     const Value counts = position >= -1 && position <= size && (average ? sample < count : count > 0);
@@ -124,12 +124,12 @@ Values MaxRoiPool(Emitter& e, const Op& op) {
     const Value size = e.CastLike(x.size(axis + 2), x);
     const Value origin = e.Gather(corners, 2 - axis, 1);
     const Value bin = e.Max(e.Gather(corners, 4 - axis, 1) - origin + 1, 1) / bins[axis];
-    const Value index = e.Unsqueeze(Iota(e, bins[axis], x.dtype()), {1});
+    const Value index = e.Unsqueeze(Ramp(e, bins[axis], x.dtype()), {1});
     const Value begin = e.Max(e.Floor(index * bin) + origin, 0);
     const Value end = e.Min(e.Ceil((index + 1) * bin) + origin, size);
     samples.push_back(MostSamples(e, end - begin));
     // A short bin repeats its last pixel. An empty one lies outside the image, and so reads 0.
-    const Value position = e.Where(begin < end, e.Min(begin + Iota(e, samples[axis], x.dtype()), end - 1), size);
+    const Value position = e.Where(begin < end, e.Min(begin + Ramp(e, samples[axis], x.dtype()), end - 1), size);
     taps.push_back({{OverBins(e, position, axis), {}}});
   }
   return ReduceBins(e, "ReduceMax", Interpolate(x, e.Gather(regions, 0, 1), taps), bins, samples);

@@ -1,13 +1,10 @@
 // Ops whose output size depends on the data: Unique and NonMaxSuppression.
-#include <limits>
 
 #include "opexpand/rules/coordinates.h"
 #include "opexpand/rules/iteration.h"
 
 namespace opexpand {
 namespace {
-
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 // The positions of a vector's elements in ascending order; equal ones keep theirs.
 Value ArgSort(Emitter& e, Value x) { return e.EmitMany("TopK", {x, e.ShapeOf(x)}, {{"largest", 0}}, 2)[1]; }

@@ -91,7 +91,7 @@ RuleBody CosineWindow(double a0, double a1, double a2) {
     const DType real = output == DType::kFloat64 ? output : DType::kFloat32;
     const Value size = IntegerScalar(e, op.Input(0));
     const Value angle =
-        Iota(e, size, real) * (2 * std::numbers::pi) / e.Cast(op.Flag("periodic") ? size : size - 1, real);
+        Ramp(e, size, real) * (2 * std::numbers::pi) / e.Cast(op.Flag("periodic") ? size : size - 1, real);
     const Value window = a0 - a1 * e.Cos(angle);
     return e.Cast(a2 == 0 ? window : window + a2 * e.Cos(2 * angle), output);
   };
@@ -103,12 +103,12 @@ Values MelWeightMatrix(Emitter& e, const Op& op) {
   const auto real = [&](size_t input) { return e.Reshape(e.Cast(op.Input(input), DType::kFloat64), {}); };
   const Value bands = IntegerScalar(e, op.Input(0));
   const Value low = e.Log(1 + real(3) / 700);
-  const Value mel = low + Iota(e, bands + 2, DType::kFloat64) * (e.Log(1 + real(4) / 700) - low) / (real(0) + 2);
+  const Value mel = low + Ramp(e, bands + 2, DType::kFloat64) * (e.Log(1 + real(4) / 700) - low) / (real(0) + 2);
   const DType output = op.DTypeAttr("output_datatype");
   const Value corners = e.Cast(e.Cast((real(1) + 1) * 700 * (e.Exp(mel) - 1) / real(2), DType::kInt64),
                                output == DType::kFloat64 ? output : DType::kFloat32);
   const auto corner = [&](int64_t offset) { return e.Gather(corners, Iota(e, bands) + offset); };
-  const Value distance = e.Unsqueeze(Iota(e, IntegerScalar(e, op.Input(1)) / 2 + 1, corners.dtype()), {1}) - corner(1);
+  const Value distance = e.Unsqueeze(Ramp(e, IntegerScalar(e, op.Input(1)) / 2 + 1, corners.dtype()), {1}) - corner(1);
   const Value width = e.Max(e.Where(distance < 0, corner(1) - corner(0), corner(2) - corner(1)), 1);
   return e.Cast(e.Max(1 - e.Abs(distance) / width, 0), output);
 }
