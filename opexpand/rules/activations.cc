@@ -9,77 +9,87 @@ namespace {
 
 Value Leaky(Value x, Operand slope) { return Select(x < 0, x * slope, x); }
 
+Value PRelu(Emitter&, const Op& op) {
+  return IsUnsigned(op.Input(0).dtype()) ? op.Input(0) : Leaky(op.Input(0), op.Input(1));
+}
+
+Value ThresholdedRelu(Emitter& e, const Op& op) { return e.Where(op.Input(0) > op.Float("alpha"), op.Input(0), 0); }
+
+Value Shrink(Emitter& e, const Op& op) {
+  const Value x = IsFloat(op.Input(0).dtype()) ? op.Input(0) : e.Cast(op.Input(0), DType::kFloat64);
+  const float bias = op.Float("bias");
+  const float limit = op.Float("lambd");
+  return e.CastLike(e.Where(x < -limit, x + bias, e.Where(x > limit, x - bias, 0)), op.Input(0));
+}
+
+Value HardSigmoid(Emitter& e, const Op& op) { return e.Clip(op.Input(0) * op.Float("alpha") + op.Float("beta"), 0, 1); }
+
 void AddPiecewiseRules(RuleRegistry& rules) {
   rules.Add("Relu", "max", [](Emitter& e, const Op& op) { return e.Max(op.Input(0), 0); });
 
   rules.Add("LeakyRelu", "select", [](Emitter&, const Op& op) { return Leaky(op.Input(0), op.Float("alpha")); })
       .ComputeInFloat32();
 
-  rules
-      .Add("PRelu", "select",
-           [](Emitter&, const Op& op) {
-             return IsUnsigned(op.Input(0).dtype()) ? op.Input(0) : Leaky(op.Input(0), op.Input(1));
-           })
-      .Sample("(T[n,3,4] x, T[3,1] slope) => (y) { y = PRelu(x, slope) }");
+  rules.Add("PRelu", "select", PRelu).Sample("(T[n,3,4] x, T[3,1] slope) => (y) { y = PRelu(x, slope) }");
 
-  rules
-      .Add("ThresholdedRelu", "select",
-           [](Emitter& e, const Op& op) { return e.Where(op.Input(0) > op.Float("alpha"), op.Input(0), 0); })
-      .ComputeInFloat32();
+  rules.Add("ThresholdedRelu", "select", ThresholdedRelu).ComputeInFloat32();
 
-  rules
-      .Add("Shrink", "select",
-           [](Emitter& e, const Op& op) {
-             const Value x = IsFloat(op.Input(0).dtype()) ? op.Input(0) : e.Cast(op.Input(0), DType::kFloat64);
-             const float bias = op.Float("bias");
-             const float limit = op.Float("lambd");
-             return e.CastLike(e.Where(x < -limit, x + bias, e.Where(x > limit, x - bias, 0)), op.Input(0));
-           })
+  rules.Add("Shrink", "select", Shrink)
       .ComputeInFloat32()
       .Sample("(T[n,5] x) => (y) { y = Shrink<bias = 1.0, lambd = 1.5>(x) }");
 
-  rules
-      .Add("HardSigmoid", "clip",
-           [](Emitter& e, const Op& op) { return e.Clip(op.Input(0) * op.Float("alpha") + op.Float("beta"), 0, 1); })
-      .ComputeInFloat32();
+  rules.Add("HardSigmoid", "clip", HardSigmoid).ComputeInFloat32();
 
   rules.Add("HardSwish", "gate", [](Emitter& e, const Op& op) {
     return op.Input(0) * e.Emit("HardSigmoid", {op.Input(0)}, {{"alpha", 1.0 / 6}, {"beta", 0.5}});
   });
 }
 
+Value Swish(Emitter& e, const Op& op) {
+  const Value x = op.Input(0);
+  return x * e.Sigmoid(op.Float("alpha") == 1 ? x : x * op.Float("alpha"));
+}
+
+Value Gelu(Emitter& e, const Op& op) {
+  const Value x = op.Input(0);
+  const std::string& form = op.String("approximate");
+  if (form == "none") return 0.5 * x * (1 + e.Erf(x * (1 / std::numbers::sqrt2)));
+  if (form != "tanh") ThrowInvalid("approximate is '{}', not 'none' or 'tanh'", form);
+  constexpr double kSlope = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  return 0.5 * x * (1 + e.Tanh(x * (x * x * (0.044715 * kSlope) + kSlope)));
+}
+
+// log(1 + exp(x)), with an exponent that is never positive.
+Value Softplus(Emitter& e, const Op& op) { return e.Relu(op.Input(0)) + Log1p(e.Exp(-e.Abs(op.Input(0)))); }
+
+// exp(x) - 1 = 2t / (1 - t) for t = tanh(x / 2), in which nothing cancels while x <= 0.
+Value Elu(Emitter& e, const Op& op) {
+  const Value t = e.Tanh(0.5 * e.Min(op.Input(0), 0));
+  return e.Relu(op.Input(0)) + 2.0 * op.Float("alpha") * t / (1 - t);
+}
+
+Value Selu(Emitter& e, const Op& op) {
+  return op.Float("gamma") * e.Emit("Elu", {op.Input(0)}, {{"alpha", op.Float("alpha")}});
+}
+
+Value Celu(Emitter& e, const Op& op) {
+  const float alpha = op.Float("alpha");
+  if (alpha == 0) ThrowInvalid("alpha is 0");
+  return e.Relu(op.Input(0)) + alpha * Expm1(e.Min(op.Input(0), 0) / alpha);
+}
+
 void AddSmoothRules(RuleRegistry& rules) {
   rules.Add("Sigmoid", "exp", [](Emitter& e, const Op& op) { return 1 / (1 + e.Exp(-op.Input(0))); })
       .ComputeInFloat32();
 
-  rules
-      .Add("Swish", "gate",
-           [](Emitter& e, const Op& op) {
-             const Value x = op.Input(0);
-             return x * e.Sigmoid(op.Float("alpha") == 1 ? x : x * op.Float("alpha"));
-           })
-      .ComputeInFloat32()
-      .Sample("(T[n,5] x) => (y) { y = Swish<alpha = 1.5>(x) }");
+  rules.Add("Swish", "gate", Swish).ComputeInFloat32().Sample("(T[n,5] x) => (y) { y = Swish<alpha = 1.5>(x) }");
 
-  rules
-      .Add("Gelu", "formula",
-           [](Emitter& e, const Op& op) {
-             const Value x = op.Input(0);
-             const std::string& form = op.String("approximate");
-             if (form == "none") return 0.5 * x * (1 + e.Erf(x * (1 / std::numbers::sqrt2)));
-             if (form != "tanh") ThrowInvalid("approximate is '{}', not 'none' or 'tanh'", form);
-             constexpr double kSlope = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-             return 0.5 * x * (1 + e.Tanh(x * (x * x * (0.044715 * kSlope) + kSlope)));
-           })
+  rules.Add("Gelu", "formula", Gelu)
       .ComputeInFloat32()
       .Sample("(T[n,5] x) => (y) { y = Gelu(x) }")
       .Sample(R"((T[n,5] x) => (y) { y = Gelu<approximate = "tanh">(x) })");
 
-  // log(1 + exp(x)), with an exponent that is never positive.
-  rules
-      .Add("Softplus", "split",
-           [](Emitter& e, const Op& op) { return e.Relu(op.Input(0)) + Log1p(e.Exp(-e.Abs(op.Input(0)))); })
-      .ComputeInFloat32();
+  rules.Add("Softplus", "split", Softplus).ComputeInFloat32();
 
   rules.Add("Mish", "gate", [](Emitter& e, const Op& op) { return op.Input(0) * e.Tanh(e.Softplus(op.Input(0))); })
       .ComputeInFloat32();
@@ -87,32 +97,11 @@ void AddSmoothRules(RuleRegistry& rules) {
   rules.Add("Softsign", "ratio", [](Emitter& e, const Op& op) { return op.Input(0) / (1 + e.Abs(op.Input(0))); })
       .ComputeInFloat32();
 
-  // exp(x) - 1 = 2t / (1 - t) for t = tanh(x / 2), in which nothing cancels while x <= 0.
-  rules
-      .Add("Elu", "tanh",
-           [](Emitter& e, const Op& op) {
-             const Value t = e.Tanh(0.5 * e.Min(op.Input(0), 0));
-             return e.Relu(op.Input(0)) + 2.0 * op.Float("alpha") * t / (1 - t);
-           })
-      .ComputeInFloat32()
-      .Sample("(T[n,5] x) => (y) { y = Elu<alpha = 2.0>(x) }");
+  rules.Add("Elu", "tanh", Elu).ComputeInFloat32().Sample("(T[n,5] x) => (y) { y = Elu<alpha = 2.0>(x) }");
 
-  rules
-      .Add("Selu", "elu",
-           [](Emitter& e, const Op& op) {
-             return op.Float("gamma") * e.Emit("Elu", {op.Input(0)}, {{"alpha", op.Float("alpha")}});
-           })
-      .ComputeInFloat32();
+  rules.Add("Selu", "elu", Selu).ComputeInFloat32();
 
-  rules
-      .Add("Celu", "expm1",
-           [](Emitter& e, const Op& op) {
-             const float alpha = op.Float("alpha");
-             if (alpha == 0) ThrowInvalid("alpha is 0");
-             return e.Relu(op.Input(0)) + alpha * Expm1(e.Min(op.Input(0), 0) / alpha);
-           })
-      .ComputeInFloat32()
-      .Sample("(T[n,5] x) => (y) { y = Celu<alpha = 2.0>(x) }");
+  rules.Add("Celu", "expm1", Celu).ComputeInFloat32().Sample("(T[n,5] x) => (y) { y = Celu<alpha = 2.0>(x) }");
 }
 
 Ints SoftmaxAxes(const Op& op) {
@@ -129,24 +118,22 @@ Value OnLastAxis(Emitter& e, const Op& op) {
   return e.SwapAxes(apply(e.SwapAxes(x, axis, -1)), axis, -1);
 }
 
-void AddSoftmaxRules(RuleRegistry& rules) {
-  rules
-      .Add("Softmax", "shifted",
-           [](Emitter& e, const Op& op) {
-             const Ints axes = SoftmaxAxes(op);
-             const Value weights = e.Exp(op.Input(0) - e.ReduceMax(op.Input(0), axes));
-             return weights * (1 / e.ReduceSum(weights, axes));
-           })
-      .ComputeInFloat32();
+Value Softmax(Emitter& e, const Op& op) {
+  const Ints axes = SoftmaxAxes(op);
+  const Value weights = e.Exp(op.Input(0) - e.ReduceMax(op.Input(0), axes));
+  return weights * (1 / e.ReduceSum(weights, axes));
+}
 
-  rules
-      .Add("LogSoftmax", "shifted",
-           [](Emitter& e, const Op& op) {
-             const Ints axes = SoftmaxAxes(op);
-             const Value shifted = op.Input(0) - e.ReduceMax(op.Input(0), axes);
-             return shifted - e.Log(e.ReduceSum(e.Exp(shifted), axes));
-           })
-      .ComputeInFloat32();
+Value LogSoftmax(Emitter& e, const Op& op) {
+  const Ints axes = SoftmaxAxes(op);
+  const Value shifted = op.Input(0) - e.ReduceMax(op.Input(0), axes);
+  return shifted - e.Log(e.ReduceSum(e.Exp(shifted), axes));
+}
+
+void AddSoftmaxRules(RuleRegistry& rules) {
+  rules.Add("Softmax", "shifted", Softmax).ComputeInFloat32();
+
+  rules.Add("LogSoftmax", "shifted", LogSoftmax).ComputeInFloat32();
 
   rules.Add("Hardmax", "argmax", [](Emitter& e, const Op& op) {
     if (op.Flag("flatten")) return OnLastAxis(e, op);

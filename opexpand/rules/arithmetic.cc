@@ -27,14 +27,19 @@ Value ExtremeBySelection(Emitter&, const Op& op) {
   return best;
 }
 
+Value ExtremePairwise(Emitter& e, const Op& op) {
+  if (op.Inputs().size() == 2) Decline("it has two inputs already");
+  return Pairwise(e, op.name(), op.Inputs());
+}
+
+Value Clip(Emitter& e, const Op& op) {
+  const Value raised = op.Has(1) ? e.Max(op.Input(0), op.Input(1)) : op.Input(0);
+  return op.Has(2) ? e.Min(raised, op.Input(2)) : raised;
+}
+
 void AddExtremeRules(RuleRegistry& rules) {
   for (const char* name : {"Max", "Min"}) {
-    rules
-        .Add(name, "pairwise",
-             [](Emitter& e, const Op& op) {
-               if (op.Inputs().size() == 2) Decline("it has two inputs already");
-               return Pairwise(e, op.name(), op.Inputs());
-             })
+    rules.Add(name, "pairwise", ExtremePairwise)
         .Sample(Format("(T[n,3] a, T[3] b) => (y) {{ y = {}(a, b) }}", name))
         .Sample(Format("(T[n,3] a, T[3] b, T[n,1] c) => (y) {{ y = {}(a, b, c) }}", name));
     rules.Add(name, "select", ExtremeBySelection);
@@ -47,14 +52,16 @@ void AddExtremeRules(RuleRegistry& rules) {
     return IsFloat(a.dtype()) ? -e.Max(-a, -b) : a + b - e.Max(a, b);
   });
 
-  rules
-      .Add("Clip", "min-max",
-           [](Emitter& e, const Op& op) {
-             const Value raised = op.Has(1) ? e.Max(op.Input(0), op.Input(1)) : op.Input(0);
-             return op.Has(2) ? e.Min(raised, op.Input(2)) : raised;
-           })
+  rules.Add("Clip", "min-max", Clip)
       .Sample("(T[n,3] x, T low, T high) => (y) { y = Clip(x, low, high) }")
       .Sample(R"((T[n,3] x, T high) => (y) { y = Clip(x, "", high) })");
+}
+
+Value Round(Emitter& e, const Op& op) {
+  const Value below = e.Floor(op.Input(0));
+  const Value fraction = op.Input(0) - below;
+  const Value odd = 2 * e.Floor(0.5 * below) < below;
+  return e.Where(fraction > 0.5 || (fraction == 0.5 && odd), below + 1, below);
 }
 
 void AddSignAndRoundingRules(RuleRegistry& rules) {
@@ -74,14 +81,7 @@ void AddSignAndRoundingRules(RuleRegistry& rules) {
   rules.Add("Ceil", "floor", [](Emitter& e, const Op& op) { return -e.Floor(-op.Input(0)); });
   rules.Add("Floor", "ceil", [](Emitter& e, const Op& op) { return -e.Ceil(-op.Input(0)); });
 
-  rules
-      .Add("Round", "half-to-even",
-           [](Emitter& e, const Op& op) {
-             const Value below = e.Floor(op.Input(0));
-             const Value fraction = op.Input(0) - below;
-             const Value odd = 2 * e.Floor(0.5 * below) < below;
-             return e.Where(fraction > 0.5 || (fraction == 0.5 && odd), below + 1, below);
-           })
+  rules.Add("Round", "half-to-even", Round)
       .Sample("# x = [-2.5, -1.5, -0.5, 0.5, 1.5, 2.5, 0.49999997, -0.7, 3.2]\n(T[9] x) => (y) { y = Round(x) }");
 }
 
@@ -97,58 +97,56 @@ Value IntegerPower(Emitter& e, Value base, Value exponent) {
   return e.Where(exponent < 0 && e.Abs(base) != 1, 0, result);
 }
 
+Value PowOneType(Emitter& e, const Op& op) {
+  const Value base = op.Input(0);
+  const Value exponent = op.Input(1);
+  if (IsInteger(base.dtype()) && IsInteger(exponent.dtype())) {
+    return IntegerPower(e, base, e.Cast(exponent, DType::kInt64));
+  }
+  if (base.dtype() == exponent.dtype()) Decline("base and exponent have one type already");
+  const bool narrow = base.dtype() == DType::kFloat32 && exponent.dtype() != DType::kFloat64;
+  const DType work = narrow ? DType::kFloat32 : DType::kFloat64;
+  return e.CastLike(e.Pow(e.Cast(base, work), e.Cast(exponent, work)), base);
+}
+
+Value PowProduct(Emitter& e, const Op& op) {
+  constexpr int kMostFactors = 8;
+  const double n = op.Input(1).number();
+  if (n != std::floor(n) || n < 1 || n > kMostFactors) Decline("the exponent is {}, not 1 to {}", n, kMostFactors);
+  return e.Expand(Pairwise(e, "Mul", Values(static_cast<size_t>(n), op.Input(0))), e.ShapeOf(op.Input(1)));
+}
+
+Value ModQuotient(Emitter&, const Op& op) {
+  const Value b = op.Input(1);
+  if (IsFloat(b.dtype())) Decline("the operands are floats");
+  const Value rest = op.Input(0) - op.Input(0) / b * b;
+  if (op.Flag("fmod") || IsUnsigned(b.dtype())) return rest;
+  return Select((rest < 0 && b > 0) || (rest > 0 && b < 0), rest + b, rest);
+}
+
+Value ModFloor(Emitter& e, const Op& op) {
+  if (!IsFloat(op.Input(0).dtype()) || !op.Flag("fmod")) Decline("it is not fmod on floats");
+  const Value a = e.Abs(op.Input(0));
+  const Value b = e.Abs(op.Input(1));
+  const Value rest = e.Where(a < b, a, a - e.Floor(a / b) * b);
+  return e.Where(op.Input(0) < 0, -rest, rest);
+}
+
 void AddPowerRules(RuleRegistry& rules) {
-  rules
-      .Add("Pow", "one-type",
-           [](Emitter& e, const Op& op) {
-             const Value base = op.Input(0);
-             const Value exponent = op.Input(1);
-             if (IsInteger(base.dtype()) && IsInteger(exponent.dtype())) {
-               return IntegerPower(e, base, e.Cast(exponent, DType::kInt64));
-             }
-             if (base.dtype() == exponent.dtype()) Decline("base and exponent have one type already");
-             const bool narrow = base.dtype() == DType::kFloat32 && exponent.dtype() != DType::kFloat64;
-             const DType work = narrow ? DType::kFloat32 : DType::kFloat64;
-             return e.CastLike(e.Pow(e.Cast(base, work), e.Cast(exponent, work)), base);
-           })
+  rules.Add("Pow", "one-type", PowOneType)
       .ComputeInFloat32()
       .Sample("# n = [0, 1, 2, 5]\n(T[m,4] x, int64[4] n) => (y) { y = Pow(x, n) }")
       .Sample("(T[n,4] x) => (y) <float three = {3}> { y = Pow(x, three) }");
 
-  rules
-      .Add("Pow", "product",
-           [](Emitter& e, const Op& op) {
-             constexpr int kMostFactors = 8;
-             const double n = op.Input(1).number();
-             if (n != std::floor(n) || n < 1 || n > kMostFactors)
-               Decline("the exponent is {}, not 1 to {}", n, kMostFactors);
-             return e.Expand(Pairwise(e, "Mul", Values(static_cast<size_t>(n), op.Input(0))), e.ShapeOf(op.Input(1)));
-           })
-      .ComputeInFloat32();
+  rules.Add("Pow", "product", PowProduct).ComputeInFloat32();
 
   rules.Add("Reciprocal", "divide", [](Emitter&, const Op& op) { return 1 / op.Input(0); });
 
-  rules
-      .Add("Mod", "quotient",
-           [](Emitter&, const Op& op) {
-             const Value b = op.Input(1);
-             if (IsFloat(b.dtype())) Decline("the operands are floats");
-             const Value rest = op.Input(0) - op.Input(0) / b * b;
-             if (op.Flag("fmod") || IsUnsigned(b.dtype())) return rest;
-             return Select((rest < 0 && b > 0) || (rest > 0 && b < 0), rest + b, rest);
-           })
+  rules.Add("Mod", "quotient", ModQuotient)
       .Sample("# b = [3, 1, 7]\n(T[n,3] a, T[3] b) => (y) { y = Mod<fmod = 1>(a, b) }")
       .Sample("# b = [3, -2, -7]\n(int32[n,3] a, int32[3] b) => (y) { y = Mod(a, b) }");
 
-  rules
-      .Add("Mod", "floor",
-           [](Emitter& e, const Op& op) {
-             if (!IsFloat(op.Input(0).dtype()) || !op.Flag("fmod")) Decline("it is not fmod on floats");
-             const Value a = e.Abs(op.Input(0));
-             const Value b = e.Abs(op.Input(1));
-             const Value rest = e.Where(a < b, a, a - e.Floor(a / b) * b);
-             return e.Where(op.Input(0) < 0, -rest, rest);
-           })
+  rules.Add("Mod", "floor", ModFloor)
       .ComputeInFloat32()
       .Approximate("the remainder loses the digits that the quotient takes");
 }
@@ -174,59 +172,52 @@ Value AtanByHalving(Emitter& e, const Op& op) {
   return 8 * x * (1 - s * (1.0 / 3 - s * (1.0 / 5 - s * (1.0 / 7 - s * (1.0 / 9)))));
 }
 
+Value Asin(Emitter& e, const Op& op) {
+  const Value x = op.Input(0);
+  return e.Atan(x / e.Sqrt((1 - x) * (1 + x)));
+}
+
+Value Acos(Emitter& e, const Op& op) { return 2 * e.Atan(e.Sqrt((1 - op.Input(0)) / (1 + op.Input(0)))); }
+
 void AddCircularRules(RuleRegistry& rules) {
   rules.Add("Tan", "ratio", [](Emitter& e, const Op& op) { return e.Sin(op.Input(0)) / e.Cos(op.Input(0)); })
       .ComputeInFloat32();
 
-  rules
-      .Add("Asin", "atan",
-           [](Emitter& e, const Op& op) {
-             const Value x = op.Input(0);
-             return e.Atan(x / e.Sqrt((1 - x) * (1 + x)));
-           })
-      .ComputeInFloat32();
+  rules.Add("Asin", "atan", Asin).ComputeInFloat32();
 
-  rules
-      .Add("Acos", "atan",
-           [](Emitter& e, const Op& op) { return 2 * e.Atan(e.Sqrt((1 - op.Input(0)) / (1 + op.Input(0)))); })
-      .ComputeInFloat32();
+  rules.Add("Acos", "atan", Acos).ComputeInFloat32();
 
   rules.Add("Atan", "halving", AtanByHalving).ComputeInFloat32();
 }
 
+// exp(x) itself would overflow before cosh(x) does.
+Value Cosh(Emitter& e, const Op& op) {
+  const Value root = e.Exp(0.5 * e.Abs(op.Input(0)));
+  return 0.5 * root * root + 0.5 / (root * root);
+}
+
+// A difference of exponentials would cancel near 0.
+Value Sinh(Emitter& e, const Op& op) { return e.Tanh(op.Input(0)) * e.Emit("Cosh", {op.Input(0)}); }
+
+Value Asinh(Emitter& e, const Op& op) {
+  const Value x = e.Abs(op.Input(0));
+  const Value y = e.Where(x > kHuge, e.Log(x) + std::numbers::ln2, Log1p(x + x * x / (1 + e.Sqrt(1 + x * x))));
+  return e.Where(op.Input(0) < 0, -y, y);
+}
+
+Value Acosh(Emitter& e, const Op& op) {
+  const Value x = op.Input(0);
+  return e.Where(x > kHuge, e.Log(x) + std::numbers::ln2, Log1p(x - 1 + e.Sqrt(x - 1) * e.Sqrt(x + 1)));
+}
+
 void AddHyperbolicRules(RuleRegistry& rules) {
-  // exp(x) itself would overflow before cosh(x) does.
-  rules
-      .Add("Cosh", "exp",
-           [](Emitter& e, const Op& op) {
-             const Value root = e.Exp(0.5 * e.Abs(op.Input(0)));
-             return 0.5 * root * root + 0.5 / (root * root);
-           })
-      .ComputeInFloat32();
+  rules.Add("Cosh", "exp", Cosh).ComputeInFloat32();
 
-  // A difference of exponentials would cancel near 0.
-  rules
-      .Add("Sinh", "tanh-cosh",
-           [](Emitter& e, const Op& op) { return e.Tanh(op.Input(0)) * e.Emit("Cosh", {op.Input(0)}); })
-      .ComputeInFloat32();
+  rules.Add("Sinh", "tanh-cosh", Sinh).ComputeInFloat32();
 
-  rules
-      .Add("Asinh", "log1p",
-           [](Emitter& e, const Op& op) {
-             const Value x = e.Abs(op.Input(0));
-             const Value y =
-                 e.Where(x > kHuge, e.Log(x) + std::numbers::ln2, Log1p(x + x * x / (1 + e.Sqrt(1 + x * x))));
-             return e.Where(op.Input(0) < 0, -y, y);
-           })
-      .ComputeInFloat32();
+  rules.Add("Asinh", "log1p", Asinh).ComputeInFloat32();
 
-  rules
-      .Add("Acosh", "log1p",
-           [](Emitter& e, const Op& op) {
-             const Value x = op.Input(0);
-             return e.Where(x > kHuge, e.Log(x) + std::numbers::ln2, Log1p(x - 1 + e.Sqrt(x - 1) * e.Sqrt(x + 1)));
-           })
-      .ComputeInFloat32();
+  rules.Add("Acosh", "log1p", Acosh).ComputeInFloat32();
 
   rules.Add("Atanh", "log1p", [](Emitter&, const Op& op) { return 0.5 * (Log1p(op.Input(0)) - Log1p(-op.Input(0))); })
       .ComputeInFloat32();
@@ -251,15 +242,14 @@ Value Gemm(Emitter& e, const Op& op) {
   return e.CastLike(has_bias ? product + Scaled(op.Input(2), op.Float("beta")) : product, op.Input(0));
 }
 
+Value CastLike(Emitter& e, const Op& op) {
+  return e.Emit("Cast", {op.Input(0)}, Attributes(op.attributes()).Set("to", op.Input(1).dtype()));
+}
+
 }  // namespace
 
 void AddArithmeticRules(RuleRegistry& rules) {
-  rules
-      .Add("CastLike", "cast",
-           [](Emitter& e, const Op& op) {
-             return e.Emit("Cast", {op.Input(0)}, Attributes(op.attributes()).Set("to", op.Input(1).dtype()));
-           })
-      .Sample("(T[n,3] x, float[1] like) => (y) { y = CastLike(x, like) }");
+  rules.Add("CastLike", "cast", CastLike).Sample("(T[n,3] x, float[1] like) => (y) { y = CastLike(x, like) }");
 
   rules.Add("Sum", "pairwise", [](Emitter& e, const Op& op) { return Pairwise(e, "Add", op.Inputs()); })
       .ComputeInFloat32()

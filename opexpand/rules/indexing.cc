@@ -45,16 +45,17 @@ Value ElementIndex(const Op& op) {
   return FlatIndex(data, coordinates);
 }
 
+Value GatherFromStart(Emitter& e, const Op& op) {
+  const Ints indices = op.Input(1).ints();
+  if (std::ranges::none_of(indices, [](int64_t index) { return index < 0; })) Decline("no index is negative");
+  const int64_t axis = op.Int("axis");
+  return e.Gather(op.Input(0), FromStart(op.Input(1), op.Input(0).static_size(axis)), axis);
+}
+
+Value GatherElements(Emitter& e, const Op& op) { return e.Gather(e.MergeAxes(op.Input(0), 0), ElementIndex(op)); }
+
 void AddGatherAlternatives(RuleRegistry& rules) {
-  rules
-      .Add("Gather", "from-start",
-           [](Emitter& e, const Op& op) {
-             const Ints indices = op.Input(1).ints();
-             if (std::ranges::none_of(indices, [](int64_t index) { return index < 0; }))
-               Decline("no index is negative");
-             const int64_t axis = op.Int("axis");
-             return e.Gather(op.Input(0), FromStart(op.Input(1), op.Input(0).static_size(axis)), axis);
-           })
+  rules.Add("Gather", "from-start", GatherFromStart)
       .Sample("(T[n,3] x) => (y) <int64 i = {-1}> { y = Gather<axis = 1>(x, i) }")
       .Sample("# i = [[0, -1], [2, 2]]\n(T[2,3,n] x, int32[2,2] i) => (y) { y = Gather<axis = 1>(x, i) }");
 
@@ -75,32 +76,30 @@ void AddGatherAlternatives(RuleRegistry& rules) {
     return e.Transpose(picked, order);
   });
 
-  rules
-      .Add("GatherElements", "flat",
-           [](Emitter& e, const Op& op) { return e.Gather(e.MergeAxes(op.Input(0), 0), ElementIndex(op)); })
+  rules.Add("GatherElements", "flat", GatherElements)
       .Sample("# i = [[0, -1], [2, 1]]\n(T[3,3] x, int64[2,2] i) => (y) { y = GatherElements<axis = 1>(x, i) }");
 }
 
+Value GatherND(Emitter& e, const Op& op) {
+  const Value data = op.Input(0);
+  const Values coordinates = TupleCoordinates(e, data, op.Input(1), op.Int("batch_dims"));
+  return e.Gather(e.MergeAxes(data, 0, std::ssize(coordinates)), FlatIndex(data, coordinates));
+}
+
+Value Compress(Emitter& e, const Op& op) {
+  const Value chosen = e.Gather(e.Emit("NonZero", {op.Input(1)}), 0);
+  if (op.HasAttr("axis")) return e.Gather(op.Input(0), chosen, op.Int("axis"));
+  return e.Gather(e.Reshape(op.Input(0), {e.Emit("Size", {op.Input(0)})}), chosen);
+}
+
 void AddGatherRules(RuleRegistry& rules) {
-  rules
-      .Add("GatherND", "flat",
-           [](Emitter& e, const Op& op) {
-             const Value data = op.Input(0);
-             const Values coordinates = TupleCoordinates(e, data, op.Input(1), op.Int("batch_dims"));
-             return e.Gather(e.MergeAxes(data, 0, std::ssize(coordinates)), FlatIndex(data, coordinates));
-           })
+  rules.Add("GatherND", "flat", GatherND)
       .Sample("# i = [[1, -1], [0, 0]]\n(T[2,3,n] x, int64[2,2] i) => (y) { y = GatherND(x, i) }")
       .Sample(
           "# i = [[[2], [0]], [[-2], [2]]]\n(T[2,3,2] x, int64[2,2,1] i) => (y) { y = GatherND<batch_dims = 1>(x, i) "
           "}");
 
-  rules
-      .Add("Compress", "nonzero",
-           [](Emitter& e, const Op& op) {
-             const Value chosen = e.Gather(e.Emit("NonZero", {op.Input(1)}), 0);
-             if (op.HasAttr("axis")) return e.Gather(op.Input(0), chosen, op.Int("axis"));
-             return e.Gather(e.Reshape(op.Input(0), {e.Emit("Size", {op.Input(0)})}), chosen);
-           })
+  rules.Add("Compress", "nonzero", Compress)
       .Sample("(T[n,4] x, bool[3] keep) => (y) { y = Compress<axis = -1>(x, keep) }")
       .Sample("(T[2,3] x, bool[6] keep) => (y) { y = Compress(x, keep) }");
 

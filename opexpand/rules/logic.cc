@@ -9,6 +9,17 @@ namespace {
 
 Value AsNumber(Value flag) { return flag.emitter().Cast(flag, DType::kFloat32); }
 
+Value IsNaN(Emitter& e, const Op& op) {
+  const Value x = IsCompute(op.Input(0).dtype()) ? op.Input(0) : e.Cast(op.Input(0), DType::kFloat32);
+  return x != x;
+}
+
+Value IsInf(Emitter& e, const Op& op) {
+  const Value x = IsCompute(op.Input(0).dtype()) ? op.Input(0) : e.Cast(op.Input(0), DType::kFloat32);
+  if (op.Flag("detect_positive")) return (op.Flag("detect_negative") ? e.Abs(x) : x) == kInfinity;
+  return op.Flag("detect_negative") ? x == -kInfinity : x < x;
+}
+
 void AddComparisonRules(RuleRegistry& rules) {
   rules.Add("Greater", "swapped", [](Emitter&, const Op& op) { return op.Input(1) < op.Input(0); });
   rules.Add("Less", "swapped", [](Emitter& e, const Op& op) { return e.Emit("Greater", {op.Input(1), op.Input(0)}); });
@@ -26,25 +37,27 @@ void AddComparisonRules(RuleRegistry& rules) {
     return a.SameAs(op.Input(0)) ? a <= b && b <= a : a == b;
   });
 
-  rules
-      .Add("IsNaN", "unequal",
-           [](Emitter& e, const Op& op) {
-             const Value x = IsCompute(op.Input(0).dtype()) ? op.Input(0) : e.Cast(op.Input(0), DType::kFloat32);
-             return x != x;
-           })
+  rules.Add("IsNaN", "unequal", IsNaN)
       .ComputeInFloat32()
       .Sample("# x = [1, NaN, Infinity, -0.0]\n(T[4] x) => (y) { y = IsNaN(x) }");
 
-  rules
-      .Add("IsInf", "equal",
-           [](Emitter& e, const Op& op) {
-             const Value x = IsCompute(op.Input(0).dtype()) ? op.Input(0) : e.Cast(op.Input(0), DType::kFloat32);
-             if (op.Flag("detect_positive")) return (op.Flag("detect_negative") ? e.Abs(x) : x) == kInfinity;
-             return op.Flag("detect_negative") ? x == -kInfinity : x < x;
-           })
+  rules.Add("IsInf", "equal", IsInf)
       .ComputeInFloat32()
       .Sample("# x = [1, NaN, Infinity, -Infinity]\n(T[4] x) => (y) { y = IsInf(x) }")
       .Sample("# x = [1, NaN, Infinity, -Infinity]\n(T[4] x) => (y) { y = IsInf<detect_positive = 0>(x) }");
+}
+
+Value WhereArithmetic(Emitter& e, const Op& op) {
+  if (IsFloat(op.Input(1).dtype())) Decline("0 times an infinity or a NaN is not 0");
+  const Value yes = AsCommonType(op.Input(1));
+  const Value chosen = e.CastLike(op.Input(0), yes);
+  return e.CastLike(chosen * yes + (1 - chosen) * AsCommonType(op.Input(2)), op.Input(1));
+}
+
+Value WhereMinMax(Emitter& e, const Op& op) {
+  if (!IsFloat(op.Input(1).dtype())) Decline("the operands are not floats");
+  const Value gate = (e.CastLike(op.Input(0), op.Input(1)) - 0.5) * kInfinity;
+  return e.Max(e.Min(op.Input(1), gate), e.Min(op.Input(2), -gate));
 }
 
 void AddBooleanRules(RuleRegistry& rules) {
@@ -59,24 +72,10 @@ void AddBooleanRules(RuleRegistry& rules) {
     return e.Cast(AsNumber(op.Input(0)) + AsNumber(op.Input(1)), DType::kBool);
   });
 
-  rules
-      .Add("Where", "arithmetic",
-           [](Emitter& e, const Op& op) {
-             if (IsFloat(op.Input(1).dtype())) Decline("0 times an infinity or a NaN is not 0");
-             const Value yes = AsCommonType(op.Input(1));
-             const Value chosen = e.CastLike(op.Input(0), yes);
-             return e.CastLike(chosen * yes + (1 - chosen) * AsCommonType(op.Input(2)), op.Input(1));
-           })
+  rules.Add("Where", "arithmetic", WhereArithmetic)
       .Sample("(bool[n,1] c, T[n,3] a, T[3] b) => (y) { y = Where(c, a, b) }");
 
-  rules
-      .Add("Where", "min-max",
-           [](Emitter& e, const Op& op) {
-             if (!IsFloat(op.Input(1).dtype())) Decline("the operands are not floats");
-             const Value gate = (e.CastLike(op.Input(0), op.Input(1)) - 0.5) * kInfinity;
-             return e.Max(e.Min(op.Input(1), gate), e.Min(op.Input(2), -gate));
-           })
-      .Approximate("a NaN on the side that is not chosen shows through");
+  rules.Add("Where", "min-max", WhereMinMax).Approximate("a NaN on the side that is not chosen shows through");
 }
 
 // Four bits at a time, looked up in a table. Floor division yields the digits of the two's complement.
@@ -113,6 +112,14 @@ Value ShiftByArithmetic(Emitter& e, const Op& op) {
   return e.CastLike(direction == "LEFT" ? x % (powers.back() / factor) * factor : x / factor, op.Input(0));
 }
 
+Value BitwiseAndLowBits(Emitter& e, const Op& op) {
+  if (op.Input(1).rank() != 0) Decline("the mask is not a scalar");
+  const int64_t mask = op.Input(1).ints()[0];
+  const bool is_low_bits = mask >= 0 && mask < (1 << 30) && std::has_single_bit(static_cast<uint64_t>(mask + 1));
+  if (!is_low_bits) Decline("the mask is {}, not a run of low bits", mask);
+  return e.CastLike(AsCommonType(op.Input(0)) % (mask + 1), op.Input(0));
+}
+
 // Or and Xor subtract the common bits before they add, so that nothing overflows.
 void AddBitwiseRules(RuleRegistry& rules) {
   rules.Add("BitwiseNot", "subtract", [](Emitter& e, const Op& op) {
@@ -127,16 +134,7 @@ void AddBitwiseRules(RuleRegistry& rules) {
     return (op.Input(0) - common) + (op.Input(1) - common);
   });
 
-  rules
-      .Add("BitwiseAnd", "low-bits",
-           [](Emitter& e, const Op& op) {
-             if (op.Input(1).rank() != 0) Decline("the mask is not a scalar");
-             const int64_t mask = op.Input(1).ints()[0];
-             const bool is_low_bits =
-                 mask >= 0 && mask < (1 << 30) && std::has_single_bit(static_cast<uint64_t>(mask + 1));
-             if (!is_low_bits) Decline("the mask is {}, not a run of low bits", mask);
-             return e.CastLike(AsCommonType(op.Input(0)) % (mask + 1), op.Input(0));
-           })
+  rules.Add("BitwiseAnd", "low-bits", BitwiseAndLowBits)
       .Sample("(T[n,3] a, T[3] b) => (y) { y = BitwiseAnd(a, b) }")
       .Sample("(T[n,3] a) => (y) <T mask = {15}> { y = BitwiseAnd(a, mask) }");
   rules.Add("BitwiseAnd", "digits", AndByDigits);

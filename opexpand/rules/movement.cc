@@ -139,13 +139,13 @@ Value PadAxisByAxis(Emitter& e, const Op& op) {
   return x;
 }
 
+Value PadAllAxes(Emitter& e, const Op& op) {
+  if (!op.Has(3)) Decline("it pads all axes already");
+  return e.Emit("Pad", {op.Input(0), PadsOfAllAxes(e, op), op.Input(2)}, op.attributes());
+}
+
 void AddPaddingRules(RuleRegistry& rules) {
-  rules
-      .Add("Pad", "all-axes",
-           [](Emitter& e, const Op& op) {
-             if (!op.Has(3)) Decline("it pads all axes already");
-             return e.Emit("Pad", {op.Input(0), PadsOfAllAxes(e, op), op.Input(2)}, op.attributes());
-           })
+  rules.Add("Pad", "all-axes", PadAllAxes)
       .Sample(
           "(T[n,2,3] x, T fill) => (y) <int64[4] pads = {1, 0, -1, 2}, int64[2] axes = {-1, 1}> {"
           " y = Pad(x, pads, fill, axes) }")

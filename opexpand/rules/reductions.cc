@@ -113,6 +113,13 @@ Value ProductByHalving(Emitter& e, const Op& op) {
   return op.Flag("keepdims") || axes.empty() ? x : e.Squeeze(x, axes);
 }
 
+Value LastIndexByFlipping(Emitter& e, const Op& op) {
+  if (!op.Flag("select_last_index")) Decline("it selects the first index already");
+  const Value x = op.Input(0);
+  const int64_t axis = op.Int("axis");
+  return x.size(axis) - 1 - e.Emit(op.name(), {Flip(x, axis)}, Attributes(op.attributes()).Erase("select_last_index"));
+}
+
 void AddExtremeRules(RuleRegistry& rules) {
   for (const char* name : {"ReduceMax", "ReduceMin"}) {
     rules.Add(name, "bool", [](Emitter& e, const Op& op) {
@@ -129,15 +136,7 @@ void AddExtremeRules(RuleRegistry& rules) {
   });
 
   for (const char* name : {"ArgMax", "ArgMin"}) {
-    rules
-        .Add(name, "flipped",
-             [](Emitter& e, const Op& op) {
-               if (!op.Flag("select_last_index")) Decline("it selects the first index already");
-               const Value x = op.Input(0);
-               const int64_t axis = op.Int("axis");
-               return x.size(axis) - 1 -
-                      e.Emit(op.name(), {Flip(x, axis)}, Attributes(op.attributes()).Erase("select_last_index"));
-             })
+    rules.Add(name, "flipped", LastIndexByFlipping)
         .Sample(Format("(T[4,n] x) => (y) {{ y = {}(x) }}", name))
         .Sample(Format("# x = [[1, 3, 3, 1], [2, 2, 2, 2]]\n(T[2,4] x) => (y) {{"
                        " y = {}<axis = -1, keepdims = 0, select_last_index = 1>(x) }}",

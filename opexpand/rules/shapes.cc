@@ -55,6 +55,11 @@ Value ReshapeToEmpty(Emitter& e, const Op& op) {
   return e.Full(op.Input(1), 0, op.Input(0).dtype());
 }
 
+Value PartOfShape(Emitter& e, const Op& op) {
+  if (op.attributes().empty()) Decline("it is the whole shape already");
+  return e.Slice(e.Emit("Shape", {op.Input(0)}), 0, op.Int("start"), op.IntOr("end", Emitter::kEnd));
+}
+
 void AddReshapingRules(RuleRegistry& rules) {
   rules.Add("Squeeze", "reshape", Squeeze)
       .Sample("(T[n,1,3,1] x) => (y) <int64[2] axes = {-1, 1}> { y = Squeeze(x, axes) }")
@@ -69,13 +74,7 @@ void AddReshapingRules(RuleRegistry& rules) {
   rules.Add("Reshape", "empty", ReshapeToEmpty)
       .Sample("(T[2,0,3] x) => (y) <int64[2] shape = {5, 0}> { y = Reshape<allowzero = 1>(x, shape) }");
 
-  rules
-      .Add("Shape", "slice",
-           [](Emitter& e, const Op& op) {
-             if (op.attributes().empty()) Decline("it is the whole shape already");
-             return e.Slice(e.Emit("Shape", {op.Input(0)}), 0, op.Int("start"), op.IntOr("end", Emitter::kEnd));
-           })
-      .Sample("(T[2,n,3] x) => (y) { y = Shape<start = 1, end = -1>(x) }");
+  rules.Add("Shape", "slice", PartOfShape).Sample("(T[2,n,3] x) => (y) { y = Shape<start = 1, end = -1>(x) }");
 
   rules.Add("Size", "product", [](Emitter& e, const Op& op) {
     const Value x = op.Input(0);
@@ -146,33 +145,39 @@ Value OneHot(Emitter& e, const Op& op) {
   return e.Gather(op.Input(2), e.Cast(hot, DType::kInt32));
 }
 
+Value ConstantOfShape(Emitter& e, const Op& op) {
+  if (!op.HasAttr("value")) return e.Full(op.Input(0), 0, DType::kFloat32);
+  const Tensor& value = op.TensorAttr("value");
+  if (value.element_count() != 1) ThrowInvalid("value has {} elements, not 1", value.element_count());
+  return e.Expand(e.Constant(value.Reshaped({})), op.Input(0));
+}
+
+Value EyeLike(Emitter& e, const Op& op) {
+  const Value x = op.Input(0);
+  if (x.rank() != 2) ThrowInvalid("the input has shape {}, not two axes", x.shape());
+  return e.Cast(Diagonals(x) == op.Int("k"), op.HasAttr("dtype") ? op.DTypeAttr("dtype") : x.dtype());
+}
+
+Value Trilu(Emitter& e, const Op& op) {
+  const Value x = op.Input(0);
+  const Operand k = op.Has(1) ? Operand(OneElement(e, op.Input(1))) : 0;
+  return Select(op.Flag("upper") ? Diagonals(x) >= k : Diagonals(x) <= k, x, 0);
+}
+
+Value Range(Emitter& e, const Op& op) {
+  const Value start = op.Input(0);
+  const Value delta = op.Input(2);
+  if (!IsFloat(start.dtype())) Decline("it counts in integers already");
+  return start + e.CastLike(Iota(e, e.Ceil((op.Input(1) - start) / delta)), start) * delta;
+}
+
 void AddGeneratingRules(RuleRegistry& rules) {
-  rules
-      .Add("ConstantOfShape", "expand",
-           [](Emitter& e, const Op& op) {
-             if (!op.HasAttr("value")) return e.Full(op.Input(0), 0, DType::kFloat32);
-             const Tensor& value = op.TensorAttr("value");
-             if (value.element_count() != 1) ThrowInvalid("value has {} elements, not 1", value.element_count());
-             return e.Expand(e.Constant(value.Reshaped({})), op.Input(0));
-           })
+  rules.Add("ConstantOfShape", "expand", ConstantOfShape)
       .Sample("# shape = [2, 3]\n(int64[2] shape) => (y) { y = ConstantOfShape<value = int32[1] {7}>(shape) }");
 
-  rules
-      .Add("EyeLike", "diagonal",
-           [](Emitter& e, const Op& op) {
-             const Value x = op.Input(0);
-             if (x.rank() != 2) ThrowInvalid("the input has shape {}, not two axes", x.shape());
-             return e.Cast(Diagonals(x) == op.Int("k"), op.HasAttr("dtype") ? op.DTypeAttr("dtype") : x.dtype());
-           })
-      .Sample("(T[n,4] x) => (y) { y = EyeLike<k = 1>(x) }");
+  rules.Add("EyeLike", "diagonal", EyeLike).Sample("(T[n,4] x) => (y) { y = EyeLike<k = 1>(x) }");
 
-  rules
-      .Add("Trilu", "mask",
-           [](Emitter& e, const Op& op) {
-             const Value x = op.Input(0);
-             const Operand k = op.Has(1) ? Operand(OneElement(e, op.Input(1))) : 0;
-             return Select(op.Flag("upper") ? Diagonals(x) >= k : Diagonals(x) <= k, x, 0);
-           })
+  rules.Add("Trilu", "mask", Trilu)
       .Sample("(T[2,n,4] x) => (y) { y = Trilu(x) }")
       .Sample("# k = -1\n(T[n,4] x, int64 k) => (y) { y = Trilu<upper = 0>(x, k) }");
 
@@ -181,14 +186,7 @@ void AddGeneratingRules(RuleRegistry& rules) {
           "# i = [[0, -1], [2, 9]]\n(int64[2,2] i, T[2] values) => (y) <int64 depth = {3}> {"
           " y = OneHot<axis = 1>(i, depth, values) }");
 
-  rules
-      .Add("Range", "counted",
-           [](Emitter& e, const Op& op) {
-             const Value start = op.Input(0);
-             const Value delta = op.Input(2);
-             if (!IsFloat(start.dtype())) Decline("it counts in integers already");
-             return start + e.CastLike(Iota(e, e.Ceil((op.Input(1) - start) / delta)), start) * delta;
-           })
+  rules.Add("Range", "counted", Range)
       .ComputeInFloat32()
       .Sample("# a = 9\n# b = 2\n# step = -2\n(T a, T b, T step) => (y) { y = Range(a, b, step) }");
 }
