@@ -92,6 +92,7 @@ std::optional<Abstracts> InferThroughRules(const Call& call, const RuleRegistry&
   std::vector<bool> wanted;
   for (const Abstract* output : call.outputs) wanted.push_back(output != nullptr);
   for (const Rule* rule : candidates) {
+    if (rule->keeps_op) continue;
     try {
       const Graph patch = BuildPatch(*rule, call, wanted, rules.ops(), infer);
       Abstracts abstracts(wanted.size());

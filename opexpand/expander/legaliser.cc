@@ -41,6 +41,13 @@ void CheckResults(const Graph& patch, const Call& call, const std::vector<bool>&
   }
 }
 
+void RequireLegal(const Graph& patch, const std::string& op, const Legality& legality) {
+  for (const Node& node : patch.nodes()) {
+    if (node.op.name() != op) continue;
+    if (const auto why = legality(patch.CallOf(node))) Decline("its new form is not legal either: {}", *why);
+  }
+}
+
 // One line on why a node in a patch is blocked, which follows its first rule that did not just go round in a circle.
 std::string ExplainBlocked(const Decision& blocked) {
   std::string text = Format("emits {} ({})", blocked.op, blocked.why_illegal);
@@ -121,6 +128,7 @@ void Legaliser::Try(const Rule& rule, const Call& call, const std::vector<bool>&
     Graph patch = BuildPatch(rule, call, wanted, context_.ops, context_.infer);
     emitted_ += patch.node_count() + 1;
     CheckResults(patch, call, wanted);
+    if (rule.keeps_op) RequireLegal(patch, rule.op, options_.legality);
     Lowered lowered = LowerGraph(std::move(patch), *this);
     Strings applied = {rule.id()};
     for (const Decision& decision : lowered.decisions) {

@@ -11,6 +11,11 @@ Rule& Rule::ComputeInFloat32() {
   return *this;
 }
 
+Rule& Rule::KeepsOp() {
+  keeps_op = true;
+  return *this;
+}
+
 Rule& Rule::Priority(int new_priority) {
   priority = new_priority;
   return *this;

@@ -50,6 +50,7 @@ struct Rule {
   std::string provider;  // The plugin or rule file that it came from; empty if built in.
   int priority = 0;
   bool compute_in_float32 = false;
+  bool keeps_op = false;
   std::string approximation;  // How it falls short of float32 rounding; empty if it does not.
   Strings samples;
 
@@ -58,6 +59,8 @@ struct Rule {
 
   // 16-bit float inputs are widened, and outputs narrow to their signature's types.
   Rule& ComputeInFloat32();
+  // The rule emits its own op in another form, and is used only where that form is legal as it stands.
+  Rule& KeepsOp();
   // Higher goes first; rules of one priority go in the order of registration. Built-in rules have 0 or less.
   Rule& Priority(int new_priority);
   Rule& Preferred() { return Priority(1); }

@@ -1,0 +1,1 @@
+opexpand_folder(rules OPTIMIZE 1 PUBLIC opexpand::expander)

@@ -131,21 +131,20 @@ Value LogSoftmax(Emitter& e, const Op& op) {
 }
 
 void AddSoftmaxRules(RuleRegistry& rules) {
+  for (const char* name : {"Softmax", "LogSoftmax", "Hardmax"}) {
+    rules.Add(name, "last-axis", OnLastAxis)
+        .KeepsOp()
+        .Sample(Format("(T[n,5] x) => (y) {{ y = {}(x) }}", name))
+        .Sample(Format("(T[n,3,4] x) => (y) {{ y = {}<axis = 1>(x) }}", name))
+        .Sample(Format("# opset = 11\n(T[n,3,4] x) => (y) {{ y = {}(x) }}", name));
+  }
   rules.Add("Softmax", "shifted", Softmax).ComputeInFloat32();
-
   rules.Add("LogSoftmax", "shifted", LogSoftmax).ComputeInFloat32();
-
   rules.Add("Hardmax", "argmax", [](Emitter& e, const Op& op) {
     if (op.Flag("flatten")) return OnLastAxis(e, op);
     const Value x = op.Input(0);
     return e.CastLike(PositionsAlong(x, op.Int("axis")) == e.ArgMax(x, op.Int("axis")), x);
   });
-
-  for (const char* name : {"Softmax", "LogSoftmax", "Hardmax"}) {
-    rules.Add(name, "last-axis", OnLastAxis)
-        .Sample(Format("(T[n,5] x) => (y) {{ y = {}(x) }}", name))
-        .Sample(Format("(T[n,3,4] x) => (y) {{ y = {}<axis = 1>(x) }}", name));
-  }
 }
 
 Values Dropout(Emitter& e, const Op& op) {

@@ -27,6 +27,14 @@ Values Split(Emitter& e, const Op& op) {
   return parts;
 }
 
+// Before opset 18 the parts must be equal, or their sizes listed.
+Values SplitByListedSizes(Emitter& e, const Op& op) {
+  if (op.Has(1)) Decline("it lists its sizes already");
+  Values sizes;
+  for (const Value part : Split(e, op)) sizes.push_back(part.size(op.Int("axis")));
+  return e.EmitMany("Split", {op.Input(0), e.List(sizes)}, {{"axis", op.Int("axis")}}, op.output_count());
+}
+
 // The block size of an op on [N, C, H, W].
 int64_t BlockSize(const Op& op) {
   constexpr int64_t kLargestBlock = int64_t{1} << 24;
@@ -167,6 +175,7 @@ void AddPaddingRules(RuleRegistry& rules) {
 }  // namespace
 
 void AddMovementRules(RuleRegistry& rules) {
+  rules.Add("Split", "listed", SplitByListedSizes).KeepsOp();
   rules.Add("Split", "slices", Split)
       .Sample("(T[n,5] x) => (a, b, c) { a, b, c = Split<axis = -1, num_outputs = 3>(x) }")
       .Sample("(T[5,n] x) => (a, b) <int64[2] sizes = {1, 4}> { a, b = Split(x, sizes) }")

@@ -41,17 +41,33 @@ Value InstanceNormalization(Emitter& e, const Op& op) {
   return moments.centred * scale + PerChannel(op.Input(2), x);
 }
 
-Value GroupNormalization(Emitter& e, const Op& op) {
+int64_t GroupCount(const Op& op) {
   const Value x = op.Input(0);
   const int64_t groups = op.Int("num_groups");
   if (groups < 1 || (x.dim(1).is_static() && x.static_size(1) % groups != 0)) {
     ThrowInvalid("num_groups is {}, which does not divide {} channels", groups, x.dim(1));
   }
+  return groups;
+}
+
+Value GroupNormalization(Emitter& e, const Op& op) {
+  const Value x = op.Input(0);
+  const int64_t groups = GroupCount(op);
   const Value members = x.size(1) / groups;
   const Moments moments = MomentsOf(e, e.Reshape(x, {x.size(0), groups, members, e.SizeOf(x, 2)}), {2, 3});
   const IntList by_group = {groups, op.Flag("per_group") ? Operand(1) : members, 1};
   const Value scale = InverseDeviation(e, op, moments.variance) * e.Reshape(op.Input(1), by_group);
   return e.Reshape(moments.centred * scale + e.Reshape(op.Input(2), by_group), e.ShapeOf(x));
+}
+
+// Opsets 18 to 20 have a scale and a bias for each group, and later ones for each channel.
+Value GroupNormalizationPerChannel(Emitter& e, const Op& op) {
+  if (!op.Flag("per_group")) Decline("it has a scale for each channel already");
+  const int64_t groups = GroupCount(op);
+  const Value group_of_channel = Iota(e, op.Input(0).size(1)) / (op.Input(0).size(1) / groups);
+  return e.Emit(op.name(),
+                {op.Input(0), e.Gather(op.Input(1), group_of_channel), e.Gather(op.Input(2), group_of_channel)},
+                Attributes(op.attributes()).Erase("per_group"));
 }
 
 Values BatchNormalization(Emitter& e, const Op& op) {
@@ -147,6 +163,12 @@ void AddNormalizationRules(RuleRegistry& rules) {
   rules.Add("InstanceNormalization", "two-pass", InstanceNormalization)
       .ComputeInFloat32()
       .Sample("(T[n,2,3,4] x, T[2] scale, T[2] bias) => (y) { y = InstanceNormalization(x, scale, bias) }");
+  rules.Add("GroupNormalization", "per-channel", GroupNormalizationPerChannel)
+      .KeepsOp()
+      .Sample(
+          "# opset = 18\n# x = [[[1], [3], [8], [4]]]\n# scale = [2, 3]\n# bias = [0, 1]\n# y = [[[-2], [2], [4], "
+          "[-2]]]\n"
+          "(T[1,4,1] x, T[2] scale, T[2] bias) => (y) { y = GroupNormalization<num_groups = 2>(x, scale, bias) }");
   rules.Add("GroupNormalization", "two-pass", GroupNormalization)
       .ComputeInFloat32()
       .Sample(

@@ -56,7 +56,8 @@ Model Expanded(const Model& model, const Rule& rule, const Context& context) {
       std::vector<bool> wanted;
       for (const ValueId id : outputs) wanted.push_back(id != kNoValue);
       std::erase(outputs, kNoValue);
-      results = e.Inline(BuildPatch(rule, graph.CallOf(node), wanted, context.ops, context.infer), look_up(node.Operands()));
+      results =
+          e.Inline(BuildPatch(rule, graph.CallOf(node), wanted, context.ops, context.infer), look_up(node.Operands()));
     } else {
       results = e.Emit(node.op, IntList(look_up(node.inputs)).items, look_up(node.captures), outputs.size());
     }
@@ -77,7 +78,8 @@ void CheckInferred(const Graph& graph, const Tensors& actual, const DimSizes& si
   for (size_t i = 0; i < actual.size(); ++i) {
     const Abstract& inferred = graph.value(graph.outputs[i].value).abstract;
     const Abstract real = {.dtype = actual[i].dtype(), .shape = Shape::OfSizes(actual[i].sizes())};
-    bool holds = (inferred.dtype == real.dtype || inferred.dtype == DType::kUnknown) && Both(inferred.shape, real.shape);
+    bool holds =
+        (inferred.dtype == real.dtype || inferred.dtype == DType::kUnknown) && Both(inferred.shape, real.shape);
     for (int64_t axis = 0; holds && inferred.shape.has_rank() && axis < real.shape.rank(); ++axis) {
       const auto named = sizes.find(inferred.shape[axis].symbol());
       holds = named == sizes.end() || real.shape[axis].Is(named->second);
@@ -111,8 +113,12 @@ struct Case {
 class OpTester {
  public:
   OpTester(std::string_view op, const Context& context, const KernelRegistry& kernels, Strings libraries)
-      : context_(context), kernels_(kernels), op_(*context.ops.Get(op)), rules_(context.rules.RulesFor(op)),
-        ort_options_{.op_libraries = std::move(libraries)}, smallest_failure_(rules_.size(), INT64_MAX) {
+      : context_(context),
+        kernels_(kernels),
+        op_(*context.ops.Get(op)),
+        rules_(context.rules.RulesFor(op)),
+        ort_options_{.op_libraries = std::move(libraries)},
+        smallest_failure_(rules_.size(), INT64_MAX) {
     for (const Rule* rule : rules_) tests_.push_back({.rule = rule->id(), .location = rule->location});
   }
 
@@ -205,8 +211,12 @@ class OpTester {
       const auto outputs = UnlessRefused([&] { return executor->Run(InputsFor(wide.model(), inputs)); });
       if (!outputs) continue;
       // Such inputs magnify rounding errors. The faults sought here are far larger.
-      cases.push_back({.sizes = sizes, .inputs = inputs, .is_extreme = true, .reference = "float64",
-                       .expected = *outputs, .precision = DType::kFloat16});
+      cases.push_back({.sizes = sizes,
+                       .inputs = inputs,
+                       .is_extreme = true,
+                       .reference = "float64",
+                       .expected = *outputs,
+                       .precision = DType::kFloat16});
     }
   }
 
@@ -251,10 +261,12 @@ class OpTester {
         CheckInferred(model.graph, *actual, each.sizes);
         CheckInferred(expanded->graph, *actual, each.sizes);
         CheckValues(rule, sample, each, *actual);
-        WithContext([] { return Format("written for opset {} and run on ONNX Runtime", kOldestOpset); }, [&] {
-          if (&each == cases.data() && each.is_independent) written = WriteForOrt(*expanded, sample.dtype());
-          if (written && each.is_independent) CheckValues(rule, sample, each, written->Run(each.inputs));
-        });
+        WithContext([] { return Format("written for opset {} and run on ONNX Runtime", kOldestOpset); },
+                    [&] {
+                      if (&each == cases.data() && each.is_independent)
+                        written = WriteForOrt(*expanded, sample.dtype());
+                      if (written && each.is_independent) CheckValues(rule, sample, each, written->Run(each.inputs));
+                    });
         ++test.cases;
         test.referenced += each.is_independent ? 1 : 0;
       } catch (const Error& error) {
@@ -285,7 +297,8 @@ class OpTester {
     for (size_t i = 0; i < each.expected.size(); ++i) {
       const Tensor& given = each.expected[i];
       if (!given || (each.is_extreme && !IsFloat(given.dtype()))) continue;
-      const bool in_other_type = IsFloat(given.dtype()) && IsFloat(actual[i].dtype()) && each.precision != sample.dtype();
+      const bool in_other_type =
+          IsFloat(given.dtype()) && IsFloat(actual[i].dtype()) && each.precision != sample.dtype();
       const Tensor expected = in_other_type ? Converted(given, actual[i].dtype()) : given;
       Tolerance tolerance;
       for (const DType dtype : {each.precision, sample.dtype(), expected.dtype(),
@@ -326,11 +339,14 @@ std::vector<RuleTest> TestRules(std::string_view op, const Context& context, con
 std::string ToString(const RuleTest& test) {
   switch (test.outcome()) {
     case RuleTest::Outcome::kPassed:
-      return Format("passed        {}: {} cases, {} with an independent reference", test.rule, test.cases, test.referenced);
+      return Format("passed        {}: {} cases, {} with an independent reference", test.rule, test.cases,
+                    test.referenced);
     case RuleTest::Outcome::kNoReference:
-      return Format("no reference  {}: {} cases are consistent, but none has an independent reference", test.rule, test.cases);
+      return Format("no reference  {}: {} cases are consistent, but none has an independent reference", test.rule,
+                    test.cases);
     case RuleTest::Outcome::kNotRun:
-      return Format("not run       {} ({}): it needs a sample that it does not decline: {}", test.rule, test.location, test.declined);
+      return Format("not run       {} ({}): it needs a sample that it does not decline: {}", test.rule, test.location,
+                    test.declined);
     default: return Format("FAILED        {} ({}): {}\n{}", test.rule, test.location, test.failure, test.failing_case);
   }
 }
