@@ -26,6 +26,12 @@ void RegisterBuiltinRules(RuleRegistry& rules) {
   AddSelectionRules(rules);
 
   // Attention, quantisation and ONNX Runtime's ops.
+  AddAttentionRules(rules);
+  AddQuantizationRules(rules);
+  AddOrtAttentionRules(rules);
+  AddOrtGroupQueryRules(rules);
+  AddOrtFusedRules(rules);
+  AddOrtQuantizedRules(rules);
 }
 
 }  // namespace opexpand

@@ -26,5 +26,11 @@ void AddLinearAlgebraRules(RuleRegistry& rules);
 void AddSelectionRules(RuleRegistry& rules);
 
 // Attention, quantisation and ONNX Runtime's ops.
+void AddAttentionRules(RuleRegistry& rules);
+void AddQuantizationRules(RuleRegistry& rules);
+void AddOrtAttentionRules(RuleRegistry& rules);
+void AddOrtGroupQueryRules(RuleRegistry& rules);
+void AddOrtFusedRules(RuleRegistry& rules);
+void AddOrtQuantizedRules(RuleRegistry& rules);
 
 }  // namespace opexpand

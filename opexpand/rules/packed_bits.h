@@ -1,0 +1,17 @@
+// Integers that are narrower than a byte, stored low bits first.
+#pragma once
+
+#include "opexpand/expander/rule.h"
+
+namespace opexpand {
+
+inline constexpr DTypeSet kSubByteIntegers = {DType::kInt4, DType::kUInt4, DType::kInt2, DType::kUInt2};
+
+// A constant of a sub-byte type as int8 or uint8. Any other value, or an absent one, stays as it is.
+Value WidenToBytes(Value x);
+// A uint8 constant whose elements are below 16, as uint4.
+Value NarrowToNibbles(Value x);
+// The fields of `bits` bits in a uint8 tensor, as uint8 along its last axis, cut to `count`.
+Value UnpackFields(Value bytes, int64_t bits, Operand count);
+
+}  // namespace opexpand
