@@ -2,17 +2,52 @@
 
 #include <algorithm>
 
+#include "opexpand/expander/clean_up.h"
+#include "opexpand/expander/quantized_units.h"
 #include "opexpand/ir/error.h"
 
 namespace opexpand {
 namespace {
 
-Lowered LowerAt(int opset, const Graph& graph, const Target& target, const Context& context, LowerOptions options) {
+// A patch does not know what else uses its inputs, so what it left may still fold in the whole graph.
+bool HasConstantNode(const Graph& graph) {
+  const auto constant = [&](ValueId input) { return input == kNoValue || graph.value(input).abstract.constant; };
+  return std::ranges::any_of(graph.nodes(), [&](const Node& node) {
+    return node.origin && node.op.name() != "DequantizeLinear" && std::ranges::all_of(node.inputs, constant);
+  });
+}
+
+struct Result {
+  Lowered lowered;
+  std::vector<Fusion> fusions;
+};
+
+Result RewriteAt(int opset, const Graph& source, const Target& target, const Context& context, LowerOptions options) {
   options.legality = [&](const Call& call) {
     std::optional<std::string> why = target.WhyIllegal(call);
     return why || !context.spelling ? why : context.spelling(call, opset);
   };
-  return Lower(graph, context, options);
+  Result result;
+  const bool quantized = IsQuantized(source);
+  if (quantized || MayFuse(source, context)) {
+    Lowered folded =
+        Lower(source, context,
+              {.legality = [](const Call&) { return std::nullopt; }, .implicit_casts = options.implicit_casts});
+    if (quantized) folded.graph = PreferSignedBytes(std::move(folded.graph), options.legality);
+    if (context.patterns != nullptr)
+      folded.graph = Fuse(std::move(folded.graph), context, options.legality, result.fusions);
+    result.lowered = Lower(folded.graph, context, options);
+    result.lowered.decisions.insert(result.lowered.decisions.begin(), folded.decisions.begin(), folded.decisions.end());
+  } else {
+    result.lowered = Lower(source, context, options);
+  }
+
+  Graph& graph = result.lowered.graph;
+  graph = CleanUp(std::move(graph), options.legality);
+  if (result.lowered.complete() && HasConstantNode(graph))
+    graph = Lower(graph, context, {.legality = options.legality}).graph;
+  if (quantized) graph = RestoreUnits(std::move(graph), context, options.legality);
+  return result;
 }
 
 size_t BlockedCount(const Lowered& lowered) {
@@ -29,19 +64,22 @@ Rewritten Rewrite(const Model& model, const Target& target, const Context& conte
                  ceiling);
   }
   Strings warnings;
-  Lowered lowered = LowerAt(opset, model.graph, target, context, options.lowering);
+  Result result = RewriteAt(opset, model.graph, target, context, options.lowering);
+  Lowered& lowered = result.lowered;
   if (!lowered.complete() && !options.opset && opset < ceiling) {
-    Lowered retried = LowerAt(ceiling, model.graph, target, context, options.lowering);
-    if (BlockedCount(retried) < BlockedCount(lowered)) {
+    Result retried = RewriteAt(ceiling, model.graph, target, context, options.lowering);
+    if (BlockedCount(retried.lowered) < BlockedCount(lowered)) {
       warnings.push_back(
           Format("the opset rises from {} to {}, since some nodes can't be lowered otherwise", opset, ceiling));
-      lowered = std::move(retried);
+      result = std::move(retried);
       opset = ceiling;
     }
   }
   if (!options.partial) lowered.RequireComplete();
-  Model result{std::move(lowered.graph), opset, model.other_opsets, model.ir_version, model.bounds, model.extras};
-  return {std::move(result), std::move(lowered.decisions), std::move(warnings)};
+  for (std::string& warning : QuantizationWarnings(lowered.graph, lowered.decisions))
+    warnings.push_back(std::move(warning));
+  Model rewritten{std::move(lowered.graph), opset, model.other_opsets, model.ir_version, model.bounds, model.extras};
+  return {std::move(rewritten), std::move(lowered.decisions), std::move(warnings), std::move(result.fusions)};
 }
 
 }  // namespace opexpand

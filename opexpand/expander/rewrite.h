@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "opexpand/expander/fuse.h"
 #include "opexpand/expander/lower.h"
 #include "opexpand/expander/target.h"
 #include "opexpand/ir/model.h"
@@ -23,6 +24,7 @@ struct Rewritten {
   Model model;
   std::vector<Decision> decisions;
   Strings warnings;
+  std::vector<Fusion> fusions;
 };
 
 Rewritten Rewrite(const Model& model, const Target& target, const Context& context, const RewriteOptions& options = {});

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "opexpand/expander/location.h"
+
 namespace opexpand {
 
 Ints AxesFrom(int64_t first, Value x) { return AxisRange(NormalizeAxis(first, x.rank()), x.rank()); }
@@ -32,11 +34,10 @@ Rule& Rule::Sample(std::string text) {
 }
 
 Rule& RuleRegistry::Add(std::string_view op, std::string_view name, RuleBody body, std::source_location where) {
-  const std::string_view path = where.file_name();
   Rule rule{.op = ops_.Get(op)->name,
             .name = std::string(name),
             .body = std::move(body),
-            .location = Format("{}:{}", path.substr(path.find_last_of('/') + 1), where.line()),
+            .location = LocationText(where),
             .provider = provider_};
   std::deque<Rule>& rules = rules_[rule.op];
   if (const auto twin = std::ranges::find(rules, name, &Rule::name); twin != rules.end()) {

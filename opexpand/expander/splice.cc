@@ -35,6 +35,16 @@ class Provenance {
 
 }  // namespace
 
+void TransformSubgraphs(Graph& graph, const std::function<Graph(Graph)>& transform) {
+  for (NodeId id = 0; id < graph.node_count(); ++id) {
+    Attributes& attributes = graph.node(id).op.attributes();
+    for (const auto& [name, attribute] : attributes) {
+      if (const auto* body = attribute.As<Subgraph>())
+        attributes.Set(name, std::make_shared<const Graph>(transform(**body)));
+    }
+  }
+}
+
 Successor::Successor(const Graph& source) : source_(source) {
   Graph& graph = builder_.graph();
   graph.name = source.name;

@@ -1,12 +1,16 @@
 // Builds the successor of a graph: nodes are copied over, or replaced by constants or patches.
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string>
 
 #include "opexpand/emitter/graph_builder.h"
 
 namespace opexpand {
+
+// Replaces each subgraph of the graph's own nodes by what `transform` makes of it.
+void TransformSubgraphs(Graph& graph, const std::function<Graph(Graph)>& transform);
 
 // Ids that are passed in are the source's. The source may gain nodes and values meanwhile.
 class Successor {

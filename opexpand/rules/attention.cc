@@ -1,5 +1,6 @@
 // ONNX's attention ops.
 #include "opexpand/rules/attention_core.h"
+#include "opexpand/rules/iteration.h"
 
 namespace opexpand {
 namespace {
@@ -66,7 +67,7 @@ Values FlexAttention(Emitter& e, const Op& op) {
 }
 
 // S = exp(decay) S + k ⊗ (beta (v - Sᵀk)), and y = scale qᵀS. Each token's state needs the one before.
-Values LinearAttention(Emitter& e, const Op& op) {
+Values LinearAttention(Emitter& e, const Op& op, Iterate iterate) {
   const std::string& rule = op.String("update_rule");
   const bool gated = rule == "gated" || rule == "gated_delta";
   const bool delta = rule == "delta" || rule == "gated_delta";
@@ -86,7 +87,7 @@ Values LinearAttention(Emitter& e, const Op& op) {
   const Value start =
       op.Has(3) ? e.CastLike(op.Input(3), k) : e.Full({k.size(0), heads, k.size(3), v.size(3)}, 0, k.dtype());
 
-  const Values results = e.Loop(k.size(2), Value(), start, [&](Value t, const Values& carried) {
+  const Values results = iterate(k.size(2), start, [&](Value t, const Values& carried) {
     const auto row = [&](Value x) { return e.Gather(x, e.Reshape(t, {1}), 2); };
     Value state = gated ? carried[0] * e.SwapAxes(row(decay), 2, 3) : carried[0];
     state = state + e.SwapAxes(row(k), 2, 3) * (delta ? row(beta) * (row(v) - e.MatMul(row(k), state)) : row(v));
@@ -129,7 +130,7 @@ void AddAttentionRules(RuleRegistry& rules) {
   rules.Add("ai.onnx.preview.FlexAttention", "softmax", FlexAttention)
       .ComputeInFloat32()
       .Sample("(T[b,4,s,8] q, T[b,2,5,8] k, T[b,2,5,4] v) => (y) { y = ai.onnx.preview.FlexAttention(q, k, v) }");
-  rules.Add("LinearAttention", "recurrence", LinearAttention)
+  AddIteratingRules(rules, "LinearAttention", LinearAttention, false)
       .Sample(R"((T[b,3,8] q, T[b,3,4] k, T[b,3,6] v) => (y, state) {
         y, state = LinearAttention<q_num_heads = 4, kv_num_heads = 2, update_rule = "linear">(q, k, v) })");
   rules.Add("RotaryEmbedding", "pairs", RotaryEmbedding)

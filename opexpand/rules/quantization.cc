@@ -145,6 +145,13 @@ void AddQuantizationRules(RuleRegistry& rules) {
            })
       .Sample("(int8[n,3] x) => (y) <float16 s = {12288}> { y = DequantizeLinear(x, s) }");
   rules.Add("DequantizeLinear", "arithmetic", DequantizeLinear);
+  rules
+      .Add("Cast", "unpack-constant",
+           [](Emitter& e, const Op& op) {
+             if (!kSubByteIntegers.contains(op.Input(0).dtype())) Decline("is not from a type narrower than a byte");
+             return e.Cast(WidenToBytes(op.Input(0)), op.DTypeAttr("to"));
+           })
+      .Sample("() => (y) <int4[4] w = {225, 135}> { y = Cast<to = 1>(w) }");
 
   rules.Add("DynamicQuantizeLinear", "range", DynamicQuantizeLinear)
       .Sample("(float[4,3] x) => (y, s, z) { y, s, z = DynamicQuantizeLinear(x) }");

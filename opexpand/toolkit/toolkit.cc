@@ -10,6 +10,7 @@ namespace opexpand {
 Toolkit::Toolkit() {
   DeclareOnnxOps(ops_);
   RegisterBuiltinRules(rules_);
+  RegisterBuiltinPatterns(patterns_);
   RegisterBuiltinKernels(kernels_);
   RegisterBuiltinInference(cpp_infer_);
   cpp_infer_.AddFallback(
@@ -18,10 +19,12 @@ Toolkit::Toolkit() {
 }
 
 Context Toolkit::context() const {
-  return {
-      .ops = ops_, .rules = rules_, .infer = infer(), .spelling = WhyUnspellable, .evaluate = [this](const Call& call) {
-        return kernels_.Evaluate(call);
-      }};
+  return {.ops = ops_,
+          .rules = rules_,
+          .infer = infer(),
+          .spelling = WhyUnspellable,
+          .evaluate = [this](const Call& call) { return kernels_.Evaluate(call); },
+          .patterns = &patterns_};
 }
 
 Model Toolkit::Load(const std::string& path) const { return ReadModel(path, ops_); }

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "opexpand/executor/executor.h"
+#include "opexpand/expander/pattern.h"
 #include "opexpand/expander/rewrite.h"
 #include "opexpand/expander/rule.h"
 #include "opexpand/infer/cpp_infer.h"
@@ -24,6 +25,7 @@ class Toolkit {
   const OpRegistry& ops() const { return ops_; }
   RuleRegistry& rules() { return rules_; }
   const RuleRegistry& rules() const { return rules_; }
+  PatternRegistry& patterns() { return patterns_; }
   KernelRegistry& kernels() { return kernels_; }
   const KernelRegistry& kernels() const { return kernels_; }
   // Takes per-op inference functions.
@@ -51,6 +53,7 @@ class Toolkit {
  private:
   OpRegistry ops_;
   RuleRegistry rules_{ops_};
+  PatternRegistry patterns_{ops_};
   KernelRegistry kernels_;
   CppInfer cpp_infer_;
   std::unique_ptr<const ExpanderInfer> other_infer_;

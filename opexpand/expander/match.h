@@ -1,0 +1,22 @@
+// Compares a pattern's graph with the nodes that lead to one value.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "opexpand/ir/graph.h"
+
+namespace opexpand {
+
+struct Match {
+  ValueIds variables;         // For each input of the pattern.
+  std::vector<NodeId> nodes;  // Those that it covers.
+};
+
+// `uses` counts the uses of the graph's values. See PatternRegistry for what counts as a match.
+std::optional<Match> MatchAt(const Graph& pattern, const Graph& graph, const std::vector<int>& uses, ValueId root);
+
+// Whether the op is one of those that products are spelt with, and so may match any other of them.
+bool IsProductOp(const Operation& op);
+
+}  // namespace opexpand
