@@ -28,7 +28,7 @@ foreach(folder IN LISTS OPEXPAND_FOLDERS)
   add_subdirectory(opexpand/${folder})
 endforeach()
 
-if(PROJECT_IS_TOP_LEVEL AND TARGET opexpand_cli)
+if(PROJECT_IS_TOP_LEVEL)
   include(cmake/Install.cmake)
 endif()
 

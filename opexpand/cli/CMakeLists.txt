@@ -1,6 +1,3 @@
-if(NOT TARGET opexpand::verify)
-  return()
-endif()
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_executable(opexpand_cli ${sources})
 add_executable(opexpand::cli ALIAS opexpand_cli)

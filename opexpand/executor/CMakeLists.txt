@@ -1,0 +1,1 @@
+opexpand_folder(executor PUBLIC opexpand::expander opexpand::kernels PRIVATE TBB::tbb)

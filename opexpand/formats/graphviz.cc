@@ -12,7 +12,7 @@ namespace opexpand {
 namespace {
 
 // Vertices and edges hold their DOT attributes. The first vertices are the graph's nodes.
-using Drawing = boost::adjacency_list<boost::vecS, boost::vecS, boost::directedS, std::string, std::string>;
+using Drawing = boost::adjacency_list<boost::vecS, boost::vecS, boost::bidirectionalS, std::string, std::string>;
 
 std::string Quoted(std::string_view text) {
   std::string quoted = "\"";

@@ -1,5 +1,2 @@
-if(NOT (TARGET opexpand::executor AND TARGET opexpand::formats AND TARGET opexpand::expander AND TARGET opexpand::rules))
-  return()
-endif()
 opexpand_folder(verify OPTIMIZE 1 PUBLIC opexpand::executor opexpand::formats opexpand::expander
                 PRIVATE onnxruntime::onnxruntime nlohmann_json::nlohmann_json)

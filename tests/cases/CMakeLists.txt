@@ -1,4 +1,1 @@
-if(NOT TARGET opexpand::verify)
-  return()
-endif()
 opexpand_tests(cases test_support)

@@ -1,6 +1,3 @@
-if(NOT TARGET opexpand::verify)
-  return()
-endif()
 add_library(test_support STATIC support.cc)
 target_link_libraries(test_support PUBLIC opexpand::opexpand)
 opexpand_compile_options(test_support 0)

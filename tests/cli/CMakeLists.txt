@@ -1,0 +1,11 @@
+opexpand_tests(cli test_support nlohmann_json::nlohmann_json)
+target_compile_definitions(cli_tests PRIVATE PROGRAM="$<TARGET_FILE:opexpand_cli>" PLUGINS="${CMAKE_CURRENT_BINARY_DIR}")
+add_dependencies(cli_tests opexpand_cli)
+
+foreach(plugin faulty_rules no_entry_point other_version ort_ops)
+  opexpand_add_plugin(${plugin} plugins/${plugin}.cc)
+  set_target_properties(${plugin} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  opexpand_compile_options(${plugin} 0)
+  add_dependencies(cli_tests ${plugin})
+endforeach()
+target_link_libraries(ort_ops PRIVATE onnxruntime::onnxruntime)

@@ -1,0 +1,1 @@
+opexpand_tests(verify test_support)
