@@ -1,0 +1,1 @@
+opexpand_tests(emitter test_support)

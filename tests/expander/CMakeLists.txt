@@ -1,0 +1,1 @@
+opexpand_tests(expander test_support)
