@@ -1,4 +1,4 @@
-# The linters, and the Python packages that hold ONNX's node tests. The demo needs none of them.
+# The linters, Graphviz, and the Python packages that hold ONNX's node tests. The demo needs none of them.
 channels:
   - conda-forge
 dependencies:
@@ -8,5 +8,6 @@ dependencies:
   - numpy
   - clang-tools=22
   - clang=22
+  - graphviz
   - ruff
   - mypy
