@@ -2,12 +2,12 @@
 channels:
   - conda-forge
 dependencies:
-  - python=3.11
-  - onnx=1.22
-  - onnxruntime=1.26.*=*cpu
+  - python 3.11.*
+  - onnx 1.22.*
+  - onnxruntime 1.26.* *cpu
   - numpy
-  - clang-tools=22
-  - clang=22
+  - clang-tools 22.*
+  - clang 22.*
   - graphviz
   - ruff
   - mypy

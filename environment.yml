@@ -3,16 +3,16 @@ channels:
   - conda-forge
 dependencies:
   - cxx-compiler
-  - gxx=15
-  - cmake>=3.28
+  - gxx 15.*
+  - cmake >=3.28
   - ninja
   - ccache
-  - libonnx=1.22
+  - libonnx 1.22.*
   - libprotobuf
-  - onnxruntime-cpp=1.24.*=*cpu
-  - libhwy=1.4
-  - onednn=3.13.*=omp*
-  - tbb-devel>=2022
+  - onnxruntime-cpp 1.24.* *cpu
+  - libhwy 1.4.*
+  - onednn 3.13.* omp*
+  - tbb-devel >=2022
   - libboost-headers
   - fmt
   - cli11
