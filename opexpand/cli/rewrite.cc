@@ -132,7 +132,7 @@ class Check : public FittingCommand {
   }
 
   static void PrintForPeople(const Job& job, const Assessment& assessment, const Strings& notes) {
-    const auto& [model, decisions, warnings] = assessment.rewritten;
+    const auto& [model, decisions, warnings, fusions] = assessment.rewritten;
     Print("{} on target {} at opset {}: {}", job.path, job.target.name(), model.opset,
           decisions.empty()
               ? "every node is legal"
