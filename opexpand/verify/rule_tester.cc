@@ -298,7 +298,7 @@ class OpTester {
       const Tensor& given = each.expected[i];
       if (!given || (each.is_extreme && !IsFloat(given.dtype()))) continue;
       const bool in_other_type =
-          IsFloat(given.dtype()) && IsFloat(actual[i].dtype()) && each.precision != sample.dtype();
+          IsFloat(given.dtype()) && IsFloat(actual[i].dtype()) && (each.is_extreme || each.precision != sample.dtype());
       const Tensor expected = in_other_type ? Converted(given, actual[i].dtype()) : given;
       Tolerance tolerance;
       for (const DType dtype : {each.precision, sample.dtype(), expected.dtype(),
