@@ -82,7 +82,9 @@ void AddSmoothRules(RuleRegistry& rules) {
   rules.Add("Sigmoid", "exp", [](Emitter& e, const Op& op) { return 1 / (1 + e.Exp(-op.Input(0))); })
       .ComputeInFloat32();
 
-  rules.Add("Swish", "gate", Swish).ComputeInFloat32().Sample("(T[n,5] x) => (y) { y = Swish<alpha = 1.5>(x) }");
+  rules.Add("Swish", "gate", Swish)
+      .ComputeInFloat32()
+      .Sample("# opset = 24\n(T[n,5] x) => (y) { y = Swish<alpha = 1.5>(x) }");
 
   rules.Add("Gelu", "formula", Gelu)
       .ComputeInFloat32()

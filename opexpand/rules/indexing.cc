@@ -181,7 +181,8 @@ void AddScatterRules(RuleRegistry& rules) {
   rules.Add("TensorScatter", "flat", TensorScatter)
       .Sample("(T[n,2,4,3] cache, T[n,2,2,3] u) => (y) { y = TensorScatter(cache, u) }")
       .Sample(
-          "# at = [3, 1]\n(T[2,4,3] cache, T[2,2,3] u, int64[2] at) => (y) {"
+          "# cache = [[[1], [2], [3]], [[4], [5], [6]]]\n# u = [[[7], [8]], [[9], [0]]]\n# at = [2, 0]\n"
+          "# y = [[[8], [2], [7]], [[9], [0], [6]]]\n(T[2,3,1] cache, T[2,2,1] u, int64[2] at) => (y) {"
           " y = TensorScatter<mode = \"circular\">(cache, u, at) }");
 }
 

@@ -186,8 +186,8 @@ void AddNormalizationRules(RuleRegistry& rules) {
       .Sample("(T[n,2,3,4] x) => (y) { y = MeanVarianceNormalization(x) }");
   rules.Add("LpNormalization", "divide", LpNormalization)
       .ComputeInFloat32()
-      .Sample("(T[n,4] x) => (y) { y = LpNormalization(x) }")
-      .Sample("(T[3,n] x) => (y) { y = LpNormalization<p = 1, axis = 0>(x) }");
+      .Sample("# opset = 21\n(T[n,4] x) => (y) { y = LpNormalization(x) }")
+      .Sample("# opset = 21\n(T[3,n] x) => (y) { y = LpNormalization<p = 1, axis = 0>(x) }");
   rules.Add("LRN", "window", LocalResponseNormalization)
       .ComputeInFloat32()
       .Sample("(T[n,5,2,2] x) => (y) { y = LRN<size = 3, alpha = 0.5>(x) }");

@@ -53,11 +53,15 @@ Value LogSumExp(Emitter& e, const Op& op) {
 }
 
 void AddSamples(Rule& rule) {
-  const std::string& name = rule.op;
-  rule.Sample(Format("(T[n,3,4] x) => (y) <int64[1] axes = {{-1}}> {{ y = {}(x, axes) }}", name))
-      .Sample(Format("(T[2,3] x) => (y) {{ y = {}<keepdims = 0>(x) }}", name))
-      .Sample(Format("(T[2,3] x) => (y) {{ y = {}<noop_with_empty_axes = 1>(x) }}", name))
-      .Sample(Format("# axes = [2, -3]\n(T[2,3,2] x, int64[2] axes) => (y) {{ y = {}<keepdims = 0>(x, axes) }}", name));
+  // The specification leaves open how the logarithm of integers rounds.
+  const std::string_view types = rule.op.starts_with("ReduceLog") ? "# T is float\n" : "";
+  const auto add = [&](std::string_view head, std::string_view call) {
+    rule.Sample(Format("{}{} {{ y = {}{} }}", types, head, rule.op, call));
+  };
+  add("(T[n,3,4] x) => (y) <int64[1] axes = {-1}>", "(x, axes)");
+  add("(T[2,3] x) => (y)", "<keepdims = 0>(x)");
+  add("(T[2,3] x) => (y)", "<noop_with_empty_axes = 1>(x)");
+  add("# axes = [2, -3]\n(T[2,3,2] x, int64[2] axes) => (y)", "<keepdims = 0>(x, axes)");
 }
 
 void AddSumRules(RuleRegistry& rules) {
@@ -169,13 +173,17 @@ void AddReductionRules(RuleRegistry& rules) {
   AddExtremeRules(rules);
   rules.Add("ReduceProd", "halving", ProductByHalving).ComputeInFloat32();
 
-  for (const char* name : {"CumSum", "CumProd"}) {
-    rules.Add(name, "doubling", RunningTotal)
-        .ComputeInFloat32()
-        .Sample(Format("(T[n,3] x) => (y) <int64 axis = {{0}}> {{ y = {}(x, axis) }}", name))
-        .Sample(
-            Format("(T[n,5] x) => (y) <int32 axis = {{-1}}> {{ y = {}<exclusive = 1, reverse = 1>(x, axis) }}", name));
-  }
+  rules.Add("CumSum", "doubling", RunningTotal)
+      .ComputeInFloat32()
+      .Sample("(T[n,3] x) => (y) <int64 axis = {0}> { y = CumSum(x, axis) }")
+      .Sample("(T[n,5] x) => (y) <int32 axis = {-1}> { y = CumSum<exclusive = 1, reverse = 1>(x, axis) }");
+  rules.Add("CumProd", "doubling", RunningTotal)
+      .ComputeInFloat32()
+      .Sample(
+          "# x = [2, 3, 1, 5, 0]\n# y = [2, 6, 6, 30, 0]\n(T[n] x) => (y) <int64 axis = {0}> { y = CumProd(x, axis) }")
+      .Sample(
+          "# x = [[2, 3, 4]]\n# y = [[12, 4, 1]]\n(T[1,n] x) => (y) <int32 axis = {-1}> {"
+          " y = CumProd<exclusive = 1, reverse = 1>(x, axis) }");
 }
 
 }  // namespace opexpand

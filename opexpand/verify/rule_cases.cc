@@ -182,7 +182,7 @@ std::vector<DType> DTypesToTry(const std::string& sample, const OpSignature& op,
   if (WithType(sample, "") == sample) return {DType::kFloat32};
   const Graph single = TypedSample(sample, op, DType::kFloat32, ops).model().graph;
   const Graph twice = TypedSample(sample, op, DType::kFloat64, ops).model().graph;
-  DTypeSet dtypes = kComputeTypes;
+  DTypeSet dtypes = sample.find("# T is float") == std::string::npos ? kComputeTypes : kFloatTypes;
   bool declared = false;
   for (const Node& node : single.nodes()) {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
