@@ -30,6 +30,7 @@ endforeach()
 
 if(PROJECT_IS_TOP_LEVEL)
   include(cmake/Install.cmake)
+  add_subdirectory(bench EXCLUDE_FROM_ALL)
 endif()
 
 if(OPEXPAND_BUILD_TESTS)

@@ -56,7 +56,10 @@ std::optional<Layout> TakeOutPermutation(Member& member) {
 class Fuser {
  public:
   Fuser(StaticGraph& source, bool fuse) : graph_(source.graph), kernels_(source.kernels), fuse_(fuse) {
-    for (ValueId value = 0; value < graph_.value_count(); ++value) Track(value);
+    for (ValueId value = 0; value < graph_.value_count(); ++value) {
+      Track(value);
+      in_place_[value] = graph_.value(value).producer == kNoNode;
+    }
   }
 
   Steps Run() && {
@@ -84,7 +87,7 @@ class Fuser {
     views_.push_back(Whole(value));
     open_.emplace_back();
     stored_.push_back(false);
-    is_result_.push_back(false);
+    in_place_.push_back(false);
   }
 
   void Add(NodeId id) {
@@ -206,9 +209,9 @@ class Fuser {
   // A step writes a result straight into the caller's memory, if the result is all that the step computes.
   ValueId Result(ValueId output) {
     const ValueId root = views_[output].root;
-    if (views_[output] != Whole(root) || graph_.value(root).producer == kNoNode || is_result_[root]) Copy(output);
+    if (views_[output] != Whole(root) || in_place_[root]) Copy(output);
     const ValueId result = Locate(output).value;
-    is_result_[result] = true;
+    in_place_[result] = true;
     return result;
   }
 
@@ -220,7 +223,7 @@ class Fuser {
   std::deque<View> views_;
   std::vector<OpenGroup> open_;
   std::vector<bool> stored_;
-  std::vector<bool> is_result_;
+  std::vector<bool> in_place_;  // It has its place in memory: an input, a constant or a result.
 };
 
 }  // namespace

@@ -89,8 +89,11 @@ bool Group::Add(Member member) {
     if (!whole || (row_length_ > 0 && row_length_ != member.row_length)) return false;
     row_length_ = member.row_length;
     space_.Cut(row_length_);
-  } else if (!whole && (row_length_ == 0 || member.count != space_.count() / row_length_)) {
-    return false;
+  } else if (!whole) {
+    if (row_length_ == 0 || space_.count() % member.count != 0) return false;
+    const int64_t repeats = space_.count() / member.count;
+    if (row_length_ % repeats != 0) return false;
+    space_.Cut(repeats);
   }
   for (const View& operand : member.operands) space_.Add(Widened(operand.layout, member.count));
   members_.push_back(std::move(member));
@@ -120,11 +123,9 @@ bool Group::SuitsProduct(const Graph& graph) const {
   const Ints sizes = graph.value(product_->result).abstract.shape.sizes();
   const bool is_matmul = graph.node(product_->node).op.name() == "MatMul";
   if (row_length_ > 0 && !(is_matmul && row_length_ == sizes.back())) return false;
-  return std::ranges::all_of(members_, [&](const Member& member) {
-    return std::ranges::all_of(member.operands, [&](const View& operand) {
-      return Widened(operand.layout, member.count).Strides(sizes).has_value();
-    });
-  });
+  IndexSpace own(space_.count());
+  for (size_t rank = 1; rank < sizes.size(); ++rank) own.Cut(ElementCount(std::span(sizes).last(rank)));
+  return own.Refines(space_);
 }
 
 Layout Group::ResultLayout(const Graph& graph, ValueId result) const {

@@ -56,7 +56,7 @@ class Group {
 
   // False if the member does not fit.
   bool Add(Member member);
-  // A member that visits fewer elements than the group has one for each row.
+  // A member that visits fewer elements than the group has one for each row, or for each equal part of a row.
   Layout Widened(const Layout& layout, int64_t count) const { return layout.Repeated(space_.count() / count); }
   Layout ResultLayout(const Graph& graph, ValueId result) const;
 

@@ -118,6 +118,8 @@ bool IndexSpace::exists() const {
          cuts_.end();
 }
 
+bool IndexSpace::Refines(const IndexSpace& other) const { return std::ranges::includes(cuts_, other.cuts_); }
+
 Ints IndexSpace::sizes() const {
   Ints result;
   for (auto cut = cuts_.rbegin(); *cut > 1; ++cut) result.push_back(*cut / *std::next(cut));

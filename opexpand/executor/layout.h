@@ -62,6 +62,8 @@ class IndexSpace {
 
   // False if no shape serves them all, as for 2 x 3 with 3 x 2.
   bool exists() const;
+  // Whether its shape serves all the layouts that the other's does.
+  bool Refines(const IndexSpace& other) const;
   Ints sizes() const;
   // How many axes the innermost `count` elements span.
   int RankOf(int64_t count) const;

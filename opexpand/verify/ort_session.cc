@@ -112,4 +112,21 @@ std::vector<Tensor> OrtSession::Run(const Feeds& inputs) const try {
   Rethrow(refusal);
 }
 
+std::function<void()> OrtSession::Bind(const Feeds& inputs, std::span<Tensor> outputs) const try {
+  const auto binding = std::make_shared<Ort::IoBinding>(impl_->session);
+  for (const auto& [name, tensor] : inputs) binding->BindInput(name.c_str(), ViewOf(name, tensor));
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    binding->BindOutput(impl_->output_names.at(i).c_str(), ViewOf(impl_->output_names[i], outputs[i]));
+  }
+  return [&session = impl_->session, binding, options = std::make_shared<Ort::RunOptions>()] {
+    try {
+      session.Run(*options, *binding);
+    } catch (const Ort::Exception& refusal) {
+      Rethrow(refusal);
+    }
+  };
+} catch (const Ort::Exception& refusal) {
+  Rethrow(refusal);
+}
+
 }  // namespace opexpand

@@ -1,7 +1,9 @@
 // ONNX Runtime, as the independent reference and as the peer of benchmarks.
 #pragma once
 
+#include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -35,6 +37,8 @@ class OrtSession {
   const Strings& output_names() const;
   // One tensor for each of output_names(); no tensor for an output that is a string, a sequence or the like.
   std::vector<Tensor> Run(const Feeds& inputs) const;
+  // A function that runs the model on these inputs, into these outputs. It borrows them, and the session.
+  std::function<void()> Bind(const Feeds& inputs, std::span<Tensor> outputs) const;
 
  private:
   struct Impl;

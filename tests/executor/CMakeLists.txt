@@ -1,0 +1,1 @@
+opexpand_tests(executor opexpand::toolkit opexpand::verify TBB::tbb)

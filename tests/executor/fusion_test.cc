@@ -1,0 +1,182 @@
+#include <algorithm>
+#include <random>
+
+#include <gmock/gmock.h>
+#include <oneapi/tbb/global_control.h>
+
+#include "opexpand/executor/arena.h"
+#include "opexpand/toolkit/toolkit.h"
+#include "opexpand/verify/compare.h"
+#include "opexpand/verify/inputs.h"
+
+namespace opexpand {
+namespace {
+
+using testing::ElementsAre;
+
+const Toolkit& Tools() {
+  static const Toolkit toolkit;
+  return toolkit;
+}
+
+// Mixes all that the executor fuses. Values stay near 1, so that one tolerance suits every graph.
+class RandomGraph {
+ public:
+  RandomGraph(uint32_t seed, const Ints& sizes) : random_(seed), e_(Tools().ops(), Tools().infer()) {
+    values_.push_back(Input(sizes));
+    for (int i = 0; i < 14; ++i) values_.push_back(Grow(values_[values_.size() - 1 - Below(std::min(i + 1, 3))]));
+  }
+
+  Model Finish() && { return {.graph = e_.Finish({values_.back(), Any(), Any()}, {"a", "b", "c"})}; }
+
+ private:
+  int64_t Below(int64_t bound) { return static_cast<int64_t>(random_() % bound); }
+  Value Any() { return values_[Below(std::ssize(values_))]; }
+  Ints SizesOf(Value x) const { return e_.AbstractOf(x).shape.sizes(); }
+  Value Input(const Ints& sizes) {
+    return e_.Input(Format("x{}", inputs_++), {.dtype = DType::kFloat32, .shape = Shape::OfSizes(sizes)});
+  }
+
+  // An earlier value that has, or can be given, the same shape; or a new input that broadcasts to it.
+  Value PartnerOf(Value x) {
+    Ints sizes = SizesOf(x);
+    if (const Value other = Any(); ElementCount(SizesOf(other)) == ElementCount(sizes)) return e_.Reshape(other, sizes);
+    for (int64_t& size : sizes) size = Below(2) == 0 ? 1 : size;
+    return Input(sizes);
+  }
+
+  Ints Refactored(int64_t count) {
+    Ints sizes(1 + Below(4), 1);
+    for (int64_t prime = 2; count > 1; ++prime) {
+      for (; count % prime == 0; count /= prime) sizes[Below(std::ssize(sizes))] *= prime;
+    }
+    return sizes;
+  }
+
+  Value Grow(Value x) {
+    const Ints sizes = SizesOf(x);
+    const int64_t rank = std::ssize(sizes);
+    const int64_t axis = Below(rank);
+    const Ints row = AxisRange(axis, rank);
+    switch (Below(15)) {
+      case 0: return e_.Tanh(x);
+      case 1: return (x + PartnerOf(x)) * 0.5;
+      case 2: return e_.Tanh(PartnerOf(x)) * x;
+      case 3: return e_.Max(x, PartnerOf(x));
+      case 4: return x - e_.ReduceMean(x, row);
+      case 5: return x / e_.Sqrt(e_.ReduceMean(x * x, row) + 1);
+      case 6: return e_.ReduceMax(x, {axis}, rank == 1 || Below(2) == 0);
+      case 7: return e_.Softmax(x, axis);
+      case 8: return e_.Reshape(x, Refactored(ElementCount(sizes)));
+      case 9: return e_.SwapAxes(x, axis, Below(rank));
+      case 10:
+        return Below(2) == 0 ? e_.Slice(x, axis, Below(sizes[axis]), Emitter::kEnd, 1 + Below(2))
+                             : e_.Slice(x, axis, -1, -Emitter::kEnd, -1);
+      case 11: {
+        Ints wider = sizes;
+        if (wider[axis] == 1) wider[axis] = 3;
+        return e_.Expand(x, wider);
+      }
+      case 12: {
+        if (sizes.back() > 512 || ElementCount(sizes) / sizes.back() > 4096) return e_.Abs(x);
+        const int64_t columns = 1 + Below(24);
+        const Value weights =
+            Below(2) == 0 ? Input({sizes.back(), columns}) : e_.SwapAxes(Input({columns, sizes.back()}), 0, 1);
+        return e_.MatMul(x, weights) * (1.0 / static_cast<double>(sizes.back()));
+      }
+      case 13: {
+        Ints parts = sizes;
+        parts.back() = 1;
+        return x * e_.Tanh(e_.ReduceMax(x, row) * Input(parts));
+      }
+      default: return ElementCount(sizes) > 200'000 ? e_.Sin(x) : e_.Concat({x, e_.Cos(x)}, axis);
+    }
+  }
+
+  std::mt19937 random_;
+  Emitter e_;
+  Values values_;
+  int inputs_ = 0;
+};
+
+TEST(Fusion, AgreesWithUnfusedOnRandomGraphs) {
+  for (uint32_t seed = 0; seed < 400; ++seed) {
+    const Model model = RandomGraph(seed, seed % 2 == 0 ? Ints{2, 6, 20} : Ints{3, 1, 4, 34}).Finish();
+    const Feeds inputs = SeededSample(model).inputs;
+    const std::vector<Tensor> fused = Tools().Compile(model).Run(inputs);
+    const std::vector<Tensor> unfused = Tools().Compile(model, {.fuse = false}).Run(inputs);
+    for (size_t i = 0; i < fused.size(); ++i) {
+      ASSERT_EQ(Compare(fused[i], unfused[i], {.rtol = 1e-5, .atol = 1e-5}).mismatch, "") << "seed " << seed;
+    }
+  }
+}
+
+TEST(Fusion, GivesTheSameBitsOnAnyThreadCount) {
+  const tbb::global_control allow(tbb::global_control::max_allowed_parallelism, 5);
+  for (uint32_t seed = 0; seed < 25; ++seed) {
+    const Model model = RandomGraph(seed, {6, 100, 210}).Finish();
+    const Feeds inputs = SeededSample(model).inputs;
+    const std::vector<Tensor> alone = Tools().Compile(model, {.threads = 1}).Run(inputs);
+    for (const int threads : {2, 5}) {
+      ASSERT_TRUE(Tools().Compile(model, {.threads = threads}).Run(inputs) == alone) << "seed " << seed;
+    }
+  }
+}
+
+// The model's ops in each step.
+Strings StepsOf(const std::string& graph, bool fuse = true) {
+  const Model model = Tools().Parse("<ir_version: 10, opset_import: [\"\": 21]> g " + graph);
+  Strings steps;
+  for (const StepProfile& step :
+       Tools().Compile(model, {.threads = 1, .fuse = fuse}).RunProfiled(SeededSample(model).inputs)) {
+    steps.push_back(Join(step.ops, " "));
+  }
+  return steps;
+}
+
+TEST(Fusion, GoesOnPastReductionsAndReshapes) {
+  EXPECT_THAT(StepsOf(R"((float[n,8,6] x, float[8] g) => (y) {
+                           a = Add(x, x)
+                           b = GroupNormalization<num_groups = 2>(a, g, g)
+                           y = Tanh(b) })"),
+              ElementsAre("Add GroupNormalization Tanh"));
+}
+
+TEST(Fusion, FoldsTransposesAndEpiloguesIntoAProduct) {
+  const std::string graph = R"((float[4,8] q, float[6,8] k, float[6] mask) => (y) {
+                                 t = Transpose(k)
+                                 s = MatMul(q, t)
+                                 m = Add(s, mask)
+                                 y = Tanh(m) })";
+  EXPECT_THAT(StepsOf(graph), ElementsAre("MatMul Add Tanh"));
+  EXPECT_THAT(StepsOf(graph, false), ElementsAre("Transpose", "MatMul", "Add", "Tanh"));
+}
+
+TEST(Fusion, ShapeArithmeticCostsNoStep) {
+  EXPECT_THAT(StepsOf(R"((float[n,m] x) => (y) <int64[1] last = {-1}> {
+                           s = Shape<end = 1>(x)
+                           t = Concat<axis = 0>(last, s)
+                           r = Reshape(x, t)
+                           y = Exp(r) })"),
+              ElementsAre("Exp"));
+}
+
+TEST(Arena, KeepsLiveBlocksApartAndReusesTheRest) {
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): the test must repeat.
+  std::vector<Block> blocks;
+  for (int time = 0; time < 300; ++time) {
+    blocks.push_back({static_cast<int64_t>(1 + random() % 1000), time, time + static_cast<int>(random() % 8)});
+  }
+  const ArenaPlan plan = PlanArena(blocks);
+  EXPECT_LT(plan.bytes, 2 * 8 * 1024);
+  for (size_t i = 0; i < blocks.size(); ++i) {
+    ASSERT_LE(plan.offsets[i] + blocks[i].bytes, plan.bytes);
+    for (size_t j = i + 1; j < blocks.size() && blocks[j].first <= blocks[i].last; ++j) {
+      ASSERT_TRUE(plan.offsets[i] + blocks[i].bytes <= plan.offsets[j] ||
+                  plan.offsets[j] + blocks[j].bytes <= plan.offsets[i]);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace opexpand
