@@ -13,6 +13,7 @@ std::unique_ptr<Command> VerifyCommand();
 std::unique_ptr<Command> RunCommand();
 std::unique_ptr<Command> BenchCommand();
 std::unique_ptr<Command> ShowCommand();
+std::unique_ptr<Command> TargetsCommand();
 std::unique_ptr<Command> RulesCommand();
 
 }  // namespace opexpand::cli

@@ -18,6 +18,7 @@ std::vector<NamedCommand> Commands() {
   commands.emplace_back("bench", "Time a model on opexpand's executor", BenchCommand());
   commands.emplace_back("show", "Print a model with its inferred types, or draw it", ShowCommand());
   commands.emplace_back("rules", "List the rules, show those of one op, or test them", RulesCommand());
+  commands.emplace_back("targets", "List the built-in targets, or print one", TargetsCommand());
   return commands;
 }
 

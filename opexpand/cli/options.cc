@@ -12,16 +12,16 @@ namespace {
 
 constexpr std::string_view kDimForm = "NAME=SIZE|NAME=MIN:MAX";
 
+}  // namespace
+
 int64_t ParseSize(std::string_view digits, const std::string& argument) {
   int64_t size = 0;
   const auto parsed = std::from_chars(digits.begin(), digits.end(), size);
   if (parsed.ec != std::errc() || parsed.ptr != digits.end() || size < 0) {
-    ThrowInvalid("--dim {}: '{}' is not a size", argument, digits);
+    ThrowInvalid("{}: '{}' is not a size", argument, digits);
   }
   return size;
 }
-
-}  // namespace
 
 std::pair<std::string, std::string> SplitAssignment(const std::string& text, std::string_view option,
                                                     std::string_view form) {
@@ -49,8 +49,8 @@ NamedBounds DimOptions::Parse() const {
   for (const std::string& argument : dims_) {
     const auto [name, range] = SplitAssignment(argument, "--dim", kDimForm);
     const size_t colon = range.find(':');
-    const int64_t min = ParseSize(range.substr(0, colon), argument);
-    const int64_t max = colon == std::string::npos ? min : ParseSize(range.substr(colon + 1), argument);
+    const int64_t min = ParseSize(range.substr(0, colon), "--dim " + argument);
+    const int64_t max = colon == std::string::npos ? min : ParseSize(range.substr(colon + 1), "--dim " + argument);
     if (!bounds.emplace(name, DimBounds{min, max}).second) ThrowInvalid("--dim: '{}' is given twice", name);
   }
   return bounds;
@@ -83,7 +83,7 @@ void TargetOptions::Declare(Arguments& arguments) {
 }
 
 Target TargetOptions::MakeTarget(const Toolkit& toolkit) const {
-  Target target = Target::Builtin(target_);
+  Target target = Target::Load(target_, toolkit.ops());
   for (const std::string& op : expand_) {
     if (std::ranges::count(keep_, op) > 0) ThrowInvalid("{} is named by both --expand and --keep", op);
     target.Expand(WithContext([] { return "--expand"; }, [&] { return toolkit.ops().Get(op); })->name);

@@ -24,6 +24,9 @@ class ExtensionOptions {
   Strings plugins_;
 };
 
+// Throws, naming the argument, unless the digits are a whole number of at least 0.
+int64_t ParseSize(std::string_view digits, const std::string& argument);
+
 // --dim.
 class DimOptions {
  public:

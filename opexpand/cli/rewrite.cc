@@ -4,6 +4,7 @@
 
 #include "opexpand/cli/commands.h"
 #include "opexpand/cli/options.h"
+#include "opexpand/cli/preparation.h"
 #include "opexpand/cli/print.h"
 #include "opexpand/cli/report.h"
 #include "opexpand/formats/file.h"
@@ -16,7 +17,7 @@ struct Job {
   const Toolkit& toolkit;
   std::string path;
   Model original;
-  Model model;  // As the options have prepared it.
+  Prepared prepared;
   Target target;
   RewriteOptions options;
 };
@@ -26,7 +27,7 @@ class FittingCommand : public Command {
   void Declare(Arguments& arguments) override {
     arguments.Required("model", "FILE", path_, "An .onnx file, or ONNX text (.onnxtxt)");
     target_.Declare(arguments);
-    dims_.Declare(arguments, "Fix a named dim, or record its bounds");
+    preparation_.Declare(arguments);
     extensions_.Declare(arguments);
     arguments.Flag("-v,--verbose", verbose_, "Trace each decision on standard error");
   }
@@ -37,8 +38,8 @@ class FittingCommand : public Command {
                .path = path_,
                .target = target_.MakeTarget(*toolkit),
                .options = target_.MakeRewriteOptions()};
-    job.model = job.original = toolkit->Load(path_);
-    dims_.ApplyTo(job.model);
+    job.original = toolkit->Load(path_);
+    job.prepared = preparation_.Apply(job.original, *toolkit);
     if (verbose_) {
       job.options.lowering.trace = [](const std::string& line) { fmt::print(stderr, "{}\n", line); };
     } else {
@@ -52,7 +53,7 @@ class FittingCommand : public Command {
 
   std::string path_;
   TargetOptions target_;
-  DimOptions dims_;
+  PreparationOptions preparation_;
   ExtensionOptions extensions_;
   bool verbose_ = false;
 };
@@ -72,7 +73,7 @@ class RewriteModel : public FittingCommand {
   ExitCode Fit(Job& job) override {
     if (!verify_ && comparison_.any_given()) ThrowInvalid("--inputs, --rtol, --atol and --ort-ops need --verify");
     job.options.partial = partial_;
-    const Rewritten result = job.toolkit.Rewrite(job.model, job.target, job.options);
+    const Rewritten result = job.toolkit.Rewrite(job.prepared.model, job.target, job.options);
     Summarise(job, result);
     if (const ExitCode code = verify_ ? Verify(job, result.model) : ExitCode::kDone; code != ExitCode::kDone) {
       PrintError(Format("{} was not written, since {}", output_,
@@ -101,8 +102,10 @@ class RewriteModel : public FittingCommand {
 
   ExitCode Verify(const Job& job, const Model& result) const {
     ShowProgress("Verifying");
-    const VerifyOptions options = comparison_.MakeVerifyOptions(result.graph);
-    return Conclude(job.toolkit.Verify({job.original, job.path}, {result}, options));
+    VerifyOptions options = comparison_.MakeVerifyOptions(result.graph);
+    options.frozen_inputs = job.prepared.frozen_inputs;
+    const std::optional<Model>& cut = job.prepared.cut_original;
+    return Conclude(job.toolkit.Verify(cut ? Subject{*cut} : Subject{job.original, job.path}, {result}, options));
   }
 
   std::string output_;
@@ -121,8 +124,8 @@ class Check : public FittingCommand {
 
  private:
   ExitCode Fit(Job& job) override {
-    const Assessment assessment = Assess(job.toolkit, job.model, job.target, job.options);
-    const Strings notes;
+    const Assessment assessment = Assess(job.toolkit, job.prepared.model, job.target, job.options);
+    const Strings notes = job.target.NotesFor(assessment.rewritten.model.graph);
     if (json_) {
       PrintLine(AssessmentJson(assessment, job.target, notes));
     } else {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "opexpand/expander/clean_up.h"
+#include "opexpand/expander/fit.h"
 #include "opexpand/expander/quantized_units.h"
 #include "opexpand/ir/error.h"
 
@@ -23,8 +24,9 @@ struct Result {
 };
 
 Result RewriteAt(int opset, const Graph& source, const Target& target, const Context& context, LowerOptions options) {
+  bool fitted = false;
   options.legality = [&](const Call& call) {
-    std::optional<std::string> why = target.WhyIllegal(call);
+    std::optional<std::string> why = fitted ? target.WhyIllegal(call) : target.WhyIllegalBeforeFitting(call);
     return why || !context.spelling ? why : context.spelling(call, opset);
   };
   Result result;
@@ -43,6 +45,16 @@ Result RewriteAt(int opset, const Graph& source, const Target& target, const Con
   }
 
   Graph& graph = result.lowered.graph;
+  std::vector<Decision>& decisions = result.lowered.decisions;
+  const std::optional<Graph> mended = FitGraph(graph, target.demands(), context, decisions);
+  fitted = true;
+  if (mended) {
+    // What was blocked is met again.
+    std::erase_if(decisions, [](const Decision& each) { return each.outcome == Decision::Outcome::kBlocked; });
+    Lowered again = Lower(*mended, context, options);
+    graph = std::move(again.graph);
+    decisions.insert(decisions.end(), again.decisions.begin(), again.decisions.end());
+  }
   graph = CleanUp(std::move(graph), options.legality);
   if (result.lowered.complete() && HasConstantNode(graph))
     graph = Lower(graph, context, {.legality = options.legality}).graph;

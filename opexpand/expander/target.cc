@@ -1,86 +1,88 @@
 #include "opexpand/expander/target.h"
 
+#include <algorithm>
+
+#include "opexpand/expander/fit.h"
+#include "opexpand/expander/merge_axes.h"
 #include "opexpand/ir/error.h"
+#include "opexpand/ir/walk.h"
 
 namespace opexpand {
+namespace {
 
-Target Target::Builtin(std::string_view name) {
-  Target target;
-  target.name_ = name;
-  if (name == "onnx") {
-    target.keeps_standard_ops_ = true;
-  } else if (name == "core") {
-    target.kept_ = {"Add",
-                    "Sub",
-                    "Mul",
-                    "Div",
-                    "Mod",
-                    "Pow",
-                    "Neg",
-                    "Abs",
-                    "Floor",
-                    "Sqrt",
-                    "Exp",
-                    "Log",
-                    "Erf",
-                    "Tanh",
-                    "Sin",
-                    "Cos",
-                    "Atan",
-                    "Max",
-                    "Min",
-                    "Equal",
-                    "Less",
-                    "Not",
-                    "And",
-                    "Or",
-                    "Where",
-                    "Cast",
-                    "BitShift",
-                    "BitwiseAnd",
-                    "BitwiseXor",
-                    "ReduceSum",
-                    "ReduceMax",
-                    "ReduceProd",
-                    "ArgMax",
-                    "CumSum",
-                    "TopK",
-                    "MatMul",
-                    "Conv",
-                    "MaxPool",
-                    "Shape",
-                    "Reshape",
-                    "Transpose",
-                    "Expand",
-                    "Slice",
-                    "Concat",
-                    "Pad",
-                    "Gather",
-                    "GatherElements",
-                    "ScatterND",
-                    "Range",
-                    "NonZero",
-                    "If",
-                    "Loop"};
-  } else {
-    ThrowInvalid("unknown target '{}'{}", name, DidYouMean(name, {"core", "onnx"}));
+// "input 1 has the dynamic shape [batch,8]", for the first input or output that `fault` finds something wrong with.
+template <class Fault>
+std::optional<std::string> FirstFault(const Call& call, const Fault& fault) {
+  for (const bool input : {true, false}) {
+    const auto& values = input ? call.inputs : call.outputs;
+    for (size_t i = 0; i < values.size(); ++i) {
+      const std::string found = values[i] != nullptr ? fault(*values[i], input) : "";
+      if (!found.empty()) return Format("{} {} {}", input ? "input" : "output", i, found);
+    }
   }
-  return target;
+  return std::nullopt;
 }
 
-std::optional<std::string> Target::WhyIllegal(const Call& call) const {
+std::optional<std::string> BrokenDemand(const GraphDemands& demands, const Call& call, bool fitted) {
+  if (fitted && demands.explicit_broadcasts && BroadcastsImplicitly(call)) return "broadcasts must be explicit";
+  if (fitted && HasReplacedTypes(call, demands.replaced_types)) return "it has a forbidden type";
+  const bool check_rank = demands.max_rank && (fitted || !CanMergeAxes(call, *demands.max_rank));
+  return FirstFault(call, [&](const Abstract& value, bool input) -> std::string {
+    // The length of NonZero's result is a backend's to bound.
+    if (demands.static_shapes && !value.shape.is_static() && (input || call.op.name() != "NonZero")) {
+      return Format("must have a fixed shape, not {}", value.shape);
+    }
+    if (check_rank && (!value.shape.has_rank() || value.shape.rank() > *demands.max_rank)) {
+      return Format("must have a rank of at most {}, but has shape {}", *demands.max_rank, value.shape);
+    }
+    return "";
+  });
+}
+
+}  // namespace
+
+bool Target::Has(const OpSignature& op) const {
+  if (op.name == "Constant" || op.name == "Identity" || kept_.contains(op.name)) return true;
+  const auto listed = ops_.find(op.name);
+  return listed != ops_.end() ? !listed->second.empty() : has_standard_ops_ && op.standard && op.domain.empty();
+}
+
+Strings Target::NotesFor(const Graph& graph) const {
+  std::set<std::string> ops;
+  ForEachNode(graph, [&](const Graph&, const Node& node) { ops.insert(node.op.name()); });
+  Strings notes = notes_;
+  for (const auto& [op, entries] : ops_) {
+    for (const OpLimits& limits : entries) {
+      if (!limits.note.empty() && ops.contains(op)) notes.push_back(Format("{}: {}", op, limits.note));
+    }
+  }
+  return notes;
+}
+
+std::optional<std::string> Target::WhyIllegal(const Call& call) const { return WhyIllegal(call, true); }
+std::optional<std::string> Target::WhyIllegalBeforeFitting(const Call& call) const { return WhyIllegal(call, false); }
+
+std::optional<std::string> Target::WhyIllegal(const Call& call, bool fitted) const {
   const std::string& op = call.op.name();
   if (op == "Constant" || op == "Identity" || kept_.contains(op)) return std::nullopt;
-  if (keeps_standard_ops_ && call.op.signature().standard && call.op.signature().domain.empty() &&
-      !expanded_.contains(op)) {
-    return std::nullopt;
+  if (!Has(call.op.signature())) return Format("{} lacks {}", name_, op);
+  if (const auto broken = BrokenDemand(demands_, call, fitted)) return Format("on {}, {}", name_, *broken);
+  const auto listed = ops_.find(op);
+  if (listed == ops_.end()) return std::nullopt;
+  TypeMap narrowed = narrowed_types_;
+  narrowed.insert(demands_.replaced_types.begin(), demands_.replaced_types.end());
+  Strings faults;
+  for (const OpLimits& limits : listed->second) {
+    std::optional<std::string> fault = BrokenLimit(limits, call, narrowed);
+    if (!fault) return std::nullopt;
+    if (std::ranges::find(faults, *fault) == faults.end()) faults.push_back(*std::move(fault));
   }
-  return Format("{} lacks {}", name_, op);
+  return Format("on {}, {}", name_, Join(faults, ", or else "));
 }
 
 void Target::Expand(const std::string& op) {
   kept_.erase(op);
-  expanded_.insert(op);
+  ops_[op].clear();
 }
 
 void Target::Keep(const std::string& op) { kept_.insert(op); }

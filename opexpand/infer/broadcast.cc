@@ -67,4 +67,13 @@ Shape BroadcastInputs(const Call& call) {
   return ranked ? shape : Shape();
 }
 
+bool Broadcasts(std::string_view op) {
+  // clang-format off
+  constexpr std::string_view kOps[] = {
+      "Add", "Sub", "Mul", "Div", "Mod", "Pow", "Min", "Max", "Sum", "Mean", "PRelu", "Where", "And", "Or", "Xor",
+      "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "BitShift", "BitwiseAnd", "BitwiseOr", "BitwiseXor"};
+  // clang-format on
+  return std::ranges::find(kOps, op) != std::end(kOps);
+}
+
 }  // namespace opexpand
