@@ -107,7 +107,9 @@ TEST(Fusion, AgreesWithUnfusedOnRandomGraphs) {
     const std::vector<Tensor> fused = Tools().Compile(model).Run(inputs);
     const std::vector<Tensor> unfused = Tools().Compile(model, {.fuse = false}).Run(inputs);
     for (size_t i = 0; i < fused.size(); ++i) {
-      ASSERT_EQ(Compare(fused[i], unfused[i], {.rtol = 1e-5, .atol = 1e-5}).mismatch, "") << "seed " << seed << ", output " << i << "\n" << ModelText(Tools().Inferred(model), false);
+      ASSERT_EQ(Compare(fused[i], unfused[i], {.rtol = 1e-5, .atol = 1e-5}).mismatch, "")
+          << "seed " << seed << ", output " << i << "\n"
+          << ModelText(Tools().Inferred(model), false);
     }
   }
 }

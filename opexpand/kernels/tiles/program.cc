@@ -123,20 +123,20 @@ class Scheduler {
     program_.workspace_bytes += bytes;
     return static_cast<int>(program_.homes.size() + program_.workspace_offsets.size()) - 1;
   }
-  Slot Acquire(int64_t bytes) {
-    const auto found = free_.find(bytes);
-    return {found == free_.end() ? NewPlace(bytes) : free_.extract(found).mapped(), bytes};
+  // A block's slot never becomes a tile's, since the chain that released it uses it again for its next block.
+  Slot Acquire(int64_t bytes, bool is_block = false) {
+    const auto found = free_.find({bytes, is_block});
+    return {found == free_.end() ? NewPlace(bytes) : free_.extract(found).mapped(), bytes, is_block};
   }
   void Release(Slot& slot) {
-    if (slot.bytes > 0) free_.emplace(std::exchange(slot.bytes, 0), slot.place);
+    if (slot.bytes > 0) free_.emplace(std::pair(std::exchange(slot.bytes, 0), slot.is_block), slot.place);
   }
   int64_t TileBytes(const Work& work) const {
     return (tiling().ElementsOf(work.result_extent()) * work.width + kCacheLine - 1) / kCacheLine * kCacheLine;
   }
   void Allocate(int index, bool is_block = false) {
     if (work_[index].home >= 0) return;
-    slots_[index] = Acquire(is_block ? kBlockBytes : TileBytes(work_[index]));
-    slots_[index].is_block = is_block;
+    slots_[index] = Acquire(is_block ? kBlockBytes : TileBytes(work_[index]), is_block);
   }
 
   // A value as an instruction of this extent sees it. One over kRows alone runs along the rows as if they were columns.
@@ -277,7 +277,7 @@ class Scheduler {
 
   const std::vector<Work> work_;
   Program program_;
-  std::multimap<int64_t, int> free_;  // Places, by their bytes.
+  std::multimap<std::pair<int64_t, bool>, int> free_;  // Places, by their bytes and whether they hold a block.
   // For the pass at hand.
   std::vector<Slot> slots_;
   std::vector<int> last_reader_;  // An instruction.
