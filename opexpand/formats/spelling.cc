@@ -6,6 +6,7 @@
 #include "opexpand/formats/onnx_ops.h"
 #include "opexpand/formats/op_versions.h"
 #include "opexpand/formats/proto.h"
+#include "opexpand/infer/window.h"
 #include "opexpand/ir/text.h"
 
 namespace opexpand {
@@ -123,7 +124,24 @@ void SpellScatter(Draft& d) {
   d.ValueSince(18, "reduction", "min");
 }
 
+// Under ceil_mode, a window that would start in the padding after the input is dropped. Before opset 22 runtimes do so,
+// but ONNX's shape inference does not.
+void SpellCeilMode(Draft& d) {
+  if (d.since >= 22 || !d.op.Flag("ceil_mode")) return;
+  const Window window = Window::Of(d.op, d.op.IntList("kernel_shape"));
+  const Shape& shape = d.call.Input(0).shape;
+  for (int64_t axis = 0; axis < window.rank(); ++axis) {
+    const int64_t after = window.pads[axis + window.rank()];
+    if (after + window.strides[axis] <= window.Extent(axis)) continue;
+    const Dim size = shape.has_rank() ? shape[axis + 2] : Dim();
+    const Dim undropped = CeilDiv(size + window.pads[axis] + after - window.Extent(axis), window.strides[axis]) + 1;
+    if (!ProvablyEqual(window.OutputSize(axis, size), undropped))
+      d.Refuse("may count a window too many under ceil_mode");
+  }
+}
+
 void SpellPool(Draft& d) {
+  SpellCeilMode(d);
   const Ints dilations = d.op.IntListOr("dilations", {});
   const bool dilated = std::ranges::any_of(dilations, [](int64_t dilation) { return dilation != 1; });
   if (!dilated && d.since < (d.op.name() == "LpPool" ? 18 : 19)) d.attributes.Erase("dilations");
@@ -219,6 +237,7 @@ Translation FindTranslation(const std::string& op) {
       {"Hardmax", SpellSoftmax},
       {"LogSoftmax", SpellSoftmax},
       {"LpPool", SpellPool},
+      {"MaxPool", SpellCeilMode},
       {"Pad", SpellPad},
       {"QuantizeLinear", SpellQuantization},
       {"Reshape", SpellReshape},

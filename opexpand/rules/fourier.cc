@@ -29,7 +29,8 @@ Complex Conjugate(const Complex& x) { return {x.re, -x.im}; }
 Complex Root(Value k, Value n, DType dtype) {
   Emitter& e = k.emitter();
   const Value angle = e.Cast(k % n, dtype) / e.Cast(n, dtype) * (-2 * std::numbers::pi);
-  return {e.Cos(angle), e.Sin(angle)};
+  // With an exact 0 at half a turn, the phase of a real signal's highest bin does not flip between pi and -pi.
+  return {e.Cos(angle), e.Where(2 * (k % n) == n, 0, e.Sin(angle))};
 }
 
 // Cooley and Tukey's split, for rows [batch, length] whose length is the product of the radices.

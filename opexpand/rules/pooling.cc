@@ -97,16 +97,20 @@ Value LpNorm(Emitter& e, const Op& op, const Sum& sum) {
   return e.Pow(sum(e.Pow(e.Abs(x), e.CastLike(p, x))), e.CastLike(1.0 / p, x));
 }
 
-Values MaxPoolRoundingDown(Emitter& e, const Op& op) {
+Values RoundingDown(Emitter& e, const Op& op) {
   const Window window = PoolWindow(op);
   if (!window.ceil_mode) Decline("ceil_mode is not set");
   for (int64_t axis = 0; axis < window.rank(); ++axis) {
-    if (PaddingAfter(window, axis, op.Input(0).dim(axis + 2)).max() >= window.kernel[axis]) {
-      Decline("runtimes refuse padding as long as the kernel");
+    const Dim& size = op.Input(0).dim(axis + 2);
+    const int64_t reach = PaddingAfter(window, axis, size).max();
+    if (reach >= window.kernel[axis]) Decline("runtimes refuse padding as long as the kernel");
+    if (op.IntOr("count_include_pad", 0) != 0 && reach > window.Padding(axis, size).second.max()) {
+      Decline("more padding would be counted");
     }
   }
-  return e.EmitMany("MaxPool", op.Inputs(), PlainWindow(op, window).Set("storage_order", op.Int("storage_order")),
-                    op.Wants(1) ? 2 : 1);
+  Attributes attributes = Attributes(op.attributes()).Erase("ceil_mode").Erase("auto_pad").Erase("pads");
+  for (const auto& [name, value] : PlainWindow(op, window)) attributes.Set(name, value);
+  return e.EmitMany(op.name(), op.Inputs(), attributes, op.Wants(1) ? 2 : 1);
 }
 
 // Each element's number, with the spatial axes in the order that storage_order asks for.
@@ -167,6 +171,12 @@ Values UnambiguousMaxUnpool(Emitter& e, const Op& op) {
 }  // namespace
 
 void AddPoolingRules(RuleRegistry& rules) {
+  for (const char* op : {"AveragePool", "LpPool", "MaxPool"}) {
+    rules.Add(op, "round-down", RoundingDown)
+        .KeepsOp()
+        .Sample(
+            Format("(T[n,2,6,5] x) => (y) {{ y = {}<kernel_shape = [3,2], strides = [2,2], ceil_mode = 1>(x) }}", op));
+  }
   rules.Add("AveragePool", "conv", AveragePool)
       .ComputeInFloat32()
       .Sample("(T[n,c,5,6] x) => (y) { y = AveragePool<kernel_shape = [2,3], pads = [1,0,0,2]>(x) }")
@@ -198,8 +208,6 @@ void AddPoolingRules(RuleRegistry& rules) {
       .ComputeInFloat32()
       .Sample("(T[n,2,3,4] x) => (y) { y = GlobalLpPool(x) }");
 
-  rules.Add("MaxPool", "round-down", MaxPoolRoundingDown)
-      .Sample("(T[n,2,6,5] x) => (y) { y = MaxPool<kernel_shape = [3,2], strides = [2,2], ceil_mode = 1>(x) }");
   rules.Add("MaxPool", "gather", MaxPoolByGathering).Priority(-1).Sample(R"((T[n,2,6,5] x) => (y, i) {
         y, i = MaxPool<kernel_shape = [3,2], dilations = [2,1], pads = [1,1,2,0], storage_order = 1>(x) })");
   rules.Add("MaxUnpool", "scatter", UnambiguousMaxUnpool).Sample(R"((T[1,1,2,2] x) => (y)

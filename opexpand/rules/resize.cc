@@ -225,7 +225,7 @@ Values ResizeAllAxes(Emitter& e, const Op& op) {
 }  // namespace
 
 void AddResizeRules(RuleRegistry& rules) {
-  rules.Add("Resize", "all-axes", ResizeAllAxes).Sample(R"((T[n,2,4,5] x) => (y) <int64[2] sizes = {7,3}> {
+  rules.Add("Resize", "all-axes", ResizeAllAxes).KeepsOp().Sample(R"((T[n,2,4,5] x) => (y) <int64[2] sizes = {7,3}> {
         y = Resize<axes = [3,2]>(x, "", "", sizes) })");
   rules.Add("Resize", "gather", UnambiguousResize)
       .Sample(R"((float[n,2,4,5] x) => (y) <float[4] scales = {1,1,2,0.7}> {

@@ -45,9 +45,9 @@ struct Interval {
   Value high;
 };
 
-Interval Edges(Emitter& e, const Op& op, int64_t axis) {
-  const Value a = e.Gather(InputOfRank(op, 0, 3), axis, 2);
-  const Value b = e.Gather(op.Input(0), axis + 2, 2);
+Interval Edges(Emitter& e, const Op& op, Value boxes, int64_t axis) {
+  const Value a = e.Gather(boxes, axis, 2);
+  const Value b = e.Gather(boxes, axis + 2, 2);
   return op.Flag("center_point_box") ? Interval{a - b / 2, a + b / 2} : Interval{e.Min(a, b), e.Max(a, b)};
 }
 
@@ -69,14 +69,18 @@ Value Overlaps(Emitter& e, const Interval& y, const Interval& x, Value chosen) {
 Values NonMaxSuppression(Emitter& e, const Op& op) {
   const auto scalar = [&](size_t input, DType dtype) { return e.Reshape(e.Cast(op.InputOr(input, 0), dtype), {}); };
   const Value scores = InputOfRank(op, 1, 3);
-  const Interval y = Edges(e, op, 0);
-  const Interval x = Edges(e, op, 1);
-  const Value box = Iota(e, scores.size(2));
-  const Value threshold = scalar(3, DType::kFloat32);
-  const Value eligible = op.Has(4) ? scores > scalar(4, DType::kFloat32) : !e.IsNaN(scores);
-  const Value candidates = e.Where(eligible, e.Max(scores, LowestValue(DType::kFloat32)), -kInfinity);
   const Value limit = scalar(2, DType::kInt64);
-  const Value steps = e.Where(limit < scores.size(2), limit, scores.size(2));
+  const Value threshold = scalar(3, DType::kFloat32);
+  const Value eligible = limit > 0 && (op.Has(4) ? scores > scalar(4, DType::kFloat32) : !e.IsNaN(scores));
+  // Runtimes fail on a choice among no boxes, and lose the shape of a Loop of no steps. So a struck box is added, and
+  // there is always a step.
+  const Value candidates =
+      e.Pad(e.Where(eligible, e.Max(scores, LowestValue(DType::kFloat32)), -kInfinity), 2, 0, 1, -kInfinity);
+  const Value boxes = e.Pad(InputOfRank(op, 0, 3), 1, 0, 1);
+  const Interval y = Edges(e, op, boxes, 0);
+  const Interval x = Edges(e, op, boxes, 1);
+  const Value box = Iota(e, boxes.size(1));
+  const Value steps = e.Max(e.Min(limit, scores.size(2)), 1);
   const Value stacked = e.Loop(steps, Value(), candidates, [&](Value, const Values& remaining) -> Emitter::LoopStep {
     const Value chosen = e.ArgMax(remaining[0], 2, false);
     const Value best = e.ReduceMax(remaining[0], {2}, false);
