@@ -172,6 +172,7 @@ void SpellDft(Draft& d) {
 void SpellDropout(Draft& d) {
   if (d.since >= 12) return;
   if (d.TakeInts(2).value_or(Ints{0}) != Ints{0}) d.Refuse("has no training mode");
+  if (d.call.HasOutput(1)) d.Refuse("leaves the mask unspecified outside training");
   // Outside training the ratio has no effect.
   d.input_count = 1;
   d.attributes.Erase("seed");
