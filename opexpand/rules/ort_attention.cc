@@ -59,6 +59,7 @@ Values Attention(Emitter& e, const Op& op) {
 Values MultiHeadAttention(Emitter& e, const Op& op) {
   if (op.Has(8) || op.Has(9))
     Decline("has past_sequence_length or cache_indirection, for beam search in a shared buffer");
+  if (op.Wants(3)) Decline("gives qk");
   // Q, K and V, or K and V, may come packed as [batch, tokens, heads, which, size].
   Values qkv = {op.Input(0), op.Input(1), op.Input(2)};
   const int first_packed = op.Input(0).rank() == 5 ? 0 : op.Input(1).rank() == 5 ? 1 : 3;
@@ -72,9 +73,11 @@ Values MultiHeadAttention(Emitter& e, const Op& op) {
   const Value k = attention::Append(op.Input(6), qkv[1]);
   const Value v = attention::Append(op.Input(7), qkv[2]);
   const Value logits = Logits(e, op, qkv[0], k, op.Input(4), op.Input(5), op.Has(6) ? Operand(op.Input(6).size(2)) : 0);
-  if (op.Wants(3) && op.Flag("unidirectional"))
-    Decline("gives qk with a causal mask, whose hidden values are unspecified");
-  return {attention::JoinHeads(attention::Mix(e.Softmax(logits), v)), k, v, logits};
+  if (op.Flag("unidirectional") && !qkv[0].dim(2).MayBe(1) && !MayBeEqual(qkv[0].dim(2), qkv[1].dim(2))) {
+    Decline("is causal between {} queries and {} new keys, which leaves their alignment open", qkv[0].dim(2),
+            qkv[1].dim(2));
+  }
+  return {attention::JoinHeads(attention::Mix(e.Softmax(logits), v)), k, v};
 }
 
 Values RotaryEmbedding(Emitter& e, const Op& op) {
@@ -83,6 +86,8 @@ Values RotaryEmbedding(Emitter& e, const Op& op) {
   const int64_t width =
       op.Flag("rotary_embedding_dim") ? op.Int("rotary_embedding_dim") : 2 * op.Input(2).static_size(1);
   if (width <= 0) ThrowInvalid("rotates {} features", width);
+  if (!op.Input(2).dim(1).MayBe(width / 2))
+    Decline("has tables of another width than it rotates, which runtimes index differently");
   Value positions = op.Input(1);
   // One number is the position of each row's first token.
   if (positions.rank() < 2) positions = e.Expand(positions + e.Range(0, x.size(-2)), {x.size(0), x.size(-2)});
@@ -90,8 +95,8 @@ Values RotaryEmbedding(Emitter& e, const Op& op) {
                            {"rotary_embedding_dim", op.Int("rotary_embedding_dim")}};
   if (x.rank() == 3)
     attributes.Set("num_heads", op.Flag("rotary_embedding_dim") ? op.Int("num_heads") : x.static_size(2) / width);
-  const auto table = [&](int i) { return e.Slice(op.Input(i), 1, 0, width / 2); };
-  return e.Emit("RotaryEmbedding", {x, table(2), table(3), positions}, attributes);
+
+  return e.Emit("RotaryEmbedding", {x, op.Input(2), op.Input(3), positions}, attributes);
 }
 
 OpSignature& WithMaskAttributes(OpSignature& signature) {

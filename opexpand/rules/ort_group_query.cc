@@ -48,9 +48,13 @@ Values Attend(Emitter& e, const Op& op, Value capacity) {
   const Value tokens = qkv[0].size(2);
   // A first prompt starts at 0 in every row, and is padded at its end; later tokens end at the row's last position.
   const Value last = e.Cast(e.MergeAxes(op.Input(kLastPositions), 0), DType::kInt64);
-  const Value start = e.Where(e.Reshape(op.Input(kTotal), {}) == tokens, 0, last + 1 - tokens);
+  const Value is_prompt = e.Reshape(op.Input(kTotal), {}) == tokens;
+  const Value start = e.Where(is_prompt, 0, last + 1 - tokens);
   const Value positions = e.Unsqueeze(start, {1}) + e.Range(0, tokens);
-  const Value angles = op.Has(kPositions) ? op.Input(kPositions) : positions;
+  // Of a first prompt's position ids, ONNX Runtime reads only the first, and counts on from there.
+  const Value ids = op.Input(kPositions);
+  const Value angles =
+      ids.present() ? e.Where(is_prompt, e.Gather(e.MergeAxes(ids, 0), 0) + positions, ids) : positions;
 
   const Value k = UpdateCache(e, op.Input(kPastKey), Rotate(e, op, qkv[1], angles), start, capacity);
   const Value v = UpdateCache(e, op.Input(kPastValue), qkv[2], start, capacity);

@@ -21,35 +21,43 @@ Value Reshaped(Value x, const Ints& sizes) {
   return x.is_constant() ? x.emitter().Constant(x.constant().Reshaped(sizes)) : x.emitter().Reshape(x, sizes);
 }
 
-// The weights of a MatMulNBits, a block to a row. B is [N, blocks, bytes of a block]. Scales and zero points are
+// The weights of a MatMulNBits as [N, K or more]. B is [N, blocks, bytes of a block]. Scales and zero points are
 // [N, blocks]; the zero points are floats, or are packed row by row.
-Value DequantizeBlocks(Emitter& e, const Op& op, int64_t blocks) {
-  const int64_t rows = Count(op, "N") * blocks;
-  const int64_t block = op.Int("block_size");
-  const int64_t bits = op.Int("bits");
+Value DequantizedWeights(Emitter& e, const Op& op) {
+  const int64_t n = Count(op, "N");
+  const int64_t block = Count(op, "block_size");
+  const int64_t blocks = (Count(op, "K") - 1) / block + 1;
   const int64_t midpoint = Midpoint(op);
-  const Value scales = e.Reshape(op.Input(2), {rows});
-  const Value bytes = Reshaped(op.Input(1), {rows, block * bits / 8});
-  if (op.Has(3) && IsFloat(op.Input(3).dtype())) {
-    return (e.CastLike(UnpackFields(bytes, bits, block), scales) - e.Reshape(op.Input(3), {rows, 1})) *
-           e.Unsqueeze(scales, {1});
+  const int64_t bits = op.Int("bits");
+  const Value scales = e.Reshape(op.Input(2), {n * blocks});
+  const Value bytes = Reshaped(op.Input(1), {n * blocks, block * bits / 8});
+  Value zeros = op.Input(3);
+  if (!zeros.present()) {
+    zeros = e.Constant(Tensor::FromInts(DType::kUInt8, {n * blocks}, {midpoint}));
+  } else if (!IsFloat(zeros.dtype())) {
+    zeros = Reshaped(UnpackFields(Reshaped(zeros, {n, (blocks * bits + 7) / 8}), bits, blocks), {n * blocks});
   }
-  const Value zeros =
-      op.Has(3)
-          ? Reshaped(UnpackFields(Reshaped(op.Input(3), {op.Int("N"), (blocks * bits + 7) / 8}), bits, blocks), {rows})
-          : e.Constant(Tensor::FromInts(DType::kUInt8, {scales.static_size(0)}, {midpoint}));
-  if (bits == 4 && bytes.is_constant() && zeros.is_constant()) {
-    const Tensor nibbles(DType::kUInt4, {rows, block}, bytes.constant().storage(), bytes.constant().bytes());
-    return e.Emit("DequantizeLinear", {e.Constant(nibbles), scales, NarrowToNibbles(zeros)}, {{"axis", 0}});
+
+  if (IsFloat(zeros.dtype()) || op.Has(4)) {
+    const Value block_of = op.Has(4) ? e.Slice(op.Input(4), 0, 0, op.Int("K")) : e.Range(0, op.Int("K")) / block;
+    const auto per_weight = [&](Value x) {
+      return e.Gather(e.Reshape(e.CastLike(x, scales), {n, blocks}), block_of, 1);
+    };
+    const Value codes = e.Slice(e.Reshape(UnpackFields(bytes, bits, block), {n, blocks * block}), 1, 0, op.Int("K"));
+    return (codes - per_weight(zeros)) * per_weight(scales);
   }
-  return e.Emit("DequantizeLinear", {UnpackFields(bytes, bits, block), scales, zeros}, {{"axis", 0}});
+  // Each block is a row of a DequantizeLinear, so that the weights stay quantised.
+  const bool nibbles = bits == 4 && bytes.is_constant() && zeros.is_constant();
+  const Value codes =
+      nibbles ? e.Constant({DType::kUInt4, {n * blocks, block}, bytes.constant().storage(), bytes.constant().bytes()})
+              : UnpackFields(bytes, bits, block);
+  const Value rows =
+      e.Emit("DequantizeLinear", {codes, scales, nibbles ? NarrowToNibbles(zeros) : zeros}, {{"axis", 0}});
+  return e.Reshape(rows, {n, blocks * block});
 }
 
 Values MatMulNBits(Emitter& e, const Op& op) {
-  if (op.Has(4)) Decline("has g_idx");
-  const int64_t blocks = (Count(op, "K") - 1) / Count(op, "block_size") + 1;
-  const Value padded = e.Reshape(DequantizeBlocks(e, op, blocks), {op.Int("N"), blocks * op.Int("block_size")});
-  const Value y = e.MatMul(op.Input(0), e.Transpose(e.Slice(padded, 1, 0, op.Int("K")), {1, 0}));
+  const Value y = e.MatMul(op.Input(0), e.Transpose(e.Slice(DequantizedWeights(e, op), 1, 0, op.Int("K")), {1, 0}));
   return op.Has(5) ? y + op.Input(5) : y;
 }
 
@@ -68,6 +76,9 @@ Values GatherBlockQuantized(Emitter& e, const Op& op) {
   const Value scales = e.Gather(op.Input(2), rows, axis);
   Value zeros = op.Has(3) ? e.Gather(WidenToBytes(op.Input(3)), rows, axis) : Value();
   if (packed) {
+    if (op.Has(3) && scales.static_size(-1) * Count(op, "bits") % 8 != 0) {
+      Decline("has rows of zero points that end within a byte, which runtimes index differently");
+    }
     codes = UnpackFields(codes, Count(op, "bits"), Emitter::kEnd);
     zeros = op.Has(3) ? UnpackFields(zeros, op.Int("bits"), scales.size(-1))
                       : e.Full(e.ShapeOf(scales), Midpoint(op), DType::kUInt8);
