@@ -1,32 +1,36 @@
 #include "opexpand/rules/axis_formulas.h"
 
+#include <algorithm>
+#include <bit>
+
 #include "opexpand/emitter/helpers.h"
 
 namespace opexpand {
 
 Value PrefixScan(Emitter& e, std::string_view combine, Value x, int64_t axis, Value keys) {
   const Value size = x.size(axis);
-  const Value positions = Iota(e, size);
-  const auto step = [&](Value totals, Operand distance) {
-    const Value source = e.Max(positions - distance, 0);
-    const Value inside = positions >= distance;
-    const Value joins = keys.present() ? inside && e.Gather(keys, source) == keys : inside;
-    const Value combined = e.Emit(combine, {e.Gather(totals, source, axis), totals});
-    return Select(AppendAxes(joins, x.rank() - 1 - NormalizeAxis(axis, x.rank())), combined, totals);
+  const auto step = [&](Value totals, Value distance) {
+    const Value later = e.Slice(totals, axis, distance);
+    Value combined = e.Emit(combine, {e.Slice(totals, axis, 0, -distance), later});
+    if (keys.present()) {
+      const Value same = e.Slice(keys, 0, 0, -distance) == e.Slice(keys, 0, distance);
+      combined = Select(AppendAxes(same, x.rank() - 1 - NormalizeAxis(axis, x.rank())), combined, later);
+    }
+    return e.Concat({e.Slice(totals, axis, 0, distance), combined}, axis);
   };
   if (x.dim(axis).is_static()) {
     Value totals = x;
-    for (int64_t half = x.static_size(axis) - 1, distance = 1; half > 0; half /= 2) {
-      totals = step(totals, distance);
-      if (half > 1) distance *= 2;
-    }
+    const int steps = std::bit_width(static_cast<uint64_t>(std::max<int64_t>(x.static_size(axis) - 1, 0)));
+    for (int i = 0; i < steps; ++i) totals = step(totals, e.Cast(int64_t{1} << i, DType::kInt64));
     return totals;
   }
+  const Value sizes = e.ShapeOf(x);
   const Values last = e.Loop(Value(), size > 1, {x, e.Cast(1, DType::kInt64)}, [&](Value, const Values& carried) {
     const Value distance = carried[1];
-    return Emitter::LoopStep{.carried = {step(carried[0], distance), distance * 2}, .go_on = distance * 2 < size};
+    return Emitter::LoopStep{.carried = {e.Reshape(step(carried[0], distance), sizes), distance * 2},
+                             .go_on = distance * 2 < size};
   });
-  return e.Reshape(last[0], e.ShapeOf(x));
+  return e.Reshape(last[0], sizes);
 }
 
 Value AxisMask(Emitter& e, Value axes, int64_t rank) {

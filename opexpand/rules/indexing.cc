@@ -92,6 +92,23 @@ Value Compress(Emitter& e, const Op& op) {
   return e.Gather(e.Reshape(op.Input(0), {e.Emit("Size", {op.Input(0)})}), chosen);
 }
 
+// The slices of the positions fold to constants.
+Value SliceByGathering(Emitter& e, const Op& op) {
+  const Ints starts = op.Input(1).ints();
+  const Ints ends = op.Input(2).ints();
+  const Ints axes = op.Has(3) ? op.Input(3).ints() : AxisRange(0, std::ssize(starts));
+  const Ints steps = op.Has(4) ? op.Input(4).ints() : Ints(starts.size(), 1);
+  if (ends.size() != starts.size() || axes.size() != starts.size() || steps.size() != starts.size()) {
+    ThrowInvalid("starts, ends, axes and steps differ in length");
+  }
+  Value x = op.Input(0);
+  if (x.is_constant()) Decline("a slice of a constant is folded");
+  for (size_t i = 0; i < axes.size(); ++i) {
+    x = e.Gather(x, e.Slice(Iota(e, x.static_size(axes[i])), 0, starts[i], ends[i], steps[i]), axes[i]);
+  }
+  return x;
+}
+
 void AddGatherRules(RuleRegistry& rules) {
   rules.Add("GatherND", "flat", GatherND)
       .Sample("# i = [[1, -1], [0, 0]]\n(T[2,3,n] x, int64[2,2] i) => (y) { y = GatherND(x, i) }")
@@ -103,6 +120,10 @@ void AddGatherRules(RuleRegistry& rules) {
       .Sample("(T[n,4] x, bool[3] keep) => (y) { y = Compress<axis = -1>(x, keep) }")
       .Sample("(T[2,3] x, bool[6] keep) => (y) { y = Compress(x, keep) }");
 
+  rules.Add("Slice", "gather", SliceByGathering)
+      .Sample(
+          "(T[3,n,5] x) => (y) <int64[2] from = {1, -1}, int64[2] to = {9, 0}, int64[2] axes = {0, -1},"
+          " int64[2] steps = {1, -2}> { y = Slice(x, from, to, axes, steps) }");
   AddGatherAlternatives(rules);
 }
 

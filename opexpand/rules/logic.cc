@@ -20,9 +20,21 @@ Value IsInf(Emitter& e, const Op& op) {
   return op.Flag("detect_negative") ? x == -kInfinity : x < x;
 }
 
+// The larger of the two differs from `a` just where a < b.
+Value LessThroughMax(Emitter& e, const Op& op) {
+  return e.Cast(e.Max(op.Input(0), op.Input(1)) - op.Input(0), DType::kBool);
+}
+
+Value IntegerLessThroughMax(Emitter& e, const Op& op) {
+  if (!IsInteger(op.Input(0).dtype())) Decline("the operands are not integers");
+  return LessThroughMax(e, op);
+}
+
 void AddComparisonRules(RuleRegistry& rules) {
   rules.Add("Greater", "swapped", [](Emitter&, const Op& op) { return op.Input(1) < op.Input(0); });
   rules.Add("Less", "swapped", [](Emitter& e, const Op& op) { return e.Emit("Greater", {op.Input(1), op.Input(0)}); });
+  rules.Add("Less", "integer-max", IntegerLessThroughMax);
+  rules.Add("Less", "max", LessThroughMax).Approximate("it may be wrong if a side is NaN or the left is infinite");
   rules.Add("GreaterOrEqual", "swapped", [](Emitter&, const Op& op) { return op.Input(1) <= op.Input(0); });
 
   rules.Add("LessOrEqual", "less", [](Emitter&, const Op& op) {

@@ -61,6 +61,7 @@ void AddSamples(Rule& rule) {
   add("(T[n,3,4] x) => (y) <int64[1] axes = {-1}>", "(x, axes)");
   add("(T[2,3] x) => (y)", "<keepdims = 0>(x)");
   add("(T[2,3] x) => (y)", "<noop_with_empty_axes = 1>(x)");
+  add("# axes = []\n(T[2,3] x, int64[k] axes) => (y)", "(x, axes)");
   add("# axes = [2, -3]\n(T[2,3,2] x, int64[2] axes) => (y)", "<keepdims = 0>(x, axes)");
 }
 
@@ -94,14 +95,17 @@ Value PlainAxes(Emitter& e, const Op& op) {
 Value RunTimeAxes(Emitter& e, const Op& op) {
   if (HasKnownAxes(op)) Decline("the axes are constant");
   Value x = op.Input(0);
-  if (op.Input(1).dim(0).MayBe(0) && !op.Flag("noop_with_empty_axes")) Decline("the list of axes may be empty");
-  const Value reduced = e.Cast(AxisMask(e, op.Input(1), x.rank()), DType::kInt64);
+  Value axes = op.Input(1);
+  if (axes.dim(0).MayBe(0) && !op.Flag("noop_with_empty_axes")) {
+    axes = e.List({axes, Iota(e, e.Where(axes.size(0) == 0, e.Cast(x.rank(), DType::kInt64), 0))});
+  }
+  const Value reduced = e.Cast(AxisMask(e, axes, x.rank()), DType::kInt64);
   for (const int64_t axis : AxisRange(0, x.rank())) {
     const Value flag = e.Gather(reduced, axis);
     const Value both = e.Concat({x, e.Reduce(op.name(), x, {axis})}, axis);
     x = e.Slice(both, axis, x.size(axis) * flag, x.size(axis) + flag);
   }
-  return op.Flag("keepdims") ? x : e.Reshape(x, WithoutAxes(e, e.ShapeOf(x), op.Input(1)));
+  return op.Flag("keepdims") ? x : e.Reshape(x, WithoutAxes(e, e.ShapeOf(x), axes));
 }
 
 Value ProductByHalving(Emitter& e, const Op& op) {
