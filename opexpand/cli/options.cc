@@ -32,11 +32,13 @@ std::pair<std::string, std::string> SplitAssignment(const std::string& text, std
 
 void ExtensionOptions::Declare(Arguments& arguments) {
   arguments.Option("--plugin", "LIB", plugins_, "A shared library that registers ops, rules, patterns or kernels");
+  arguments.Option("--rules", "FILE", rule_files_, "ONNX functions, as text or in a model, to use as rules");
 }
 
 std::unique_ptr<const Toolkit> ExtensionOptions::MakeToolkit() const {
   auto toolkit = std::make_unique<Toolkit>();
   for (const std::string& path : plugins_) toolkit->LoadPlugin(path);
+  for (const std::string& path : rule_files_) toolkit->LoadRules(path);
   return toolkit;
 }
 

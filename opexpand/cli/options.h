@@ -22,6 +22,7 @@ class ExtensionOptions {
 
  private:
   Strings plugins_;
+  Strings rule_files_;
 };
 
 // Throws, naming the argument, unless the digits are a whole number of at least 0.

@@ -1,1 +1,1 @@
-opexpand_folder(formats PUBLIC opexpand::infer PRIVATE ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf opexpand_boost)
+opexpand_folder(formats PUBLIC opexpand::expander PRIVATE ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf opexpand_boost)

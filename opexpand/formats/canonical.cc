@@ -59,7 +59,7 @@ struct Upgrade {
 
   // Types are not inferred yet, but most ops hand on that of their first input.
   DType KnownType(ValueId id) const {
-    constexpr int kFurthest = 256;
+    constexpr int kFurthest = 1024;
     for (int step = 0; step < kFurthest; ++step) {
       const GraphValue& value = graph.value(id);
       if (value.abstract.dtype != DType::kUnknown || value.producer == kNoNode) return value.abstract.dtype;
@@ -68,8 +68,7 @@ struct Upgrade {
       if (!signature.standard || producer.inputs.empty() || producer.outputs[0] != id) break;
       if (signature.name == "Cast") return producer.op.DTypeAttr("to");
       if (signature.inputs[0].group.empty() || signature.inputs[0].group != signature.outputs[0].group) break;
-      // A convolution's weights tell at once.
-      id = signature.name == "Conv" ? producer.inputs[1] : producer.inputs[0];
+      id = producer.inputs[0];
     }
     return DType::kUnknown;
   }
@@ -195,7 +194,11 @@ void UpgradeDropout(const Upgrade& u) {
   if (u.since >= 10 || u.node.outputs.size() < 2 || u.node.outputs[1] == kNoValue) return;
   // The mask has the data's type.
   const ValueId mask = std::exchange(u.node.outputs[1], u.graph.AddValue({}));
-  u.Emit("CastLike", {u.node.outputs[1], u.node.inputs[0]}, {}, mask);
+  if (const DType dtype = u.KnownType(u.node.inputs[0]); dtype != DType::kUnknown) {
+    u.Emit("Cast", {u.node.outputs[1]}, {{"to", dtype}}, mask);
+  } else {
+    u.Emit("CastLike", {u.node.outputs[1], u.node.inputs[0]}, {}, mask);
+  }
 }
 
 void UpgradeCast(const Upgrade& u) {

@@ -18,12 +18,6 @@ void CheckDepth(int depth) {
 
 }  // namespace
 
-std::string_view PlainDomain(std::string_view domain) { return domain == "ai.onnx" ? "" : domain; }
-
-std::string OpName(std::string_view domain, std::string_view type) {
-  return PlainDomain(domain).empty() ? std::string(type) : Format("{}.{}", domain, type);
-}
-
 LocalFunctions::LocalFunctions(const onnx::ModelProto& model) {
   for (const onnx::FunctionProto& function : model.functions()) {
     if (!functions_.try_emplace({PlainDomain(function.domain()), function.name(), function.overload()}, &function)

@@ -10,11 +10,6 @@
 
 namespace opexpand {
 
-// The default domain has two names. This gives the empty one for both.
-std::string_view PlainDomain(std::string_view domain);
-// "Add" or "com.microsoft.FastGelu".
-std::string OpName(std::string_view domain, std::string_view type);
-
 // Borrows the model.
 class LocalFunctions {
  public:

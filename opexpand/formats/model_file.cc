@@ -8,6 +8,7 @@
 #include "opexpand/formats/model_reader.h"
 #include "opexpand/formats/model_writer.h"
 #include "opexpand/formats/parse.h"
+#include "opexpand/formats/tensor_reader.h"
 #include "opexpand/formats/text_printer.h"
 #include "opexpand/ir/error.h"
 
@@ -39,7 +40,7 @@ bool NeedsDataFile(const std::vector<PendingTensor>& tensors, const onnx::ModelP
   if (tensors.empty()) return false;
   size_t size = rest.ByteSizeLong();
   for (const PendingTensor& pending : tensors) {
-    if (dynamic_cast<const MappedFile*>(pending.tensor.storage().get()) != nullptr) return true;
+    if (WasExternal(pending.tensor)) return true;
     size += pending.tensor.bytes().size();
   }
   return size > kLargestMessage;

@@ -82,10 +82,6 @@ Opsets ReadOpsets(const Repeated<onnx::OperatorSetIdProto>& imports) {
   return opsets;
 }
 
-std::string Label(const NodeProto& node) {
-  return node.name().empty() && node.output_size() > 0 ? node.output(0) : node.name();
-}
-
 // Null for an op that ONNX does not define.
 const OpVersion* VersionOf(const std::string& name, const NodeProto& node, const Opsets& opsets) {
   const OpHistory* history = FindOpHistory(name);
@@ -211,10 +207,6 @@ class Reader {
         WithContext([&] { return Describe(node); }, [&] { scope.Define(name, id); });
       }
     }
-  }
-
-  static std::string Describe(const NodeProto& node) {
-    return Format("node '{}' ({})", Label(node), OpName(node.domain(), node.op_type()));
   }
 
   void ReadNodes(const Repeated<NodeProto>& nodes, const Scope& scope) {

@@ -14,12 +14,21 @@ namespace {
 
 bool HasType(const Abstract& value) { return value.dtype != DType::kUnknown || value.other_type; }
 
+void WriteInterface(const Graph& graph, onnx::GraphProto& proto) {
+  for (const GraphInput& input : graph.inputs)
+    WriteType(graph.value(input.value).abstract, *proto.add_input()->mutable_type());
+  for (const GraphOutput& output : graph.outputs) WriteType(output.declared, *proto.add_output()->mutable_type());
+}
+
 // Shows a call to the inference function of its schema.
 class CallContext : public onnx::InferenceContext, private onnx::GraphInferencer {
  public:
   CallContext(const Call& call, const ExpanderInfer& infer)
       : call_(call), infer_(infer), inputs_(call.inputs.size()), outputs_(call.outputs.size()) {
-    for (const auto& [name, attribute] : call.op.attributes()) WriteAttribute(name, attribute, attributes_[name]);
+    for (const auto& [name, attribute] : call.op.attributes()) {
+      WriteAttribute(name, attribute, attributes_[name]);
+      if (const auto* body = attribute.As<Subgraph>()) WriteInterface(**body, *attributes_[name].mutable_g());
+    }
     for (size_t i = 0; i < inputs_.size(); ++i) {
       if (call.Has(i)) Export(call.Input(i), inputs_[i]);
     }

@@ -26,6 +26,20 @@ void AddEntry(Repeated<onnx::StringStringEntryProto>& entries, std::string_view 
   entry.set_value(value);
 }
 
+std::string_view PlainDomain(std::string_view domain) { return domain == "ai.onnx" ? "" : domain; }
+
+std::string OpName(std::string_view domain, std::string_view type) {
+  return PlainDomain(domain).empty() ? std::string(type) : Format("{}.{}", domain, type);
+}
+
+std::string Label(const onnx::NodeProto& node) {
+  return node.name().empty() && node.output_size() > 0 ? node.output(0) : node.name();
+}
+
+std::string Describe(const onnx::NodeProto& node) {
+  return Format("node '{}' ({})", Label(node), OpName(node.domain(), node.op_type()));
+}
+
 Abstract ReadType(const onnx::TypeProto& proto, const DimLookup& lookup) {
   if (proto.value_case() == onnx::TypeProto::VALUE_NOT_SET) return {};
   if (!proto.has_tensor_type()) return {.other_type = Pack(proto)};

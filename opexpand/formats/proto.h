@@ -27,6 +27,15 @@ Opaque Pack(const google::protobuf::MessageLite& message);
 void Unpack(const Opaque& packed, google::protobuf::MessageLite& message);
 void AddEntry(Repeated<onnx::StringStringEntryProto>& entries, std::string_view key, std::string_view value);
 
+// The default domain has two names. This gives the empty one for both.
+std::string_view PlainDomain(std::string_view domain);
+// "Add" or "com.microsoft.FastGelu".
+std::string OpName(std::string_view domain, std::string_view type);
+// The node's name or, if it has none, that of its first output.
+std::string Label(const onnx::NodeProto& node);
+// "node 'ln1' (LayerNormalization)", for messages.
+std::string Describe(const onnx::NodeProto& node);
+
 // Says what a dim's name stands for.
 using DimLookup = std::function<Dim(const std::string& name)>;
 Abstract ReadType(const onnx::TypeProto& proto, const DimLookup& lookup);

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <set>
 
-#include "opexpand/formats/local_functions.h"
 #include "opexpand/formats/parse.h"
 #include "opexpand/ir/error.h"
 

@@ -16,6 +16,7 @@ namespace {
 struct Draft : Spelling {
   const Call& call;
   const Operation& op;
+  const OpSignature& version;
   int opset;
   int since;  // Of the op's version in that opset.
 
@@ -144,7 +145,7 @@ void SpellPool(Draft& d) {
   SpellCeilMode(d);
   const Ints dilations = d.op.IntListOr("dilations", {});
   const bool dilated = std::ranges::any_of(dilations, [](int64_t dilation) { return dilation != 1; });
-  if (!dilated && d.since < (d.op.name() == "LpPool" ? 18 : 19)) d.attributes.Erase("dilations");
+  if (!dilated && d.version.FindAttribute("dilations") == nullptr) d.attributes.Erase("dilations");
 }
 
 void SpellGridSample(Draft& d) {
@@ -257,22 +258,24 @@ Translation FindTranslation(const std::string& op) {
 }
 
 // An attribute that the version lacks is dropped if it has its default.
-void FitAttributes(Draft& d, const OpSignature& version) {
+void FitAttributes(Draft& d) {
   for (const auto& [name, value] : d.op.attributes()) {
-    if (version.FindAttribute(name) != nullptr || d.attributes.Find(name) == nullptr) continue;
+    if (d.version.FindAttribute(name) != nullptr || d.attributes.Find(name) == nullptr) continue;
     const AttributeSpec* canonical = d.op.signature().FindAttribute(name);
     if (canonical == nullptr || canonical->default_value != value) d.Refuse(Format("lacks attribute '{}'", name));
     d.attributes.Erase(name);
   }
 }
 
-void FitInputs(Draft& d, const OpSignature& version) {
+void FitInputs(Draft& d) {
+  const OpSignature& version = d.version;
   while (d.input_count > 0 && version.InputAt(d.input_count - 1) == nullptr) {
     if (d.call.Has(--d.input_count)) {
       const Parameter* parameter = d.op.signature().InputAt(d.input_count);
       d.Refuse(Format("lacks input '{}'", parameter != nullptr ? parameter->name : "?"));
     }
   }
+  while (d.input_count > 0 && d.input_count < d.call.inputs.size() && !d.call.Has(d.input_count - 1)) --d.input_count;
   for (size_t i = 0; i < version.inputs.size() && d.constants.empty(); ++i) {
     if (version.inputs[i].arity == Arity::kRequired && !d.call.Has(i)) {
       d.Refuse(Format("needs input '{}'", version.inputs[i].name));
@@ -305,8 +308,8 @@ void CheckTypes(Draft& d, std::span<const Abstract* const> values, const std::ve
 
 void Translate(Draft& d, const OpVersion& version) {
   if (const Translation translation = FindTranslation(d.op.name())) translation(d);
-  FitAttributes(d, *version.signature);
-  FitInputs(d, *version.signature);
+  FitAttributes(d);
+  FitInputs(d);
   CheckTypes(d, std::span(d.call.inputs).first(d.input_count), version.inputs, version.signature->inputs);
   CheckTypes(d, d.call.outputs, version.outputs, version.signature->outputs);
 }
@@ -324,7 +327,7 @@ Spelling Spell(const Call& call, int opset) {
     canonical.obstacle = Format("opset {} {} {}", opset, version == nullptr ? "has no" : "deprecates", signature.name);
     return canonical;
   }
-  Draft draft{std::move(canonical), call, call.op, opset, version->since};
+  Draft draft{std::move(canonical), call, call.op, *version->signature, opset, version->since};
   Translate(draft, *version);
   return std::move(static_cast<Spelling&>(draft));
 }

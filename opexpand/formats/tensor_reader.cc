@@ -16,8 +16,9 @@ namespace fs = std::filesystem;
 using onnx::TensorProto;
 
 struct StringStorage : Storage {
-  explicit StringStorage(std::string contents) : bytes(std::move(contents)) {}
+  StringStorage(std::string contents, bool external) : bytes(std::move(contents)), was_external(external) {}
   std::string bytes;
+  bool was_external;
 };
 
 DType DTypeOf(const TensorProto& proto) {
@@ -31,10 +32,12 @@ Ints SizesOf(const google::protobuf::RepeatedField<int64_t>& dims) {
   return sizes;
 }
 
+bool IsExternal(const TensorProto& proto) { return proto.data_location() == TensorProto::EXTERNAL; }
+
 Tensor Owning(const TensorProto& proto, std::string bytes) {
   // C++ leaves a bool that is neither 0 nor 1 undefined.
   if (proto.data_type() == TensorProto::BOOL) std::ranges::for_each(bytes, [](char& byte) { byte = byte != 0; });
-  const auto storage = std::make_shared<const StringStorage>(std::move(bytes));
+  const auto storage = std::make_shared<const StringStorage>(std::move(bytes), IsExternal(proto));
   return {DTypeOf(proto), SizesOf(proto.dims()), storage, std::as_bytes(std::span(storage->bytes))};
 }
 
@@ -70,7 +73,6 @@ std::string TypedBytes(const TensorProto& proto) {
   }
 }
 
-bool IsExternal(const TensorProto& proto) { return proto.data_location() == TensorProto::EXTERNAL; }
 bool IsRaw(const TensorProto& proto) { return proto.has_raw_data() && proto.data_type() != TensorProto::STRING; }
 
 uint64_t ParseByteCount(const onnx::StringStringEntryProto& entry) {
@@ -116,6 +118,11 @@ int64_t FlatIndex(const Tensor& indices, int64_t i, const Ints& sizes) {
 }
 
 }  // namespace
+
+bool WasExternal(const Tensor& tensor) {
+  const auto* copy = dynamic_cast<const StringStorage*>(tensor.storage().get());
+  return copy != nullptr ? copy->was_external : dynamic_cast<const MappedFile*>(tensor.storage().get()) != nullptr;
+}
 
 Tensor TensorReader::Read(const TensorProto& proto) {
   if (IsExternal(proto)) return ReadExternal(proto);

@@ -10,6 +10,9 @@
 
 namespace opexpand {
 
+// Whether its bytes came from a file of external data.
+bool WasExternal(const Tensor& tensor);
+
 class TensorReader {
  public:
   // External data is sought beside `path`. With an empty path there is none.

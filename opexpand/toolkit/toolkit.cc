@@ -1,6 +1,7 @@
 #include "opexpand/toolkit/toolkit.h"
 
 #include "opexpand/expander/apply_rule.h"
+#include "opexpand/formats/function_rules.h"
 #include "opexpand/formats/model_file.h"
 #include "opexpand/formats/onnx_ops.h"
 #include "opexpand/rules/builtin.h"
@@ -10,6 +11,7 @@ namespace opexpand {
 Toolkit::Toolkit() {
   DeclareOnnxOps(ops_);
   RegisterBuiltinRules(rules_);
+  AddOnnxFunctionBodies(rules_);
   RegisterBuiltinPatterns(patterns_);
   RegisterBuiltinKernels(kernels_);
   RegisterBuiltinInference(cpp_infer_);
@@ -26,6 +28,8 @@ Context Toolkit::context() const {
           .evaluate = [this](const Call& call) { return kernels_.Evaluate(call); },
           .patterns = &patterns_};
 }
+
+void Toolkit::LoadRules(const std::string& path) { AddFunctionRules(path, rules_); }
 
 Model Toolkit::Load(const std::string& path) const { return ReadModel(path, ops_); }
 

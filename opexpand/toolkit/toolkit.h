@@ -33,6 +33,8 @@ class Toolkit {
 
   // Runs the OPEXPAND_PLUGIN of a shared library; see plugin.h. If it throws, what it had registered stays.
   void LoadPlugin(const std::string& path);
+  // Takes the ONNX functions of a file as rules; see formats/function_rules.h.
+  void LoadRules(const std::string& path);
 
   // Puts another inference in the place of cpp_infer(), to which it may delegate. Call it before compiling a model.
   void SetInfer(std::unique_ptr<const ExpanderInfer> infer) { other_infer_ = std::move(infer); }
