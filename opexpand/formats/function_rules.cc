@@ -212,6 +212,8 @@ void AddOnnxFunctionBodies(RuleRegistry& rules) {
   for (const std::string& name : ops.Names()) {
     const OpHistory* history = FindOpHistory(name);
     if (history == nullptr || !rules.RulesFor(name).empty()) continue;
+    // Bernoulli's body draws a 1 with probability 1 - p, and SequenceMap's is built from a subgraph.
+    if (name == "Bernoulli" || name == "SequenceMap") continue;
     const onnx::OpSchema& schema = *history->newest().schema;
     if (!schema.HasFunction() && !schema.HasContextDependentFunction()) continue;
     const auto body = [&schema, &ops](Emitter& e, const Op& op) {

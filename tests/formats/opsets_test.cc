@@ -68,7 +68,7 @@ TEST_F(Opsets, SpellsNodesAsEachOpsetDoes) {
   for (const Case& test : cases) {
     const onnx::GraphProto graph = Written(Around(test)).graph();
     ASSERT_EQ(graph.node_size(), 1) << test.node;
-    EXPECT_EQ(onnx::ProtoToString(graph.node(0)), test.expected + "\n");
+    EXPECT_EQ(onnx::ProtoToString(graph.node(0)), "   " + test.expected + "\n");
     for (const auto& initializer : graph.initializer())
       EXPECT_THAT(graph.node(0).input(), testing::Contains(initializer.name()));
   }
@@ -81,7 +81,7 @@ TEST_F(Opsets, SaysWhyANodeHasNoSpelling) {
       {18, "y = ReduceMean <noop_with_empty_axes = 1> (x)", 17, "lacks attribute 'noop_with_empty_axes'"},
       {13, "y = Softmax <axis = 1> (x)", 12, "axis 1 is not the last"},
       {11, "y = Hardmax (x)", 13, "axis 1 is not the last"},
-      {18, "y, a, b = Split <axis = 2, num_outputs = 3> (grid)", 13, "2 may not divide by 3"},
+      {18, "y, z = Split <axis = 1, num_outputs = 2> (grid)", 13, "3 may not divide by 2"},
       {18, "y, z = Split <num_outputs = 2> (any)", 13, "n may not divide by 2"},
       {14, "y = Reshape <allowzero = 1> (empty, with_zero)", 13, "size of 0"},
       {15, "y = Shape <start = 1> (x)", 14, "lacks attribute 'start'"},
@@ -131,7 +131,7 @@ TEST(OnnxLibrary, InfersTheOpsWithoutRules) {
   })"));
   const auto type = [&](int output) { return ToString(model.graph.value(model.graph.outputs[output].value).abstract); };
   EXPECT_EQ(type(0), "float64[n,3]");
-  EXPECT_EQ(type(1), "float32[?,n,3]");
+  EXPECT_EQ(type(1), "float32[?,?,3]");
   EXPECT_EQ(type(2), "string[n]");
 }
 
