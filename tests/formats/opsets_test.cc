@@ -60,8 +60,6 @@ TEST_F(Opsets, SpellsNodesAsEachOpsetDoes) {
       {21, "y = QuantizeLinear <output_dtype = 2, axis = 0> (x, half, zero)", 11, "y = QuantizeLinear (x, half, zero)"},
       {19, "y = AveragePool <dilations = [1], kernel_shape = [2]> (x)", 11,
        "y = AveragePool <kernel_shape: ints = [2]> (x)"},
-      {22, "y = MaxPool <ceil_mode = 1, kernel_shape = [1], strides = [2]> (x)", 12,
-       "y = MaxPool <kernel_shape: ints = [1], strides: ints = [2]> (x)"},
       {6, "y = Clip <max = 6.0> (x)", 11, R"(y = Clip (x, "", constant))"},
       {1, "y = Relu <consumed_inputs = [0]> (x)", 11, "y = Relu (x)"},
   };
@@ -92,6 +90,7 @@ TEST_F(Opsets, SaysWhyANodeHasNoSpelling) {
       {11, R"(y = Resize <coordinate_transformation_mode = "tf_half_pixel_for_nn"> (image, empty, scales))", 13,
        "lacks coordinate"},
       {13, "y = QuantizeLinear (x, scales)", 12, "one scale for the whole tensor"},
+      {22, "y = MaxPool <ceil_mode = 1, kernel_shape = [1], strides = [2]> (x)", 12, "a window too many"},
       {14, "y = Relu (ints)", 13, "takes no int32 for 'X'"},
       {15, "y = Pow (x, one)", 11, "takes no int64 for 'Y'"},
       {14, "y = Identity (list)", 13, "takes no sequence"},
