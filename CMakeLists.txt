@@ -4,6 +4,7 @@ string(REGEX MATCH "[0-9.]+" version "${version}")
 project(opexpand VERSION ${version} LANGUAGES C CXX)
 
 option(OPEXPAND_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(OPEXPAND_USE_MPI "Run collective ops across processes, if MPI 4 is found" ON)
 option(OPEXPAND_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
@@ -27,6 +28,9 @@ set(OPEXPAND_FOLDERS ir infer emitter expander rules formats kernels executor ve
 foreach(folder IN LISTS OPEXPAND_FOLDERS)
   add_subdirectory(opexpand/${folder})
 endforeach()
+if(MPI_FOUND)
+  add_subdirectory(opexpand/mpi)
+endif()
 
 if(PROJECT_IS_TOP_LEVEL)
   include(cmake/Install.cmake)

@@ -9,6 +9,9 @@ find_package(TBB REQUIRED)
 find_package(CLI11 REQUIRED)
 find_package(tomlplusplus REQUIRED)
 find_package(nlohmann_json REQUIRED)
+if(OPEXPAND_USE_MPI)
+  find_package(MPI 4.0 COMPONENTS C)
+endif()
 
 # A headers-only Boost ships no CMake package.
 find_path(OPEXPAND_BOOST_INCLUDE_DIR boost/graph/graph_traits.hpp REQUIRED)

@@ -53,7 +53,12 @@ ExitCode ParseAndRun(const std::vector<NamedCommand>& commands, int argc, char**
     return ExitCode::kDone;
   } catch (const CLI::ParseError& error) {
     const auto chosen = app.get_subcommands();
-    ThrowInvalid("{}; see 'opexpand {}--help'", error.what(), chosen.empty() ? "" : chosen[0]->get_name() + " ");
+    const std::string message =
+        Format("{}; see 'opexpand {}--help'", error.what(), chosen.empty() ? "" : chosen[0]->get_name() + " ");
+    for (const NamedCommand& entry : commands) {
+      if (app.got_subcommand(entry.name)) entry.command->OnBadUsage(message);
+    }
+    ThrowInvalid("{}", message);
   }
   for (const NamedCommand& entry : commands) {
     if (app.got_subcommand(entry.name)) return entry.command->Run();

@@ -41,6 +41,8 @@ class Command {
   virtual ~Command() = default;
   virtual void Declare(Arguments& arguments) = 0;
   virtual ExitCode Run() = 0;
+  // Called in the place of Run() if the arguments are bad, before the error is thrown.
+  virtual void OnBadUsage(const std::string& /*message*/) {}
 };
 
 struct NamedCommand {

@@ -4,6 +4,7 @@
 #include <charconv>
 #include <filesystem>
 
+#include "opexpand/cli/job.h"
 #include "opexpand/cli/print.h"
 #include "opexpand/formats/tensor_file.h"
 
@@ -35,8 +36,8 @@ void ExtensionOptions::Declare(Arguments& arguments) {
   arguments.Option("--rules", "FILE", rule_files_, "ONNX functions, as text or in a model, to use as rules");
 }
 
-std::unique_ptr<const Toolkit> ExtensionOptions::MakeToolkit() const {
-  auto toolkit = std::make_unique<Toolkit>();
+std::unique_ptr<const Toolkit> ExtensionOptions::MakeToolkit(const std::shared_ptr<World>& world) const {
+  auto toolkit = std::make_unique<Toolkit>(world);
   for (const std::string& path : plugins_) toolkit->LoadPlugin(path);
   for (const std::string& path : rule_files_) toolkit->LoadRules(path);
   return toolkit;
@@ -135,15 +136,17 @@ void InputOptions::Declare(Arguments& arguments) {
   dims_.Declare(arguments, "The size of a dim of the seeded inputs");
 }
 
-Sample InputOptions::MakeSample(Model& model) const {
+Sample InputOptions::MakeSample(Model& model, const World& world) const {
   const DimSizes sizes = dims_.BoundAndGetSizes(model);
   if (!folder_.empty() && !files_.empty()) ThrowInvalid("give --inputs or -i, not both");
-  if (!folder_.empty()) return {.label = folder_, .inputs = ReadInputs(model.graph, folder_)};
+  const std::string folder = ForRank(folder_, world);
+  if (!folder.empty()) return {.label = folder, .inputs = ReadInputs(model.graph, folder)};
   if (files_.empty()) return SeededSample(model, 0, sizes);
   Sample sample = {.label = "the given inputs"};
   for (const std::string& argument : files_) {
     const auto [name, path] = SplitAssignment(argument, "-i", "NAME=FILE");
-    if (!sample.inputs.emplace(name, ReadTensor(path).tensor).second) ThrowInvalid("-i: '{}' is given twice", name);
+    if (!sample.inputs.emplace(name, ReadTensor(ForRank(path, world)).tensor).second)
+      ThrowInvalid("-i: '{}' is given twice", name);
   }
   return sample;
 }

@@ -18,7 +18,7 @@ std::pair<std::string, std::string> SplitAssignment(const std::string& text, std
 class ExtensionOptions {
  public:
   void Declare(Arguments& arguments);
-  std::unique_ptr<const Toolkit> MakeToolkit() const;
+  std::unique_ptr<const Toolkit> MakeToolkit(const std::shared_ptr<World>& world = std::make_shared<World>()) const;
 
  private:
   Strings plugins_;
@@ -82,7 +82,7 @@ class InputOptions {
  public:
   void Declare(Arguments& arguments);
   // The user's inputs or, if there are none, seeded ones.
-  Sample MakeSample(Model& model) const;
+  Sample MakeSample(Model& model, const World& world) const;
 
  private:
   std::string folder_;

@@ -53,7 +53,7 @@ ExitCode Test(const Toolkit& toolkit, const Strings& ops, const Strings& ort_ops
   using enum RuleTest::Outcome;
   std::map<RuleTest::Outcome, int> tally;
   for (const std::string& op : ops) {
-    for (const RuleTest& test : TestRules(op, toolkit.context(), toolkit.kernels(), ort_ops)) {
+    for (const RuleTest& test : TestRules(op, toolkit.job_context(), toolkit.kernels(), ort_ops)) {
       PrintLine(ToString(test));
       ++tally[test.outcome()];
     }

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "opexpand/cli/commands.h"
+#include "opexpand/cli/job.h"
 #include "opexpand/cli/options.h"
 #include "opexpand/cli/print.h"
 #include "opexpand/formats/tensor_file.h"
@@ -17,22 +18,32 @@ class ExecutingCommand : public Command {
     arguments.Required("model", "FILE", path_, "An .onnx file, or ONNX text (.onnxtxt)");
     inputs_.Declare(arguments);
     arguments.Option("--threads", "N", threads_, "The most threads to use (default: all)");
+    job_.Declare(arguments);
     extensions_.Declare(arguments);
   }
 
   ExitCode Run() final {
-    const std::unique_ptr<const Toolkit> toolkit = extensions_.MakeToolkit();
-    Model model = toolkit->Load(path_);
-    const Sample sample = inputs_.MakeSample(model);
-    Execute(model.graph, toolkit->Compile(model, {.threads = threads_.value_or(0)}), sample);
+    job_.Run([&](const std::shared_ptr<World>& world) {
+      const std::unique_ptr<const Toolkit> toolkit = extensions_.MakeToolkit(world);
+      Model model = toolkit->Load(ForRank(path_, *world));
+      Sample sample = inputs_.MakeSample(model, *world);
+      if (world->is_job()) sample.label += Format(" as rank {} of {}", world->rank(), world->size());
+      Execute(model.graph, toolkit->Compile(model, {.threads = threads_.value_or(0)}), sample, *world);
+    });
     return ExitCode::kDone;
   }
 
+  // Under mpiexec the other ranks wait for this one to join, so it does that before it fails.
+  void OnBadUsage(const std::string& message) final {
+    JobOptions().Run([&](const std::shared_ptr<World>&) { ThrowInvalid("{}", message); });
+  }
+
  private:
-  virtual void Execute(const Graph& graph, const Executor& executor, const Sample& sample) = 0;
+  virtual void Execute(const Graph& graph, const Executor& executor, const Sample& sample, World& world) = 0;
 
   std::string path_;
   InputOptions inputs_;
+  JobOptions job_;
   ExtensionOptions extensions_;
   std::optional<int> threads_;
 };
@@ -60,22 +71,22 @@ class RunModel : public ExecutingCommand {
  private:
   static constexpr int kProfiledRuns = 5;
 
-  void Execute(const Graph& graph, const Executor& executor, const Sample& sample) override {
+  void Execute(const Graph& graph, const Executor& executor, const Sample& sample, World& world) override {
     const std::vector<Tensor> outputs = executor.Run(sample.inputs);
     Print("Ran on {}", sample.label);
     for (size_t i = 0; i < outputs.size(); ++i) Print("  {} = {}", graph.outputs[i].name, outputs[i]);
-    if (!folder_.empty()) Write(graph, outputs);
+    WriteWhenAllAreDone(world, folder_, [&](const std::string& folder) { Write(graph, outputs, folder); });
     if (profile_) PrintProfile(executor.RunProfiled(sample.inputs, kProfiledRuns), kProfiledRuns);
   }
 
-  void Write(const Graph& graph, const std::vector<Tensor>& outputs) const {
+  static void Write(const Graph& graph, const std::vector<Tensor>& outputs, const std::string& folder) {
     std::error_code error;
-    std::filesystem::create_directories(folder_, error);
-    if (error) ThrowInvalid("{}: {}", folder_, error.message());
+    std::filesystem::create_directories(folder, error);
+    if (error) ThrowInvalid("{}: {}", folder, error.message());
     for (size_t i = 0; i < outputs.size(); ++i) {
-      WriteTensor({graph.outputs[i].name, outputs[i]}, std::filesystem::path(folder_) / Format("output_{}.pb", i));
+      WriteTensor({graph.outputs[i].name, outputs[i]}, std::filesystem::path(folder) / Format("output_{}.pb", i));
     }
-    Print("Wrote {} to {}", Count(std::ssize(outputs), "output"), folder_);
+    Print("Wrote {} to {}", Count(std::ssize(outputs), "output"), folder);
   }
 
   std::string folder_;
@@ -91,10 +102,10 @@ class Bench : public ExecutingCommand {
   }
 
  private:
-  // The time of each run, sorted. There are at least `runs`.
-  static std::vector<double> Measure(const std::function<void()>& run, double seconds, size_t runs) {
+  // The time of each run, sorted. There are at least `runs`, and as many on each rank.
+  static std::vector<double> Measure(const std::function<void()>& run, double seconds, size_t runs, World& world) {
     std::vector<double> times;
-    for (double total = 0; total < seconds || times.size() < runs; total += times.back()) {
+    for (double total = 0; world.Any(total < seconds || times.size() < runs, "a timed run"); total += times.back()) {
       const auto start = std::chrono::steady_clock::now();
       run();
       times.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
@@ -103,11 +114,11 @@ class Bench : public ExecutingCommand {
     return times;
   }
 
-  void Execute(const Graph& /*graph*/, const Executor& executor, const Sample& sample) override {
+  void Execute(const Graph& /*graph*/, const Executor& executor, const Sample& sample, World& world) override {
     const auto run = [&] { executor.Run(sample.inputs); };
     const double seconds = seconds_.value_or(1);
-    Measure(run, seconds / 5, 1);
-    const std::vector<double> times = Measure(run, seconds, 5);
+    Measure(run, seconds / 5, 1, world);
+    const std::vector<double> times = Measure(run, seconds, 5, world);
     const double median = times[times.size() / 2];
     const double p90 = times[times.size() * 9 / 10];
     if (json_) {

@@ -5,6 +5,7 @@
 #include <shared_mutex>
 #include <unordered_map>
 
+#include "opexpand/infer/collectives.h"
 #include "opexpand/infer/operands.h"
 #include "opexpand/infer/promotion.h"
 #include "opexpand/ir/error.h"
@@ -120,6 +121,7 @@ Abstracts CppInfer::Infer(const Call& call) const {
 }
 
 void RegisterBuiltinInference(CppInfer& infer) {
+  RegisterCollectiveInference(infer);
   RegisterControlFlowInference(infer);
   RegisterElementwiseInference(infer);
   RegisterIndexingInference(infer);

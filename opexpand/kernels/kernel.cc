@@ -58,7 +58,8 @@ std::vector<Tensor> EvaluatePrepared(const Call& call, const PreparedKernel& ker
     outputs[i] = results[i].mutable_data();
     has_elements |= results[i].element_count() > 0;
   }
-  if (!has_elements) return results;
+  // Other ranks wait for an ordered op, even if it is empty here.
+  if (!has_elements && call.op.effect() != Effect::kOrdered) return results;
 
   const SizedKernel sized = kernel(call);
   Tensor scratch = Tensor::Allocate(DType::kUInt8, {static_cast<int64_t>(sized.scratch_bytes)});

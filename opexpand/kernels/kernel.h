@@ -20,8 +20,8 @@ struct Buffers {
   void* scratch;  // SizedKernel::scratch_bytes, aligned to a cache line.
 };
 
-// Phase 3: run. Several threads may call it at once, each with its own buffers. It is not called if all outputs are
-// empty. Bad data, such as an index out of range, throws an invalid-input Error.
+// Phase 3: run. Several threads may call it at once, each with its own buffers. Unless the op is ordered, it is not
+// called if all outputs are empty. Bad data, such as an index out of range, throws an invalid-input Error.
 struct SizedKernel {
   std::function<void(const Buffers& buffers)> run;
   size_t scratch_bytes = 0;

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "opexpand/kernels/builtin.h"
+#include "opexpand/kernels/conversion.h"
 #include "opexpand/kernels/layout.h"
 #include "opexpand/kernels/onednn.h"
 #include "opexpand/kernels/parallel.h"
@@ -16,26 +17,10 @@ namespace {
 // How many multiply-adds take as long as moving a byte, which is the unit of cost in parallel.h.
 constexpr int64_t kProductsPerByte = 4;
 
-DType ComputeType(DType dtype) { return IsHalf(dtype) ? DType::kFloat32 : dtype; }
-
-// Copies a view of input 0 into a dense output 0 of the compute type.
-SizedKernel CompileStaging(DType dtype, const Ints& sizes, const Ints& strides) {
-  Region region = {.sizes = sizes};
-  int step = region.AddInput(dtype, {.strides = strides});
-  if (IsHalf(dtype)) step = region.AddStep(RegionOp::kCast, DType::kFloat32, {step});
-  region.outputs.push_back({step, {.strides = DenseStrides(sizes)}});
-  return CompileRegion(region);
-}
-
-void Stage(const SizedKernel& staging, const void* from, void* to) {
-  staging.run({.inputs = {&from, 1}, .outputs = {&to, 1}});
-}
-
 Tensor InComputeType(const Tensor& constant) {
   if (!IsHalf(constant.dtype())) return constant;
   Tensor wide = Tensor::Allocate(DType::kFloat32, constant.sizes());
-  if (wide.element_count() == 0) return wide;
-  Stage(CompileStaging(constant.dtype(), {wide.element_count()}, {1}), constant.data(), wide.mutable_data());
+  Conversion(constant.dtype(), DType::kFloat32, {wide.element_count()}, {1})(constant.data(), wide.mutable_data());
   return wide;
 }
 
@@ -52,8 +37,8 @@ class Operand {
         offset_(view.offset * ByteWidth(input.dtype)) {
     const bool usable = !IsHalf(input.dtype) && (is_matrix ? stack_.IsRegular() : stack_.strides == Dense());
     if (!constant && usable) return;
-    if (!constant && ElementCount(stack_.sizes) > 0) {
-      staging_ = CompileStaging(input.dtype, stack_.sizes, stack_.strides);
+    if (!constant) {
+      staging_.emplace(input.dtype, ComputeType(input.dtype), stack_.sizes, stack_.strides);
       staged_at_ = scratch.Reserve(ByteCount(ComputeType(input.dtype), stack_.sizes));
     }
     stack_.strides = Dense();
@@ -72,8 +57,8 @@ class Operand {
   const void* Fetch(const Buffers& buffers) const {
     if (constant_ || buffer_ < 0) return constant_.data();
     const void* data = Advance(buffers.inputs[buffer_], offset_);
-    if (!staging_.run) return data;
-    Stage(staging_, data, Advance(buffers.scratch, staged_at_));
+    if (!staging_) return data;
+    (*staging_)(data, Advance(buffers.scratch, staged_at_));
     return Advance(buffers.scratch, staged_at_);
   }
 
@@ -84,7 +69,7 @@ class Operand {
   Tensor constant_;
   int buffer_ = -1;
   int64_t offset_ = 0;
-  SizedKernel staging_;
+  std::optional<Conversion> staging_;
   int64_t staged_at_ = 0;
 };
 

@@ -25,6 +25,9 @@ void RegisterBuiltinRules(RuleRegistry& rules) {
   AddLinearAlgebraRules(rules);
   AddSelectionRules(rules);
 
+  // Between ranks.
+  AddCollectiveRules(rules);
+
   // Attention, quantisation and ONNX Runtime's ops.
   AddAttentionRules(rules);
   AddQuantizationRules(rules);

@@ -25,6 +25,9 @@ void AddRecurrentRules(RuleRegistry& rules);
 void AddLinearAlgebraRules(RuleRegistry& rules);
 void AddSelectionRules(RuleRegistry& rules);
 
+// Between ranks.
+void AddCollectiveRules(RuleRegistry& rules);
+
 // Attention, quantisation and ONNX Runtime's ops.
 void AddAttentionRules(RuleRegistry& rules);
 void AddQuantizationRules(RuleRegistry& rules);

@@ -8,22 +8,29 @@
 
 namespace opexpand {
 
-Toolkit::Toolkit() {
+Toolkit::Toolkit(const std::shared_ptr<World>& world)
+    : job_infer_([this]() -> const ExpanderInfer& { return infer(); },
+                 [world](const std::string& group) { return world->SizeOf(group); }) {
   DeclareOnnxOps(ops_);
   RegisterBuiltinRules(rules_);
   AddOnnxFunctionBodies(rules_);
   RegisterBuiltinPatterns(patterns_);
   RegisterBuiltinKernels(kernels_);
+  RegisterCollectiveKernels(kernels_, world);
   RegisterBuiltinInference(cpp_infer_);
   cpp_infer_.AddFallback(
       [this](const Call& call, const ExpanderInfer& infer) { return InferThroughRules(call, rules_, infer); });
   cpp_infer_.AddFallback(InferWithOnnx);
 }
 
-Context Toolkit::context() const {
+Context Toolkit::context() const { return ContextWith(infer()); }
+
+Context Toolkit::job_context() const { return ContextWith(job_infer_); }
+
+Context Toolkit::ContextWith(const ExpanderInfer& inference) const {
   return {.ops = ops_,
           .rules = rules_,
-          .infer = infer(),
+          .infer = inference,
           .spelling = WhyUnspellable,
           .evaluate = [this](const Call& call) { return kernels_.Evaluate(call); },
           .patterns = &patterns_};
@@ -49,11 +56,11 @@ Rewritten Toolkit::Rewrite(const Model& model, const Target& target, const Rewri
 }
 
 Executor Toolkit::Compile(const Model& model, ExecutorOptions options) const {
-  return {model, context(), kernels_, options};
+  return {model, job_context(), kernels_, options};
 }
 
 Verification Toolkit::Verify(const Subject& original, const Subject& rewritten, const VerifyOptions& options) const {
-  return opexpand::Verify(original, rewritten, context(), kernels_, options);
+  return opexpand::Verify(original, rewritten, job_context(), kernels_, options);
 }
 
 }  // namespace opexpand

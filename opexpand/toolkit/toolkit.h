@@ -10,6 +10,7 @@
 #include "opexpand/expander/rewrite.h"
 #include "opexpand/expander/rule.h"
 #include "opexpand/infer/cpp_infer.h"
+#include "opexpand/kernels/world.h"
 #include "opexpand/verify/verify.h"
 
 namespace opexpand {
@@ -17,7 +18,8 @@ namespace opexpand {
 // Register first; the const methods may then be called from several threads. It must outlive its executors.
 class Toolkit {
  public:
-  Toolkit();
+  // The collective ops run on `world`: World::Join() for a job of several ranks.
+  explicit Toolkit(const std::shared_ptr<World>& world = std::make_shared<World>());
   Toolkit(const Toolkit&) = delete;
   Toolkit& operator=(const Toolkit&) = delete;
 
@@ -40,6 +42,8 @@ class Toolkit {
   void SetInfer(std::unique_ptr<const ExpanderInfer> infer) { other_infer_ = std::move(infer); }
   const ExpanderInfer& infer() const { return other_infer_ ? *other_infer_ : cpp_infer_; }
   Context context() const;
+  // For running models and not for rewriting them: its inference knows the sizes of this job's groups.
+  Context job_context() const;
 
   // A name that ends in .onnxtxt means ONNX text; any other, binary.
   Model Load(const std::string& path) const;
@@ -53,12 +57,15 @@ class Toolkit {
   Verification Verify(const Subject& original, const Subject& rewritten, const VerifyOptions& options = {}) const;
 
  private:
+  Context ContextWith(const ExpanderInfer& inference) const;
+
   OpRegistry ops_;
   RuleRegistry rules_{ops_};
   PatternRegistry patterns_{ops_};
   KernelRegistry kernels_;
   CppInfer cpp_infer_;
   std::unique_ptr<const ExpanderInfer> other_infer_;
+  JobInfer job_infer_;
 };
 
 }  // namespace opexpand

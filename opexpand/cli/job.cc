@@ -1,0 +1,81 @@
+#include "opexpand/cli/job.h"
+
+#include <charconv>
+#include <cstdio>
+#include <exception>
+
+#include "opexpand/cli/options.h"
+#include "opexpand/cli/print.h"
+
+namespace opexpand::cli {
+namespace {
+
+constexpr std::string_view kGroupForm = "NAME=RANK,RANK...";
+constexpr std::string_view kRankField = "{rank}";
+
+Members ParseRanks(const std::string& list, const std::string& argument) {
+  Members ranks;
+  const char* const end = list.data() + list.size();
+  for (const char* next = list.data();;) {
+    const auto [stop, error] = std::from_chars(next, end, ranks.emplace_back());
+    if (error != std::errc() || (stop != end && *stop != ',')) {
+      ThrowInvalid("--group takes {}, not '{}'", kGroupForm, argument);
+    }
+    if (stop == end) return ranks;
+    next = stop + 1;
+  }
+}
+
+}  // namespace
+
+void JobOptions::Declare(Arguments& arguments) {
+  arguments.Option("--group", std::string(kGroupForm), groups_, "Under mpiexec, name a group of ranks");
+  arguments.Option("--timeout", "S", timeout_,
+                   Format("How long a rank waits for the others (default: {})", World::kDefaultTimeoutSeconds));
+}
+
+void JobOptions::SetUp(World& world) const {
+  for (const std::string& argument : groups_) {
+    const auto [name, list] = SplitAssignment(argument, "--group", kGroupForm);
+    world.AddGroup(name, ParseRanks(list, argument));
+  }
+  if (timeout_) world.SetTimeout(*timeout_);
+}
+
+void JobOptions::Run(const std::function<void(const std::shared_ptr<World>&)>& body) const {
+  const std::shared_ptr<World> world = World::Join();
+  try {
+    SetUp(*world);
+    body(world);
+    world->Leave();
+  } catch (const std::exception& failure) {
+    if (!world->is_job()) throw;
+    PrintError(Format("rank {}: {}", world->rank(), failure.what()));
+    std::fflush(nullptr);
+    const auto* error = dynamic_cast<const Error*>(&failure);
+    world->Abort(static_cast<int>(error != nullptr ? error->kind() : ErrorKind::kUnsupported));
+  }
+}
+
+std::string ForRank(std::string path, const World& world) {
+  for (size_t at = path.find(kRankField); at != std::string::npos; at = path.find(kRankField, at)) {
+    path.replace(at, kRankField.size(), std::to_string(world.rank()));
+  }
+  return path;
+}
+
+void WriteWhenAllAreDone(World& world, const std::string& folder,
+                         const std::function<void(const std::string&)>& write) {
+  world.Any(false, "the end of the model");
+  std::exception_ptr failure;
+  try {
+    const std::string own = ForRank(folder, world);
+    if (!folder.empty() && (own != folder || world.rank() == 0)) write(own);
+  } catch (const std::exception&) {
+    failure = std::current_exception();
+  }
+  world.Any(false, "the end of writing");
+  if (failure) std::rethrow_exception(failure);
+}
+
+}  // namespace opexpand::cli

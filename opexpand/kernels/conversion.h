@@ -1,0 +1,31 @@
+// Copies a strided tensor into a dense one, of the same dtype or another.
+#pragma once
+
+#include "opexpand/kernels/layout.h"
+#include "opexpand/kernels/region.h"
+
+namespace opexpand {
+
+// The type in which kernels compute on this one.
+constexpr DType ComputeType(DType dtype) { return IsHalf(dtype) ? DType::kFloat32 : dtype; }
+
+class Conversion {
+ public:
+  Conversion(DType from_type, DType to_type, const Ints& sizes, const Ints& from_strides) {
+    if (ElementCount(sizes) == 0) return;
+    Region region = {.sizes = sizes};
+    int step = region.AddInput(from_type, {.strides = from_strides});
+    if (from_type != to_type) step = region.AddStep(RegionOp::kCast, to_type, {step});
+    region.outputs.push_back({step, {.strides = DenseStrides(sizes)}});
+    kernel_ = CompileRegion(region);
+  }
+
+  void operator()(const void* from, void* to) const {
+    if (kernel_.run) kernel_.run({.inputs = {&from, 1}, .outputs = {&to, 1}});
+  }
+
+ private:
+  SizedKernel kernel_;
+};
+
+}  // namespace opexpand
