@@ -4,7 +4,7 @@
 #include <deque>
 #include <variant>
 
-#include "opexpand/executor/group.h"
+#include "opexpand/executor/memory_order.h"
 #include "opexpand/ir/error.h"
 #include "opexpand/kernels/region.h"
 
@@ -33,29 +33,12 @@ std::optional<Layout> LayoutAfter(const Call& call, const Layout& layout) {
   return layout.Broadcast(sizes, call.Output(0).shape.sizes());
 }
 
-// An elementwise op whose operands are all transposed alike, or scalars, can run in the order of memory instead; its
-// result is then transposed in the same way. Returns that layout, having taken it out of the operands.
-std::optional<Layout> TakeOutPermutation(Member& member) {
-  const auto varies = [](const View& view) {
-    return std::ranges::any_of(view.layout.axes(), [](Layout::Axis axis) { return axis.stride != 0; });
-  };
-  const auto first = std::ranges::find_if(member.operands, varies);
-  if (member.row_length > 0 || first == member.operands.end() || !first->layout.IsPermutation()) return std::nullopt;
-  const Layout order = first->layout;
-  if (std::ranges::any_of(member.operands, [&](const View& view) { return varies(view) && view.layout != order; })) {
-    return std::nullopt;
-  }
-  for (View& operand : member.operands) {
-    if (varies(operand)) operand.layout = Layout::Dense(member.count);
-  }
-  return order;
-}
-
 // One pass in graph order. A group stays open to new members until something outside it reads one of its results, and
 // takes its place among the steps at that moment. So no path leaves a group and enters it again.
 class Fuser {
  public:
-  Fuser(StaticGraph& source, bool fuse) : graph_(source.graph), kernels_(source.kernels), fuse_(fuse) {
+  Fuser(StaticGraph& source, bool fuse)
+      : graph_(source.graph), kernels_(source.kernels), fuse_(fuse), wanted_channels_last_(WantedChannelsLast(graph_)) {
     for (ValueId value = 0; value < graph_.value_count(); ++value) {
       Track(value);
       in_place_[value] = graph_.value(value).producer == kNoNode;
@@ -97,7 +80,7 @@ class Fuser {
                          std::ranges::none_of(call.outputs, IsEmpty) && !IsEmpty(call.inputs[0]);
     if (fusable && IsViewOp(node.op.name())) return AddView(node, call);
     if (fusable && CanJoinRegion(call)) return AddMember(id, call);
-    if (fusable && kernels_[id]->product) return AddProduct(id);
+    if (fusable && kernels_[id]->product) return AddProduct(id, call);
     AddKernel(id, call);
   }
 
@@ -117,22 +100,33 @@ class Fuser {
     order_.emplace_back(std::move(step));
   }
 
-  void AddProduct(NodeId id) {
+  void AddProduct(NodeId id, const Call& call) {
     const Node& node = graph_.node(id);
-    Product product{.node = id, .result = node.outputs[0], .kernel = &kernels_[id]->product};
+    const ValueId result = node.outputs[0];
+    Product product{
+        .node = id, .result = result, .sizes = call.Output(0).shape.sizes(), .kernel = &kernels_[id]->product};
+    if (CanRunChannelsLast(call)) {
+      product.fusion.reads_channels_last =
+          views_[node.inputs[0]].layout == ChannelsLastLayout(call.Input(0).shape.sizes());
+      product.fusion.writes_channels_last = wanted_channels_last_[result];
+    }
+    if (product.fusion.writes_channels_last) {
+      views_[result].layout = ChannelsLastLayout(product.sizes);
+      product.sizes = ChannelsLast(product.sizes);
+    }
     for (int i = 0; i < std::ssize(node.inputs); ++i) {
       const ValueId input = node.inputs[i];
       std::optional<Ints> strides;
       if (node.op.name() == "MatMul" && !views_[input].layout.contiguous()) {
         strides = views_[input].layout.Strides(AbstractOf(input).shape.sizes());
       }
-      if (strides) {
+      if (strides)
         (i == 0 ? product.fusion.a : product.fusion.b) = RegionView{i, *strides, views_[input].layout.offset()};
-        Store(views_[input].root);
-      }
-      product.reads.push_back(strides ? Location{views_[input].root} : Locate(input));
+      const bool as_it_lies = strides || (i == 0 && product.fusion.reads_channels_last);
+      if (as_it_lies) Store(views_[input].root);
+      product.reads.push_back(as_it_lies ? Location{views_[input].root} : Locate(input));
     }
-    Open(Group(std::move(product), graph_));
+    Open(Group(std::move(product)));
   }
 
   // Nullopt if strides can't express the broadcast of an operand.
@@ -151,10 +145,29 @@ class Fuser {
     return member;
   }
 
+  // An elementwise op on a transposed operand runs in the order of memory instead, and its result is then transposed in
+  // the same way; unless it can join a producer as it is.
+  void ChooseOrder(Member& member) {
+    const std::optional<Group> alone = Group::Of(member);
+    const View* leader = nullptr;
+    for (const View& operand : member.operands) {
+      const OpenGroup& producers = open_[operand.root];
+      if (alone && producers && alone->After(*producers, graph_)) return;
+      if (operand.layout.IsPermutation() && (leader == nullptr || (producers && !open_[leader->root])))
+        leader = &operand;
+    }
+    if (leader == nullptr) return;
+    if (const std::optional<Layout> order = VisitInOrderOf(leader->layout, member))
+      views_[member.result].layout = *order;
+  }
+
   void AddMember(NodeId id, const Call& call) {
+    // A reduction goes over its rows more than once, so it is cheaper to transpose them first.
+    const ValueId first = graph_.node(id).inputs[0];
+    if (ReducedRank(call) > 0 && views_[first].layout.IsScattered()) Copy(first);
     std::optional<Member> member = MemberOf(id, call);
     if (!member || member->row_length == 1) return AddKernel(id, call);
-    if (const std::optional<Layout> order = TakeOutPermutation(*member)) views_[member->result].layout = *order;
+    if (member->row_length == 0) ChooseOrder(*member);
     std::optional<Group> group = Group::Of(*member);
     if (!group) return AddKernel(id, call);
     for (const View& operand : member->operands) {
@@ -220,6 +233,7 @@ class Fuser {
   const bool fuse_;
   std::vector<std::variant<Step, Group>> order_;
   // By value.
+  const std::vector<bool> wanted_channels_last_;
   std::deque<View> views_;
   std::vector<OpenGroup> open_;
   std::vector<bool> stored_;

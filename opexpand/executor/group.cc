@@ -80,8 +80,7 @@ std::optional<Group> Group::Of(Member member) {
   return group;
 }
 
-Group::Group(Product product, const Graph& graph)
-    : space_(CountOf(graph, product.result)), product_(std::move(product)) {}
+Group::Group(Product product) : space_(ElementCount(product.sizes)), product_(std::move(product)) {}
 
 bool Group::Add(Member member) {
   const bool whole = member.count == space_.count();
@@ -118,11 +117,11 @@ std::optional<Group> Group::After(const Group& producers, const Graph& graph) co
   return merged;
 }
 
-// The epilogue must have the product's own shape, and no row but the last axis of a MatMul.
+// The epilogue must have the product's own shape, and no row but its last axis, if that is not a spatial one.
 bool Group::SuitsProduct(const Graph& graph) const {
-  const Ints sizes = graph.value(product_->result).abstract.shape.sizes();
-  const bool is_matmul = graph.node(product_->node).op.name() == "MatMul";
-  if (row_length_ > 0 && !(is_matmul && row_length_ == sizes.back())) return false;
+  const Ints& sizes = product_->sizes;
+  const bool has_rows = graph.node(product_->node).op.name() == "MatMul" || product_->fusion.writes_channels_last;
+  if (row_length_ > 0 && !(has_rows && row_length_ == sizes.back())) return false;
   IndexSpace own(space_.count());
   for (size_t rank = 1; rank < sizes.size(); ++rank) own.Cut(ElementCount(std::span(sizes).last(rank)));
   return own.Refines(space_);
@@ -147,8 +146,7 @@ bool Group::Computes(ValueId value) const {
 
 Step Group::Compile(const Graph& graph, const std::vector<bool>& stored) const {
   const int row_rank = row_length_ == 0 ? 0 : product_ ? 1 : space_.RankOf(row_length_);
-  RegionBuilder builder(graph, product_ ? graph.value(product_->result).abstract.shape.sizes() : space_.sizes(),
-                        row_rank);
+  RegionBuilder builder(graph, product_ ? product_->sizes : space_.sizes(), row_rank);
   std::map<ValueId, int> computed;
   const auto define = [&](ValueId result, int step) {
     computed[result] = step;

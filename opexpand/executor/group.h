@@ -29,6 +29,7 @@ struct Member {
 struct Product {
   NodeId node;
   ValueId result;
+  Ints sizes;  // Of the result, in the order of memory.
   const PreparedProduct* kernel;
   std::vector<Location> reads;
   ProductFusion fusion;  // Without an epilogue.
@@ -39,7 +40,7 @@ class Group {
   // A group of one. Nullopt if the layouts of its operands have no index space in common.
   static std::optional<Group> Of(Member member);
 
-  Group(Product product, const Graph& graph);
+  explicit Group(Product product);
 
   // The producers' members, then this group's. Nullopt unless the two have one index space and one kind of row, and
   // each element that this group takes from the producers is the one that they compute at the same index.

@@ -25,6 +25,8 @@ class Layout {
   const std::vector<Axis>& axes() const { return axes_; }
   int64_t offset() const { return offset_; }
   bool contiguous() const { return axes_.empty() || (axes_.size() == 1 && axes_[0].stride == 1); }
+  // Whether adjacent elements lie apart.
+  bool IsScattered() const { return !axes_.empty() && axes_.back().stride > 1; }
   // Whether it only reorders the elements of a dense tensor.
   bool IsPermutation() const;
   bool operator==(const Layout&) const = default;

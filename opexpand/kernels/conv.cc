@@ -17,6 +17,11 @@ constexpr int64_t kTileWeights = int64_t{256} * 1024;
 // Fewer positions than this don't repay reading a tile's weights.
 constexpr int64_t kTilePositions = 96;
 
+Ints ChannelsFirst(Ints by_axis) {
+  std::rotate(by_axis.begin() + 1, by_axis.end() - 1, by_axis.end());
+  return by_axis;
+}
+
 struct Problem {
   Ints x;  // The sizes of the input, the weights and the result.
   Ints w;
@@ -25,7 +30,14 @@ struct Problem {
   Ints pads;
   int64_t groups;
   bool has_bias;
+  bool reads_channels_last = false;
+  bool writes_channels_last = false;
 
+  Ints x_strides() const {
+    return reads_channels_last ? ChannelsFirst(DenseStrides(ChannelsLast(x))) : DenseStrides(x);
+  }
+  // From the order of the grid's axes to that of y's.
+  Ints AlongY(Ints by_axis) const { return writes_channels_last ? ChannelsFirst(std::move(by_axis)) : by_axis; }
   int64_t filters_per_group() const { return w[0] / groups; }
   int64_t filter_size() const { return ElementCount(std::span(w).subspan(1)); }
 };
@@ -127,7 +139,7 @@ struct Geometry {
   auto operator<=>(const Geometry&) const = default;
 };
 
-// oneDNN picks the layouts in which it convolves, so the tile's data goes there and back through scratch memory.
+// oneDNN picks the layouts in which it convolves, so a tile that lies otherwise goes through scratch memory.
 class DnnlConv {
  public:
   static DnnlConv For(const Problem& problem, const Geometry& geometry, const Ints& target_strides,
@@ -148,7 +160,7 @@ class DnnlConv {
     if (!descriptor) {
       ThrowUnsupported("Conv: oneDNN can't convolve [{}] with [{}]", Join(problem.x, ","), Join(problem.w, ","));
     }
-    return DnnlConv(descriptor, FloatLayout(geometry.x, DenseStrides(problem.x)), FloatLayout(w, DenseStrides(w)),
+    return DnnlConv(descriptor, FloatLayout(geometry.x, problem.x_strides()), FloatLayout(w, DenseStrides(w)),
                     FloatLayout(geometry.y, target_strides), weights_are_packed);
   }
 
@@ -161,9 +173,12 @@ class DnnlConv {
       (*pack_w_)({w, Advance(scratch, w_at_)}, work);
       w = Advance(scratch, w_at_);
     }
-    pack_x_({x, Advance(scratch, x_at_)}, work);
-    convolve_({Advance(scratch, x_at_), w, Advance(scratch, y_at_), bias}, work);
-    unpack_y_({Advance(scratch, y_at_), y}, work);
+    if (pack_x_) {
+      (*pack_x_)({x, Advance(scratch, x_at_)}, work);
+      x = Advance(scratch, x_at_);
+    }
+    convolve_({x, w, unpack_y_ ? Advance(scratch, y_at_) : y, bias}, work);
+    if (unpack_y_) (*unpack_y_)({Advance(scratch, y_at_), y}, work);
   }
 
  private:
@@ -171,26 +186,34 @@ class DnnlConv {
            const DnnlLayout& y, bool weights_are_packed)
       : plain_w_(w),
         packed_w_(descriptor.weights_desc()),
-        pack_x_(DnnlPrimitive::Reorder(x, descriptor.src_desc())),
         convolve_(descriptor, descriptor.bias_desc().is_zero()
                                   ? std::vector{DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST}
-                                  : std::vector{DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST, DNNL_ARG_BIAS}),
-        unpack_y_(DnnlPrimitive::Reorder(descriptor.dst_desc(), y)) {
+                                  : std::vector{DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST, DNNL_ARG_BIAS}) {
+    int64_t work_bytes = convolve_.scratch_bytes();
+    const auto add_reorder = [&](std::optional<DnnlPrimitive>& reorder, const DnnlLayout& from, const DnnlLayout& to) {
+      reorder = DnnlPrimitive::Reorder(from, to);
+      work_bytes = std::max(work_bytes, reorder->scratch_bytes());
+    };
     if (!weights_are_packed) {
-      pack_w_ = DnnlPrimitive::Reorder(plain_w_, packed_w_);
+      add_reorder(pack_w_, plain_w_, packed_w_);
       w_at_ = scratch_.Reserve(packed_w_.get_size());
     }
-    x_at_ = scratch_.Reserve(descriptor.src_desc().get_size());
-    y_at_ = scratch_.Reserve(descriptor.dst_desc().get_size());
-    work_at_ = scratch_.Reserve(std::max({pack_x_.scratch_bytes(), convolve_.scratch_bytes(), unpack_y_.scratch_bytes(),
-                                          pack_w_ ? pack_w_->scratch_bytes() : 0}));
+    if (x != descriptor.src_desc()) {
+      add_reorder(pack_x_, x, descriptor.src_desc());
+      x_at_ = scratch_.Reserve(descriptor.src_desc().get_size());
+    }
+    if (y != descriptor.dst_desc()) {
+      add_reorder(unpack_y_, descriptor.dst_desc(), y);
+      y_at_ = scratch_.Reserve(descriptor.dst_desc().get_size());
+    }
+    work_at_ = scratch_.Reserve(work_bytes);
   }
 
   DnnlLayout plain_w_;
   DnnlLayout packed_w_;
-  DnnlPrimitive pack_x_;
   DnnlPrimitive convolve_;
-  DnnlPrimitive unpack_y_;
+  std::optional<DnnlPrimitive> pack_x_;
+  std::optional<DnnlPrimitive> unpack_y_;
   std::optional<DnnlPrimitive> pack_w_;
   ScratchPlan scratch_;
   int64_t w_at_ = 0;
@@ -199,23 +222,22 @@ class DnnlConv {
   int64_t work_at_ = 0;
 };
 
-// The tile's geometry, and the offset at which its input starts.
-std::pair<Geometry, int64_t> Locate(const Problem& problem, const TileGrid& grid, int64_t tile) {
+// The geometry of the tile of these sizes at this origin, and the offset at which its input starts.
+std::pair<Geometry, int64_t> Locate(const Problem& problem, const Ints& origin, const Ints& sizes) {
   const Window& window = problem.window;
   const auto middle = problem.pads.begin() + window.rank();
-  Geometry geometry = {problem.x, grid.SizesOfKind(grid.KindOf(tile)), Ints(problem.pads.begin(), middle),
-                       Ints(middle, problem.pads.end())};
+  Geometry geometry = {problem.x, sizes, Ints(problem.pads.begin(), middle), Ints(middle, problem.pads.end())};
   geometry.groups = problem.groups == 1 ? 1 : geometry.y[1] / problem.filters_per_group();
   geometry.x[0] = geometry.y[0];
   geometry.x[1] = geometry.groups * problem.w[1];
-  const Ints strides = DenseStrides(problem.x);
-  const int64_t first_channel = grid.Origin(tile, 1) / problem.filters_per_group() * problem.w[1];
-  int64_t offset = grid.Origin(tile, 0) * strides[0] + first_channel * strides[1];
+  const Ints strides = problem.x_strides();
+  const int64_t first_channel = origin[1] / problem.filters_per_group() * problem.w[1];
+  int64_t offset = origin[0] * strides[0] + first_channel * strides[1];
 
   const size_t axis = BandAxis(problem);
   const int64_t spatial = axis - 2;
   if (geometry.y[axis] < problem.y[axis]) {
-    const int64_t begin = grid.Origin(tile, axis) * window.strides[spatial] - problem.pads[spatial];
+    const int64_t begin = origin[axis] * window.strides[spatial] - problem.pads[spatial];
     const int64_t end = begin + (geometry.y[axis] - 1) * window.strides[spatial] + window.Extent(spatial);
     geometry.pads_before[spatial] = std::max<int64_t>(0, -begin);
     geometry.pads_after[spatial] = std::max<int64_t>(0, end - problem.x[axis]);
@@ -237,10 +259,13 @@ TileKernel CompileOnDnnl(const Problem& problem, const TileGrid& grid, const Int
   std::vector<Tile> tiles;
   int64_t scratch_bytes = 0;
   for (int64_t tile = 0; tile < grid.count(); ++tile) {
-    const auto [geometry, x_offset] = Locate(problem, grid, tile);
+    Ints origin(problem.y.size());
+    for (size_t axis = 0; axis < origin.size(); ++axis) origin[axis] = grid.Origin(tile, axis);
+    origin = problem.AlongY(origin);
+    const auto [geometry, x_offset] = Locate(problem, origin, problem.AlongY(grid.SizesOfKind(grid.KindOf(tile))));
     std::optional<DnnlConv>& conv = (*convs)[geometry];
-    if (!conv) conv = DnnlConv::For(problem, geometry, target_strides, weights != nullptr);
-    const int64_t filter = grid.Origin(tile, 1);
+    if (!conv) conv = DnnlConv::For(problem, geometry, problem.AlongY(target_strides), weights != nullptr);
+    const int64_t filter = origin[1];
     tiles.push_back({&*conv, x_offset, filter,
                      weights != nullptr ? conv->Pack(*weights, filter * problem.filter_size()) : Tensor()});
     scratch_bytes = std::max(scratch_bytes, conv->scratch_bytes());
@@ -259,11 +284,25 @@ TileKernel CompileOnDnnl(const Problem& problem, const TileGrid& grid, const Int
 
 }  // namespace
 
-TiledProduct TileConv(DType dtype, const Call& call, const std::shared_ptr<PackedWeights>& weights) {
-  const Problem problem = ProblemOf(call);
+bool CanRunChannelsLast(const Call& call) {
+  return call.op.name() == "Conv" && call.Input(0).dtype == DType::kFloat32 && SuitsDnnl(ProblemOf(call));
+}
+
+Ints ChannelsLast(Ints by_axis) {
+  std::rotate(by_axis.begin() + 1, by_axis.begin() + 2, by_axis.end());
+  return by_axis;
+}
+
+TiledProduct TileConv(DType dtype, const Call& call, const ProductFusion& fusion,
+                      const std::shared_ptr<PackedWeights>& weights) {
+  Problem problem = ProblemOf(call);
+  problem.reads_channels_last = fusion.reads_channels_last;
+  problem.writes_channels_last = fusion.writes_channels_last;
   if (dtype == DType::kFloat64) return ConvInLoops<double>(problem);
   if (!SuitsDnnl(problem)) return ConvInLoops<float>(problem);
-  const TileGrid grid(problem.y, TileSizes(problem));
+  const Ints tile = TileSizes(problem);
+  const TileGrid grid =
+      problem.writes_channels_last ? TileGrid(ChannelsLast(problem.y), ChannelsLast(tile)) : TileGrid(problem.y, tile);
   return {grid, problem.filter_size(),
           [=](const Ints& target_strides) { return CompileOnDnnl(problem, grid, target_strides, weights.get()); }};
 }

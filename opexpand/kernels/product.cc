@@ -271,7 +271,7 @@ SizedKernel Resize(const Constants& constants, const Call& call, const ProductFu
   }
   const TiledProduct product = is_matmul ? TileMatMul(ComputeType(dtype), operands[0].AsMatrices(0),
                                                       operands[1].AsMatrices(1), MatMulSizes(call), constants.weights)
-                                         : TileConv(ComputeType(dtype), call, constants.weights);
+                                         : TileConv(ComputeType(dtype), call, fusion, constants.weights);
   ProductRunner runner(ComputeType(dtype), std::move(operands), product, epilogue, scratch);
   const size_t scratch_bytes = runner.scratch_bytes();
   return {std::move(runner), scratch_bytes};

@@ -18,12 +18,21 @@ struct ProductFusion {
   std::optional<RegionView> a;
   std::optional<RegionView> b;
 
+  // For a call that CanRunChannelsLast: its input 0 lies in that order; its product is to have those sizes.
+  bool reads_channels_last = false;
+  bool writes_channels_last = false;
+
   // If set, the product is not stored, and the kernel's outputs are this region's. Its views index the same Buffers,
   // so its inputs come after the call's. No output may share memory with an operand of the call.
   // Any region works. It runs tile by tile if its sizes are the product's, it reads the product with dense strides,
-  // and it reduces at most a MatMul's last axis.
+  // and it reduces at most a last axis that the tiles don't cut.
   std::optional<Region> epilogue;
 };
+
+// Whether the call, of static shapes, is a Conv that can take and give [N, spatial..., C], and is faster that way.
+bool CanRunChannelsLast(const Call& call);
+// Moves what belongs to axis 1 to the end.
+Ints ChannelsLast(Ints by_axis);
 
 // Phase 2 of a product's kernel. The call has the operands' shapes as the op sees them, after any view.
 using PreparedProduct = std::function<SizedKernel(const Call& call, const ProductFusion& fusion)>;

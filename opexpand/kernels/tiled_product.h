@@ -5,7 +5,7 @@
 #include <functional>
 #include <memory>
 
-#include "opexpand/ir/operation.h"
+#include "opexpand/kernels/product.h"
 #include "opexpand/kernels/tile_grid.h"
 
 namespace opexpand {
@@ -40,6 +40,7 @@ struct MatrixStack {
 // `sizes` is the result's, with both matrix axes. `weights` is null unless operand 1 is a constant.
 TiledProduct TileMatMul(DType dtype, const MatrixStack& a, const MatrixStack& b, const Ints& sizes,
                         const std::shared_ptr<PackedWeights>& weights);
-TiledProduct TileConv(DType dtype, const Call& call, const std::shared_ptr<PackedWeights>& weights);
+TiledProduct TileConv(DType dtype, const Call& call, const ProductFusion& fusion,
+                      const std::shared_ptr<PackedWeights>& weights);
 
 }  // namespace opexpand

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <random>
 
 #include <gmock/gmock.h>
@@ -100,17 +101,48 @@ class RandomGraph {
   int inputs_ = 0;
 };
 
+void ExpectFusedAgreesWithUnfused(const Model& model, uint32_t seed) {
+  const Feeds inputs = SeededSample(model).inputs;
+  const std::vector<Tensor> fused = Tools().Compile(model).Run(inputs);
+  const std::vector<Tensor> unfused = Tools().Compile(model, {.fuse = false}).Run(inputs);
+  for (size_t i = 0; i < fused.size(); ++i) {
+    ASSERT_EQ(Compare(fused[i], unfused[i], {.rtol = 1e-5, .atol = 1e-5}).mismatch, "")
+        << "seed " << seed << ", output " << i << "\n"
+        << ModelText(Tools().Inferred(model), false);
+  }
+}
+
 TEST(Fusion, AgreesWithUnfusedOnRandomGraphs) {
-  for (uint32_t seed = 0; seed < 400; ++seed) {
-    const Model model = RandomGraph(seed, seed % 2 == 0 ? Ints{2, 6, 20} : Ints{3, 1, 4, 34}).Finish();
-    const Feeds inputs = SeededSample(model).inputs;
-    const std::vector<Tensor> fused = Tools().Compile(model).Run(inputs);
-    const std::vector<Tensor> unfused = Tools().Compile(model, {.fuse = false}).Run(inputs);
-    for (size_t i = 0; i < fused.size(); ++i) {
-      ASSERT_EQ(Compare(fused[i], unfused[i], {.rtol = 1e-5, .atol = 1e-5}).mismatch, "")
-          << "seed " << seed << ", output " << i << "\n"
-          << ModelText(Tools().Inferred(model), false);
+  for (uint32_t seed = 0; seed < 1000 && !HasFailure(); ++seed) {
+    ExpectFusedAgreesWithUnfused(RandomGraph(seed, seed % 2 == 0 ? Ints{2, 6, 20} : Ints{3, 1, 4, 34}).Finish(), seed);
+  }
+}
+
+// Results stay channels last between convolutions, whatever else reads them.
+TEST(Fusion, ChainsOfConvolutionsAgreeWithUnfused) {
+  for (uint32_t seed = 0; seed < 40 && !HasFailure(); ++seed) {
+    std::mt19937 random(seed);
+    const auto pick = [&](const Ints& choices) { return choices[random() % choices.size()]; };
+    Emitter e(Tools().ops(), Tools().infer());
+    int inputs = 0;
+    const auto input = [&](const Ints& sizes) {
+      return e.Input(Format("x{}", inputs++), {.dtype = DType::kFloat32, .shape = Shape::OfSizes(sizes)});
+    };
+    Values values = {input({pick({1, 3}), 8, pick({1, 7, 45}), pick({5, 30})})};
+    for (int layer = 0; layer < 4; ++layer) {
+      const Value x = values.back();
+      const int64_t groups = pick({1, 1, 2, 8});
+      const int64_t filters = pick({8, 24, 200});
+      const int64_t size = pick({1, 3});
+      const int64_t depth = x.static_size(1) / groups;
+      Value y = e.Emit("Conv", {x, input({filters, depth, size, size}), input({filters})},
+                       {{"group", groups}, {"pads", Ints(4, size / 2)}, {"strides", Ints(2, pick({1, 1, 2}))}});
+      if (pick({0, 1, 1}) == 1) y = y * input({filters, 1, 1});
+      if (pick({0, 0, 1}) == 1) y = e.MoveAxis(e.Softmax(e.MoveAxis(y, 1, 3)), 3, 1);
+      if (e.AbstractOf(y).shape == e.AbstractOf(x).shape) y = y + x;
+      values.push_back(e.Tanh(y * (0.5 / std::sqrt(depth * size * size))));
     }
+    ExpectFusedAgreesWithUnfused({.graph = e.Finish({values.back(), values[pick({1, 4})]}, {"a", "b"})}, seed);
   }
 }
 
