@@ -8,11 +8,15 @@ set(package_folder lib/cmake/opexpand)
 set(libraries ${OPEXPAND_FOLDERS})
 list(REMOVE_ITEM libraries cli)
 foreach(folder IN LISTS libraries)
-  set_target_properties(opexpand_${folder} PROPERTIES EXPORT_NAME ${folder} INSTALL_RPATH $ORIGIN)
+  set_target_properties(opexpand_${folder} PROPERTIES EXPORT_NAME ${folder} INSTALL_RPATH $ORIGIN
+                        LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${private_libraries})
 endforeach()
 list(TRANSFORM libraries PREPEND opexpand_)
 set_target_properties(opexpand_toolkit PROPERTIES EXPORT_NAME opexpand)
 set_target_properties(opexpand_cli PROPERTIES EXPORT_NAME cli INSTALL_RPATH $ORIGIN/../${private_libraries})
+# The build tree has the installed layout and search paths. To change them on installing, CMake would pad them with
+# empty entries, which make the loader look in the current folder.
+set_target_properties(${libraries} opexpand_cli PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON)
 
 install(TARGETS ${libraries} opexpand_cli EXPORT opexpand RUNTIME_DEPENDENCY_SET dependencies
         RUNTIME DESTINATION bin LIBRARY DESTINATION ${private_libraries}

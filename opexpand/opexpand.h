@@ -1,6 +1,9 @@
 // All of opexpand's public interface. A file of rules needs only <opexpand/expander/rule.h>.
 #pragma once
 
+#include "opexpand/emitter/helpers.h"
+#include "opexpand/expander/convert.h"
+#include "opexpand/expander/prepare.h"
 #include "opexpand/formats/model_file.h"
 #include "opexpand/formats/tensor_file.h"
 #include "opexpand/infer/broadcast.h"
@@ -13,3 +16,4 @@
 #include "opexpand/toolkit/plugin.h"
 #include "opexpand/toolkit/toolkit.h"
 #include "opexpand/verify/ort_session.h"
+#include "opexpand/verify/rule_tester.h"

@@ -86,7 +86,7 @@ void TargetOptions::Declare(Arguments& arguments) {
 }
 
 Target TargetOptions::MakeTarget(const Toolkit& toolkit) const {
-  Target target = Target::Load(target_, toolkit.ops());
+  Target target = toolkit.FindTarget(target_);
   for (const std::string& op : expand_) {
     if (std::ranges::count(keep_, op) > 0) ThrowInvalid("{} is named by both --expand and --keep", op);
     target.Expand(WithContext([] { return "--expand"; }, [&] { return toolkit.ops().Get(op); })->name);

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "opexpand/cli/print.h"
+#include "opexpand/ir/walk.h"
 
 namespace opexpand::cli {
 namespace {
@@ -40,21 +41,17 @@ Json DecisionJson(const Decision& decision) {
 }
 
 Json Header(const Rewritten& rewritten, const Target& target) {
-  return {{"target", target.name()}, {"opset", rewritten.model.opset}, {"warnings", rewritten.warnings}};
+  Json json = {{"target", target.name()},
+               {"opset", rewritten.model.opset},
+               {"warnings", rewritten.warnings},
+               {"fusions", Json::array()}};
+  for (const Fusion& fusion : rewritten.fusions)
+    json["fusions"].push_back({{"pattern", fusion.pattern}, {"nodes", fusion.nodes}});
+  return json;
 }
 
 // Names in a model need not be UTF-8.
 std::string Text(const Json& json) { return json.dump(2, ' ', false, Json::error_handler_t::replace); }
-
-// Adds each emitted node to the list of the source node that it came from.
-void CollectBySource(const Graph& graph, std::map<std::string, std::vector<const Node*>>& by_source) {
-  for (const Node& node : graph.nodes()) {
-    if (node.origin) by_source[node.origin->node].push_back(&node);
-    for (const auto& [name, attribute] : node.op.attributes()) {
-      if (const auto* subgraph = attribute.As<Subgraph>()) CollectBySource(**subgraph, by_source);
-    }
-  }
-}
 
 }  // namespace
 
@@ -72,6 +69,12 @@ void PrintFindings(const std::vector<Finding>& findings, bool with_reasons) {
   for (const Finding& finding : findings) {
     if (with_reasons && finding.decision.outcome == Decision::Outcome::kBlocked) PrintBlocked(finding);
   }
+}
+
+void PrintFusions(const std::vector<Fusion>& fusions) {
+  std::map<std::string, int> counts;
+  for (const Fusion& fusion : fusions) ++counts[fusion.pattern];
+  for (const auto& [pattern, count] : counts) Print("  Pattern {} is fused in {}.", pattern, Count(count, "place"));
 }
 
 std::string AssessmentJson(const Assessment& assessment, const Target& target, const Strings& notes) {
@@ -93,7 +96,9 @@ std::string AssessmentJson(const Assessment& assessment, const Target& target, c
 
 std::string RewriteJson(const Rewritten& rewritten, const Target& target, const RuleRegistry& rules) {
   std::map<std::string, std::vector<const Node*>> by_source;
-  CollectBySource(rewritten.model.graph, by_source);
+  ForEachNode(rewritten.model.graph, [&](const Graph&, const Node& node) {
+    if (node.origin) by_source[node.origin->node].push_back(&node);
+  });
   Json json = Header(rewritten, target);
   json["nodes"] = Json::array();
   for (const Decision& decision : rewritten.decisions) {

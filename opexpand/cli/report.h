@@ -10,6 +10,7 @@ namespace opexpand::cli {
 
 // A row for each finding, then why each blocked one is blocked.
 void PrintFindings(const std::vector<Finding>& findings, bool with_reasons);
+void PrintFusions(const std::vector<Fusion>& fusions);
 
 // For `check --json`.
 std::string AssessmentJson(const Assessment& assessment, const Target& target, const Strings& notes);

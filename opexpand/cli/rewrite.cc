@@ -15,11 +15,11 @@ namespace {
 // What the two commands have worked out from their common arguments.
 struct Job {
   const Toolkit& toolkit;
+  const Target& target;
+  RewriteOptions options;
   std::string path;
   Model original;
   Prepared prepared;
-  Target target;
-  RewriteOptions options;
 };
 
 class FittingCommand : public Command {
@@ -34,10 +34,8 @@ class FittingCommand : public Command {
 
   ExitCode Run() final {
     const std::unique_ptr<const Toolkit> toolkit = extensions_.MakeToolkit();
-    Job job = {.toolkit = *toolkit,
-               .path = path_,
-               .target = target_.MakeTarget(*toolkit),
-               .options = target_.MakeRewriteOptions()};
+    const Target target = target_.MakeTarget(*toolkit);
+    Job job = {.toolkit = *toolkit, .target = target, .options = target_.MakeRewriteOptions(), .path = path_};
     job.original = toolkit->Load(path_);
     job.prepared = preparation_.Apply(job.original, *toolkit);
     if (verbose_) {
@@ -92,6 +90,7 @@ class RewriteModel : public FittingCommand {
     Print("{} at opset {} became {} for target {} at opset {}", Count(job.original.graph.node_count(), "node"),
           job.original.opset, result.model.graph.node_count(), job.target.name(), result.model.opset);
     const std::vector<Finding> findings = GroupDecisions(result.decisions);
+    PrintFusions(result.fusions);
     PrintFindings(findings, /*with_reasons=*/false);
     for (const std::string& warning : result.warnings) Warn(warning);
     for (const auto& [decision, nodes, advice] : findings) {
@@ -135,16 +134,17 @@ class Check : public FittingCommand {
   }
 
   static void PrintForPeople(const Job& job, const Assessment& assessment, const Strings& notes) {
-    const auto& [model, decisions, warnings, fusions] = assessment.rewritten;
-    Print("{} on target {} at opset {}: {}", job.path, job.target.name(), model.opset,
-          decisions.empty()
-              ? "every node is legal"
-              : Format("{} illegal, {} blocked", Count(std::ssize(decisions), "node"), assessment.blocked_nodes));
+    const Rewritten& result = assessment.rewritten;
+    Print("{} on target {} at opset {}: {}", job.path, job.target.name(), result.model.opset,
+          result.decisions.empty() ? "every node is legal"
+                                   : Format("{} illegal, {} blocked", Count(std::ssize(result.decisions), "node"),
+                                            assessment.blocked_nodes));
+    PrintFusions(result.fusions);
     PrintFindings(assessment.findings, /*with_reasons=*/true);
     PrintLine("");
-    for (const std::string& warning : warnings) Print("Warning: {}", warning);
+    for (const std::string& warning : result.warnings) Print("Warning: {}", warning);
     for (const std::string& note : notes) Print("Note: {}", note);
-    Print("Rewritten, it would have {} and take about {}.", Count(model.graph.node_count(), "node"),
+    Print("Rewritten, it would have {} and take about {}.", Count(result.model.graph.node_count(), "node"),
           Bytes(assessment.projected_bytes));
   }
 

@@ -1,5 +1,7 @@
 #include "opexpand/toolkit/toolkit.h"
 
+#include <algorithm>
+
 #include "opexpand/expander/apply_rule.h"
 #include "opexpand/formats/function_rules.h"
 #include "opexpand/formats/model_file.h"
@@ -43,6 +45,18 @@ Model Toolkit::Load(const std::string& path) const { return ReadModel(path, ops_
 Model Toolkit::Parse(std::string_view text) const { return ParseModelText(text, ops_); }
 
 void Toolkit::Save(const Model& model, const std::string& path) { WriteModel(model, path); }
+
+void Toolkit::AddTarget(Target target) {
+  const std::string name = target.name();
+  if (std::ranges::count(Target::BuiltinNames(), name) > 0 || !targets_.emplace(name, std::move(target)).second) {
+    ThrowInvalid("there is a target named '{}' already", name);
+  }
+}
+
+Target Toolkit::FindTarget(const std::string& name_or_path) const {
+  const auto added = targets_.find(name_or_path);
+  return added != targets_.end() ? added->second : Target::Load(name_or_path, ops_);
+}
 
 Model Toolkit::Inferred(const Model& model) const {
   Model inferred = model;

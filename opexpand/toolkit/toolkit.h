@@ -1,6 +1,7 @@
 // Owns the registries, filled with all that is built in, and offers what the command line does.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -38,6 +39,11 @@ class Toolkit {
   // Takes the ONNX functions of a file as rules; see formats/function_rules.h.
   void LoadRules(const std::string& path);
 
+  // Makes the target known by its name, to `--target` too if a plugin calls this. Throws if the name is taken.
+  void AddTarget(Target target);
+  // One that was added, a built-in one, or the file at a path that ends in ".toml".
+  Target FindTarget(const std::string& name_or_path) const;
+
   // Puts another inference in the place of cpp_infer(), to which it may delegate. Call it before compiling a model.
   void SetInfer(std::unique_ptr<const ExpanderInfer> infer) { other_infer_ = std::move(infer); }
   const ExpanderInfer& infer() const { return other_infer_ ? *other_infer_ : cpp_infer_; }
@@ -66,6 +72,7 @@ class Toolkit {
   CppInfer cpp_infer_;
   std::unique_ptr<const ExpanderInfer> other_infer_;
   JobInfer job_infer_;
+  std::map<std::string, Target> targets_;
 };
 
 }  // namespace opexpand

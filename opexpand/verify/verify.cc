@@ -85,7 +85,10 @@ void CheckCorrespondence(const Graph& original, const Graph& rewritten, const Fe
   for (const GraphInput& input : original.inputs) {
     const std::string& name = original.value(input.value).name;
     if (!input.default_value && !frozen.contains(name) && FindInput(rewritten, name) == nullptr) {
-      ThrowInvalid("the original takes input '{}', but the rewritten model does not", name);
+      ThrowInvalid(
+          "the original takes input '{}', but the rewritten model does not; a frozen or cut input needs rewrite "
+          "--verify",
+          name);
     }
   }
   const Strings outputs = OutputNames(original);

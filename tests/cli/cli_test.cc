@@ -180,7 +180,7 @@ TEST_F(Cli, ReportNamesNodesOfTheWrittenFile) {
 
 TEST_F(Cli, ShowsBoundsTracesAndPictures) {
   ASSERT_EQ(Opexpand("show block.onnxtxt --dim seq=1:512"), 0) << err;
-  EXPECT_THAT(out, HasSubstr("[batch,seq{1..512},16]"));
+  EXPECT_THAT(out, HasSubstr(R"([batch,"seq{1..512}",16])"));
   ASSERT_EQ(Opexpand("rewrite block.onnxtxt -o core.onnx --target core --dim seq=1:8 -v"), 0) << err;
   EXPECT_THAT(err, HasSubstr("Gelu/"));
   EXPECT_EQ(Opexpand("run core.onnx --dim seq=9"), 2);

@@ -3,6 +3,7 @@
 #include <fstream>
 #include <sstream>
 
+#include "opexpand/ir/walk.h"
 #include "opexpand/verify/stated_values.h"
 
 namespace opexpand::test {
@@ -28,12 +29,7 @@ std::string Mismatch(const Tensor& actual, const Tensor& expected) { return Comp
 
 std::set<std::string> OpsOf(const Graph& graph) {
   std::set<std::string> ops;
-  for (const Node& node : graph.nodes()) {
-    ops.insert(node.op.name());
-    for (const auto& [name, attribute] : node.op.attributes()) {
-      if (const auto* subgraph = attribute.As<Subgraph>()) ops.merge(OpsOf(**subgraph));
-    }
-  }
+  ForEachNode(graph, [&](const Graph&, const Node& node) { ops.insert(node.op.name()); });
   return ops;
 }
 

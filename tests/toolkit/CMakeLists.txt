@@ -1,0 +1,1 @@
+opexpand_tests(toolkit test_support)
