@@ -1,5 +1,7 @@
 #include "opexpand/cli/report.h"
 
+#include <algorithm>
+
 #include <nlohmann/json.hpp>
 
 #include "opexpand/cli/print.h"
@@ -26,7 +28,21 @@ void PrintBlocked(const Finding& finding) {
         decision.why_illegal);
   if (decision.attempts.empty()) PrintLine("  it has no rule");
   for (const auto& [rule, failure] : decision.attempts) Print("  {}: {}", rule, failure);
-  for (const std::string& advice : finding.advice) Print("  Try: {}", advice);
+}
+
+// Findings that share their advice tend to share their cause, as when a target needs fixed shapes.
+void PrintBlockedWithAdvice(const std::vector<Finding>& findings) {
+  constexpr size_t kMostExplained = 2;
+  std::map<Strings, std::vector<const Finding*>> by_advice;
+  for (const Finding& finding : findings) {
+    if (finding.decision.outcome == Decision::Outcome::kBlocked) by_advice[finding.advice].push_back(&finding);
+  }
+  for (const auto& [advice, group] : by_advice) {
+    for (size_t i = 0; i < std::min(group.size(), kMostExplained); ++i) PrintBlocked(*group[i]);
+    if (group.size() > kMostExplained)
+      Print("\nFor these and {}:", Count(group.size() - kMostExplained, "more blocked op"));
+    for (const std::string& each : advice) Print("  Try: {}", each);
+  }
 }
 
 Json DecisionJson(const Decision& decision) {
@@ -66,9 +82,7 @@ void PrintFindings(const std::vector<Finding>& findings, bool with_reasons) {
     if (!with_reasons) row.erase(row.begin() + 2);
   }
   PrintTable(rows, "lrll");
-  for (const Finding& finding : findings) {
-    if (with_reasons && finding.decision.outcome == Decision::Outcome::kBlocked) PrintBlocked(finding);
-  }
+  if (with_reasons) PrintBlockedWithAdvice(findings);
 }
 
 void PrintFusions(const std::vector<Fusion>& fusions) {

@@ -167,8 +167,7 @@ void Advise(Finding& finding, const Graph& graph, const std::vector<Trial>& tria
 std::vector<Finding> GroupDecisions(const std::vector<Decision>& decisions) {
   std::map<Strings, Finding> groups;
   for (const Decision& decision : decisions) {
-    Strings key = {decision.op, decision.why_illegal, Format("{}", static_cast<int>(decision.outcome)),
-                   Join(decision.rules)};
+    Strings key = {decision.op, Format("{}", static_cast<int>(decision.outcome)), Join(decision.rules)};
     for (const Decision::Attempt& attempt : decision.attempts) key.push_back(attempt.rule);
     groups.try_emplace(std::move(key), decision).first->second.nodes.push_back(decision.node);
   }

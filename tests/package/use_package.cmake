@@ -29,7 +29,7 @@ expect("snake" ${CMAKE_COMMAND} --build build)
 
 set(plugin --plugin build/snake.so)
 expect("com.example.Snake/formula" ${opexpand} rewrite snake/model.onnxtxt -o rknn.onnx --target rknn-2.3 --dim batch=1 ${plugin})
-expect("Snake/formula +passed" ${opexpand} rules --test com.example.Snake ${plugin})
+expect("1 rule passed" ${opexpand} rules --test com.example.Snake ${plugin})
 expect("1 step,.*region\\(" ${opexpand} run snake/model.onnxtxt --profile ${plugin})
 expect("Wrote" ${opexpand} rewrite snake/model.onnxtxt -o function.onnx --target core --rules snake/rules.onnxtxt)
 expect("Verified on 2 of 2" ${opexpand} verify snake/spelt_out.onnxtxt rknn.onnx)
