@@ -5,7 +5,6 @@
 
 #include "opexpand/ir/error.h"
 #include "opexpand/kernels/region.h"
-#include "opexpand/kernels/tiles/loops.h"
 
 namespace opexpand {
 namespace {
@@ -76,7 +75,10 @@ SizedKernel Broadcast(const Call& call) {
   Region region = {.sizes = call.Output(0).shape.sizes()};
   const size_t width = ByteWidth(dtype);
   if (width == 0) return BroadcastPacked(from, region.sizes, dtype);
-  const DType word = tiles::UnsignedOfWidth(std::min<size_t>(width, 8));
+  const DType word = width == 1   ? DType::kUInt8
+                     : width == 2 ? DType::kUInt16
+                     : width == 4 ? DType::kUInt32
+                                  : DType::kUInt64;
   for (Ints* sizes : {&from, &region.sizes}) sizes->push_back(static_cast<int64_t>(width / ByteWidth(word)));
   const size_t rank = region.sizes.size();
   region.outputs = {{region.AddInput(word, DenseView(0, from, rank)), DenseView(0, region.sizes, rank)}};

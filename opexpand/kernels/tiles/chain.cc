@@ -1,9 +1,10 @@
 #include "opexpand/kernels/tiles/chain.h"
 
 #include <algorithm>
-#include <limits>
+#include <cstring>
+#include <span>
+#include <type_traits>
 
-#include "opexpand/ir/half.h"
 #include "opexpand/kernels/tiles/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -12,295 +13,269 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "opexpand/kernels/tiles/lane_math-inl.h"
+#include "opexpand/kernels/tiles/lane_steps-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace opexpand::tiles::HWY_NAMESPACE {
 namespace {
 
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
-constexpr hn::Rebind<uint16_t, FloatTag> kHalfBits;
-constexpr hn::Rebind<uint8_t, FloatTag> kByte;
-constexpr hn::Rebind<int8_t, FloatTag> kSignedByte;
-using HalfBits = hn::Vec<decltype(kHalfBits)>;
+// A step is a function that takes the block in the 8 registers that hold vector arguments, and ends by jumping to the
+// next step.
+using StepFunction = void (*)(const ChainStep* step, std::byte* const* places, int64_t row, int64_t column,
+                              size_t count, Floats, Floats, Floats, Floats, Floats, Floats, Floats, Floats);
 
-template <class V>
-HWY_INLINE Floats AsFloats(V lanes) {
-  return hn::BitCast(kFloat, lanes);
-}
-HWY_INLINE auto AsInts(Floats lanes) { return hn::BitCast(kInt, lanes); }
-HWY_INLINE auto AsBits(Floats lanes) { return hn::BitCast(kBits, lanes); }
-template <class M>
-HWY_INLINE Floats AsBools(M mask) {
-  return hn::VecFromMask(kFloat, hn::RebindMask(kFloat, mask));
-}
-
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2 || HWY_ARCH_ARM_A64 && HWY_TARGET_IS_NEON
-constexpr hn::Rebind<hwy::float16_t, FloatTag> kHalf;
-HWY_INLINE Floats WidenFloat16(HalfBits bits) { return hn::PromoteTo(kFloat, hn::BitCast(kHalf, bits)); }
-HWY_INLINE HalfBits NarrowToFloat16(Floats x) { return hn::BitCast(kHalfBits, hn::DemoteTo(kHalf, x)); }
-#else
-// Highway's emulation leaves infinities, NaN and ties open.
-HWY_NOINLINE Floats WidenFloat16(HalfBits bits) {
-  uint16_t narrow[kLanes];
-  float wide[kLanes];
-  hn::StoreU(bits, kHalfBits, narrow);
-  for (int64_t i = 0; i < kLanes; ++i) wide[i] = std::bit_cast<Float16>(narrow[i]);
-  return hn::LoadU(kFloat, wide);
-}
-HWY_NOINLINE HalfBits NarrowToFloat16(Floats x) {
-  float wide[kLanes];
-  uint16_t narrow[kLanes];
-  hn::StoreU(x, kFloat, wide);
-  for (int64_t i = 0; i < kLanes; ++i) narrow[i] = Float16(wide[i]).bits;
-  return hn::LoadU(kHalfBits, narrow);
-}
-#endif
-
-HWY_INLINE Floats WidenBFloat16(HalfBits bits) { return AsFloats(hn::ShiftLeft<16>(hn::PromoteTo(kBits, bits))); }
-
-HWY_INLINE HalfBits NarrowToBFloat16(Floats x) {
-  const auto bits = AsBits(hn::IfThenElse(hn::IsNaN(x), Splat(std::numeric_limits<float>::quiet_NaN()), x));
-  const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(kBits, 1));
-  const auto rounded = hn::Add(hn::Add(bits, odd), hn::Set(kBits, 0x7FFF));
-  return hn::TruncateTo(kHalfBits, hn::ShiftRight<16>(rounded));
-}
-
-// Where a block lies, and how it meets memory. A partial block is one vector, of which `count` lanes exist.
-template <bool partial>
-struct Block {
-  std::byte* const* places;
-  int64_t row;
-  int64_t column;
-  size_t count;
-
-  template <class T>
-  HWY_INLINE T* At(const Operand& operand) const {
-    return reinterpret_cast<T*>(operand.Row(places, row)) + (column & operand.column_mask);
+template <class Op, int size, bool is_last>
+HWY_FLATTEN void Step(const ChainStep* step, std::byte* const* places, int64_t row, int64_t column, size_t count,
+                      Floats v0, Floats v1, Floats v2, Floats v3, Floats v4, Floats v5, Floats v6, Floats v7) {
+  {  // The block ends before the call, or else that could not be a jump.
+    Block<size> block = {step, places, row, column, count, {v0, v1, v2, v3, v4, v5, v6, v7}};
+    Op::Apply(block);
+    v0 = block.v[0], v1 = block.v[1], v2 = block.v[2], v3 = block.v[3];
+    v4 = block.v[4], v5 = block.v[5], v6 = block.v[6], v7 = block.v[7];
   }
-  HWY_INLINE Floats SplatOf(const Operand& operand) const {
-    return Splat(*reinterpret_cast<const float*>(operand.Row(places, row)));
-  }
-  template <class D>
-  HWY_INLINE hn::Vec<D> Read(D d, const hn::TFromD<D>* from, int vector) const {
-    if constexpr (partial) return hn::LoadN(d, from, count);
-    return hn::LoadU(d, from + vector * kLanes);
-  }
-  template <class D>
-  HWY_INLINE void Write(hn::Vec<D> lanes, D d, hn::TFromD<D>* to, int vector) const {
-    if constexpr (partial) return hn::StoreN(lanes, d, to, count);
-    hn::StoreU(lanes, d, to + vector * kLanes);
-  }
-  HWY_INLINE Floats Padded(Floats lanes, float padding) const {
-    if constexpr (partial) return hn::IfThenElse(hn::FirstN(kFloat, count), lanes, Splat(padding));
-    return lanes;
-  }
-};
-
-// Each of these combines the first n vectors as a balanced tree.
-template <int n>
-HWY_INLINE Floats SumOf(const Floats* v) {
-  if constexpr (n == 1)
-    return v[0];
-  else
-    return hn::Add(SumOf<n / 2>(v), SumOf<n / 2>(v + n / 2));
-}
-template <int n>
-HWY_INLINE Floats SumOfSquares(const Floats* v) {
-  if constexpr (n == 1)
-    return hn::Mul(v[0], v[0]);
-  else if constexpr (n <= 4)
-    return hn::MulAdd(v[n - 1], v[n - 1], SumOfSquares<n - 1>(v));
-  else
-    return hn::Add(SumOfSquares<n / 2>(v), SumOfSquares<n / 2>(v + n / 2));
-}
-// May miss a NaN.
-template <int n>
-HWY_INLINE Floats MaxOf(const Floats* v) {
-  if constexpr (n == 1)
-    return v[0];
-  else
-    return hn::Max(MaxOf<n / 2>(v), MaxOf<n / 2>(v + n / 2));
-}
-// As integers, which order magnitudes as floats do, and put NaN last.
-template <int n>
-HWY_INLINE auto LargestMagnitude(const Floats* v) {
-  if constexpr (n == 1)
-    return AsInts(hn::Abs(v[0]));
-  else
-    return hn::Max(LargestMagnitude<n / 2>(v), LargestMagnitude<n / 2>(v + n / 2));
-}
-template <int n>
-HWY_INLINE Floats AnyNaN(const Floats* v) {
-  if constexpr (n <= 2)
-    return AsBools(hn::IsEitherNaN(v[0], v[n - 1]));
-  else
-    return hn::Or(AnyNaN<n / 2>(v), AnyNaN<n / 2>(v + n / 2));
+  if constexpr (is_last) return;
+  ++step;
+  reinterpret_cast<StepFunction>(step->code[size])(step, places, row, column, count, v0, v1, v2, v3, v4, v5, v6, v7);
 }
 
-// The cases of RunBlock's switch. Macros, because the block stays in registers only if all is in one function. In an
-// expression, x is a vector of the block, and a and b are the matching vectors of the operands.
-// NOLINTBEGIN(bugprone-macro-parentheses)
-#define OPEXPAND_CODE(op) static_cast<int>(LaneOp::op)
-#define OPEXPAND_EACH(...)                                    \
-  _Pragma("GCC unroll 8") for (int k = 0; k < vectors; ++k) { \
-    [[maybe_unused]] const Floats x = v[k];                   \
-    __VA_ARGS__;                                              \
-  }
-#define OPEXPAND_CASE(code, setup, ...) \
-  case code: {                          \
-    setup;                              \
-    OPEXPAND_EACH(__VA_ARGS__)          \
-    break;                              \
-  }
-#define OPEXPAND_SPAN(name) const float* const name##_at = block.template At<float>(step->name)
-#define OPEXPAND_READ(name) const Floats name = block.Read(kFloat, name##_at, k)
-#define OPEXPAND_SPLAT(name) const Floats name = block.SplatOf(step->name)
-#define OPEXPAND_LOAD(op, d, result)                                                                           \
-  OPEXPAND_CASE(OPEXPAND_CODE(op), const auto* const at = block.template At<hn::TFromD<decltype(d)>>(step->a), \
-                const auto a = block.Read(d, at, k);                                                           \
-                v[k] = result)
-#define OPEXPAND_STORE(op, d, result)                                                                    \
-  OPEXPAND_CASE(OPEXPAND_CODE(op), auto* const at = block.template At<hn::TFromD<decltype(d)>>(step->a), \
-                block.Write(result, d, at, k))
-#define OPEXPAND_UNARY(op, result) OPEXPAND_CASE(OPEXPAND_CODE(op), , v[k] = result)
-#define OPEXPAND_BINARY(op, result)                                                   \
-  OPEXPAND_CASE(OPEXPAND_CODE(op), OPEXPAND_SPAN(a), OPEXPAND_READ(a); v[k] = result) \
-  OPEXPAND_CASE(OPEXPAND_CODE(op) + kSplatA, OPEXPAND_SPLAT(a), v[k] = result)
-#define OPEXPAND_TERNARY(op, result)                                                                               \
-  OPEXPAND_CASE(OPEXPAND_CODE(op), OPEXPAND_SPAN(a); OPEXPAND_SPAN(b), OPEXPAND_READ(a); OPEXPAND_READ(b);         \
-                v[k] = result)                                                                                     \
-  OPEXPAND_CASE(OPEXPAND_CODE(op) + kSplatA, OPEXPAND_SPLAT(a); OPEXPAND_SPAN(b), OPEXPAND_READ(b); v[k] = result) \
-  OPEXPAND_CASE(OPEXPAND_CODE(op) + kSplatB, OPEXPAND_SPAN(a); OPEXPAND_SPLAT(b), OPEXPAND_READ(a); v[k] = result) \
-  OPEXPAND_CASE(OPEXPAND_CODE(op) + kSplatA + kSplatB, OPEXPAND_SPLAT(a); OPEXPAND_SPLAT(b), v[k] = result)
-// NOLINTEND(bugprone-macro-parentheses)
+auto Erased(StepFunction function) { return reinterpret_cast<void (*)()>(function); }
 
-// Takes one block through all the steps, so that each jump is shared by its vectors.
-template <int vectors, bool partial>
-HWY_INLINE void RunBlock(const ChainStep* step, const Block<partial> block) {
-  Floats v[vectors];
-  _Pragma("GCC unroll 8") for (int k = 0; k < vectors; ++k) v[k] = hn::Zero(kFloat);
-  for (;; ++step) {
-    switch (step->code) {
-      OPEXPAND_LOAD(kLoadFloat16, kHalfBits, WidenFloat16(a))
-      OPEXPAND_LOAD(kLoadBFloat16, kHalfBits, WidenBFloat16(a))
-      OPEXPAND_LOAD(kLoadBool, kByte, AsBools(hn::Gt(hn::PromoteTo(kInt, a), hn::Zero(kInt))))
-      OPEXPAND_LOAD(kLoadInt8, kSignedByte, AsFloats(hn::PromoteTo(kInt, a)))
-      OPEXPAND_LOAD(kLoadUInt8, kByte, AsFloats(hn::PromoteTo(kInt, a)))
-      OPEXPAND_STORE(kStore, kFloat, x)
-      OPEXPAND_STORE(kStoreFloat16, kHalfBits, NarrowToFloat16(x))
-      OPEXPAND_STORE(kStoreBFloat16, kHalfBits, NarrowToBFloat16(x))
-      OPEXPAND_STORE(kStoreBool, kByte, hn::TruncateTo(kByte, hn::ShiftRight<31>(AsBits(x))))
-      OPEXPAND_STORE(kStoreByte, kByte, hn::TruncateTo(kByte, AsBits(x)))
-      OPEXPAND_UNARY(kSquare, hn::Mul(x, x))
-      OPEXPAND_UNARY(kFloor, hn::CopySign(hn::Floor(x), x))
-      OPEXPAND_UNARY(kSqrt, hn::Sqrt(x))
-      OPEXPAND_UNARY(kErf, Erf(x))
-      OPEXPAND_UNARY(kTanh, Tanh(x))
-      OPEXPAND_UNARY(kIntToFloat, hn::ConvertTo(kFloat, AsInts(x)))
-      OPEXPAND_UNARY(kFloatToInt, AsFloats(hn::ConvertTo(kInt, hn::IfThenZeroElse(hn::IsNaN(x), x))))
-      OPEXPAND_BINARY(kLoad, a)
-      OPEXPAND_BINARY(kAdd, hn::Add(x, a))
-      OPEXPAND_BINARY(kSub, hn::Sub(x, a))
-      OPEXPAND_BINARY(kSubFrom, hn::Sub(a, x))
-      OPEXPAND_BINARY(kMul, hn::Mul(x, a))
-      OPEXPAND_BINARY(kDiv, hn::Div(x, a))
-      OPEXPAND_BINARY(kDivInto, hn::Div(a, x))
-      OPEXPAND_BINARY(kMax, Larger(x, a))
-      OPEXPAND_BINARY(kMin, Smaller(x, a))
-      OPEXPAND_BINARY(kEqual, AsBools(hn::Eq(x, a)))
-      OPEXPAND_BINARY(kLess, AsBools(hn::Lt(x, a)))
-      OPEXPAND_BINARY(kGreater, AsBools(hn::Lt(a, x)))
-      OPEXPAND_BINARY(kAnd, hn::And(x, a))
-      OPEXPAND_BINARY(kOr, hn::Or(x, a))
-      OPEXPAND_BINARY(kXor, hn::Xor(x, a))
-      OPEXPAND_BINARY(kAddInt, AsFloats(hn::Add(AsBits(x), AsBits(a))))
-      OPEXPAND_BINARY(kSubInt, AsFloats(hn::Sub(AsBits(x), AsBits(a))))
-      OPEXPAND_BINARY(kSubFromInt, AsFloats(hn::Sub(AsBits(a), AsBits(x))))
-      OPEXPAND_BINARY(kMulInt, AsFloats(hn::Mul(AsBits(x), AsBits(a))))
-      OPEXPAND_BINARY(kMaxInt, AsFloats(hn::Max(AsInts(x), AsInts(a))))
-      OPEXPAND_BINARY(kMinInt, AsFloats(hn::Min(AsInts(x), AsInts(a))))
-      OPEXPAND_BINARY(kEqualInt, AsBools(hn::Eq(AsInts(x), AsInts(a))))
-      OPEXPAND_BINARY(kLessInt, AsBools(hn::Lt(AsInts(x), AsInts(a))))
-      OPEXPAND_BINARY(kGreaterInt, AsBools(hn::Lt(AsInts(a), AsInts(x))))
-      OPEXPAND_TERNARY(kMulAdd, hn::MulAdd(x, a, b))
-      OPEXPAND_TERNARY(kAddMul, hn::MulAdd(a, b, x))
-      OPEXPAND_TERNARY(kSelect, hn::IfVecThenElse(x, a, b))
-      case OPEXPAND_CODE(kExp):
-        if (hn::AllTrue(kInt, hn::Le(LargestMagnitude<vectors>(v), AsInts(Splat(kModerateExp))))) {
-          OPEXPAND_EACH(v[k] = ExpOfModerate(x))
-        } else {
-          OPEXPAND_EACH(v[k] = Exp(x))
-        }
-        break;
-      case OPEXPAND_CODE(kStream): {
-        float* const at = block.template At<float>(step->a);
-        if (!partial && hn::IsAligned(kFloat, at)) {
-          OPEXPAND_EACH(hn::Stream(x, kFloat, at + k * kLanes))
-        } else {
-          OPEXPAND_EACH(block.Write(x, kFloat, at, k))
-        }
-        break;
-      }
-      case OPEXPAND_CODE(kSum): {
-        float* const at = block.template At<float>(step->a);
-        hn::Store(hn::Add(hn::Load(kFloat, at), block.Padded(SumOf<vectors>(v), 0)), kFloat, at);
-        break;
-      }
-      case OPEXPAND_CODE(kSumSquares): {
-        float* const at = block.template At<float>(step->a);
-        hn::Store(hn::Add(hn::Load(kFloat, at), block.Padded(SumOfSquares<vectors>(v), 0)), kFloat, at);
-        break;
-      }
-      case OPEXPAND_CODE(kMaximum): {
-        float* const at = block.template At<float>(step->a);
-        const Floats largest = block.Padded(hn::Or(MaxOf<vectors>(v), AnyNaN<vectors>(v)), -kInfinity);
-        hn::Store(Larger(hn::Load(kFloat, at), largest), kFloat, at);
-        break;
-      }
-      case OPEXPAND_CODE(kPrefetch): {
-        const float* const at = block.template At<float>(step->a);
-        OPEXPAND_EACH(if (k * kLanes % 16 == 0) hwy::Prefetch(at + k * kLanes))
-        break;
-      }
-      case OPEXPAND_CODE(kEnd): return;
-      default: HWY_UNREACHABLE;
+template <class Op, bool is_last = false>
+StepCode CodeOf() {
+  return {Erased(Step<Op, 0, is_last>), Erased(Step<Op, 1, is_last>), Erased(Step<Op, 2, is_last>)};
+}
+
+template <class Formula>
+StepCode BinaryCode(bool a_is_splat) {
+  return a_is_splat ? CodeOf<Map<Formula, 1, true>>() : CodeOf<Map<Formula, 1, false>>();
+}
+template <class Formula>
+StepCode TernaryCode(bool a_is_splat, bool b_is_splat) {
+  if (a_is_splat) return b_is_splat ? CodeOf<Map<Formula, 2, true, true>>() : CodeOf<Map<Formula, 2, true, false>>();
+  return b_is_splat ? CodeOf<Map<Formula, 2, false, true>>() : CodeOf<Map<Formula, 2, false, false>>();
+}
+
+// The type of a function of the block's vector x, and of the matching vectors a and b of the operands.
+#define OPEXPAND_FORMULA(result)                                                               \
+  decltype([]([[maybe_unused]] Floats x, [[maybe_unused]] Floats a, [[maybe_unused]] Floats b) \
+               HWY_ATTR { return result; })
+
+using Plus = OPEXPAND_FORMULA(hn::Add(x, a));
+using Minus = OPEXPAND_FORMULA(hn::Sub(x, a));
+using Times = OPEXPAND_FORMULA(hn::Mul(x, a));
+
+template <bool is_last>
+StepCode SinkCode(LaneOp op) {
+  using enum LaneOp;
+  switch (op) {
+    case kStore: return CodeOf<Store<float, AsFloats<Floats>>, is_last>();
+    case kStream: return CodeOf<Stream, is_last>();
+    case kStoreFloat16: return CodeOf<Store<uint16_t, NarrowToFloat16>, is_last>();
+    case kStoreBFloat16: return CodeOf<Store<uint16_t, NarrowToBFloat16>, is_last>();
+    case kStoreBool: return CodeOf<Store<uint8_t, NarrowToBool>, is_last>();
+    case kStoreByte: return CodeOf<Store<uint8_t, NarrowToByte>, is_last>();
+    case kSum: return CodeOf<Sum<false>, is_last>();
+    case kSumSquares: return CodeOf<Sum<true>, is_last>();
+    case kMaximum: return CodeOf<Maximum, is_last>();
+    default: return {};
+  }
+}
+
+StepCode LastStepCodeOf(LaneOp op) { return SinkCode<true>(op); }
+
+StepCode StepCodeOf(LaneOp op, bool a_is_splat, bool b_is_splat) {
+  using enum LaneOp;
+  switch (op) {
+    case kLoad: return BinaryCode<OPEXPAND_FORMULA(a)>(a_is_splat);
+    case kLoadFloat16: return CodeOf<Load<uint16_t, WidenFloat16>>();
+    case kLoadBFloat16: return CodeOf<Load<uint16_t, WidenBFloat16>>();
+    case kLoadBool: return CodeOf<Load<uint8_t, WidenBool>>();
+    case kLoadInt8: return CodeOf<Load<int8_t, WidenByte<int8_t>>>();
+    case kLoadUInt8: return CodeOf<Load<uint8_t, WidenByte<uint8_t>>>();
+    case kSquare: return CodeOf<Unary<OPEXPAND_FORMULA(hn::Mul(x, x))>>();
+    case kFloor: return CodeOf<Unary<OPEXPAND_FORMULA(hn::CopySign(hn::Floor(x), x))>>();
+    case kSqrt: return CodeOf<Unary<OPEXPAND_FORMULA(hn::Sqrt(x))>>();
+    case kErf: return CodeOf<Unary<OPEXPAND_FORMULA(Erf(x))>>();
+    case kTanh: return CodeOf<Unary<OPEXPAND_FORMULA(Tanh(x))>>();
+    case kIntToFloat: return CodeOf<Unary<OPEXPAND_FORMULA(hn::ConvertTo(kFloat, AsInts(x)))>>();
+    case kFloatToInt:
+      return CodeOf<Unary<OPEXPAND_FORMULA(AsFloats(hn::ConvertTo(kInt, hn::IfThenZeroElse(hn::IsNaN(x), x))))>>();
+    case kAdd: return BinaryCode<Plus>(a_is_splat);
+    case kSub: return BinaryCode<Minus>(a_is_splat);
+    case kSubFrom: return BinaryCode<OPEXPAND_FORMULA(hn::Sub(a, x))>(a_is_splat);
+    case kMul: return BinaryCode<Times>(a_is_splat);
+    case kDiv: return BinaryCode<OPEXPAND_FORMULA(hn::Div(x, a))>(a_is_splat);
+    case kDivInto: return BinaryCode<OPEXPAND_FORMULA(hn::Div(a, x))>(a_is_splat);
+    case kMax: return BinaryCode<OPEXPAND_FORMULA(Larger(x, a))>(a_is_splat);
+    case kMin: return BinaryCode<OPEXPAND_FORMULA(Smaller(x, a))>(a_is_splat);
+    case kEqual: return BinaryCode<OPEXPAND_FORMULA(AsBools(hn::Eq(x, a)))>(a_is_splat);
+    case kLess: return BinaryCode<OPEXPAND_FORMULA(AsBools(hn::Lt(x, a)))>(a_is_splat);
+    case kGreater: return BinaryCode<OPEXPAND_FORMULA(AsBools(hn::Lt(a, x)))>(a_is_splat);
+    case kAnd: return BinaryCode<OPEXPAND_FORMULA(hn::And(x, a))>(a_is_splat);
+    case kOr: return BinaryCode<OPEXPAND_FORMULA(hn::Or(x, a))>(a_is_splat);
+    case kXor: return BinaryCode<OPEXPAND_FORMULA(hn::Xor(x, a))>(a_is_splat);
+    case kAddInt: return BinaryCode<OPEXPAND_FORMULA(AsFloats(hn::Add(AsBits(x), AsBits(a))))>(a_is_splat);
+    case kSubInt: return BinaryCode<OPEXPAND_FORMULA(AsFloats(hn::Sub(AsBits(x), AsBits(a))))>(a_is_splat);
+    case kSubFromInt: return BinaryCode<OPEXPAND_FORMULA(AsFloats(hn::Sub(AsBits(a), AsBits(x))))>(a_is_splat);
+    case kMulInt: return BinaryCode<OPEXPAND_FORMULA(AsFloats(hn::Mul(AsBits(x), AsBits(a))))>(a_is_splat);
+    case kMaxInt: return BinaryCode<OPEXPAND_FORMULA(AsFloats(hn::Max(AsInts(x), AsInts(a))))>(a_is_splat);
+    case kMinInt: return BinaryCode<OPEXPAND_FORMULA(AsFloats(hn::Min(AsInts(x), AsInts(a))))>(a_is_splat);
+    case kEqualInt: return BinaryCode<OPEXPAND_FORMULA(AsBools(hn::Eq(AsInts(x), AsInts(a))))>(a_is_splat);
+    case kLessInt: return BinaryCode<OPEXPAND_FORMULA(AsBools(hn::Lt(AsInts(x), AsInts(a))))>(a_is_splat);
+    case kGreaterInt: return BinaryCode<OPEXPAND_FORMULA(AsBools(hn::Lt(AsInts(a), AsInts(x))))>(a_is_splat);
+    case kMulAdd: return TernaryCode<OPEXPAND_FORMULA(hn::MulAdd(x, a, b))>(a_is_splat, b_is_splat);
+    case kAddMul: return TernaryCode<OPEXPAND_FORMULA(hn::MulAdd(a, b, x))>(a_is_splat, b_is_splat);
+    case kSelect: return TernaryCode<OPEXPAND_FORMULA(hn::IfVecThenElse(x, a, b))>(a_is_splat, b_is_splat);
+    case kLog: return CodeOf<Ranged<Log>>();
+    case kSin: return CodeOf<Ranged<Sin>>();
+    case kCos: return CodeOf<Ranged<Cos>>();
+    case kAtan: return CodeOf<Ranged<Atan>>();
+    case kExp: return CodeOf<BlockExp>();
+    case kDivByReciprocal: return CodeOf<DivByReciprocal>();
+    default: return SinkCode<false>(op);
+  }
+}
+
+class Prefetcher {
+ public:
+  HWY_INLINE Prefetcher(std::span<const Prefetch> prefetches, std::byte* const* places, int64_t row)
+      : count_(prefetches.size()) {
+    for (size_t i = 0; i < count_; ++i) {
+      starts_[i] = reinterpret_cast<uintptr_t>(prefetches[i].operand.Row(places, row)) + prefetches[i].ahead;
     }
   }
-}
 
-// Runs as many whole blocks as fit from `column` on, and returns the column after them.
-template <int vectors>
-HWY_NOINLINE int64_t RunBlocks(const ChainStep* steps, std::byte* const* places, int64_t row, int64_t column,
+  // For a block of the largest size.
+  HWY_INLINE void Fetch(int64_t column) const {
+    for (size_t i = 0; i < count_; ++i) {
+      const char* const at =
+          reinterpret_cast<const char*>(starts_[i] + column * sizeof(float));  // NOLINT(*-int-to-ptr)
+      _Pragma("GCC unroll 8") for (size_t byte = 0; byte < 8 * sizeof(Floats); byte += 64) hwy::Prefetch(at + byte);
+    }
+  }
+
+ private:
+  size_t count_;
+  uintptr_t starts_[kMaxPrefetches];  // Integers, since they may be past the end of a tensor.
+};
+
+// Runs the chain on as many blocks as fit from `column` on, and returns the column after them.
+template <int size, bool has_source, bool prefetches = false>
+HWY_NOINLINE int64_t RunBlocks(const Chain& chain, std::byte* const* places, int64_t row, int64_t column,
                                int64_t columns) {
-  static_assert(vectors * kLanes * sizeof(float) <= kBlockBytes);
-  for (; column + vectors * kLanes <= columns; column += vectors * kLanes) {
-    RunBlock<vectors, false>(steps, {places, row, column, kLanes});
+  using B = Block<size>;
+  constexpr int64_t kElements = B::kVectors * kLanes;
+  static_assert(kElements * sizeof(float) <= kBlockBytes);
+  const ChainStep* const steps = chain.steps.data();
+  const auto first = reinterpret_cast<StepFunction>(steps->code[size]);
+  const auto* const source = has_source ? reinterpret_cast<const float*>(chain.source->Row(places, row)) : nullptr;
+  const Prefetcher prefetcher(std::span(chain.prefetches).first(prefetches ? chain.prefetches.size() : 0), places, row);
+  for (; column + (B::kIsPartial ? 1 : kElements) <= columns; column += kElements) {
+    const size_t count = B::kIsPartial ? std::min(kLanes, columns - column) : kLanes;
+    prefetcher.Fetch(column);
+    const auto v = [=](int k) HWY_ATTR {
+      if (!has_source || k >= B::kVectors) return hn::Zero(kFloat);
+      return B::kIsPartial ? hn::LoadN(kFloat, source + column, count)
+                           : hn::LoadU(kFloat, source + column + k * kLanes);
+    };
+    first(steps, places, row, column, count, v(0), v(1), v(2), v(3), v(4), v(5), v(6), v(7));
   }
   return column;
 }
 
-void RunRows(const Chain& chain, std::byte* const* places, int64_t rows, int64_t columns) {
-  const ChainStep* const steps = chain.steps.data();
+// A chain of one or two steps that has a source, as a plain loop. Without a first step, the last one reduces.
+template <class First, class Last>
+HWY_FLATTEN int64_t RunInlined(const Chain& chain, std::byte* const* places, int64_t row, int64_t columns) {
+  constexpr bool kReduces = std::is_void_v<First>;
+  const ChainStep& front = chain.steps.front();
+  std::byte* const sink = chain.steps.back().a.Row(places, row);
+  // The operands again, where no store can change them, so that they can stay in registers.
+  HWY_ALIGN float copies[2 * kLanes];
+  if constexpr (kReduces) {
+    std::memcpy(copies, sink, sizeof(copies));
+  } else {
+    std::memcpy(copies, front.a.Row(places, row), sizeof(float));
+    if (std::is_same_v<First, DivByReciprocal>) std::memcpy(copies + 1, front.b.Row(places, row), sizeof(float));
+  }
+  std::byte* const locals[] = {reinterpret_cast<std::byte*>(copies), reinterpret_cast<std::byte*>(copies + 1), sink};
+  static constexpr ChainStep kOnCopies = {.a = {.place = 0}, .b = {.place = 1}};
+  static constexpr ChainStep kOnSink = {.a = {.place = 2, .column_mask = -1}};
+
+  const auto* const source = reinterpret_cast<const float*>(chain.source->Row(places, row));
+  const Prefetcher prefetcher(chain.prefetches, places, row);
+  int64_t column = 0;
+  for (; column + 8 * kLanes <= columns; column += 8 * kLanes) {
+    prefetcher.Fetch(column);
+    const auto v = [=](int k) HWY_ATTR { return hn::LoadU(kFloat, source + column + k * kLanes); };
+    Block<0> block = {&kOnCopies, locals, 0, column, kLanes, {v(0), v(1), v(2), v(3), v(4), v(5), v(6), v(7)}};
+    if constexpr (!kReduces) {
+      First::Apply(block);
+      block.step = &kOnSink;
+    }
+    Last::Apply(block);
+  }
+  if constexpr (kReduces) std::memcpy(sink, copies, sizeof(copies));
+  return column;
+}
+
+template <class Last, class... Firsts>
+void InlineIfEndsIn(Chain& chain) {
+  if (chain.steps.back().code != CodeOf<Last, true>()) return;
+  if constexpr (sizeof...(Firsts) == 0) {
+    if (chain.steps.size() == 1) chain.inlined = RunInlined<void, Last>;
+  } else if (chain.steps.size() == 2) {
+    ((chain.inlined = chain.steps[0].code == CodeOf<Firsts>() ? RunInlined<Firsts, Last> : chain.inlined), ...);
+  }
+}
+
+template <class... Firsts>
+void InlineIfStores(Chain& chain) {
+  InlineIfEndsIn<Store<float, AsFloats<Floats>>, Firsts...>(chain);
+  InlineIfEndsIn<Stream, Firsts...>(chain);
+}
+
+// The passes that only reduce, or only apply a per-row value, do too little to pay for the jumps of a chain.
+void InlineShortChain(Chain& chain) {
+  if (!chain.source) return;
+  InlineIfEndsIn<Sum<false>>(chain);
+  InlineIfEndsIn<Sum<true>>(chain);
+  InlineIfEndsIn<Maximum>(chain);
+  InlineIfStores<Map<Plus, 1, true>, Map<Minus, 1, true>, Map<Times, 1, true>, DivByReciprocal>(chain);
+}
+
+template <bool has_source>
+void RunRowsOf(const Chain& chain, std::byte* const* places, int64_t rows, int64_t columns) {
   const auto floats = [places](const Operand& operand, int64_t row) {
     return reinterpret_cast<float*>(operand.Row(places, row));
   };
   for (int64_t row = 0; row < rows; ++row) {
     for (const ChainReduction& reduction : chain.reductions) {
       hn::Store(Splat(reduction.is_sum ? 0 : -kInfinity), kFloat, floats(reduction.partial, 0));
+      hn::Store(hn::Zero(kFloat), kFloat, floats(reduction.partial, 0) + kLanes);
     }
     int64_t column = 0;
-    if (columns >= 8 * kLanes) column = RunBlocks<8>(steps, places, row, column, columns);
-    if (columns - column >= 2 * kLanes) column = RunBlocks<2>(steps, places, row, column, columns);
-    for (; column < columns; column += kLanes) {
-      RunBlock<1, true>(steps, {places, row, column, static_cast<size_t>(std::min(kLanes, columns - column))});
+    if (columns >= 8 * kLanes) {
+      column = chain.inlined != nullptr   ? chain.inlined(chain, places, row, columns)
+               : chain.prefetches.empty() ? RunBlocks<0, has_source>(chain, places, row, 0, columns)
+                                          : RunBlocks<0, has_source, true>(chain, places, row, 0, columns);
     }
+    if (columns - column >= 2 * kLanes) column = RunBlocks<1, has_source>(chain, places, row, column, columns);
+    if (column < columns) RunBlocks<2, has_source>(chain, places, row, column, columns);
     for (const ChainReduction& reduction : chain.reductions) {
       const Floats partial = hn::Load(kFloat, floats(reduction.partial, 0));
-      const bool by_sum = reduction.is_sum || !hn::AllFalse(kFloat, hn::IsNaN(partial));
-      *floats(reduction.result, row) = by_sum ? hn::ReduceSum(kFloat, partial) : hn::ReduceMax(kFloat, partial);
+      float& result = *floats(reduction.result, row);
+      if (reduction.is_sum) {
+        result = hn::ReduceSum(kFloat, partial);
+      } else {
+        const bool has_nan = !hn::AllFalse(kFloat, hn::IsNaN(hn::Load(kFloat, floats(reduction.partial, 0) + kLanes)));
+        result = has_nan ? kNaN : hn::ReduceMax(kFloat, partial);
+      }
     }
   }
+}
+
+void RunRows(const Chain& chain, std::byte* const* places, int64_t rows, int64_t columns) {
+  (chain.source ? RunRowsOf<true> : RunRowsOf<false>)(chain, places, rows, columns);
 }
 
 }  // namespace
@@ -310,7 +285,18 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace opexpand::tiles {
 
+HWY_EXPORT(StepCodeOf);
+HWY_EXPORT(LastStepCodeOf);
+HWY_EXPORT(InlineShortChain);
 HWY_EXPORT(RunRows);
+
+StepCode FindStepCode(LaneOp op, bool a_is_splat, bool b_is_splat) {
+  return HWY_DYNAMIC_DISPATCH(StepCodeOf)(op, a_is_splat, b_is_splat);
+}
+
+StepCode FindLastStepCode(LaneOp op) { return HWY_DYNAMIC_DISPATCH(LastStepCodeOf)(op); }
+
+void InlineIfShort(Chain& chain) { HWY_DYNAMIC_DISPATCH(InlineShortChain)(chain); }
 
 void RunChain(const Chain& chain, std::byte* const* places, int64_t rows, int64_t columns) {
   HWY_DYNAMIC_DISPATCH(RunRows)(chain, places, rows, columns);

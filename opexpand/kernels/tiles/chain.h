@@ -1,42 +1,35 @@
 // A chain: steps on 32-bit lanes that hand a block of vectors from one to the next in registers.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 namespace opexpand::tiles {
 
 // Lanes hold a float32, an int32, or a bool as all ones or all zeros. Below, v is the block in the registers, and a
-// and b are operands in memory. An op that is a multiple of 4 leaves room for kSplatA and kSplatB.
+// and b are operands in memory.
 // clang-format off
 enum class LaneOp : uint8_t {
-  kEnd,
-  // v = a, widened.
-  kLoadFloat16, kLoadBFloat16, kLoadBool, kLoadInt8, kLoadUInt8,
-  // a = v, narrowed. kStream bypasses the caches.
+  // v = a, and the same with widening.
+  kLoad, kLoadFloat16, kLoadBFloat16, kLoadBool, kLoadInt8, kLoadUInt8,
+  // a = v, perhaps narrowed. kStream bypasses the caches.
   kStore, kStream, kStoreFloat16, kStoreBFloat16, kStoreBool, kStoreByte,
   // v = f(v).
-  kSquare, kFloor, kSqrt, kExp, kErf, kTanh, kIntToFloat, kFloatToInt,
+  kSquare, kFloor, kSqrt, kExp, kLog, kErf, kTanh, kSin, kCos, kAtan, kIntToFloat, kFloatToInt,
+  // v = f(v, a), where "From" and "Into" are a - v and a / v.
+  kAdd, kSub, kSubFrom, kMul, kDiv, kDivInto, kMax, kMin, kEqual, kLess, kGreater, kAnd, kOr, kXor,
+  kAddInt, kSubInt, kSubFromInt, kMulInt, kMaxInt, kMinInt, kEqualInt, kLessInt, kGreaterInt,
+  // v = v * a + b, v + a * b, and v ? a : b.
+  kMulAdd, kAddMul, kSelect,
+  // v = v / a, for splats a and b = 1 / a: as v * b wherever b is a normal number.
+  kDivByReciprocal,
   // a = the sum, sum of squares or maximum of a and v.
   kSum, kSumSquares, kMaximum,
-  // Fetches a into the cache.
-  kPrefetch,
-  // v = a.
-  kLoad = 24,
-  // v = f(v, a); the two "From" and "Into" ops are a - v and a / v.
-  kAdd = 28, kSub = 32, kSubFrom = 36, kMul = 40, kDiv = 44, kDivInto = 48, kMax = 52, kMin = 56,
-  kEqual = 60, kLess = 64, kGreater = 68, kAnd = 72, kOr = 76, kXor = 80,
-  kAddInt = 84, kSubInt = 88, kSubFromInt = 92, kMulInt = 96, kMaxInt = 100, kMinInt = 104,
-  kEqualInt = 108, kLessInt = 112, kGreaterInt = 116,
-  // v * a + b, v + a * b, and v ? a : b.
-  kMulAdd = 120, kAddMul = 124, kSelect = 128,
 };
 // clang-format on
-
-// Added to an op whose operand is one element for a whole row.
-inline constexpr int kSplatA = 1;
-inline constexpr int kSplatB = 2;
 
 // The bytes of the largest block on any target.
 inline constexpr size_t kBlockBytes = 512;
@@ -50,11 +43,19 @@ struct Operand {
   std::byte* Row(std::byte* const* places, int64_t row) const { return places[place] + row * row_bytes; }
 };
 
+// A step's code for each size of block: 8 vectors, 2 vectors, and part of one. Their type depends on the target.
+using StepCode = std::array<void (*)(), 3>;
+
 struct ChainStep {
-  int32_t code = 0;  // A LaneOp, plus its splats.
+  StepCode code = {};
   Operand a;
   Operand b;
 };
+
+// A splat is an operand with one element for a whole row.
+StepCode FindStepCode(LaneOp op, bool a_is_splat = false, bool b_is_splat = false);
+// For an op that stores or reduces, and ends its chain.
+StepCode FindLastStepCode(LaneOp op);
 
 // `partial` is the vector that a kSum, kSumSquares or kMaximum step updates; each row's result goes to `result`.
 struct ChainReduction {
@@ -63,10 +64,26 @@ struct ChainReduction {
   Operand result;
 };
 
-struct Chain {
-  std::vector<ChainStep> steps;  // The last is kEnd.
-  std::vector<ChainReduction> reductions;
+// While a chain is at an element, what lies `ahead` bytes after that element of `operand` is fetched into the cache.
+struct Prefetch {
+  Operand operand;
+  int64_t ahead = 0;
 };
+
+inline constexpr size_t kMaxPrefetches = 3;
+
+struct Chain {
+  // What a block is first loaded from; it saves a kLoad step.
+  std::optional<Operand> source;
+  std::vector<ChainStep> steps;  // The last stores or reduces.
+  std::vector<ChainReduction> reductions;
+  std::vector<Prefetch> prefetches;
+  // If set, it runs a row's largest blocks, and returns the column after them.
+  int64_t (*inlined)(const Chain& chain, std::byte* const* places, int64_t row, int64_t columns) = nullptr;
+};
+
+// Makes the chain faster if it is so short that a prebuilt loop does all of it.
+void InlineIfShort(Chain& chain);
 
 void RunChain(const Chain& chain, std::byte* const* places, int64_t rows, int64_t columns);
 

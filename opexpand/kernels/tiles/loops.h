@@ -21,15 +21,10 @@ using Loop = void (*)(const LoopRow& row);
 
 // For operands of this type, other than the condition of a Where. Null if the op lacks the type. No 16-bit floats.
 Loop FindScalarLoop(RegionOp op, DType dtype);
+// For elements of 1, 2, 4 or 8 bytes.
+Loop FindCopyLoop(size_t width);
 // Floats saturate as integers, and NaN becomes 0. No 16-bit floats.
 Loop FindCastLoop(DType from, DType to);
-// Log, Sin, Cos and Atan in float32; null for other ops.
-Loop FindVectorLoop(RegionOp op);
-
-// The type in which elements of 1, 2, 4 or 8 bytes are copied.
-constexpr DType UnsignedOfWidth(size_t width) {
-  return width == 1 ? DType::kUInt8 : width == 2 ? DType::kUInt16 : width == 4 ? DType::kUInt32 : DType::kUInt64;
-}
 
 // Short stretches of a strided tensor, and their dense copy.
 struct Runs {

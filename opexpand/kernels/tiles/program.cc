@@ -3,13 +3,15 @@
 #include <algorithm>
 #include <limits>
 #include <map>
-#include <optional>
+#include <span>
 #include <utility>
 
 namespace opexpand::tiles {
 namespace {
 
 constexpr int64_t kCacheLine = 64;
+// A tensor of this size is not in a core's own caches.
+constexpr int64_t kPrefetchedBytes = int64_t{1} << 20;
 // An output of this size would only push other data out of the caches.
 constexpr int64_t kStreamedBytes = int64_t{16} << 20;
 
@@ -116,6 +118,7 @@ class Scheduler {
         }
       }
     }
+    AddPrefetches(pass);
   }
 
   int NewPlace(int64_t bytes) {
@@ -170,7 +173,7 @@ class Scheduler {
     const Work& work = work_[index];
     const Ints& strides = program_.homes[work.strided].view.strides;
     Move move = {.gathers = work.kind == Work::kGather, .strided = work.strided, .offsets = {0}};
-    if (move.gathers && work.home < 0 && RepeatsInNextTile(strides)) {
+    if (move.gathers && work.home < 0 && tiling().RepeatsInNextTile(strides)) {
       move.memo = NewPlace(0);
       slots_[index].place = NewPlace(TileBytes(work));
     } else if (move.gathers) {
@@ -193,12 +196,6 @@ class Scheduler {
     }
     return move;
   }
-  bool RepeatsInNextTile(const Ints& strides) const {
-    for (int axis = tiling().rank() - 1; axis >= 0; --axis) {
-      if (tiling().TilesAlong(axis) > 1) return strides[axis] == 0;
-    }
-    return false;
-  }
 
   // Orders each step's operands so that the one in the registers, if any, comes first.
   std::vector<Draft> DraftChain(const std::vector<int>& group) const {
@@ -211,7 +208,8 @@ class Scheduler {
         if (draft.op == LaneOp::kMulAdd && reads[2] == held) {
           draft.op = LaneOp::kAddMul;
           std::swap(reads[0], reads[2]);
-        } else if (reads.size() > 1 && reads[1] == held && draft.op != LaneOp::kSelect) {
+        } else if (reads.size() > 1 && reads[1] == held && draft.op != LaneOp::kSelect &&
+                   draft.op != LaneOp::kDivByReciprocal) {
           draft.op = Mirrored(draft.op);
           std::swap(reads[0], reads[1]);
         }
@@ -235,44 +233,78 @@ class Scheduler {
 
     Chain chain;
     std::vector<Slot> partials;
+    LaneOp last_op = LaneOp::kStore;
     for (const Draft& draft : drafts) {
-      ChainStep step = {.code = static_cast<int>(draft.op)};
+      const auto is_splat = [&](size_t i) { return i < draft.reads.size() && IsSplat(draft.reads[i], extent); };
+      ChainStep step = {.code = FindStepCode(draft.op, is_splat(0), is_splat(1))};
       for (size_t i = 0; i < draft.reads.size(); ++i) {
         const int read = draft.reads[i];
         (i == 0 ? step.a : step.b) = Refer(read, extent);
-        if (IsSplat(read, extent) && !Widens(draft.op)) step.code += i == 0 ? kSplatA : kSplatB;
         if (--reads_left[read] == 0 && slots_[read].is_block) Release(slots_[read]);
       }
+      if (&draft == drafts.data() && draft.op == LaneOp::kLoad && !is_splat(0)) {
+        chain.source = step.a;
+        continue;
+      }
+      last_op = draft.op;
       const int result = draft.result;
       const bool stays_here = result >= 0 && last_reader_[result] <= current_;
       if (result >= 0 && work_[result].reduces) {
         Allocate(result);
-        step.a = {.place = partials.emplace_back(Acquire(kCacheLine)).place};
+        step.a = {.place = partials.emplace_back(Acquire(2 * kCacheLine)).place};
         chain.reductions.push_back({draft.op != LaneOp::kMaximum, step.a, Refer(result, extent)});
       } else if (Stores(draft.op)) {
         Allocate(result, stays_here);
         step.a = Refer(result, extent);
-        if (IsStreamed(work_[result])) step.code = static_cast<int>(LaneOp::kStream);
+        if (IsStreamed(work_[result])) step.code = FindStepCode(last_op = LaneOp::kStream);
         program_.streams |= IsStreamed(work_[result]);
       } else if (result >= 0 && (!stays_here || reads_left.contains(result))) {
         chain.steps.push_back(step);
         Allocate(result, stays_here);
-        step = {.code = static_cast<int>(LaneOp::kStore), .a = Refer(result, extent)};
+        step = {.code = FindStepCode(last_op = LaneOp::kStore), .a = Refer(result, extent)};
       }
       chain.steps.push_back(step);
     }
-    chain.steps.push_back({.code = static_cast<int>(LaneOp::kEnd)});
+    chain.steps.back().code = FindLastStepCode(last_op);
+    InlineIfShort(chain);
     for (Slot& partial : partials) Release(partial);
     return chain;
+  }
+
+  // Chains that work from the cache leave the memory bus idle. So the longest of them fetches the next tile's inputs,
+  // and this tile's outputs.
+  void AddPrefetches(std::vector<Instruction>& pass) const {
+    const Extent whole = tiling().AxesOf(kRows).empty() ? kColumns : kFull;
+    std::vector<Chain*> chains;
+    for (Instruction& instruction : pass) {
+      Chain* const chain = std::get_if<Chain>(&instruction.action);
+      if (chain != nullptr && instruction.extent == whole) chains.push_back(chain);
+    }
+    if (chains.size() < 2) return;
+    for (int i = 0; i < std::ssize(work_); ++i) {
+      const Work& work = work_[i];
+      if (work.home < 0 || work.result_extent() != whole || work.width != sizeof(float) || IsStreamed(work)) continue;
+      const Home& home = program_.homes[work.home];
+      if (BytesOf(home) < kPrefetchedBytes) continue;
+      const bool is_input = home.kind == Home::kInput;
+      const auto others = std::span(chains).subspan(is_input ? 1 : 0, chains.size() - 1);
+      Chain& longest = **std::ranges::max_element(others, {}, [](const Chain* chain) { return chain->steps.size(); });
+      const int64_t ahead = is_input ? tiling().StepToNextTile(home.view.strides) * int64_t{sizeof(float)} : 0;
+      if (longest.prefetches.size() < kMaxPrefetches) longest.prefetches.push_back({Refer(i, whole), ahead});
+    }
+  }
+
+  int64_t BytesOf(const Home& home) const {
+    auto bytes = static_cast<int64_t>(home.width);
+    for (int axis = 0; axis < tiling().rank(); ++axis) bytes *= home.view.strides[axis] != 0 ? tiling().sizes[axis] : 1;
+    return bytes;
   }
 
   // Only whole cache lines gain from it.
   bool IsStreamed(const Work& store) const {
     if (store.op != LaneOp::kStore || store.home < 0 || (store.extent & kColumns) == 0) return false;
-    const Ints& strides = program_.homes[store.home].view.strides;
-    int64_t bytes = sizeof(float);
-    for (int axis = 0; axis < tiling().rank(); ++axis) bytes *= strides[axis] != 0 ? tiling().sizes[axis] : 1;
-    return bytes >= kStreamedBytes && tiling().ElementsOf(kColumns) * sizeof(float) % kCacheLine == 0;
+    return BytesOf(program_.homes[store.home]) >= kStreamedBytes &&
+           tiling().ElementsOf(kColumns) * sizeof(float) % kCacheLine == 0;
   }
 
   const std::vector<Work> work_;

@@ -1,4 +1,6 @@
+#include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <limits>
 #include <type_traits>
 
@@ -116,6 +118,15 @@ void Where(const LoopRow& shared) {
   for (int64_t i = 0; i < row.count; ++i) out[i] = Read<T>(row, Read<bool>(row, 0, i) ? 1 : 2, i);
 }
 
+template <class T>
+void Copy(const LoopRow& row) {
+  if (row.mask[0] == 0) {
+    std::fill_n(static_cast<T*>(row.out), row.count, Read<T>(row, 0, 0));
+  } else {
+    std::memmove(row.out, row.in[0], row.count * sizeof(T));
+  }
+}
+
 // Pairwise, which keeps the error of a sum small.
 template <class T, auto combine>
 T Fold(const LoopRow& row, int64_t begin, int64_t end) {
@@ -209,6 +220,10 @@ Loop FindScalarLoop(RegionOp op, DType dtype) {
     }
     return nullptr;
   });
+}
+
+Loop FindCopyLoop(size_t width) {
+  return width == 1 ? Copy<uint8_t> : width == 2 ? Copy<uint16_t> : width == 4 ? Copy<uint32_t> : Copy<uint64_t>;
 }
 
 Loop FindCastLoop(DType from, DType to) {

@@ -145,6 +145,13 @@ Extent Tiling::ExtentOf(const Ints& strides) const {
   return extent;
 }
 
+int64_t Tiling::StepToNextTile(const Ints& strides) const {
+  for (int axis = rank() - 1; axis >= 0; --axis) {
+    if (TilesAlong(axis) > 1) return strides[axis] * tile[axis];
+  }
+  return 0;
+}
+
 bool Tiling::IsDense(const Ints& strides, Extent extent) const {
   int64_t expected = ElementsOf(extent);
   return std::ranges::all_of(AxesOf(extent), [&](int axis) { return strides[axis] == (expected /= tile[axis]); });

@@ -41,6 +41,9 @@ struct Tiling {
   int64_t ElementsOf(Extent extent) const;
 
   Extent ExtentOf(const Ints& strides) const;
+  // From one tile to the next, but for the edges.
+  int64_t StepToNextTile(const Ints& strides) const;
+  bool RepeatsInNextTile(const Ints& strides) const { return tile_count() > 1 && StepToNextTile(strides) == 0; }
   // The stride between a tile's rows, if loops can work on the view where it lies.
   std::optional<int64_t> DirectRowStride(const Ints& strides) const;
   // Whether the view's elements within a tile lie as in the workspace.

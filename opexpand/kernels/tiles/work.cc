@@ -50,16 +50,17 @@ std::optional<LaneOp> LaneOpOf(RegionOp op, DType dtype) {
     DType dtype;
     LaneOp lane_op;
   } kTable[] = {
-      {R::kAdd, kF32, kAdd},        {R::kSub, kF32, kSub},        {R::kMul, kF32, kMul},
-      {R::kDiv, kF32, kDiv},        {R::kMax, kF32, kMax},        {R::kMin, kF32, kMin},
-      {R::kEqual, kF32, kEqual},    {R::kLess, kF32, kLess},      {R::kFloor, kF32, kFloor},
-      {R::kSqrt, kF32, kSqrt},      {R::kExp, kF32, kExp},        {R::kErf, kF32, kErf},
-      {R::kTanh, kF32, kTanh},      {R::kWhere, kF32, kSelect},   {R::kAdd, kI32, kAddInt},
-      {R::kSub, kI32, kSubInt},     {R::kMul, kI32, kMulInt},     {R::kMax, kI32, kMaxInt},
-      {R::kMin, kI32, kMinInt},     {R::kEqual, kI32, kEqualInt}, {R::kLess, kI32, kLessInt},
-      {R::kBitwiseAnd, kI32, kAnd}, {R::kBitwiseXor, kI32, kXor}, {R::kWhere, kI32, kSelect},
-      {R::kAnd, kBool, kAnd},       {R::kOr, kBool, kOr},         {R::kEqual, kBool, kEqualInt},
-      {R::kWhere, kBool, kSelect},
+      {R::kAdd, kF32, kAdd},         {R::kSub, kF32, kSub},        {R::kMul, kF32, kMul},
+      {R::kDiv, kF32, kDiv},         {R::kMax, kF32, kMax},        {R::kMin, kF32, kMin},
+      {R::kEqual, kF32, kEqual},     {R::kLess, kF32, kLess},      {R::kFloor, kF32, kFloor},
+      {R::kSqrt, kF32, kSqrt},       {R::kExp, kF32, kExp},        {R::kErf, kF32, kErf},
+      {R::kTanh, kF32, kTanh},       {R::kLog, kF32, kLog},        {R::kSin, kF32, kSin},
+      {R::kCos, kF32, kCos},         {R::kAtan, kF32, kAtan},      {R::kWhere, kF32, kSelect},
+      {R::kAdd, kI32, kAddInt},      {R::kSub, kI32, kSubInt},     {R::kMul, kI32, kMulInt},
+      {R::kMax, kI32, kMaxInt},      {R::kMin, kI32, kMinInt},     {R::kEqual, kI32, kEqualInt},
+      {R::kLess, kI32, kLessInt},    {R::kBitwiseAnd, kI32, kAnd}, {R::kBitwiseXor, kI32, kXor},
+      {R::kWhere, kI32, kSelect},    {R::kAnd, kBool, kAnd},       {R::kOr, kBool, kOr},
+      {R::kEqual, kBool, kEqualInt}, {R::kWhere, kBool, kSelect},
   };
   for (const auto& entry : kTable) {
     if (entry.op == op && entry.dtype == dtype) return entry.lane_op;
@@ -76,6 +77,9 @@ class Lowering {
     FindUses();
     values_.resize(region_.steps.size());
     for (size_t i = 0; i < values_.size(); ++i) {
+      const RegionStep& step = region_.steps[i];
+      follows_sum_.push_back((step.op == RegionOp::kReduceSum && IsFloat(step.dtype)) ||
+                             std::ranges::any_of(step.operands, [&](int operand) { return follows_sum_[operand]; }));
       if (uses_[i] > 0) values_[i] = Lower(static_cast<int>(i));
     }
     graph_.goals.emplace_back();
@@ -146,8 +150,7 @@ class Lowering {
   static Value FromLoop(DType dtype, int work) { return IsHalf(dtype) ? InLanes(dtype, work) : InMemory(dtype, work); }
 
   static Loop RequireLoop(RegionOp op, DType dtype) {
-    Loop loop = dtype == DType::kFloat32 ? FindVectorLoop(op) : nullptr;
-    if (loop == nullptr) loop = FindScalarLoop(op, dtype);
+    const Loop loop = FindScalarLoop(op, dtype);
     if (loop == nullptr) ThrowUnsupported("no kernel runs {} on {}", op, dtype);
     return loop;
   }
@@ -217,6 +220,12 @@ class Lowering {
       const double divisor = ConstantOf(step.operands[1]).value_or(0);
       if (std::frexp(divisor, &exponent) == 0.5 && std::abs(exponent) < 100) {
         return AddLanes(LaneOp::kMul, {lanes(0), Float(static_cast<float>(1 / divisor))});
+      }
+      // A sum is rounded in an order of our choosing, so nobody can count on the last bit of a division by it.
+      const bool is_per_row =
+          (graph_.work[lanes(0)].result_extent() & ~graph_.work[lanes(1)].result_extent() & kColumns) != 0;
+      if (is_per_row && follows_sum_[step.operands[1]] && !is_sharp_[index]) {
+        return AddLanes(LaneOp::kDivByReciprocal, {lanes(0), lanes(1), AddLanes(LaneOp::kDiv, {Float(1), lanes(1)})});
       }
     }
     if (step.op != kAdd || is_sharp_[index]) return std::nullopt;
@@ -332,15 +341,19 @@ class Lowering {
     return false;
   }
 
+  bool IsKeptBetweenTiles(const Work& work) const {
+    return work.kind == Work::kGather && tiling_.RepeatsInNextTile(graph_.homes[work.strided].view.strides);
+  }
+
   // The value as in a tensor, over the whole extent, from work that nothing else refers to.
   int Materialize(Value& value, Extent extent, bool dense) {
     if (value.stored < 0) return Narrow(value, extent);
     Work work = graph_.work[value.stored];
-    if (work.kind == Work::kAtHome && graph_.homes[work.home].kind == Home::kInput) {
+    if (work.kind == Work::kAtHome && work.width != 4 && graph_.homes[work.home].kind == Home::kInput) {
       work.kind = Work::kGather;
       work.strided = std::exchange(work.home, -1);
     }
-    if (work.kind == Work::kGather && dense) {
+    if (work.kind == Work::kGather && dense && !IsKeptBetweenTiles(graph_.work[value.stored])) {
       work.extent = extent;
       return Add(std::move(work));
     }
@@ -349,10 +362,11 @@ class Lowering {
           {.kind = Work::kLanes, .extent = extent, .width = 4, .operands = {value.stored}, .op = LaneOp::kStore});
     }
     if (work.kind == Work::kLanes) return Narrow(value, extent);
-    const DType bits = UnsignedOfWidth(work.width);
-    const int copy = AddLoop(FindCastLoop(bits, bits), bits, {value.stored});
-    graph_.work[copy].extent = extent;
-    return copy;
+    return Add({.kind = Work::kLoop,
+                .extent = extent,
+                .width = work.width,
+                .operands = {value.stored},
+                .loop = FindCopyLoop(work.width)});
   }
 
   int Output(const RegionOutput& output) {
@@ -385,6 +399,7 @@ class Lowering {
   std::vector<int> uses_;
   // Whether a step leads to a comparison, a floor or the like, where the last bit can matter.
   std::vector<bool> is_sharp_;
+  std::vector<bool> follows_sum_;
   std::vector<Value> values_;
   WorkGraph graph_;
 };

@@ -29,7 +29,7 @@ struct Work {
   Extent extent = kOne;  // What it runs over. A reduction's result has no columns.
   size_t width = 0;
   std::vector<int> operands;  // Earlier work.
-  LaneOp op = LaneOp::kEnd;
+  LaneOp op = LaneOp::kLoad;
   Loop loop = nullptr;
   bool reduces = false;
   int home = -1;     // Where the value lies or is put; -1 for the workspace.

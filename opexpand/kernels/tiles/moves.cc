@@ -1,16 +1,14 @@
 #include <algorithm>
-#include <cmath>
 #include <cstring>
-#include <limits>
+#include <span>
+#include <type_traits>
 
 #include "opexpand/kernels/tiles/loops.h"
 #include "opexpand/kernels/tiles/targets.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "opexpand/kernels/tiles/vector_loops.cc"
+#define HWY_TARGET_INCLUDE "opexpand/kernels/tiles/moves.cc"
 #include <hwy/foreach_target.h>
-// Highway's "-inl" headers must follow foreach_target.h.
-#include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
 
 HWY_BEFORE_NAMESPACE();
@@ -19,86 +17,56 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-constexpr hn::ScalableTag<float> kFloat;
-using Floats = hn::Vec<decltype(kFloat)>;
-
-// Highway's function, and the inputs for which it holds.
-struct Log {
-  static constexpr float kLow = std::numeric_limits<float>::min();
-  static constexpr float kHigh = std::numeric_limits<float>::max();
-  static HWY_INLINE Floats Of(Floats x) { return hn::Log(kFloat, x); }
-  static float OfAny(float x) { return std::log(x); }
-};
-struct Sin {
-  static constexpr float kHigh = 39000;
-  static constexpr float kLow = -kHigh;
-  static HWY_INLINE Floats Of(Floats x) { return hn::IfThenElse(hn::Eq(x, hn::Zero(kFloat)), x, hn::Sin(kFloat, x)); }
-  static float OfAny(float x) { return std::sin(x); }
-};
-struct Cos : Sin {
-  static HWY_INLINE Floats Of(Floats x) { return hn::Cos(kFloat, x); }
-  static float OfAny(float x) { return std::cos(x); }
-};
-struct Atan {
-  static constexpr float kHigh = 1e30F;
-  static constexpr float kLow = -kHigh;
-  static HWY_INLINE Floats Of(Floats x) { return hn::Atan(kFloat, x); }
-  static float OfAny(float x) { return std::atan(x); }
-};
-
-// Lanes outside the function's range go to the C library one by one, so no result depends on its neighbours.
-template <class Function>
-void Apply(const LoopRow& row) {
-  constexpr int64_t kLanes = hn::MaxLanes(kFloat);
-  const float* const in = static_cast<const float*>(row.in[0]);
-  float* const out = static_cast<float*>(row.out);
-  for (int64_t i = 0, end = row.count; i < end; i += kLanes) {
-    const int64_t count = std::min(kLanes, end - i);
-    const Floats one = hn::Set(kFloat, 1);
-    const Floats x = count == kLanes ? hn::LoadU(kFloat, in + i) : hn::LoadNOr(one, kFloat, in + i, count);
-    const auto inside =
-        hn::And(hn::Ge(x, hn::Set(kFloat, Function::kLow)), hn::Le(x, hn::Set(kFloat, Function::kHigh)));
-    const Floats y = Function::Of(hn::IfThenElse(inside, x, one));
-    if (count == kLanes && hn::AllTrue(kFloat, inside)) {
-      hn::StoreU(y, kFloat, out + i);
-      continue;
-    }
-    float results[kLanes];
-    hn::StoreU(y, kFloat, results);
-    for (int64_t k = 0; k < count; ++k) {
-      const float input = in[i + k];
-      out[i + k] = input >= Function::kLow && input <= Function::kHigh ? results[k] : Function::OfAny(input);
-    }
-  }
+// Row i of a 4 x 4 matrix of 32-bit elements starts at from + i * from_step; column i goes to to + i * to_step.
+HWY_INLINE void Transpose(const std::byte* from, int64_t from_step, std::byte* to, int64_t to_step) {
+#if HWY_TARGET == HWY_SCALAR
+  for (int i = 0; i < 16; ++i) std::memcpy(to + i / 4 * to_step + i % 4 * 4, from + i % 4 * from_step + i / 4 * 4, 4);
+#else
+  constexpr hn::Full128<uint32_t> kFour;
+  const auto row = [=](int i)
+                       HWY_ATTR { return hn::LoadU(kFour, reinterpret_cast<const uint32_t*>(from + i * from_step)); };
+  const auto column = [=](int i) { return reinterpret_cast<uint32_t*>(to + i * to_step); };
+  const auto low02 = hn::InterleaveLower(kFour, row(0), row(2));
+  const auto low13 = hn::InterleaveLower(kFour, row(1), row(3));
+  const auto high02 = hn::InterleaveUpper(kFour, row(0), row(2));
+  const auto high13 = hn::InterleaveUpper(kFour, row(1), row(3));
+  hn::StoreU(hn::InterleaveLower(kFour, low02, low13), kFour, column(0));
+  hn::StoreU(hn::InterleaveUpper(kFour, low02, low13), kFour, column(1));
+  hn::StoreU(hn::InterleaveLower(kFour, high02, high13), kFour, column(2));
+  hn::StoreU(hn::InterleaveUpper(kFour, high02, high13), kFour, column(3));
+#endif
 }
 
-Loop VectorLoop(RegionOp op) {
-  switch (op) {
-    case RegionOp::kLog: return Apply<Log>;
-    case RegionOp::kSin: return Apply<Sin>;
-    case RegionOp::kCos: return Apply<Cos>;
-    case RegionOp::kAtan: return Apply<Atan>;
-    default: return nullptr;
-  }
-}
-
-// Moves elements one at a time, in strips across the runs, so that a transpose finishes with each cache line at once.
-template <class T, bool gathers, class TensorByte, class DenseByte>
+// For any step. It goes in strips across the runs, so that a transpose finishes with each cache line at once.
+template <class T, class TensorByte, class DenseByte>
 void MoveElements(const Runs runs, TensorByte* tensor, DenseByte* dense) {
-  constexpr int64_t kStrip = 8;
-  for (int64_t begin = 0; begin < runs.length; begin += kStrip) {
-    const int64_t count = std::min(kStrip, runs.length - begin);
-    for (int64_t run = 0; run < runs.count; ++run) {
-      TensorByte* const strided = tensor + runs.offsets[run] + begin * runs.step;
+  constexpr bool kGathers = std::is_const_v<TensorByte>;
+  constexpr int64_t kSide = 4;
+  for (int64_t begin = 0; begin < runs.length; begin += kSide) {
+    const int64_t count = std::min(kSide, runs.length - begin);
+    for (int64_t run = 0; run < runs.count;) {
+      const int64_t* const offsets = runs.offsets + run;
+      TensorByte* const strided = tensor + offsets[0] + begin * runs.step;
       DenseByte* const packed = dense + run * runs.pitch + begin * sizeof(T);
-      _Pragma("GCC unroll 8") for (int64_t i = 0; i < kStrip; ++i) {
-        if (i == count) break;
-        if constexpr (gathers) {
+      const auto is_adjacent = [offsets](int i) { return offsets[i] == offsets[0] + i * int64_t{sizeof(T)}; };
+      if (sizeof(T) == 4 && count == kSide && run + kSide <= runs.count && is_adjacent(1) && is_adjacent(2) &&
+          is_adjacent(3)) {
+        if constexpr (kGathers) {
+          Transpose(strided, runs.step, packed, runs.pitch);
+        } else {
+          Transpose(packed, runs.pitch, strided, runs.step);
+        }
+        run += kSide;
+        continue;
+      }
+      for (int64_t i = 0; i < kSide && i < count; ++i) {
+        if constexpr (kGathers) {
           std::memcpy(packed + i * sizeof(T), strided + i * runs.step, sizeof(T));
         } else {
           std::memcpy(strided + i * runs.step, packed + i * sizeof(T), sizeof(T));
         }
       }
+      ++run;
     }
   }
 }
@@ -113,7 +81,8 @@ int64_t GatherSpilling(D d, const Runs runs, const std::byte* tensor, const std:
   const int64_t count = runs.count - (bytes - 1) / runs.pitch;
   const int64_t last_offset = tensor_end - tensor - bytes;
   int64_t run = 0;
-  for (; run < count && (fills || runs.offsets[run] <= last_offset); ++run, dense += runs.pitch) {
+  _Pragma("GCC unroll 4") for (; run < count; ++run, dense += runs.pitch) {
+    if (!fills && runs.offsets[run] > last_offset) break;
     const T* const from = reinterpret_cast<const T*>(tensor + runs.offsets[run]);
     T element;
     std::memcpy(&element, from, sizeof(T));
@@ -153,10 +122,19 @@ void GatherAs(const Runs& runs, const std::byte* tensor, const std::byte* tensor
       for (; i < length; ++i) std::memcpy(to + i, &element, sizeof(T));
     }
   } else if (runs.step == sizeof(T)) {
+    // A tiny tensor moves to where there is room to read past its end.
+    alignas(8) std::byte roomy[128];
+    const auto offsets = std::span(runs.offsets, runs.count);
+    if (tensor_end - tensor <= 64 && std::ranges::min(offsets) >= 0) {
+      std::memset(roomy, 0, sizeof(roomy));
+      std::memcpy(roomy, tensor, tensor_end - tensor);
+      tensor = roomy;
+      tensor_end = std::end(roomy);
+    }
     int64_t run = may_spill && bytes < 512 ? GatherByVectors<T, false>(runs, tensor, tensor_end, dense) : 0;
     for (; run < runs.count; ++run) std::memmove(dense + run * runs.pitch, tensor + runs.offsets[run], bytes);
   } else {
-    MoveElements<T, true>(runs, tensor, dense);
+    MoveElements<T>(runs, tensor, dense);
   }
 }
 
@@ -177,10 +155,10 @@ void ScatterRuns(const Runs& runs, const std::byte* dense, std::byte* tensor) {
     return;
   }
   switch (runs.width) {
-    case 1: return MoveElements<uint8_t, false>(runs, tensor, dense);
-    case 2: return MoveElements<uint16_t, false>(runs, tensor, dense);
-    case 4: return MoveElements<uint32_t, false>(runs, tensor, dense);
-    default: return MoveElements<uint64_t, false>(runs, tensor, dense);
+    case 1: return MoveElements<uint8_t>(runs, tensor, dense);
+    case 2: return MoveElements<uint16_t>(runs, tensor, dense);
+    case 4: return MoveElements<uint32_t>(runs, tensor, dense);
+    default: return MoveElements<uint64_t>(runs, tensor, dense);
   }
 }
 
@@ -191,11 +169,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace opexpand::tiles {
 
-HWY_EXPORT(VectorLoop);
 HWY_EXPORT(GatherRuns);
 HWY_EXPORT(ScatterRuns);
-
-Loop FindVectorLoop(RegionOp op) { return HWY_DYNAMIC_DISPATCH(VectorLoop)(op); }
 
 void Gather(const Runs& runs, const std::byte* tensor, const std::byte* tensor_end, std::byte* dense) {
   HWY_DYNAMIC_DISPATCH(GatherRuns)(runs, tensor, tensor_end, dense);
