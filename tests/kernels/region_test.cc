@@ -146,13 +146,26 @@ TEST_P(RegionTest, LongSumsStayAccurate) {
   }
 }
 
+// The division is a product with 1 / sum, except where that is not a normal number.
+TEST_P(RegionTest, DividesByASumOfAnySize) {
+  for (const float element : {1e-43F, 3.0F, 2e36F}) {
+    std::vector<float> row(131, element);
+    Region region = {.sizes = {131}, .row_rank = 1};
+    const int x = region.AddInput(kFloat32, {0, {1}});
+    region.outputs = {{region.AddStep(kDiv, kFloat32, {x, region.AddStep(kReduceSum, kFloat32, {x})}), {0, {1}}}};
+    RunRegion(region, {row.data()}, {row.data()});
+    for (const float share : row) ASSERT_NEAR(share * 131, 1, 1e-6) << element;
+  }
+}
+
 // A region over small whole numbers, which every type holds exactly, built together with the elements of each step.
 class RandomRegion {
  public:
   explicit RandomRegion(int seed) : random_(seed) {
     int64_t room = Pick<int64_t>({50, 3000, 3000, 60'000});
     for (int rank = Below(5); rank > 0; --rank) {
-      region_.sizes.push_back(std::min(room, Pick<int64_t>({1, 2, 3, 5, 8, 17, 64, 100, 300, 777, 5000, 17'000})));
+      region_.sizes.push_back(
+          std::min(room, Pick<int64_t>({1, 2, 3, 4, 5, 8, 17, 32, 64, 100, 128, 300, 777, 5000, 17'000})));
       room /= region_.sizes.back();
     }
     std::ranges::shuffle(region_.sizes, random_);
