@@ -147,7 +147,7 @@ Values Col2Im(Emitter& e, const Op& op) {
     merged += e.Gather(kernel, axis) * blocks[axis];
     paired.insert(paired.end(), {1 + axis, 1 + rank + axis});
   }
-  Value y = e.Reshape(e.Transpose(e.Reshape(x, IntList{x.size(0) * channels, kernel} + blocks), paired), merged);
+  Value y = e.Reshape(e.Transpose(e.Reshape(AsCommonType(x), IntList{x.size(0) * channels, kernel} + blocks), paired), merged);
   for (int64_t axis = 0; axis < rank; ++axis) {
     const int64_t stride = window.strides[axis];
     const int64_t dilation = window.dilations[axis];
@@ -158,7 +158,7 @@ Values Col2Im(Emitter& e, const Op& op) {
     const Value source = e.Where(covers, offset / dilation * blocks[axis] + block, y.size(axis + 1));
     y = e.ReduceSum(e.Gather(e.Pad(y, axis + 1, 0, 1), source, axis + 1), {axis + 1}, false);
   }
-  return e.Reshape(y, {x.size(0), channels, image});
+  return e.CastLike(e.Reshape(y, {x.size(0), channels, image}), x);
 }
 
 Values CausalConvWithState(Emitter& e, const Op& op) {
@@ -205,16 +205,21 @@ void AddConvolutionRules(RuleRegistry& rules) {
   rules.Add("DeformConv", "sample-columns", DeformConv)
       .ComputeInFloat32()
       .Sample(R"((T[2,4,5,4] x, T[6,2,2,3] w, T[2,24,3,2] offset, T[6] b, T[2,12,3,2] mask) => (y) {
-        y = DeformConv<group = 2, offset_group = 2, strides = [2,1], pads = [1,0,0,0]>(x, w, offset, b, mask) })");
+        y = DeformConv<group = 2, offset_group = 2, strides = [2,1], pads = [1,0,0,0]>(x, w, offset, b, mask) })")
+      .Sample(R"(# x = [[[[1, 2], [3, 4]]]]
+        # w = [[[[1, 10]]]]
+        # offset = [[[[0.5], [0]], [[0], [-0.5]], [[0], [-1]], [[-0.25], [0]]]]
+        # y = [[[[19.5], [21.5]]]]
+        (T[1,1,2,2] x, T[1,1,1,2] w, T[1,4,2,1] offset) => (y) { y = DeformConv(x, w, offset) })");
   rules.Add("Col2Im", "gather", Col2Im).ComputeInFloat32().Sample(R"((T[n,12,6] x) => (y)
         <int64[2] image = {5,4}, int64[2] block = {3,2}> {
         y = Col2Im<strides = [2,1], dilations = [1,2], pads = [1,0,1,0]>(x, image, block) })");
   rules.Add("CausalConvWithState", "conv", CausalConvWithState).ComputeInFloat32().Sample(R"(
-        # x = [1, 2, 3]
-        # w = [10, 1]
-        # past = [4]
-        # y = [41, 12, 23]
-        # present = [3]
+        # x = [[[1, 2, 3]]]
+        # w = [[[10, 1]]]
+        # past = [[[4]]]
+        # y = [[[41, 12, 23]]]
+        # present = [[[3]]]
         (T[1,1,3] x, T[1,1,2] w, T[1,1,1] past) => (y, present) { y, present = CausalConvWithState(x, w, "", past) })");
 
   rules.Add("Conv", "one-row", AsOneRow)

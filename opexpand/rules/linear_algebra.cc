@@ -127,13 +127,13 @@ Values Einsum(Emitter& e, const Op& op) {
   const EinsumEquation equation = ParseEinsumEquation(op.String("equation"), ranks);
   std::vector<Term> terms;
   terms.reserve(ranks.size());
-  for (size_t i = 0; i < ranks.size(); ++i) terms.push_back(Diagonals(e, {op.Input(i), equation.inputs[i]}));
+  for (size_t i = 0; i < ranks.size(); ++i) terms.push_back(Diagonals(e, {AsCommonType(op.Input(i)), equation.inputs[i]}));
   while (terms.size() > 1) {
     const auto [i, j] = CheapestPair(terms, equation.output);
     terms[i] = Contract(e, terms[i], terms[j], NeededAfter(terms, i, j, equation.output));
     terms.erase(terms.begin() + j);
   }
-  return SumAllBut(e, terms[0], equation.output).Arranged(equation.output);
+  return e.CastLike(SumAllBut(e, terms[0], equation.output).Arranged(equation.output), op.Input(0));
 }
 
 // Gaussian elimination with partial pivoting, on all the matrices at once. Shapes stay the same from step to step.
@@ -163,7 +163,7 @@ void AddLinearAlgebraRules(RuleRegistry& rules) {
       .Sample(R"((T[2,3,3] a, T[4,5] b, T[2,3,4] c) => (y) { y = Einsum<equation = "...ii,jk,...ij">(a, b, c) })");
   AddIteratingRules(rules, "Det", Det, true)
       .Sample("(T[n,4,4] x) => (y) { y = Det(x) }")
-      .Sample("# x = [0, 2, 1, 0, 4, 3, 0, 6, 5]\n(T[3,3] x) => (y) { y = Det(x) }");
+      .Sample("# x = [[0, 2, 1], [0, 4, 3], [0, 6, 5]]\n(T[3,3] x) => (y) { y = Det(x) }");
 }
 
 }  // namespace opexpand

@@ -206,7 +206,7 @@ void AddPoolingRules(RuleRegistry& rules) {
              return LpNorm(e, op, [&](Value x) { return e.ReduceSum(x, AxesFrom(2, x)); });
            })
       .ComputeInFloat32()
-      .Sample("(T[n,2,3,4] x) => (y) { y = GlobalLpPool(x) }");
+      .Sample("# opset = 21\n(T[n,2,3,4] x) => (y) { y = GlobalLpPool(x) }");
 
   rules.Add("MaxPool", "gather", MaxPoolByGathering).Priority(-1).Sample(R"((T[n,2,6,5] x) => (y, i) {
         y, i = MaxPool<kernel_shape = [3,2], dilations = [2,1], pads = [1,1,2,0], storage_order = 1>(x) })");

@@ -151,13 +151,16 @@ void AddSamplingRules(RuleRegistry& rules) {
       .Sample("(T[1,3,4] t) => (y) <int64[5] size = {1,1,2,3,4}> { y = AffineGrid<align_corners = 1>(t, size) }");
   rules.Add("RoiAlign", "gather", RoiAlign)
       .ComputeInFloat32()
-      .Sample(R"(# rois = [0, 1, 6.5, 5, -3, 2, 2.5, 9]
+      .Sample(R"(# rois = [[0, 1, 6.5, 5], [-3, 2, 2.5, 9]]
+        # opset = 21
         (T[2,3,6,7] x, T[2,4] rois) => (y) <int64[2] batch = {1,0}> {
         y = RoiAlign<output_height = 2, output_width = 3>(x, rois, batch) })")
-      .Sample(R"(# rois = [0, 2, 12, 9]
+      .Sample(R"(# rois = [[0, 2, 12, 9]]
+        # opset = 21
         (T[1,3,6,7] x, T[1,4] rois) => (y) <int64[1] batch = {0}> {
         y = RoiAlign<mode = "max", sampling_ratio = 2, spatial_scale = 0.5, output_width = 2>(x, rois, batch) })");
-  rules.Add("MaxRoiPool", "gather", MaxRoiPool).ComputeInFloat32().Sample(R"(# rois = [1, 0, 1, 6, 5, 0, -3, 2, 2.5, 12]
+  rules.Add("MaxRoiPool", "gather", MaxRoiPool).ComputeInFloat32().Sample(R"(# rois = [[1, 0, 1, 6, 5], [0, -3, 2, 2.5, 12]]
+        # opset = 21
         (T[2,3,6,7] x, T[2,5] rois) => (y) { y = MaxRoiPool<pooled_shape = [3,2]>(x, rois) })");
 }
 

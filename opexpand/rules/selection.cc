@@ -97,9 +97,9 @@ Values NonMaxSuppression(Emitter& e, const Op& op) {
 
 void AddSelectionRules(RuleRegistry& rules) {
   AddIteratingRules(rules, "Unique", Unique, true)
-      .Sample(R"(# x = [2, 1, 1, 3, 4, 3]
+      .Sample(R"(# x = [[2, 1, 1], [3, 4, 3]]
         (T[2,3] x) => (y, first, inverse, counts) { y, first, inverse, counts = Unique<sorted = 0>(x) })")
-      .Sample(R"(# x = [1, 1, 0, 1, 2, 0, 5, 2, 3, 3, 3, 3, 0, 1, 0, 0]
+      .Sample(R"(# x = [[1, 1, 0, 1], [2, 0, 5, 2], [3, 3, 3, 3], [0, 1, 0, 0]]
         (T[4,4] x) => (y, first, inverse, counts) { y, first, inverse, counts = Unique<axis = 1>(x) })");
   rules.Add("NonMaxSuppression", "loop", NonMaxSuppression).Sample(R"((float[2,12,4] boxes, float[2,3,12] scores) => (y)
         <int64[1] most = {5}, float[1] overlap = {0.1}, float[1] least = {0}> {
