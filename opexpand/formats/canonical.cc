@@ -209,6 +209,10 @@ void UpgradeCast(const Upgrade& u) {
   u.attributes().Set("to", *dtype);
 }
 
+void UpgradeAveragePool(const Upgrade& u) {
+  if (u.node.op.Flag("ceil_mode") && u.node.op.Flag("count_include_pad")) u.SetDefault("count_overhang", 1);
+}
+
 void UpgradeLpPool(const Upgrade& u) {
   const float p = u.Take<float>("p").value_or(2);
   if (p != std::round(p) || std::abs(p) > 1e6F) u.Refuse(Format("with p = {}", p));
@@ -265,6 +269,7 @@ const Translation* FindTranslation(const std::string& op) {
   static const std::unordered_map<std::string_view, Translation> kTranslations = {
       {"Add", {7, UpgradeBroadcast}},
       {"And", {7, UpgradeBroadcast}},
+      {"AveragePool", {19, UpgradeAveragePool}},
       {"BatchNormalization", {14, UpgradeBatchNormalization}},
       {"Cast", {6, UpgradeCast}},
       {"Clip", {11, UpgradeClip}},

@@ -108,6 +108,7 @@ void DeclareOnnxOps(OpRegistry& ops) {
   for (const auto& [name, history] : Histories()) {
     OpSignature& signature = ops.Declare(name) = *history.newest().signature;
     if (name == "Softmax" || name == "LogSoftmax" || name == "Hardmax") signature.Attr("flatten", 0);
+    if (name == "AveragePool") signature.Attr("count_overhang", 0);
     if (name == "GroupNormalization") signature.Attr("per_group", 0);
   }
 }

@@ -148,6 +148,15 @@ void SpellPool(Draft& d) {
   if (!dilated && d.version.FindAttribute("dilations") == nullptr) d.attributes.Erase("dilations");
 }
 
+void SpellAveragePool(Draft& d) {
+  SpellPool(d);
+  if (d.since >= 19) return;
+  if (d.op.Flag("ceil_mode") && d.op.Flag("count_include_pad") && !d.op.Flag("count_overhang")) {
+    d.Refuse("counts what ceil_mode adds beyond the padding");
+  }
+  d.attributes.Erase("count_overhang");
+}
+
 void SpellGridSample(Draft& d) {
   if (d.since >= 20) return;
   const Shape& shape = d.call.Input(0).shape;
@@ -227,7 +236,7 @@ using Translation = void (*)(Draft&);
 Translation FindTranslation(const std::string& op) {
   static const std::unordered_map<std::string_view, Translation> kTranslations = {
       {"Attention", SpellAttention},
-      {"AveragePool", SpellPool},
+      {"AveragePool", SpellAveragePool},
       {"BatchNormalization", SpellBatchNormalization},
       {"Cast", SpellCast},
       {"CastLike", SpellCast},

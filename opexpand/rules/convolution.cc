@@ -147,7 +147,8 @@ Values Col2Im(Emitter& e, const Op& op) {
     merged += e.Gather(kernel, axis) * blocks[axis];
     paired.insert(paired.end(), {1 + axis, 1 + rank + axis});
   }
-  Value y = e.Reshape(e.Transpose(e.Reshape(AsCommonType(x), IntList{x.size(0) * channels, kernel} + blocks), paired), merged);
+  Value y = e.Reshape(e.Transpose(e.Reshape(AsCommonType(x), IntList{x.size(0) * channels, kernel} + blocks), paired),
+                      merged);
   for (int64_t axis = 0; axis < rank; ++axis) {
     const int64_t stride = window.strides[axis];
     const int64_t dilation = window.dilations[axis];

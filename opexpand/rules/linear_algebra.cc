@@ -127,7 +127,8 @@ Values Einsum(Emitter& e, const Op& op) {
   const EinsumEquation equation = ParseEinsumEquation(op.String("equation"), ranks);
   std::vector<Term> terms;
   terms.reserve(ranks.size());
-  for (size_t i = 0; i < ranks.size(); ++i) terms.push_back(Diagonals(e, {AsCommonType(op.Input(i)), equation.inputs[i]}));
+  for (size_t i = 0; i < ranks.size(); ++i)
+    terms.push_back(Diagonals(e, {AsCommonType(op.Input(i)), equation.inputs[i]}));
   while (terms.size() > 1) {
     const auto [i, j] = CheapestPair(terms, equation.output);
     terms[i] = Contract(e, terms[i], terms[j], NeededAfter(terms, i, j, equation.output));

@@ -75,7 +75,7 @@ Values AveragePool(Emitter& e, const Op& op) {
   for (int64_t axis = 0; axis < window.rank(); ++axis) {
     const auto [before, after] = window.Padding(axis, x.dim(axis + 2));
     const Dim reach = PaddingAfter(window, axis, x.dim(axis + 2));
-    if (count_padding ? reach.max() <= after.max() : before.Is(0) && reach.Is(0)) {
+    if (count_padding ? op.Flag("count_overhang") || reach.max() <= after.max() : before.Is(0) && reach.Is(0)) {
       whole_windows *= window.kernel[axis];
       continue;
     }
@@ -108,7 +108,8 @@ Values RoundingDown(Emitter& e, const Op& op) {
       Decline("more padding would be counted");
     }
   }
-  Attributes attributes = Attributes(op.attributes()).Erase("ceil_mode").Erase("auto_pad").Erase("pads");
+  Attributes attributes =
+      Attributes(op.attributes()).Erase("ceil_mode").Erase("count_overhang").Erase("auto_pad").Erase("pads");
   for (const auto& [name, value] : PlainWindow(op, window)) attributes.Set(name, value);
   return e.EmitMany(op.name(), op.Inputs(), attributes, op.Wants(1) ? 2 : 1);
 }

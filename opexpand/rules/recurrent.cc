@@ -246,8 +246,10 @@ Values Scan(Emitter& e, const Op& op, Iterate iterate) {
 
 void AddRecurrentRules(RuleRegistry& rules) {
   for (const auto& [op, gates] : {std::pair("RNN", 1), std::pair("GRU", 3), std::pair("LSTM", 4)}) {
-    rules.Add(op, "time-first", TimeFirst).Sample(Format(R"((T[n,4,3] x, T[1,{1},3] w, T[1,{1},2] r, T[n,1,2] h0) => (y, h) {{
-        y, h = {0}<hidden_size = 2, layout = 1>(x, w, r, "", "", h0) }})", op, 2 * gates));
+    rules.Add(op, "time-first", TimeFirst)
+        .Sample(Format(R"((T[n,4,3] x, T[1,{1},3] w, T[1,{1},2] r, T[n,1,2] h0) => (y, h) {{
+        y, h = {0}<hidden_size = 2, layout = 1>(x, w, r, "", "", h0) }})",
+                       op, 2 * gates));
   }
   AddIteratingRules(rules, "RNN", Rnn, true).Sample(R"((T[5,n,3] x, T[2,4,3] w, T[2,4,4] r, T[2,8] b) => (y, h) {
         y, h = RNN<hidden_size = 4, direction = "bidirectional", activations = ["Tanh","Softsign"]>(x, w, r, b) })");

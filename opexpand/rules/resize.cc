@@ -160,7 +160,10 @@ Values Resize(Emitter& e, const Op& op) {
   const bool nearest = Choice(op, "mode", {"nearest", "linear", "cubic"}) == "nearest";
   Value y = nearest ? x : e.Cast(x, RealType(x));
   Value outside;
-  for (size_t index = axes.size(); index-- > 0;) {
+  // The last axis is gathered element by element, so it goes when the image is smallest.
+  Ints order = AxisRange(0, std::ssize(axes));
+  std::ranges::sort(order, {}, [&](int64_t index) { return op.Flag("antialias") ? axes[index] : -axes[index]; });
+  for (const int64_t index : order) {
     if (Unchanged(op, axes, index)) continue;
     const Stretch stretch = StretchOf(e, op, axes, index);
     const Value size = e.Cast(x.size(stretch.axis), kReal);

@@ -159,7 +159,9 @@ void AddSamplingRules(RuleRegistry& rules) {
         # opset = 21
         (T[1,3,6,7] x, T[1,4] rois) => (y) <int64[1] batch = {0}> {
         y = RoiAlign<mode = "max", sampling_ratio = 2, spatial_scale = 0.5, output_width = 2>(x, rois, batch) })");
-  rules.Add("MaxRoiPool", "gather", MaxRoiPool).ComputeInFloat32().Sample(R"(# rois = [[1, 0, 1, 6, 5], [0, -3, 2, 2.5, 12]]
+  rules.Add("MaxRoiPool", "gather", MaxRoiPool)
+      .ComputeInFloat32()
+      .Sample(R"(# rois = [[1, 0, 1, 6, 5], [0, -3, 2, 2.5, 12]]
         # opset = 21
         (T[2,3,6,7] x, T[2,5] rois) => (y) { y = MaxRoiPool<pooled_shape = [3,2]>(x, rois) })");
 }

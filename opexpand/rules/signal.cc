@@ -121,7 +121,7 @@ void AddSignalRules(RuleRegistry& rules) {
       .Sample("(T[n,6,1] x) => (y) <int64 length = {9}> { y = DFT<onesided = 1>(x, length) }")
       .Sample(R"((T[2,5,3,2] x) => (y) <int64 axis = {1}> { y = DFT<inverse = 1>(x, "", axis) })")
       .Sample("(T[2,512,2] x) => (y) { y = DFT<inverse = 1>(x) }")
-      .Sample("(T[1,257,2] x) => (y) { y = DFT<inverse = 1>(x) }");
+      .Sample("# length = 7\n(T[n,9,2] x, int64 length) => (y) { y = DFT(x, length) }");
   rules.Add("STFT", "conv", StftByConv)
       .ComputeInFloat32()
       .Sample("(T[n,30,1] x, T[8] window) => (y) <int64 step = {5}> { y = STFT(x, step, window) }");
