@@ -1,0 +1,125 @@
+// Runs the numeric node tests of the onnx package: as they are, and after a rewrite that is written and read back.
+#include <algorithm>
+#include <cstdlib>
+#include <filesystem>
+
+#include <gmock/gmock.h>
+#include <unistd.h>
+
+#include "opexpand/formats/tensor_file.h"
+#include "tests/support/support.h"
+
+namespace opexpand::test {
+namespace {
+
+constexpr int kLeastCases = 1100;
+
+// Random and non-numeric ops, and the twins that ONNX has expanded itself.
+constexpr std::string_view kLeftOut[] = {"_expanded",    "bernoulli", "training_dropout", "image_decoder",
+                                         "tfidf",        "optional_", "ai_onnx_ml",       "bitcast",
+                                         "test_adagrad", "test_adam", "momentum"};
+
+// ONNX Runtime contradicts the expected values of these, so they need --allow-approximate.
+const Strings kAlwaysRefused = {"test_maxunpool_export_with_output_shape",
+                                "test_resize_downsample_scales_cubic_align_corners",
+                                "test_resize_downsample_scales_linear_align_corners"};
+
+struct NodeTest {
+  std::string name;
+  Model model;
+  Feeds inputs;
+  std::vector<Tensor> expected;
+};
+
+bool IsNumeric(const Graph& graph) {
+  return std::ranges::all_of(graph.inputs,
+                             [&](const GraphInput& in) { return IsCompute(graph.value(in.value).abstract.dtype); }) &&
+         std::ranges::all_of(graph.outputs, [](const GraphOutput& out) { return IsCompute(out.declared.dtype); });
+}
+
+// The tests feed axes, shapes and scales at run time, where exported models have constants.
+bool IsParameter(const Graph& graph, size_t index, const Tensor& tensor) {
+  const bool says_how = graph.node_count() == 1 && OpsOf(graph).contains("Resize");
+  return index > 0 && tensor.rank() <= 1 && (says_how || kIndexTypes.contains(tensor.dtype()));
+}
+
+std::optional<NodeTest> Read(const std::filesystem::path& folder) {
+  const std::string name = folder.filename();
+  if (std::ranges::any_of(kLeftOut, [&](std::string_view part) { return name.find(part) != std::string::npos; }))
+    return {};
+  NodeTest test = {name, SharedToolkit().Load(folder / "model.onnx")};
+  Graph& graph = test.model.graph;
+  if (!IsNumeric(graph)) return {};
+  const auto read = [&](std::string_view kind, size_t index) {
+    return ReadTensor(folder / Format("test_data_set_0/{}_{}.pb", kind, index)).tensor;
+  };
+  const std::vector<GraphInput> inputs = std::exchange(graph.inputs, {});
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Tensor tensor = read("input", i);
+    GraphValue& value = graph.value(inputs[i].value);
+    if (IsParameter(graph, i, tensor)) {
+      value.abstract = Abstract::Of(tensor);
+    } else {
+      graph.inputs.push_back(inputs[i]);
+      test.inputs[value.name] = tensor;
+    }
+  }
+  for (size_t i = 0; i < graph.outputs.size(); ++i) test.expected.push_back(read("output", i));
+  return test;
+}
+
+std::vector<NodeTest> ReadAll() {
+  const char* root = std::getenv("ONNX_NODE_TESTS");
+  if (root == nullptr) ThrowInvalid("ONNX_NODE_TESTS must name backend/test/data/node in the onnx package");
+  std::vector<NodeTest> tests;
+  for (const auto& entry : std::filesystem::directory_iterator(root)) {
+    if (auto test = Read(entry.path())) tests.push_back(std::move(*test));
+  }
+  return tests;
+}
+
+// Every case must be right, or one of the refusals; and each of those must still be refused.
+void CheckAll(const std::function<Model(const Model&)>& prepare, Strings refusals) {
+  static const std::vector<NodeTest> kTests = ReadAll();
+  ASSERT_GE(kTests.size(), kLeastCases);
+  refusals.insert(refusals.end(), kAlwaysRefused.begin(), kAlwaysRefused.end());
+  for (const NodeTest& test : kTests) {
+    const bool refused = std::ranges::count(refusals, test.name) > 0;
+    try {
+      const std::vector<Tensor> outputs = RunModel(prepare(test.model), test.inputs);
+      EXPECT_FALSE(refused) << test.name << " is no longer refused";
+      for (size_t i = 0; i < outputs.size(); ++i) {
+        EXPECT_EQ(Mismatch(outputs[i], test.expected[i]), "") << test.name << ", output " << i;
+      }
+    } catch (const Error& error) {
+      EXPECT_TRUE(refused && error.kind() == ErrorKind::kUnsupported) << test.name << ": " << error.what();
+    }
+  }
+}
+
+void CheckRewrites(std::string_view target_name, std::optional<int> opset, const Strings& refusals) {
+  const Target target = Target::Builtin(target_name);
+  const std::string path = Format("{}opexpand_node_{}.onnx", testing::TempDir(), getpid());
+  CheckAll(
+      [&](const Model& model) {
+        Toolkit::Save(SharedToolkit().Rewrite(model, target, {.opset = opset}).model, path);
+        return SharedToolkit().Load(path);
+      },
+      refusals);
+  std::filesystem::remove(path);
+}
+
+TEST(OnnxNodes, Execute) {
+  CheckAll([](const Model& model) { return model; }, {});
+}
+TEST(OnnxNodes, ToCore) { CheckRewrites("core", {}, {}); }
+TEST(OnnxNodes, ToOpset13) { CheckRewrites("onnx", 13, {}); }
+TEST(OnnxNodes, ToOpset11) {
+  // That opset has no bfloat16.
+  CheckRewrites("onnx", 11,
+                {"test_cast_BFLOAT16_to_FLOAT", "test_cast_FLOAT_to_BFLOAT16", "test_castlike_BFLOAT16_to_FLOAT",
+                 "test_castlike_FLOAT_to_BFLOAT16", "test_range_bfloat16_type_positive_delta"});
+}
+
+}  // namespace
+}  // namespace opexpand::test
