@@ -1,0 +1,1 @@
+opexpand_tests(infer opexpand::infer opexpand::formats)

@@ -1,0 +1,1 @@
+opexpand_tests(ir opexpand::ir opexpand_boost)

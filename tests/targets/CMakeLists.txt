@@ -1,0 +1,1 @@
+opexpand_tests(targets test_support)
