@@ -24,6 +24,7 @@ struct TensorLimits {
   std::optional<double> max;
   bool absent = false;
   bool constant = false;
+  bool or_dequantized = false;  // With `constant`: the DequantizeLinear of one will do too.
   bool static_shape = false;
 };
 

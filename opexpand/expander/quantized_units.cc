@@ -61,7 +61,8 @@ std::optional<Node> WithSignedZeroPoint(Graph& graph, Node node) {
 }
 
 // Shifts one uint8 value, with the QuantizeLinear that makes it and the DequantizeLinears that read it, or else none.
-void TryShift(Graph& graph, ValueId codes, const std::vector<NodeId>& readers, const Legality& legality) {
+void TryShift(Graph& graph, ValueId codes, const std::vector<NodeId>& readers, const Legality& legality,
+              bool lacks_uint8) {
   const auto dequantizes = [&](NodeId id) {
     return id != kNoNode && graph.node(id).op.name() == kDequantize && graph.node(id).inputs[0] == codes;
   };
@@ -81,10 +82,17 @@ void TryShift(Graph& graph, ValueId codes, const std::vector<NodeId>& readers, c
     std::optional<Node> node = WithSignedZeroPoint(graph, graph.node(id));
     if (!node) return;
     (node->op.name() == kQuantize ? node->outputs : node->inputs)[0] = shifted;
-    if (legality(graph.CallOf(*node))) return;
+    // Without uint8, even the arithmetic that an illegal node becomes needs the shift.
+    if (!lacks_uint8 && legality(graph.CallOf(*node))) return;
     changed.push_back(*std::move(node));
   }
   for (size_t i = 0; i < members.size(); ++i) graph.node(members[i]) = std::move(changed[i]);
+}
+
+bool CastsToFloat(DType dtype, const OpRegistry& ops, const Legality& legality) {
+  const Abstract input{.dtype = dtype, .shape = Shape::Scalar()};
+  const Abstract output{.dtype = DType::kFloat32, .shape = Shape::Scalar()};
+  return !legality({Operation(ops.Get("Cast"), {{"to", output.dtype}}), {&input}, {}, {&output}});
 }
 
 // Adds nodes at the end of the graph, which is sorted afterwards.
@@ -210,10 +218,12 @@ bool IsQuantized(const Graph& graph) {
   return std::ranges::any_of(graph.nodes(), [](const Node& node) { return node.op.name() == kDequantize; });
 }
 
-Graph PreferSignedBytes(Graph graph, const Legality& legality) {
+Graph PreferSignedBytes(Graph graph, const OpRegistry& ops, const Legality& legality) {
+  const bool lacks_uint8 = !CastsToFloat(DType::kUInt8, ops, legality) && CastsToFloat(DType::kInt8, ops, legality);
   const std::vector<std::vector<NodeId>> readers = Readers(graph);
   for (ValueId value = 0; value < std::ssize(readers); ++value) {
-    if (graph.value(value).abstract.dtype == DType::kUInt8) TryShift(graph, value, readers[value], legality);
+    if (graph.value(value).abstract.dtype == DType::kUInt8)
+      TryShift(graph, value, readers[value], legality, lacks_uint8);
   }
   return RemoveDeadNodes(std::move(graph));
 }

@@ -12,7 +12,7 @@ bool IsQuantized(const Graph& graph);
 // The passes need an inferred graph, and change no result.
 
 // Before legalising: shifts uint8 values and their zero points by 128 into int8, where only that is legal.
-Graph PreferSignedBytes(Graph graph, const Legality& legality);
+Graph PreferSignedBytes(Graph graph, const OpRegistry& ops, const Legality& legality);
 
 // After legalising: a movement op that a rule put at the edge of a unit becomes a unit of its own, or moves into the
 // quantised weights, so that the op next to it is again between DequantizeLinear and QuantizeLinear.

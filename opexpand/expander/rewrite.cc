@@ -1,6 +1,7 @@
 #include "opexpand/expander/rewrite.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "opexpand/expander/clean_up.h"
 #include "opexpand/expander/fit.h"
@@ -23,7 +24,7 @@ struct Result {
   std::vector<Fusion> fusions;
 };
 
-Result RewriteAt(int opset, const Graph& source, const Target& target, const Context& context, LowerOptions options) {
+Result RewriteAt(int opset, const Graph& source, Target target, const Context& context, LowerOptions options) {
   bool fitted = false;
   options.legality = [&](const Call& call) {
     std::optional<std::string> why = fitted ? target.WhyIllegal(call) : target.WhyIllegalBeforeFitting(call);
@@ -35,7 +36,10 @@ Result RewriteAt(int opset, const Graph& source, const Target& target, const Con
     Lowered folded =
         Lower(source, context,
               {.legality = [](const Call&) { return std::nullopt; }, .implicit_casts = options.implicit_casts});
-    if (quantized) folded.graph = PreferSignedBytes(std::move(folded.graph), options.legality);
+    if (quantized) {
+      target = target.ForQuantized(folded.graph);
+      folded.graph = PreferSignedBytes(std::move(folded.graph), context.ops, options.legality);
+    }
     if (context.patterns != nullptr)
       folded.graph = Fuse(std::move(folded.graph), context, options.legality, result.fusions);
     result.lowered = Lower(folded.graph, context, options);
@@ -66,6 +70,19 @@ size_t BlockedCount(const Lowered& lowered) {
   return std::ranges::count(lowered.decisions, Decision::Outcome::kBlocked, &Decision::outcome);
 }
 
+// Dynamic inputs block nearly every node on such a target, and their list would hide the one cause.
+void RequireFixedInputs(const Graph& graph, const Target& target) {
+  Strings fixes;
+  for (const std::string& name : DimNames(graph)) fixes.push_back(Format("--dim {}=SIZE", name));
+  const auto is_nameless = [](const Dim& dim) { return !dim.is_static() && dim.symbol().empty(); };
+  for (const GraphInput& input : graph.inputs) {
+    const auto& [name, shape] = std::tie(graph.value(input.value).name, graph.value(input.value).abstract.shape);
+    if (!shape.has_rank() || std::ranges::any_of(shape.dims(), is_nameless))
+      fixes.push_back(Format("--shape {}=SIZES", name));
+  }
+  if (!fixes.empty()) ThrowUnsupported("target {} needs fixed shapes; give {}", target.name(), Join(fixes, " "));
+}
+
 }  // namespace
 
 Rewritten Rewrite(const Model& model, const Target& target, const Context& context, const RewriteOptions& options) {
@@ -87,6 +104,8 @@ Rewritten Rewrite(const Model& model, const Target& target, const Context& conte
       opset = ceiling;
     }
   }
+  if (!options.partial && !lowered.complete() && target.demands().static_shapes)
+    RequireFixedInputs(model.graph, target);
   if (!options.partial) lowered.RequireComplete();
   for (std::string& warning : QuantizationWarnings(lowered.graph, lowered.decisions))
     warnings.push_back(std::move(warning));

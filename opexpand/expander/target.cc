@@ -39,6 +39,29 @@ std::optional<std::string> BrokenDemand(const GraphDemands& demands, const Call&
   });
 }
 
+bool IsWeights(const Graph& graph, ValueId id) {
+  for (const char* step : {"DequantizeLinear", "QuantizeLinear"}) {
+    const NodeId producer = graph.value(id).producer;
+    if (producer == kNoNode || graph.node(producer).op.name() != step) break;
+    id = graph.node(producer).inputs[0];
+  }
+  return static_cast<bool>(graph.value(id).abstract.constant);
+}
+
+bool AlwaysTakesWeights(const Graph& graph, const std::string& op, const std::string& input) {
+  bool any = false;
+  bool all = true;
+  ForEachNode(graph, [&](const Graph& owner, const Node& node) {
+    for (size_t i = 0; i < node.inputs.size() && node.op.name() == op; ++i) {
+      const Parameter* parameter = node.op.signature().InputAt(i);
+      if (node.inputs[i] == kNoValue || parameter == nullptr || parameter->name != input) continue;
+      any = true;
+      all &= IsWeights(owner, node.inputs[i]);
+    }
+  });
+  return any && all;
+}
+
 }  // namespace
 
 bool Target::Has(const OpSignature& op) const {
@@ -78,6 +101,18 @@ std::optional<std::string> Target::WhyIllegal(const Call& call, bool fitted) con
     if (std::ranges::find(faults, *fault) == faults.end()) faults.push_back(*std::move(fault));
   }
   return Format("on {}, {}", name_, Join(faults, ", or else "));
+}
+
+Target Target::ForQuantized(const Graph& graph) const {
+  Target relaxed = *this;
+  for (auto& [op, entries] : relaxed.ops_) {
+    for (OpLimits& limits : entries) {
+      for (auto& [name, tensor] : limits.tensors) {
+        if (tensor.or_dequantized && AlwaysTakesWeights(graph, op, name)) tensor.constant = false;
+      }
+    }
+  }
+  return relaxed;
 }
 
 void Target::Expand(const std::string& op) {

@@ -48,6 +48,10 @@ class Target {
   // The same, overlooking the demands that FitGraph() meets afterwards.
   std::optional<std::string> WhyIllegalBeforeFitting(const Call& call) const;
 
+  // A node alone does not show where its weights come from. In the copy that this returns, an input that must be
+  // weights need not be a constant if, in all of the graph's nodes, it is one or is dequantised from one.
+  Target ForQuantized(const Graph& graph) const;
+
   // Make an op illegal, or legal with no limits.
   void Expand(const std::string& op);
   void Keep(const std::string& op);

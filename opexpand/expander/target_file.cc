@@ -114,7 +114,8 @@ void Read(const toml::table& table, const char* key, TypeMap& value) {
 
 TensorLimits ReadTensorLimits(const toml::node& node) {
   const toml::table& table = AsTable(node);
-  CheckKeys(table, {"types", "rank", "min_rank", "max_rank", "batch", "min", "max", "absent", "constant", "static"});
+  CheckKeys(table, {"types", "rank", "min_rank", "max_rank", "batch", "min", "max", "absent", "constant", "weights",
+                    "static"});
   TensorLimits limits;
   Read(table, "types", limits.types);
   Read(table, "rank", limits.min_rank, 0, limits::kRank);
@@ -126,6 +127,8 @@ TensorLimits ReadTensorLimits(const toml::node& node) {
   Read(table, "max", limits.max);
   Read(table, "absent", limits.absent);
   Read(table, "constant", limits.constant);
+  Read(table, "weights", limits.or_dequantized);
+  limits.constant |= limits.or_dequantized;
   Read(table, "static", limits.static_shape);
   return limits;
 }

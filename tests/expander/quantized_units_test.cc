@@ -70,11 +70,12 @@ TEST(QuantizedUnits, BytesBecomeSignedOnlyWhereTheyMust) {
     return call.Input(0).dtype == DType::kUInt8 ? std::optional<std::string>("uint8") : std::nullopt;
   };
   Model shifted = model;
-  shifted.graph = PreferSignedBytes(model.graph, signed_only);
+  shifted.graph = PreferSignedBytes(model.graph, SharedToolkit().ops(), signed_only);
   EXPECT_EQ(unsigned_values(shifted.graph), 0);
   ExpectSameResult(model, shifted);
-  EXPECT_EQ(unsigned_values(PreferSignedBytes(model.graph, [](const Call&) { return std::nullopt; })),
-            unsigned_values(model.graph));
+  EXPECT_EQ(
+      unsigned_values(PreferSignedBytes(model.graph, SharedToolkit().ops(), [](const Call&) { return std::nullopt; })),
+      unsigned_values(model.graph));
 }
 
 }  // namespace
