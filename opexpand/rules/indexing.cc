@@ -15,6 +15,18 @@ Value FlatIndex(Value data, const Values& coordinates) {
   return flat;
 }
 
+// Once axes are merged, an index that is out of range could pass for another.
+Value Coordinate(Value index, Value data, int64_t axis) {
+  if (const std::optional<Ints> known = index.abstract().ints(); known && data.dim(axis).is_static()) {
+    const int64_t size = data.static_size(axis);
+    for (const int64_t each : *known) {
+      if (each < -size || each >= size)
+        ThrowInvalid("index {} is outside axis {} of shape {}", each, axis, data.shape());
+    }
+  }
+  return FromStart(index, data.size(axis));
+}
+
 // The coordinates that the index tuples of GatherND or ScatterND stand for, those of the batch axes first.
 Values TupleCoordinates(Emitter& e, Value data, Value tuples, int64_t batch_axes) {
   const int64_t length = tuples.static_size(-1);
@@ -27,7 +39,7 @@ Values TupleCoordinates(Emitter& e, Value data, Value tuples, int64_t batch_axes
   for (const int64_t axis : AxisRange(0, batch_axes))
     coordinates.push_back(Iota(e, data.size(axis), tuples.rank() - 2 - axis));
   for (const int64_t i : AxisRange(0, length))
-    coordinates.push_back(FromStart(e.Gather(tuples, i, -1), data.size(batch_axes + i)));
+    coordinates.push_back(Coordinate(e.Gather(tuples, i, -1), data, batch_axes + i));
   return coordinates;
 }
 
@@ -40,7 +52,7 @@ Value ElementIndex(const Op& op) {
   const int64_t along = NormalizeAxis(op.Int("axis"), data.rank());
   Values coordinates;
   for (const int64_t axis : AxisRange(0, data.rank())) {
-    coordinates.push_back(axis == along ? FromStart(indices, data.size(axis)) : PositionsAlong(indices, axis));
+    coordinates.push_back(axis == along ? Coordinate(indices, data, axis) : PositionsAlong(indices, axis));
   }
   return FlatIndex(data, coordinates);
 }
@@ -49,7 +61,8 @@ Value GatherFromStart(Emitter& e, const Op& op) {
   const Ints indices = op.Input(1).ints();
   if (std::ranges::none_of(indices, [](int64_t index) { return index < 0; })) Decline("no index is negative");
   const int64_t axis = op.Int("axis");
-  return e.Gather(op.Input(0), FromStart(op.Input(1), op.Input(0).static_size(axis)), axis);
+  if (!op.Input(0).dim(axis).is_static()) Decline("the size of axis {} is not fixed", axis);
+  return e.Gather(op.Input(0), Coordinate(op.Input(1), op.Input(0), axis), axis);
 }
 
 Value GatherElements(Emitter& e, const Op& op) { return e.Gather(e.MergeAxes(op.Input(0), 0), ElementIndex(op)); }

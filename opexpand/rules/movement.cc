@@ -44,12 +44,19 @@ int64_t BlockSize(const Op& op) {
   return size;
 }
 
+Value BlocksAlong(Value x, int64_t axis, int64_t block) {
+  if (x.dim(axis).is_static() && x.static_size(axis) % block != 0) {
+    ThrowInvalid("axis {} of shape {} is not a multiple of {}", axis, x.shape(), block);
+  }
+  return x.size(axis) / block;
+}
+
 Value DepthToSpace(Emitter& e, const Op& op) {
   const Value x = op.Input(0);
   const int64_t block = BlockSize(op);
   const std::string& mode = op.String("mode");
   if (mode != "DCR" && mode != "CRD") ThrowInvalid("mode is '{}', not DCR or CRD", mode);
-  const Value channels = x.size(1) / (block * block);
+  const Value channels = BlocksAlong(x, 1, block * block);
   const Value pixels = mode == "DCR"
                            ? e.Transpose(e.ReshapeAxes(x, 1, 2, {block, block, channels}), {0, 3, 4, 1, 5, 2})
                            : e.Transpose(e.ReshapeAxes(x, 1, 2, {channels, block, block}), {0, 1, 4, 2, 5, 3});
@@ -59,7 +66,7 @@ Value DepthToSpace(Emitter& e, const Op& op) {
 Value SpaceToDepth(Emitter& e, const Op& op) {
   const Value x = op.Input(0);
   const int64_t block = BlockSize(op);
-  const Value blocks = e.ReshapeAxes(x, 2, 4, {x.size(2) / block, block, x.size(3) / block, block});
+  const Value blocks = e.ReshapeAxes(x, 2, 4, {BlocksAlong(x, 2, block), block, BlocksAlong(x, 3, block), block});
   return e.MergeAxes(e.Transpose(blocks, {0, 3, 5, 1, 2, 4}), 1, 4);
 }
 
@@ -71,6 +78,7 @@ Value CenterCropPad(Emitter& e, const Op& op) {
   }
   for (size_t i = 0; i < axes.size(); ++i) {
     const Value wanted = e.Cast(e.Gather(op.Input(1), i), DType::kInt64);
+    if (wanted.is_constant() && wanted.number() < 0) ThrowInvalid("size {} is {}", i, wanted.number());
     const Value begin = e.Max(x.size(axes[i]) - wanted, 0) / 2;
     const Value missing = e.Max(wanted - x.size(axes[i]), 0);
     x = e.Pad(e.Slice(x, axes[i], begin, begin + wanted), axes[i], missing / 2, missing - missing / 2);

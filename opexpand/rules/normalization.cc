@@ -36,6 +36,7 @@ Value RmsNormalization(Emitter& e, const Op& op) {
 
 Value InstanceNormalization(Emitter& e, const Op& op) {
   const Value x = op.Input(0);
+  if (x.rank() < 2) ThrowInvalid("the input has shape {}, with no channel axis", x.shape());
   const Moments moments = MomentsOf(e, x, AxisRange(2, x.rank()));
   const Value scale = InverseDeviation(e, op, moments.variance) * PerChannel(op.Input(1), x);
   return moments.centred * scale + PerChannel(op.Input(2), x);
@@ -62,8 +63,8 @@ Value GroupNormalization(Emitter& e, const Op& op) {
 
 // Opsets 18 to 20 have a scale and a bias for each group, and later ones for each channel.
 Value GroupNormalizationPerChannel(Emitter& e, const Op& op) {
-  if (!op.Flag("per_group")) Decline("it has a scale for each channel already");
   const int64_t groups = GroupCount(op);
+  if (!op.Flag("per_group")) Decline("it has a scale for each channel already");
   const Value group_of_channel = Iota(e, op.Input(0).size(1)) / (op.Input(0).size(1) / groups);
   return e.Emit(op.name(),
                 {op.Input(0), e.Gather(op.Input(1), group_of_channel), e.Gather(op.Input(2), group_of_channel)},

@@ -14,7 +14,7 @@ Ints KnownAxes(const Op& op) {
   return op.Flag("noop_with_empty_axes") ? Ints{} : AxisRange(0, op.Input(0).rank());
 }
 
-// Another reduction, over the op's own axes.
+// A reduction that leaves single elements as they are, over the op's own axes.
 Value Reduce(Emitter& e, const Op& op, std::string_view reduction, Value x, bool keepdims) {
   if (ListsNoAxes(op) && op.Flag("noop_with_empty_axes")) return x;
   Attributes attributes = {{"keepdims", keepdims}};
@@ -76,7 +76,8 @@ void AddSumRules(RuleRegistry& rules) {
   add("ReduceSumSquare", "sum",
       [](Emitter& e, const Op& op) { return Reduce(e, op, "ReduceSum", op.Input(0) * op.Input(0)); });
   add("ReduceL2", "sum", [](Emitter& e, const Op& op) {
-    return e.CastLike(e.Sqrt(Reduce(e, op, "ReduceSumSquare", AsReal(e, op.Input(0)))), op.Input(0));
+    const Value x = AsReal(e, op.Input(0));
+    return e.CastLike(e.Sqrt(Reduce(e, op, "ReduceSum", x * x)), op.Input(0));
   });
   add("ReduceLogSum", "sum", [](Emitter& e, const Op& op) {
     return e.CastLike(e.Log(Reduce(e, op, "ReduceSum", AsReal(e, op.Input(0)))), op.Input(0));

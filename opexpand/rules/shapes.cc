@@ -141,6 +141,7 @@ Value OneElement(Emitter& e, Value x) { return e.Reshape(x, Ints{}); }
 Value OneHot(Emitter& e, const Op& op) {
   const int64_t axis = NormalizeAxis(op.Int("axis"), op.Input(0).rank() + 1);
   const Value depth = e.Cast(OneElement(e, op.Input(1)), DType::kInt64);
+  if (depth.is_constant() && depth.number() < 0) ThrowInvalid("depth is {}", depth.number());
   const Value hot = e.Unsqueeze(FromStart(op.Input(0), depth), {axis}) == Iota(e, depth, op.Input(0).rank() - axis);
   return e.Gather(op.Input(2), e.Cast(hot, DType::kInt32));
 }
