@@ -71,7 +71,7 @@ class RewriteModel : public FittingCommand {
   ExitCode Fit(Job& job) override {
     if (!verify_ && comparison_.any_given()) ThrowInvalid("--inputs, --rtol, --atol and --ort-ops need --verify");
     job.options.partial = partial_;
-    const Rewritten result = job.toolkit.Rewrite(job.prepared.model, job.target, job.options);
+    const Rewritten result = RewriteOrAdvise(job);
     Summarise(job, result);
     if (const ExitCode code = verify_ ? Verify(job, result.model) : ExitCode::kDone; code != ExitCode::kDone) {
       PrintError(Format("{} was not written, since {}", output_,
@@ -84,6 +84,20 @@ class RewriteModel : public FittingCommand {
     Toolkit::Save(result.model, output_);
     Print("Wrote {}", output_);
     return ExitCode::kDone;
+  }
+
+  static Rewritten RewriteOrAdvise(const Job& job) {
+    try {
+      return job.toolkit.Rewrite(job.prepared.model, job.target, job.options);
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::kUnsupported) throw;
+      const Strings dims = DimNames(job.prepared.model.graph);
+      if (job.target.demands().static_shapes && !dims.empty()) {
+        ThrowUnsupported("{}\n{} needs fixed shapes: give --dim {}=SIZE", error.what(), job.target.name(),
+                         Join(dims, "=SIZE --dim "));
+      }
+      ThrowUnsupported("{}\n'opexpand check', on the same model and target, tells what to try", error.what());
+    }
   }
 
   static void Summarise(const Job& job, const Rewritten& result) {

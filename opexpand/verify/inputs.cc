@@ -16,6 +16,8 @@
 namespace opexpand {
 namespace {
 
+constexpr int64_t kMostSeededElements = int64_t{1} << 28;
+
 bool Mentions(std::string name, std::string_view word) {
   std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
   return name.find(word) != std::string::npos;
@@ -185,8 +187,14 @@ std::function<double(int64_t)> ElementSource(const Graph& graph, ValueId input, 
     }
     return [&](int64_t) { return random.Normal(); };
   }
-  if (ByteWidth(dtype) == 1)
-    return [=, &random](int64_t) { return random.Integer(LowestValue(dtype), LargestValue(dtype)); };
+  if (dtype == DType::kBool) return [&](int64_t) { return random.Integer(0, 1); };
+  if (ByteWidth(dtype) == 1) {
+    // Any value but 0: dividing by that would stop the reference with a signal.
+    return [=, &random](int64_t) {
+      const double value = random.Integer(LowestValue(dtype), LargestValue(dtype) - 1);
+      return value < 0 ? value : value + 1;
+    };
+  }
   const std::optional<int64_t> limit = IndexLimit(graph, input);
   if (Mentions(name, "position")) return [=](int64_t i) { return i % row % limit.value_or(row); };
   if (limit) return [=, &random](int64_t) { return random.Integer(0, *limit - 1); };
@@ -225,6 +233,9 @@ Sample SeededSample(const Model& model, int index, DimSizes sizes, Feeds given) 
       const DType dtype = value.abstract.dtype;
       if (!IsCompute(dtype)) ThrowUnsupported("can't make up input '{}', which is {}", value.name, value.abstract);
       const Ints shape = dims.SizesOf(value);
+      if (ElementCount(shape) > kMostSeededElements) {
+        ThrowUnsupported("won't make up input '{}', which is as large as [{}]", value.name, Join(shape, ","));
+      }
       const auto element = ElementSource(graph, input.value, shape, tokens, random);
       std::vector<double> elements(ElementCount(shape));
       for (size_t i = 0; i < elements.size(); ++i) elements[i] = element(i);

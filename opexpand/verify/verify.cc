@@ -1,6 +1,7 @@
 #include "opexpand/verify/verify.h"
 
 #include <algorithm>
+#include <cmath>
 #include <memory>
 #include <utility>
 
@@ -140,6 +141,11 @@ DType Precision(const Graph& graph) {
   return precision;
 }
 
+bool IsAllNaN(const Tensor& tensor) {
+  return IsFloat(tensor.dtype()) && tensor.element_count() > 0 &&
+         std::ranges::all_of(tensor.ToDoubles(), [](double element) { return std::isnan(element); });
+}
+
 bool MayBeRandom(const Graph& graph) {
   return std::ranges::any_of(graph.nodes(), [](const Node& node) { return node.op.effect() != Effect::kPure; });
 }
@@ -203,6 +209,9 @@ class Verifier {
     Feeds outputs = reference_.Run(inputs);
     for (const GraphOutput& output : original_.outputs) {
       if (!outputs.contains(output.name)) ThrowUnsupported("output '{}' is not a tensor of numbers", output.name);
+    }
+    if (std::ranges::all_of(outputs, [](const auto& output) { return IsAllNaN(output.second); })) {
+      ThrowUnsupported("the original gives nothing but NaN on these inputs, which would prove nothing");
     }
     if (MayBeRandom(original_) && reference_.Run(inputs) != outputs) {
       ThrowUnsupported("the model is random: two runs on the same inputs differ");

@@ -101,6 +101,8 @@ TEST(Verify, UnfusedRunShowsAnOverflowInFloat16) {
 TEST(Verify, WithoutAReferenceNothingPasses) {
   for (const char* text : {"g (float[2] x) => (float[2] y) { y = com.microsoft.Mystery(x) }",
                            "g (float[2] x) => (float[2] y) { y = RandomNormalLike(x) }",
+                           "g (float[2] x) => (float[2] y) { z = Sub(x, x)  y = Div(z, z) }",
+                           "g (float[99999,99999] x) => (float[99999,99999] y) { y = Neg(x) }",
                            "g (string[2] x) => (string[2] y) { y = Identity(x) }"}) {
     EXPECT_EQ(VerifyTexts(text, text).verdict(), Verdict::kNotVerified) << text;
   }
