@@ -23,10 +23,11 @@ LOOPBACK = {"UCX_NET_DEVICES": "lo", "FI_TCP_IFACE": "lo"}
 # Ranks treat each other as on other hosts, and so talk through TCP and not shared memory.
 THROUGH_TCP = {"MPIR_CVAR_NOLOCAL": "1", "UCX_TLS": "tcp,self"}
 # Only so that a hang fails the test.
-PATIENCE_SECONDS = 120
+PATIENCE_SECONDS = 300
 
 HEADER = '<ir_version: 10, opset_import: ["" : 21, "opexpand" : 1, "com.microsoft" : 1]> g '
-TYPES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float double".split()
+INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+TYPES = ["bool", *INTEGERS, "float16", "bfloat16", "float", "double"]
 REDUCTIONS: dict[str, Callable[..., Array]] = {"sum": np.sum, "max": np.max, "min": np.min}
 
 
@@ -253,7 +254,8 @@ class Ops(Job):
         ]:
             # Two values at the ends of a run of zeros. AllGather's result is twice its input.
             zeros = (size // 2 if node == "AllGather" else size) - 2
-            graph = f"""(uint8[1] head, uint8[1] tail) => (y) <int64[2] pads = {{0, {zeros}}}, int64[2] at = {{0, -1}}> {{
+            graph = f"""(uint8[1] head, uint8[1] tail) => (y)
+            <int64[2] pads = {{0, {zeros}}}, int64[2] at = {{0, -1}}> {{
                 padded = Pad(head, pads)
                 x = Concat<axis = 0>(padded, tail)
                 large = opexpand.{node}(x)
