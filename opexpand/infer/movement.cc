@@ -227,11 +227,13 @@ Abstract InferConstantOfShape(const Call& call) {
   return result;
 }
 
-// max(ceil((limit - start) / delta), 0), as ONNX Runtime computes it.
+// max(ceil((limit - start) / delta), 0), as ONNX Runtime computes it: the difference is rounded to its type.
 Dim FloatRangeSize(const Call& call) {
   if (!std::ranges::all_of(call.inputs, [](const Abstract* input) { return bool{input->constant}; })) return {};
   const auto number = [&](size_t index) { return call.Input(index).constant.DoubleAt(0); };
-  const double count = std::ceil((number(1) - number(0)) / number(2));
+  const double span = number(1) - number(0);
+  const double count =
+      std::ceil((call.Input(0).dtype == DType::kFloat64 ? span : static_cast<float>(span)) / number(2));
   if (number(2) == 0 || std::isnan(count) || count > limits::kElements) {
     ThrowInvalid("can't count from {} to {} in steps of {}", number(0), number(1), number(2));
   }

@@ -5,6 +5,8 @@
 namespace opexpand {
 
 void RegisterBuiltinRules(RuleRegistry& rules) {
+  AddAlternativeRules(rules);
+
   // Elementwise ops, reductions and data movement.
   AddArithmeticRules(rules);
   AddLogicRules(rules);

@@ -5,6 +5,9 @@
 
 namespace opexpand {
 
+// They keep their op, so they go before the rules that expand it.
+void AddAlternativeRules(RuleRegistry& rules);
+
 // Elementwise ops, reductions and data movement.
 void AddArithmeticRules(RuleRegistry& rules);
 void AddLogicRules(RuleRegistry& rules);
