@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
+#include <cstring>
 #include <functional>
+#include <random>
 
 #include <nlohmann/json.hpp>
 #include <oneapi/tbb/task_arena.h>
@@ -58,47 +60,88 @@ int64_t CopiedBytes(const Feeds& inputs, const std::vector<Tensor>& outputs) {
   return std::max(written, (read + written) / 2);
 }
 
-nlohmann::json Measure(const Toolkit& toolkit, const Model& model, const std::string& path, const Feeds& inputs,
-                       double seconds, int threads) {
-  const Executor executor = toolkit.Compile(model, {.threads = threads});
-  std::vector<Tensor> outputs = executor.Run(inputs);
-  std::vector<Tensor> peer_outputs(outputs.size());
-  std::ranges::transform(outputs, peer_outputs.begin(),
-                         [](const Tensor& x) { return Tensor::Allocate(x.dtype(), x.sizes()); });
-
-  const int64_t bytes = CopiedBytes(inputs, outputs);
-  Tensor memory = Tensor::Allocate(DType::kUInt8, {2, bytes});
-  std::fill_n(memory.mutable_data<uint8_t>(), 2 * bytes, 1);
-  const auto copy = [&] { CopyBytes(memory.data(), memory.mutable_data<uint8_t>() + bytes, bytes); };
-
-  Timings ours;
-  Timings peer;
-  Timings limit;
-  for (int round = 0; round < kRounds; ++round) {
-    ours.Add(seconds / kRounds, [&] { executor.RunInto(inputs, outputs); });
-    tbb::task_arena(threads).execute([&] { limit.Add(seconds / kRounds / 2, copy); });
-    // A new session each time, since its threads spin for long while it lives.
-    const OrtSession session = OrtSession::FromFile(path, {.optimize = true, .threads = threads});
-    peer.Add(seconds / kRounds, session.Bind(inputs, peer_outputs));
+// Large inputs repeat a stretch of random values, which is much faster to make.
+Feeds LargeInputs(const Graph& graph) {
+  constexpr int64_t kPeriod = 100'003;
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): runs must repeat.
+  std::normal_distribution<double> normal;
+  Feeds inputs;
+  for (const GraphInput& input : graph.inputs) {
+    const GraphValue& value = graph.value(input.value);
+    if (!value.abstract.shape.is_static() || value.abstract.shape.element_count().size() < 10 * kPeriod) continue;
+    std::vector<double> values(kPeriod);
+    std::ranges::generate(values, [&] { return normal(random); });
+    const Tensor period = Tensor::FromDoubles(value.abstract.dtype, {kPeriod}, values);
+    Tensor& tensor = inputs[value.name] = Tensor::Allocate(value.abstract.dtype, value.abstract.shape.sizes());
+    for (size_t done = 0, all = tensor.bytes().size(); done < all; done += period.bytes().size()) {
+      std::memcpy(tensor.mutable_data<std::byte>() + done, period.data(), std::min(period.bytes().size(), all - done));
+    }
   }
-
-  std::string mismatch;
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    if (outputs[i] != peer_outputs[i]) mismatch += Compare(outputs[i], peer_outputs[i]).mismatch;
-  }
-  return {{"threads", threads},      {"opexpand", ours.Summary()}, {"onnxruntime", peer.Summary()},
-          {"copy", limit.Summary()}, {"mismatch", mismatch},       {"version", OrtSession::Version()}};
+  return inputs;
 }
+
+class Benchmark {
+ public:
+  Benchmark(std::string path, const DimSizes& sizes)
+      : path_(std::move(path)),
+        model_(toolkit_.Load(path_)),
+        inputs_(SeededSample(model_, 0, sizes, LargeInputs(model_.graph)).inputs) {}
+
+  nlohmann::json Measure(double seconds, int threads) {
+    const Executor executor = toolkit_.Compile(model_, {.threads = threads});
+    std::vector<Tensor> outputs = executor.Run(inputs_);
+    if (first_outputs_.empty()) AllocateBuffers(outputs);
+    const auto copy = [this, bytes = copy_memory_.sizes()[1]] {
+      CopyBytes(copy_memory_.data(), copy_memory_.mutable_data<uint8_t>() + bytes, bytes);
+    };
+
+    Timings ours;
+    Timings peer;
+    Timings limit;
+    for (int round = 0; round < kRounds; ++round) {
+      ours.Add(seconds / kRounds, [&] { executor.RunInto(inputs_, outputs); });
+      tbb::task_arena(threads).execute([&] { limit.Add(seconds / kRounds / 2, copy); });
+      // A new session each time, since its threads spin for long while it lives.
+      const OrtSession session = OrtSession::FromFile(path_, {.optimize = true, .threads = threads});
+      peer.Add(seconds / kRounds, session.Bind(inputs_, peer_outputs_));
+    }
+    return {{"threads", threads},      {"opexpand", ours.Summary()},    {"onnxruntime", peer.Summary()},
+            {"copy", limit.Summary()}, {"mismatch", Mismatch(outputs)}, {"version", OrtSession::Version()}};
+  }
+
+ private:
+  void AllocateBuffers(const std::vector<Tensor>& outputs) {
+    for (const Tensor& output : outputs) peer_outputs_.push_back(Tensor::Allocate(output.dtype(), output.sizes()));
+    copy_memory_ = Tensor::Allocate(DType::kUInt8, {2, CopiedBytes(inputs_, outputs)});
+    std::memset(copy_memory_.mutable_data(), 1, copy_memory_.bytes().size());
+  }
+
+  // The first outputs must agree with ONNX Runtime's, and later ones be the same bits.
+  std::string Mismatch(const std::vector<Tensor>& outputs) {
+    if (!first_outputs_.empty()) return outputs == first_outputs_ ? "" : "they depend on the thread count";
+    first_outputs_ = outputs;
+    std::string mismatch;
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (outputs[i] != peer_outputs_[i]) mismatch += Compare(outputs[i], peer_outputs_[i]).mismatch;
+    }
+    return mismatch;
+  }
+
+  const Toolkit toolkit_;
+  const std::string path_;
+  const Model model_;
+  const Feeds inputs_;
+  std::vector<Tensor> first_outputs_;
+  std::vector<Tensor> peer_outputs_;
+  Tensor copy_memory_;
+};
 
 void Main(const Strings& arguments) {
   if (arguments.size() < 4) ThrowInvalid("usage: opexpand_measure MODEL SECONDS DIMS_AS_JSON THREADS...");
-  const Toolkit toolkit;
-  const Model model = toolkit.Load(arguments[0]);
+  Benchmark benchmark(arguments[0], nlohmann::json::parse(arguments[2]).get<DimSizes>());
   nlohmann::json results;
-  const nlohmann::json sizes = nlohmann::json::parse(arguments[2]);
-  const Feeds inputs = SeededSample(model, 0, sizes.get<DimSizes>()).inputs;
   for (size_t i = 3; i < arguments.size(); ++i) {
-    results.push_back(Measure(toolkit, model, arguments[0], inputs, std::stod(arguments[1]), std::stoi(arguments[i])));
+    results.push_back(benchmark.Measure(std::stod(arguments[1]), std::stoi(arguments[i])));
   }
   std::puts(results.dump().c_str());
 }

@@ -1,5 +1,6 @@
 // Conv, tile by tile: on oneDNN for float32 in up to three dimensions, and otherwise in plain loops.
 #include <algorithm>
+#include <bit>
 #include <map>
 #include <optional>
 
@@ -105,7 +106,7 @@ int64_t FiltersPerTile(const Problem& problem) {
   }
   // Each tile rearranges its input anew, which must be little beside the products in which an element takes part.
   const int64_t least = std::max<int64_t>(32, 256 / ElementCount(problem.window.kernel));
-  return EvenPart(problem.w[0], std::max(fitting, least), 32);
+  return EvenPart(problem.w[0], std::bit_floor<uint64_t>(std::max(fitting, least)), 32);
 }
 
 Ints TileSizes(const Problem& problem) {
@@ -122,7 +123,10 @@ Ints TileSizes(const Problem& problem) {
   // A band must reach the input, and should not consist mostly of what it shares with its neighbours.
   const int64_t extent = window.Extent(spatial);
   if (std::max(problem.pads[spatial], problem.pads[window.rank() + spatial]) < extent) {
-    const int64_t bands = std::min(positions / wanted, problem.y[axis] / DivideUp(extent, window.strides[spatial]));
+    int64_t bands = positions / wanted;
+    // A few tiles share out evenly only if they are a power of two.
+    if (bands < 8) bands = std::bit_ceil<uint64_t>(bands);
+    bands = std::min(bands, problem.y[axis] / DivideUp(extent, window.strides[spatial]));
     tile[axis] = DivideUp(problem.y[axis], std::max<int64_t>(1, bands));
   }
   return tile;
