@@ -100,6 +100,9 @@ Values ConvTranspose(Emitter& e, const Op& op) {
   y = e.Reshape(e.Transpose(y, interleaved), shape);
   for (int64_t axis = 2; axis < y.rank(); ++axis) {
     const Crop crop = TransposedCrop(e, op, window, axis - 2);
+    if (const Value size = crop.end - crop.begin; size.is_constant() && size.number() < 0) {
+      ThrowInvalid("the padding leaves axis {} a size of {}", axis, size.number());
+    }
     y = e.Slice(e.Pad(y, axis, 0, e.Max(crop.end - y.size(axis), 0)), axis, crop.begin, crop.end);
   }
   return AddBias(y, op.Input(2));
@@ -135,7 +138,7 @@ Values Col2Im(Emitter& e, const Op& op) {
   const Value image = InputOfRank(op, 1, 1);
   const Value kernel = InputOfRank(op, 2, 1);
   const int64_t rank = Shape::OfRank(image.static_size(0)).rank();
-  const Window window = Window::Of(op, Ints(rank, 1));
+  const Window window = Window::Of(op, kernel.is_constant() && kernel.dim(0).Is(rank) ? kernel.ints() : Ints(rank, 1));
   const Value channels = x.size(1) / e.ReduceProd(kernel, {0}, false);
   Values extents, blocks;
   IntList merged = {x.size(0) * channels};

@@ -79,6 +79,7 @@ Stretch StretchOf(Emitter& e, const Op& op, const Ints& axes, size_t index) {
     stretch.count = ScaledSize(e, size, op.Input(kScales), index);
   } else if (Stretches(op)) {
     stretch.count = e.Gather(op.Input(kSizes), index);
+    if (stretch.count.is_constant() && stretch.count.number() < 0) ThrowInvalid("a size is {}", stretch.count.number());
     stretch.scale = e.Max(e.Cast(stretch.count, kReal), 1) / e.Max(e.Cast(size, kReal), 1);
   } else {
     stretch.scale = CommonScale(e, op, axes);

@@ -33,6 +33,7 @@ Values GridSample(Emitter& e, const Op& op) {
   const Value x = op.Input(0);
   const int64_t rank = SpatialRank(x);
   const Value grid = e.Cast(InputOfRank(op, 1, rank + 2), RealType(x));
+  if (!grid.dim(-1).MayBe(rank)) ThrowInvalid("grid has shape {}, but needs {} coordinates", grid.shape(), rank);
   std::vector<Taps> taps;
   taps.reserve(rank);
   for (int64_t axis = 0; axis < rank; ++axis) {  // The grid lists the last axis first.
