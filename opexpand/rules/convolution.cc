@@ -17,7 +17,7 @@ Window ConvWindow(const Op& op) {
 
 // A list with one value for each spatial axis; any that come before those are ignored.
 Ints SpatialList(const Op& op, std::string_view attribute, int64_t rank) {
-  const Ints values = op.IntListOr(attribute, {});
+  Ints values = op.IntListOr(attribute, {});
   if (values.empty()) return values;
   if (std::ssize(values) < rank || std::ranges::min(values) < 0 || std::ranges::max(values) > INT32_MAX) {
     ThrowInvalid("{} is [{}], but needs {} sizes", attribute, Join(values, ","), rank);

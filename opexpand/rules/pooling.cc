@@ -8,7 +8,7 @@ namespace opexpand {
 namespace {
 
 Window PoolWindow(const Op& op) {
-  const Window window = Window::Of(op, op.IntList("kernel_shape"));
+  Window window = Window::Of(op, op.IntList("kernel_shape"));
   InputOfRank(op, 0, window.rank() + 2);
   return window;
 }

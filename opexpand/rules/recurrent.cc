@@ -209,7 +209,7 @@ Values TimeFirst(Emitter& e, const Op& op) {
 
 // Scan's lists of axes and directions have one entry for each scanned value, and default to zeros.
 Ints ScanList(const Op& op, std::string_view attribute, size_t count) {
-  const Ints list = op.IntListOr(attribute, Ints(count, 0));
+  Ints list = op.IntListOr(attribute, Ints(count, 0));
   if (list.size() != count) ThrowInvalid("{} is [{}], but needs {} values", attribute, Join(list, ","), count);
   return list;
 }

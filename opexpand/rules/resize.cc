@@ -24,7 +24,7 @@ bool Stretches(const Op& op) {
 
 Ints ResizedAxes(const Op& op) {
   const int64_t rank = op.Input(0).rank();
-  const Ints axes = NormalizeAxes(op.IntListOr("axes", AxisRange(0, rank)), rank);
+  Ints axes = NormalizeAxes(op.IntListOr("axes", AxisRange(0, rank)), rank);
   if (!Given(op, kScales) && !Given(op, kSizes)) ThrowInvalid("neither scales nor sizes is given");
   const Value list = op.Input(Given(op, kSizes) ? kSizes : kScales);
   if (!list.dim(0).MayBe(std::ssize(axes))) ThrowInvalid("{} scales or sizes for {} axes", list.dim(0), axes.size());
