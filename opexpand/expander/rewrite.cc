@@ -1,6 +1,7 @@
 #include "opexpand/expander/rewrite.h"
 
 #include <algorithm>
+#include <iterator>
 #include <tuple>
 
 #include "opexpand/expander/clean_up.h"
@@ -19,57 +20,6 @@ bool HasConstantNode(const Graph& graph) {
   });
 }
 
-struct Result {
-  Lowered lowered;
-  std::vector<Fusion> fusions;
-};
-
-Result RewriteAt(int opset, const Graph& source, Target target, const Context& context, LowerOptions options) {
-  bool fitted = false;
-  options.legality = [&](const Call& call) {
-    std::optional<std::string> why = fitted ? target.WhyIllegal(call) : target.WhyIllegalBeforeFitting(call);
-    return why || !context.spelling ? why : context.spelling(call, opset);
-  };
-  Result result;
-  const bool quantized = IsQuantized(source);
-  if (quantized || MayFuse(source, context)) {
-    Lowered folded =
-        Lower(source, context,
-              {.legality = [](const Call&) { return std::nullopt; }, .implicit_casts = options.implicit_casts});
-    if (quantized) {
-      target = target.ForQuantized(folded.graph);
-      folded.graph = PreferSignedBytes(std::move(folded.graph), context.ops, options.legality);
-    }
-    if (context.patterns != nullptr)
-      folded.graph = Fuse(std::move(folded.graph), context, options.legality, result.fusions);
-    result.lowered = Lower(folded.graph, context, options);
-    result.lowered.decisions.insert(result.lowered.decisions.begin(), folded.decisions.begin(), folded.decisions.end());
-  } else {
-    result.lowered = Lower(source, context, options);
-  }
-
-  Graph& graph = result.lowered.graph;
-  std::vector<Decision>& decisions = result.lowered.decisions;
-  const std::optional<Graph> mended = FitGraph(graph, target.demands(), context, decisions);
-  fitted = true;
-  if (mended) {
-    // What was blocked is met again.
-    std::erase_if(decisions, [](const Decision& each) { return each.outcome == Decision::Outcome::kBlocked; });
-    Lowered again = Lower(*mended, context, options);
-    graph = std::move(again.graph);
-    decisions.insert(decisions.end(), again.decisions.begin(), again.decisions.end());
-  }
-  graph = CleanUp(std::move(graph), options.legality);
-  if (result.lowered.complete() && HasConstantNode(graph))
-    graph = Lower(graph, context, {.legality = options.legality}).graph;
-  if (quantized) graph = RestoreUnits(std::move(graph), context, options.legality);
-  return result;
-}
-
-size_t BlockedCount(const Lowered& lowered) {
-  return std::ranges::count(lowered.decisions, Decision::Outcome::kBlocked, &Decision::outcome);
-}
-
 // Dynamic inputs block nearly every node on such a target, and their list would hide the one cause.
 void RequireFixedInputs(const Graph& graph, const Target& target) {
   Strings fixes;
@@ -83,34 +33,102 @@ void RequireFixedInputs(const Graph& graph, const Target& target) {
   if (!fixes.empty()) ThrowUnsupported("target {} needs fixed shapes; give {}", target.name(), Join(fixes, " "));
 }
 
+// The passes, for one output opset.
+class Attempt {
+ public:
+  Attempt(const Graph& source, int opset, Target target, const Context& context, LowerOptions options)
+      : opset_(opset), target_(std::move(target)), context_(context), options_(std::move(options)) {
+    const bool quantized = IsQuantized(source);
+    if (quantized || MayFuse(source, context)) {
+      FoldAndFuse(source, quantized);
+      LowerBy(BeforeFitting(), lowered_.graph);
+    } else {
+      LowerBy(BeforeFitting(), source);
+    }
+    Fit();
+    Graph& graph = lowered_.graph;
+    graph = CleanUp(std::move(graph), Final());
+    if (lowered_.complete() && HasConstantNode(graph)) graph = Lower(graph, context, {.legality = Final()}).graph;
+    if (quantized) graph = RestoreUnits(std::move(graph), context, Final());
+  }
+
+  size_t blocked_count() const {
+    return std::ranges::count(lowered_.decisions, Decision::Outcome::kBlocked, &Decision::outcome);
+  }
+
+  Rewritten Finish(const Model& source, bool partial) && {
+    if (!partial && !lowered_.complete() && target_.demands().static_shapes) RequireFixedInputs(source.graph, target_);
+    if (!partial) lowered_.RequireComplete();
+    Strings warnings = QuantizationWarnings(lowered_.graph, lowered_.decisions);
+    Model model{std::move(lowered_.graph), opset_,        source.other_opsets,
+                source.ir_version,         source.bounds, source.extras};
+    return {std::move(model), std::move(lowered_.decisions), std::move(warnings), std::move(fusions_)};
+  }
+
+ private:
+  std::optional<std::string> OrUnspellable(std::optional<std::string> why, const Call& call) const {
+    return why || !context_.spelling ? why : context_.spelling(call, opset_);
+  }
+  Legality BeforeFitting() const {
+    return [this](const Call& call) { return OrUnspellable(target_.WhyIllegalBeforeFitting(call), call); };
+  }
+  Legality Final() const {
+    return [this](const Call& call) { return OrUnspellable(target_.WhyIllegal(call), call); };
+  }
+
+  void LowerBy(Legality legality, const Graph& graph) {
+    options_.legality = std::move(legality);
+    Lowered next = Lower(graph, context_, options_);
+    lowered_.graph = std::move(next.graph);
+    std::ranges::move(next.decisions, std::back_inserter(lowered_.decisions));
+  }
+
+  void FoldAndFuse(const Graph& source, bool quantized) {
+    LowerBy([](const Call&) { return std::nullopt; }, source);
+    Graph& graph = lowered_.graph;
+    if (quantized) {
+      target_ = target_.ForQuantized(graph);
+      graph = PreferSignedBytes(std::move(graph), context_.ops, BeforeFitting());
+    }
+    if (context_.patterns != nullptr) graph = Fuse(std::move(graph), context_, BeforeFitting(), fusions_);
+  }
+
+  void Fit() {
+    const std::optional<Graph> mended = FitGraph(lowered_.graph, target_.demands(), context_, lowered_.decisions);
+    if (!mended) return;
+    // What was blocked is met again.
+    std::erase_if(lowered_.decisions, [](const Decision& each) { return each.outcome == Decision::Outcome::kBlocked; });
+    LowerBy(Final(), *mended);
+  }
+
+  int opset_;
+  Target target_;
+  const Context& context_;
+  LowerOptions options_;
+  Lowered lowered_;
+  std::vector<Fusion> fusions_;
+};
+
 }  // namespace
 
 Rewritten Rewrite(const Model& model, const Target& target, const Context& context, const RewriteOptions& options) {
   const int ceiling = target.opset_ceiling();
-  int opset = options.opset.value_or(std::clamp(model.opset, kOldestOpset, ceiling));
+  const int opset = options.opset.value_or(std::clamp(model.opset, kOldestOpset, ceiling));
   if (opset < kOldestOpset || opset > ceiling) {
     ThrowInvalid("opset {} is outside what target {} can be written in, {} to {}", opset, target.name(), kOldestOpset,
                  ceiling);
   }
-  Strings warnings;
-  Result result = RewriteAt(opset, model.graph, target, context, options.lowering);
-  Lowered& lowered = result.lowered;
-  if (!lowered.complete() && !options.opset && opset < ceiling) {
-    Result retried = RewriteAt(ceiling, model.graph, target, context, options.lowering);
-    if (BlockedCount(retried.lowered) < BlockedCount(lowered)) {
-      warnings.push_back(
+  Attempt first(model.graph, opset, target, context, options.lowering);
+  if (first.blocked_count() > 0 && !options.opset && opset < ceiling) {
+    Attempt second(model.graph, ceiling, target, context, options.lowering);
+    if (second.blocked_count() < first.blocked_count()) {
+      Rewritten result = std::move(second).Finish(model, options.partial);
+      result.warnings.push_back(
           Format("the opset rises from {} to {}, since some nodes can't be lowered otherwise", opset, ceiling));
-      result = std::move(retried);
-      opset = ceiling;
+      return result;
     }
   }
-  if (!options.partial && !lowered.complete() && target.demands().static_shapes)
-    RequireFixedInputs(model.graph, target);
-  if (!options.partial) lowered.RequireComplete();
-  for (std::string& warning : QuantizationWarnings(lowered.graph, lowered.decisions))
-    warnings.push_back(std::move(warning));
-  Model rewritten{std::move(lowered.graph), opset, model.other_opsets, model.ir_version, model.bounds, model.extras};
-  return {std::move(rewritten), std::move(lowered.decisions), std::move(warnings), std::move(result.fusions)};
+  return std::move(first).Finish(model, options.partial);
 }
 
 }  // namespace opexpand

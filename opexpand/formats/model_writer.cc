@@ -112,7 +112,10 @@ class GraphWriter {
     NameInterface();
     NameTheRest();
     for (const GraphInput& input : graph_.inputs) WriteInput(input, proto);
-    for (ValueId id = 0; id < graph_.value_count(); ++id) WriteValue(id, proto);
+    for (const ValueId id : first_uses_) WriteValue(id, proto);
+    for (ValueId id = 0; id < graph_.value_count(); ++id) {
+      if (graph_.value(id).producer != kNoNode) WriteValue(id, proto);
+    }
     for (NodeId id = 0; id < graph_.node_count(); ++id) {
       if (!IsAbsorbed(graph_.node(id))) WriteNode(id, proto);
     }
@@ -138,7 +141,9 @@ class GraphWriter {
 
   void SpellNodes() {
     const auto raise = [this](ValueId id, Role role) {
-      if (id != kNoValue) roles_[id] = std::max(roles_[id], role);
+      if (id == kNoValue) return;
+      if (role == Role::kUsed && roles_[id] < role && graph_.value(id).producer == kNoNode) first_uses_.push_back(id);
+      roles_[id] = std::max(roles_[id], role);
     };
     spellings_.reserve(graph_.nodes().size());
     for (const Node& node : graph_.nodes()) {
@@ -254,6 +259,7 @@ class GraphWriter {
 
   void WriteInput(const GraphInput& input, onnx::GraphProto& graph) {
     const GraphValue& value = graph_.value(input.value);
+    output_.dtypes = output_.dtypes | DTypeSet{TypeOf(value).dtype};
     WriteInfo(names_[input.value], TypeOf(value), value.extras, is_main_, *graph.add_input());
     if (input.default_value) WriteInitializer(names_[input.value], input.default_value, graph);
   }
@@ -328,6 +334,7 @@ class GraphWriter {
   bool is_main_;
   NameTable table_;
   NameTable node_table_;
+  ValueIds first_uses_;      // Values with no producer, in an order that survives reading the file back.
   std::vector<Name> names_;  // By value; empty until chosen.
   std::vector<Role> roles_;
   std::vector<Name> node_names_;
