@@ -44,6 +44,23 @@ const Tensor* ConstantFolder::Latent(ValueId value) const {
   return found == latent_.end() ? nullptr : &found->second;
 }
 
+bool ConstantFolder::HasKnownInputs(const Node& node) const {
+  const auto known = [&](ValueId input) {
+    return input == kNoValue || graph_.value(input).abstract.constant || Latent(input) != nullptr;
+  };
+  return !node.op.HasSubgraphs() && std::ranges::all_of(node.inputs, known);
+}
+
+Tensor ConstantFolder::Force(ValueId value) {
+  if (const Tensor* latent = Latent(value)) return *latent;
+  if (graph_.value(value).producer == kNoNode) return {};
+  const Node& node = graph_.node(graph_.value(value).producer);
+  const bool foldable = node.outputs.size() == 1 && node.op.effect() == Effect::kPure && HasKnownInputs(node);
+  if (!foldable || OutputBytes(graph_.CallOf(node)) > limits::kFoldedBytes) return {};
+  const std::optional<std::vector<Tensor>> tensors = Compute(node, {true});
+  return tensors ? tensors->front() : Tensor();
+}
+
 int64_t ConstantFolder::BytesFreed(const Node& node) const {
   int64_t bytes = 0;
   for (const ValueId input : node.Operands()) {
@@ -68,10 +85,7 @@ std::optional<std::vector<Tensor>> ConstantFolder::Fold(const Node& node, const 
   const Call call = graph_.CallOf(node);
   if (auto known = InferredContents(call, wanted, legal)) return known;
 
-  const auto known_input = [&](ValueId input) {
-    return graph_.value(input).abstract.constant || Latent(input) != nullptr;
-  };
-  if (node.op.HasSubgraphs() || !std::ranges::all_of(node.Operands(), known_input)) return std::nullopt;
+  if (!HasKnownInputs(node)) return std::nullopt;
   // Backends recognise quantised weights by these ops. Expanded, a dequantisation may still keep its weights small.
   const std::string_view type = node.op.signature().type();
   if (!fold_all && (type == "DequantizeLinear" || (legal && type == "QuantizeLinear"))) return std::nullopt;

@@ -18,10 +18,13 @@ class ConstantFolder {
   // The node's wanted outputs, if it should fold.
   std::optional<std::vector<Tensor>> Fold(const Node& node, const std::vector<bool>& wanted, bool legal);
 
-  // The contents of a value that could have folded, but was left to run time because it would grow the model.
-  const Tensor* Latent(ValueId value) const;
+  // The contents of a value that could have folded, but was left to run time to keep the model small. No tensor for
+  // any other value.
+  Tensor Force(ValueId value);
 
  private:
+  const Tensor* Latent(ValueId value) const;
+  bool HasKnownInputs(const Node& node) const;
   std::optional<std::vector<Tensor>> Compute(const Node& node, const std::vector<bool>& wanted);
   int64_t BytesFreed(const Node& node) const;
 

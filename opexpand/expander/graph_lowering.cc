@@ -156,9 +156,11 @@ class GraphLowering {
   bool FoldLatentInputs(const Node& node) {
     bool any = false;
     for (const ValueId input : node.Operands()) {
-      const Tensor* latent = folder_.Latent(input);
-      if (latent == nullptr || work_.value(input).abstract.constant) continue;
-      MakeConstant(input, *latent);
+      const Tensor contents = work_.value(input).abstract.constant ? Tensor() : folder_.Force(input);
+      if (!contents) continue;
+      MakeConstant(input, contents);
+      Record(work_.node(work_.value(input).producer), work_.Describe(node) + " needs a constant",
+             {.outcome = Outcome::kFolded});
       any = true;
     }
     return any;

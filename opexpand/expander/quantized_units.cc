@@ -237,7 +237,8 @@ Strings QuantizationWarnings(const Graph& result, const std::vector<Decision>& d
   std::set<std::string> in_floats;
   for (const Decision& decision : decisions) {
     const auto is_arithmetic = [](const std::string& rule) { return rule.ends_with("uantizeLinear/arithmetic"); };
-    if (std::ranges::any_of(decision.rules, is_arithmetic)) in_floats.insert(decision.node);
+    const bool folded = decision.outcome == Decision::Outcome::kFolded && decision.op == kDequantize;
+    if (folded || std::ranges::any_of(decision.rules, is_arithmetic)) in_floats.insert(decision.node);
   }
   // A unit is broken if a rule's last op feeds a QuantizeLinear, and reads another op of that rule in floats.
   std::set<std::string> broken;

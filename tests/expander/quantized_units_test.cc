@@ -60,6 +60,16 @@ TEST(QuantizedUnits, WarnsWhereFloatsTakeOver) {
               ElementsAre(HasSubstr("float arithmetic at 'q', 'r'")));
 }
 
+TEST(QuantizedUnits, AnAsymmetricGridBecomesArithmeticWhereOnlySymmetricOnesExist) {
+  const Model model = test::Parse(R"(g (float[2,2] x) => (y) <float s = {0.25}, uint8 z = {7}> {
+      q = QuantizeLinear(x, s, z)
+      y = DequantizeLinear(q, s, z) })",
+                                  19);
+  const Rewritten result = SharedToolkit().Rewrite(model, Target::Builtin("tensorrt-8.4"));
+  EXPECT_THAT(result.warnings, ElementsAre(HasSubstr("float arithmetic at 'q', 'y'")));
+  ExpectSameResult(model, result.model);
+}
+
 TEST(QuantizedUnits, BytesBecomeSignedOnlyWhereTheyMust) {
   const Model model = SharedToolkit().Inferred(Unit(" m = MatMul(d, weights)"));
   const auto unsigned_values = [](const Graph& graph) {

@@ -69,6 +69,7 @@ class RandomModel {
 struct Destination {
   std::string target;
   std::optional<int> opset;
+  bool lacks_log = false;  // Then no rule can help some of the ops.
 };
 
 void PrintTo(const Destination& destination, std::ostream* out) {
@@ -83,7 +84,11 @@ TEST_P(RandomGraphs, RewriteAgreesWithOnnxRuntimeAndIsFinal) {
     Model model = RandomModel(seed).Build();
     SCOPED_TRACE(ModelText(model, false));
     if (target.demands().static_shapes) SetDims(model, {{"batch", {1, 1}}});
-    const Model result = SharedToolkit().Rewrite(model, target, {.opset = GetParam().opset}).model;
+    Model result;
+    const std::string refusal =
+        test::ErrorOf([&] { result = SharedToolkit().Rewrite(model, target, {.opset = GetParam().opset}).model; });
+    if (GetParam().lacks_log && refusal.find("lacks Log)") != std::string::npos) continue;
+    ASSERT_EQ(refusal, "");
     for (const Node& node : result.graph.nodes()) EXPECT_EQ(target.WhyIllegal(result.graph.CallOf(node)), std::nullopt);
 
     const Verification verification = SharedToolkit().Verify({model}, {result});
@@ -98,7 +103,7 @@ INSTANTIATE_TEST_SUITE_P(Targets, RandomGraphs,
                          testing::Values(Destination{"core"}, Destination{"core", 11}, Destination{"onnx", 11},
                                          Destination{"onnx", 17}, Destination{"tensorrt-8.4"},
                                          Destination{"tensorrt-10.15"}, Destination{"rknn-2.3"}, Destination{"qnn"},
-                                         Destination{"coreml"}));
+                                         Destination{.target = "coreml", .lacks_log = true}));
 
 }  // namespace
 }  // namespace opexpand
