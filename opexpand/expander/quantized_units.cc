@@ -55,6 +55,7 @@ std::optional<Node> WithSignedZeroPoint(Graph& graph, Node node) {
   if (HasZeroPoint(node) ? !graph.value(node.inputs[2]).abstract.constant : !scale.is_static()) return std::nullopt;
   const Tensor zero = HasZeroPoint(node) ? graph.value(node.inputs[2]).abstract.constant
                                          : Tensor::FromInts(DType::kUInt8, scale.sizes(), {0});
+  node.name = graph.Label(node);  // It may have been known by its output, which is replaced.
   node.inputs = {node.inputs[0], node.inputs[1], AddShifted(graph, zero)};
   if (node.op.name() == kQuantize) node.op.attributes().Erase("output_dtype");
   return node;

@@ -69,7 +69,7 @@ class RandomModel {
 struct Destination {
   std::string target;
   std::optional<int> opset;
-  bool lacks_log = false;  // Then no rule can help some of the ops.
+  bool may_refuse = false;  // Core ML has no Log and no Where, which no rule can make up for.
 };
 
 void PrintTo(const Destination& destination, std::ostream* out) {
@@ -80,6 +80,7 @@ class RandomGraphs : public testing::TestWithParam<Destination> {};
 
 TEST_P(RandomGraphs, RewriteAgreesWithOnnxRuntimeAndIsFinal) {
   const Target target = Target::Builtin(GetParam().target);
+  int refused = 0;
   for (int seed = 0; seed < kSeeds; ++seed) {
     Model model = RandomModel(seed).Build();
     SCOPED_TRACE(ModelText(model, false));
@@ -87,7 +88,11 @@ TEST_P(RandomGraphs, RewriteAgreesWithOnnxRuntimeAndIsFinal) {
     Model result;
     const std::string refusal =
         test::ErrorOf([&] { result = SharedToolkit().Rewrite(model, target, {.opset = GetParam().opset}).model; });
-    if (GetParam().lacks_log && refusal.find("lacks Log)") != std::string::npos) continue;
+    if (GetParam().may_refuse && !refusal.empty()) {
+      EXPECT_THAT(refusal, testing::ContainsRegex("lacks (Log|Where)\\)"));
+      ++refused;
+      continue;
+    }
     ASSERT_EQ(refusal, "");
     for (const Node& node : result.graph.nodes()) EXPECT_EQ(target.WhyIllegal(result.graph.CallOf(node)), std::nullopt);
 
@@ -97,13 +102,14 @@ TEST_P(RandomGraphs, RewriteAgreesWithOnnxRuntimeAndIsFinal) {
     const std::string written = ModelText(result);
     EXPECT_EQ(ModelText(SharedToolkit().Rewrite(SharedToolkit().Parse(written), target).model), written);
   }
+  EXPECT_LT(refused, kSeeds);
 }
 
 INSTANTIATE_TEST_SUITE_P(Targets, RandomGraphs,
                          testing::Values(Destination{"core"}, Destination{"core", 11}, Destination{"onnx", 11},
                                          Destination{"onnx", 17}, Destination{"tensorrt-8.4"},
                                          Destination{"tensorrt-10.15"}, Destination{"rknn-2.3"}, Destination{"qnn"},
-                                         Destination{.target = "coreml", .lacks_log = true}));
+                                         Destination{.target = "coreml", .may_refuse = true}));
 
 }  // namespace
 }  // namespace opexpand
