@@ -5,12 +5,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+import models
 import numpy as np
 import onnx
 import onnx.inliner
 import onnx.parser
-
-import models
 
 WIDTH = 768
 ROW_COUNTS = (128, 2048, 16384)

@@ -1,4 +1,4 @@
-"""Whole models: two published files, and BERT-base and ViT-base with random weights, in the ops that PyTorch exports."""
+"""Whole models: two published files, and BERT-base and ViT-base with random weights, as PyTorch exports them."""
 
 import urllib.request
 from pathlib import Path

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-
 import report
 from cases import Case, all_cases
 
