@@ -1,10 +1,10 @@
 # How a source folder becomes a library.
 
-# Gives a target the project's warnings and, in release builds, an optimisation level. Only loops over tensor data
-# gain from more than -O1 or -O2, and the level decides most of the time of a cold build.
+# Gives a target the project's warnings and, in release builds and those of no type, an optimisation level. Only
+# loops over tensor data gain from more than -O1 or -O2, and the level decides most of the time of a cold build.
 function(opexpand_compile_options target level)
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wshadow -Wno-sign-compare -Wno-missing-field-initializers
-                         -fno-semantic-interposition $<$<CONFIG:Release>:-O${level}>)
+                         -fno-semantic-interposition $<$<OR:$<CONFIG:Release>,$<CONFIG:>>:-O${level}>)
   set_target_properties(${target} PROPERTIES COMPILE_WARNING_AS_ERROR ${OPEXPAND_WARNINGS_AS_ERRORS})
 endfunction()
 

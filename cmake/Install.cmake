@@ -21,6 +21,7 @@ set_target_properties(${libraries} opexpand_cli PROPERTIES BUILD_WITH_INSTALL_RP
 install(TARGETS ${libraries} opexpand_cli EXPORT opexpand RUNTIME_DEPENDENCY_SET dependencies
         RUNTIME DESTINATION bin LIBRARY DESTINATION ${private_libraries}
         INCLUDES DESTINATION include include/opexpand/third_party)
+install(CODE "if(POLICY CMP0207)\n  cmake_policy(SET CMP0207 NEW)\nendif()")  # Normalise the paths that it finds.
 install(RUNTIME_DEPENDENCY_SET dependencies DESTINATION ${private_libraries}
         PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|util|resolv)\\.so"
         POST_EXCLUDE_REGEXES "^(/usr)?/lib(64)?/")

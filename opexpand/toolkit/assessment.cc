@@ -172,6 +172,7 @@ std::vector<Finding> GroupDecisions(const std::vector<Decision>& decisions) {
     groups.try_emplace(std::move(key), decision).first->second.nodes.push_back(decision.node);
   }
   std::vector<Finding> findings;
+  findings.reserve(groups.size());
   for (auto& [key, finding] : groups) findings.push_back(std::move(finding));
   std::ranges::stable_sort(findings, std::greater(),
                            [](const Finding& each) { return std::pair(IsBlocked(each.decision), each.nodes.size()); });

@@ -26,6 +26,7 @@ std::string QuoteNonFinite(std::string json) {
 Tensor FromElements(const std::vector<Json>& elements, DType dtype, Ints sizes) {
   if (IsFloat(dtype)) {
     std::vector<double> values;
+    values.reserve(elements.size());
     for (const Json& item : elements)
       values.push_back(item.is_string() ? std::stod(item.get<std::string>()) : item.get<double>());
     return Tensor::FromDoubles(dtype, std::move(sizes), values);
