@@ -104,7 +104,7 @@ OpSignature& WithMaskAttributes(OpSignature& signature) {
       .Attr("scale", 0.0)
       .Attr("mask_filter_value", -10000.0)
       .Attr("unidirectional", 0)
-      .Types("T", kFloatTypes)
+      .Types("T", kFloatTypes - DTypeSet{DType::kFloat64})
       .Types("M", {DType::kInt32});
 }
 
@@ -161,7 +161,7 @@ void AddOrtAttentionRules(RuleRegistry& rules) {
       .Attr("rotary_embedding_dim", 0)
       .Attr("is_packed_batching", 0)
       .Attr("scale", 1.0)
-      .Types("T", kFloatTypes)
+      .Types("T", kFloatTypes - DTypeSet{DType::kFloat64})
       .Types("M", {DType::kInt64});
   rules.Add("com.microsoft.RotaryEmbedding", "standard", RotaryEmbedding)
       .Sample(R"((T[b,3,16] x, T[9,4] c, T[9,4] d) => (y) <int64[1] first = {2}> {

@@ -60,14 +60,19 @@ OpSignature& WithSkipOutputs(OpSignature& signature) {
       .Attr("epsilon", 1e-12);
 }
 
+// Rows are widened after they are gathered, so that 16-bit tables stay 16-bit.
 Values EmbedLayerNormalization(Emitter& e, const Op& op) {
   const Value ids = op.Input(0);
-  Value sum = e.Gather(op.Input(2), ids) + e.Gather(op.Input(3), op.Has(8) ? op.Input(8) : e.Range(0, ids.size(1)));
-  if (op.Has(1)) sum = sum + e.Gather(op.Input(4), op.Input(1));
+  const DType dtype = op.Input(2).dtype();
+  const auto rows = [&](int table, Value indices) {
+    return e.Cast(e.Gather(op.Input(table), indices), IsHalf(dtype) ? DType::kFloat32 : dtype);
+  };
+  Value sum = rows(2, ids) + rows(3, op.Has(8) ? op.Input(8) : e.Range(0, ids.size(1)));
+  if (op.Has(1)) sum = sum + rows(4, op.Input(1));
+  const Value y = e.Emit("LayerNormalization", {sum, op.Input(5), op.Input(6)}, {{"epsilon", op.Float("epsilon")}});
   const Value lengths = op.Has(7) ? e.ReduceSum(e.Cast(op.Input(7) == 1, DType::kInt32), {1}, false)
                                   : e.Full({ids.size(0)}, 0, DType::kInt32);
-  return {e.Emit("LayerNormalization", {sum, op.Input(5), op.Input(6)}, {{"epsilon", op.Float("epsilon")}}), lengths,
-          sum};
+  return {e.Cast(y, dtype), lengths, e.Cast(sum, dtype)};
 }
 
 void AddNormalizations(RuleRegistry& rules) {

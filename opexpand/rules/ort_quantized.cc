@@ -102,7 +102,7 @@ void AddLinearRules(RuleRegistry& rules) {
       .Input("y_scale")
       .OptionalInput("y_zero_point", "Q")
       .Output("y", "Q")
-      .Types("T", kFloatTypes)
+      .Types("T", kFloatTypes - DTypeSet{DType::kFloat64})
       .OptionalAttr("axis", AttributeKind::kInt);
   rules
       .Add("com.microsoft.QuantizeLinear", "standard",
@@ -116,7 +116,7 @@ void AddLinearRules(RuleRegistry& rules) {
       .Input("x_scale")
       .OptionalInput("x_zero_point", "Q")
       .Output("y")
-      .Types("T", kFloatTypes)
+      .Types("T", kFloatTypes - DTypeSet{DType::kFloat64})
       .OptionalAttr("axis", AttributeKind::kInt);
   rules
       .Add("com.microsoft.DequantizeLinear", "standard",
@@ -139,7 +139,7 @@ void AddOrtQuantizedRules(RuleRegistry& rules) {
       .OptionalInput("g_idx", "G")
       .OptionalInput("bias")
       .Output("Y")
-      .Types("T", kFloatTypes)
+      .Types("T", kFloatTypes - DTypeSet{DType::kFloat64})
       .RequiredAttr("K", AttributeKind::kInt)
       .RequiredAttr("N", AttributeKind::kInt)
       .RequiredAttr("block_size", AttributeKind::kInt)
@@ -157,7 +157,7 @@ void AddOrtQuantizedRules(RuleRegistry& rules) {
       .Input("scales")
       .OptionalInput("zero_points", "Q")
       .Output("output")
-      .Types("T", kFloatTypes)
+      .Types("T", kFloatTypes - DTypeSet{DType::kFloat64})
       .Types("I", kIndexTypes)
       .Attr("bits", 4)
       .Attr("block_size", 128)
@@ -194,7 +194,7 @@ void AddOrtQuantizedRules(RuleRegistry& rules) {
       .OptionalInput("b_zero_point", "B")
       .OptionalInput("bias")
       .Output("Y")
-      .Types("T", kFloatTypes);
+      .Types("T", kFloatTypes - DTypeSet{DType::kFloat64});
   rules
       .Add("com.microsoft.MatMulIntegerToFloat", "scale",
            [](Emitter& e, const Op& op) {
