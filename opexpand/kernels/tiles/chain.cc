@@ -159,33 +159,35 @@ class Prefetcher {
   uintptr_t starts_[kMaxPrefetches];  // Integers, since they may be past the end of a tensor.
 };
 
-// Runs the chain on as many blocks as fit from `column` on, and returns the column after them.
+// Runs the chain on the rows in [begin, end), and the columns in [first_column, columns).
 template <int size, bool has_source, bool prefetches = false>
-HWY_NOINLINE int64_t RunBlocks(const Chain& chain, std::byte* const* places, int64_t row, int64_t column,
-                               int64_t columns) {
+HWY_NOINLINE void RunBlocks(const Chain& chain, std::byte* const* places, int64_t begin, int64_t end,
+                            int64_t first_column, int64_t columns) {
   using B = Block<size>;
   constexpr int64_t kElements = B::kVectors * kLanes;
   static_assert(kElements * sizeof(float) <= kBlockBytes);
   const ChainStep* const steps = chain.steps.data();
   const auto first = reinterpret_cast<StepFunction>(steps->code[size]);
-  const auto* const source = has_source ? reinterpret_cast<const float*>(chain.source->Row(places, row)) : nullptr;
-  const Prefetcher prefetcher(std::span(chain.prefetches).first(prefetches ? chain.prefetches.size() : 0), places, row);
-  for (; column + (B::kIsPartial ? 1 : kElements) <= columns; column += kElements) {
-    const size_t count = B::kIsPartial ? std::min(kLanes, columns - column) : kLanes;
-    prefetcher.Fetch(column);
-    const auto v = [=](int k) HWY_ATTR {
-      if (!has_source || k >= B::kVectors) return hn::Zero(kFloat);
-      return B::kIsPartial ? hn::LoadN(kFloat, source + column, count)
-                           : hn::LoadU(kFloat, source + column + k * kLanes);
-    };
-    first(steps, places, row, column, count, v(0), v(1), v(2), v(3), v(4), v(5), v(6), v(7));
+  for (int64_t row = begin; row < end; ++row) {
+    const auto* const source = has_source ? reinterpret_cast<const float*>(chain.source->Row(places, row)) : nullptr;
+    const Prefetcher prefetcher(std::span(chain.prefetches).first(prefetches ? chain.prefetches.size() : 0), places,
+                                row);
+    for (int64_t column = first_column; column < columns; column += kElements) {
+      const size_t count = B::kIsPartial ? std::min(kLanes, columns - column) : kLanes;
+      prefetcher.Fetch(column);
+      const auto v = [=](int k) HWY_ATTR {
+        if (!has_source || k >= B::kVectors) return hn::Zero(kFloat);
+        return B::kIsPartial ? hn::LoadN(kFloat, source + column, count)
+                             : hn::LoadU(kFloat, source + column + k * kLanes);
+      };
+      first(steps, places, row, column, count, v(0), v(1), v(2), v(3), v(4), v(5), v(6), v(7));
+    }
   }
-  return column;
 }
 
 // A chain of one or two steps that has a source, as a plain loop. Without a first step, the last one reduces.
 template <class First, class Last>
-HWY_FLATTEN int64_t RunInlined(const Chain& chain, std::byte* const* places, int64_t row, int64_t columns) {
+HWY_INLINE void RunInlinedRow(const Chain& chain, std::byte* const* places, int64_t row, int64_t columns) {
   constexpr bool kReduces = std::is_void_v<First>;
   const ChainStep& front = chain.steps.front();
   std::byte* const sink = chain.steps.back().a.Row(places, row);
@@ -203,8 +205,7 @@ HWY_FLATTEN int64_t RunInlined(const Chain& chain, std::byte* const* places, int
 
   const auto* const source = reinterpret_cast<const float*>(chain.source->Row(places, row));
   const Prefetcher prefetcher(chain.prefetches, places, row);
-  int64_t column = 0;
-  for (; column + 8 * kLanes <= columns; column += 8 * kLanes) {
+  for (int64_t column = 0; column < columns; column += 8 * kLanes) {
     prefetcher.Fetch(column);
     const auto v = [=](int k) HWY_ATTR { return hn::LoadU(kFloat, source + column + k * kLanes); };
     Block<0> block = {&kOnCopies, locals, 0, column, kLanes, {v(0), v(1), v(2), v(3), v(4), v(5), v(6), v(7)}};
@@ -215,7 +216,11 @@ HWY_FLATTEN int64_t RunInlined(const Chain& chain, std::byte* const* places, int
     Last::Apply(block);
   }
   if constexpr (kReduces) std::memcpy(sink, copies, sizeof(copies));
-  return column;
+}
+
+template <class First, class Last>
+HWY_FLATTEN void RunInlined(const Chain& chain, std::byte* const* places, int64_t begin, int64_t end, int64_t columns) {
+  for (int64_t row = begin; row < end; ++row) RunInlinedRow<First, Last>(chain, places, row, columns);
 }
 
 template <class Last, class... Firsts>
@@ -244,7 +249,25 @@ void InlineShortChain(Chain& chain) {
 }
 
 template <bool has_source>
+HWY_INLINE void RunAllSizes(const Chain& chain, std::byte* const* places, int64_t begin, int64_t end, int64_t columns) {
+  const int64_t after_large = columns & -(8 * kLanes);
+  const int64_t after_small = columns & -(2 * kLanes);
+  if (after_large > 0) {
+    if (chain.inlined != nullptr) {
+      chain.inlined(chain, places, begin, end, after_large);
+    } else if (chain.prefetches.empty()) {
+      RunBlocks<0, has_source>(chain, places, begin, end, 0, after_large);
+    } else {
+      RunBlocks<0, has_source, true>(chain, places, begin, end, 0, after_large);
+    }
+  }
+  if (after_small > after_large) RunBlocks<1, has_source>(chain, places, begin, end, after_large, after_small);
+  if (columns > after_small) RunBlocks<2, has_source>(chain, places, begin, end, after_small, columns);
+}
+
+template <bool has_source>
 void RunRowsOf(const Chain& chain, std::byte* const* places, int64_t rows, int64_t columns) {
+  if (chain.reductions.empty()) return RunAllSizes<has_source>(chain, places, 0, rows, columns);
   const auto floats = [places](const Operand& operand, int64_t row) {
     return reinterpret_cast<float*>(operand.Row(places, row));
   };
@@ -253,14 +276,7 @@ void RunRowsOf(const Chain& chain, std::byte* const* places, int64_t rows, int64
       hn::Store(Splat(reduction.is_sum ? 0 : -kInfinity), kFloat, floats(reduction.partial, 0));
       hn::Store(hn::Zero(kFloat), kFloat, floats(reduction.partial, 0) + kLanes);
     }
-    int64_t column = 0;
-    if (columns >= 8 * kLanes) {
-      column = chain.inlined != nullptr   ? chain.inlined(chain, places, row, columns)
-               : chain.prefetches.empty() ? RunBlocks<0, has_source>(chain, places, row, 0, columns)
-                                          : RunBlocks<0, has_source, true>(chain, places, row, 0, columns);
-    }
-    if (columns - column >= 2 * kLanes) column = RunBlocks<1, has_source>(chain, places, row, column, columns);
-    if (column < columns) RunBlocks<2, has_source>(chain, places, row, column, columns);
+    RunAllSizes<has_source>(chain, places, row, row + 1, columns);
     for (const ChainReduction& reduction : chain.reductions) {
       const Floats partial = hn::Load(kFloat, floats(reduction.partial, 0));
       float& result = *floats(reduction.result, row);

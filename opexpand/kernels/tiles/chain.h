@@ -78,8 +78,8 @@ struct Chain {
   std::vector<ChainStep> steps;  // The last stores or reduces.
   std::vector<ChainReduction> reductions;
   std::vector<Prefetch> prefetches;
-  // If set, it runs a row's largest blocks, and returns the column after them.
-  int64_t (*inlined)(const Chain& chain, std::byte* const* places, int64_t row, int64_t columns) = nullptr;
+  // If set, it runs the largest blocks of the rows in [begin, end).
+  void (*inlined)(const Chain& chain, std::byte* const* places, int64_t begin, int64_t end, int64_t columns) = nullptr;
 };
 
 // Makes the chain faster if it is so short that a prebuilt loop does all of it.

@@ -12,8 +12,6 @@ namespace {
 constexpr int64_t kCacheLine = 64;
 // A tensor of this size is not in a core's own caches.
 constexpr int64_t kPrefetchedBytes = int64_t{1} << 20;
-// An output of this size would only push other data out of the caches.
-constexpr int64_t kStreamedBytes = int64_t{16} << 20;
 
 // The op that gives the same result with its two operands exchanged.
 LaneOp Mirrored(LaneOp op) {
@@ -285,7 +283,7 @@ class Scheduler {
       const Work& work = work_[i];
       if (work.home < 0 || work.result_extent() != whole || work.width != sizeof(float) || IsStreamed(work)) continue;
       const Home& home = program_.homes[work.home];
-      if (BytesOf(home) < kPrefetchedBytes) continue;
+      if (tiling().BytesOf(home.view.strides, home.width) < kPrefetchedBytes) continue;
       const bool is_input = home.kind == Home::kInput;
       const auto others = std::span(chains).subspan(is_input ? 1 : 0, chains.size() - 1);
       Chain& longest = **std::ranges::max_element(others, {}, [](const Chain* chain) { return chain->steps.size(); });
@@ -294,17 +292,8 @@ class Scheduler {
     }
   }
 
-  int64_t BytesOf(const Home& home) const {
-    auto bytes = static_cast<int64_t>(home.width);
-    for (int axis = 0; axis < tiling().rank(); ++axis) bytes *= home.view.strides[axis] != 0 ? tiling().sizes[axis] : 1;
-    return bytes;
-  }
-
-  // Only whole cache lines gain from it.
   bool IsStreamed(const Work& store) const {
-    if (store.op != LaneOp::kStore || store.home < 0 || (store.extent & kColumns) == 0) return false;
-    return BytesOf(program_.homes[store.home]) >= kStreamedBytes &&
-           tiling().ElementsOf(kColumns) * sizeof(float) % kCacheLine == 0;
+    return store.op == LaneOp::kStore && store.home >= 0 && tiling().Streams(program_.homes[store.home].view.strides);
   }
 
   const std::vector<Work> work_;

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstring>
 #include <memory>
+#include <utility>
 
 #include "opexpand/ir/error.h"
 #include "opexpand/ir/limits.h"
@@ -75,13 +76,26 @@ class Walker {
     return static_cast<std::byte*>(const_cast<void*>(buffer));
   }
 
-  void Enter(int64_t tile) {
-    rows_ = columns_ = 1;
-    is_whole_ = true;
-    for (int axis = tiling_.rank() - 1; axis >= 0; --axis) {
-      const int64_t count = axis == 0 ? tile + 1 : tiling_.TilesAlong(axis);
+  // Without a division if it is the next tile.
+  void MoveOriginTo(int64_t tile) {
+    if (std::exchange(next_tile_, tile + 1) == tile) {
+      int axis = tiling_.rank() - 1;
+      while ((origin_[axis] += tiling_.tile[axis]) >= tiling_.sizes[axis]) origin_[axis--] = 0;
+      return;
+    }
+    for (int axis = tiling_.rank() - 1; axis > 0; --axis) {
+      const int64_t count = tiling_.TilesAlong(axis);
       origin_[axis] = tile % count * tiling_.tile[axis];
       tile /= count;
+    }
+    origin_[0] = tile * tiling_.tile[0];
+  }
+
+  void Enter(int64_t tile) {
+    MoveOriginTo(tile);
+    rows_ = columns_ = 1;
+    is_whole_ = true;
+    for (int axis = 0; axis < tiling_.rank(); ++axis) {
       sizes_[axis] = std::min(tiling_.tile[axis], tiling_.sizes[axis] - origin_[axis]);
       is_whole_ &= sizes_[axis] == tiling_.tile[axis];
       (axis < tiling_.first_column_axis ? rows_ : columns_) *= sizes_[axis];
@@ -146,6 +160,7 @@ class Walker {
   const Tiling& tiling_;
   const Buffers& buffers_;
   std::byte** places_;
+  int64_t next_tile_ = -1;
   // Of the current tile.
   std::array<int64_t, limits::kRank> origin_;
   std::array<int64_t, limits::kRank> sizes_;

@@ -11,6 +11,7 @@ constexpr int64_t kLongestWholeRow = 16384;  // A longer row is reduced in sever
 constexpr int64_t kWorthwhileTile = 512;     // A tile of this many elements need not take in a further axis.
 constexpr int64_t kLongLine = 256;           // Loops run at full speed along so many elements, whatever is left over.
 constexpr int64_t kBlock = 64;               // And along any multiple of so many.
+constexpr int64_t kStreamedBytes = int64_t{16} << 20;
 
 // Of the inputs and outputs; const if the region is.
 template <class AnyRegion>
@@ -143,6 +144,17 @@ Extent Tiling::ExtentOf(const Ints& strides) const {
     if (strides[axis] != 0) extent |= axis < first_column_axis ? kRows : kColumns;
   }
   return extent;
+}
+
+int64_t Tiling::BytesOf(const Ints& strides, size_t width) const {
+  auto bytes = static_cast<int64_t>(width);
+  for (int axis = 0; axis < rank(); ++axis) bytes *= strides[axis] != 0 ? sizes[axis] : 1;
+  return bytes;
+}
+
+bool Tiling::Streams(const Ints& strides) const {
+  const bool fills_cache_lines = (ExtentOf(strides) & kColumns) != 0 && ElementsOf(kColumns) % 16 == 0;
+  return fills_cache_lines && BytesOf(strides, 4) >= kStreamedBytes;
 }
 
 int64_t Tiling::StepToNextTile(const Ints& strides) const {

@@ -41,6 +41,9 @@ struct Tiling {
   int64_t ElementsOf(Extent extent) const;
 
   Extent ExtentOf(const Ints& strides) const;
+  int64_t BytesOf(const Ints& strides, size_t width) const;
+  // Whether an output of 4-byte elements is so large that it had better bypass the caches.
+  bool Streams(const Ints& strides) const;
   // From one tile to the next, but for the edges.
   int64_t StepToNextTile(const Ints& strides) const;
   bool RepeatsInNextTile(const Ints& strides) const { return tile_count() > 1 && StepToNextTile(strides) == 0; }

@@ -346,18 +346,18 @@ class Lowering {
   }
 
   // The value as in a tensor, over the whole extent, from work that nothing else refers to.
-  int Materialize(Value& value, Extent extent, bool dense) {
+  int Materialize(Value& value, Extent extent, bool dense, bool streams = false) {
     if (value.stored < 0) return Narrow(value, extent);
     Work work = graph_.work[value.stored];
-    if (work.kind == Work::kAtHome && work.width != 4 && graph_.homes[work.home].kind == Home::kInput) {
+    if (work.kind == Work::kAtHome && !streams && graph_.homes[work.home].kind == Home::kInput) {
       work.kind = Work::kGather;
       work.strided = std::exchange(work.home, -1);
     }
-    if (work.kind == Work::kGather && dense && !IsKeptBetweenTiles(graph_.work[value.stored])) {
+    if (work.kind == Work::kGather && dense && !streams && !IsKeptBetweenTiles(graph_.work[value.stored])) {
       work.extent = extent;
       return Add(std::move(work));
     }
-    if (work.width == 4) {
+    if (work.width == 4 && (streams || work.kind != Work::kGather)) {
       return Add(
           {.kind = Work::kLanes, .extent = extent, .width = 4, .operands = {value.stored}, .op = LaneOp::kStore});
     }
@@ -389,7 +389,8 @@ class Lowering {
         return value.stored;
       }
     }
-    const int writer = Materialize(value, extent, tiling_.IsDense(strides, extent));
+    const int writer =
+        Materialize(value, extent, tiling_.IsDense(strides, extent), width == 4 && tiling_.Streams(strides));
     graph_.work[writer].home = home;
     return writer;
   }
