@@ -20,9 +20,9 @@ constexpr std::string_view kLeftOut[] = {"_expanded",    "bernoulli", "training_
                                          "test_adagrad", "test_adam", "momentum"};
 
 // ONNX Runtime contradicts the expected values of these, so they need --allow-approximate.
-const Strings kAlwaysRefused = {"test_maxunpool_export_with_output_shape",
-                                "test_resize_downsample_scales_cubic_align_corners",
-                                "test_resize_downsample_scales_linear_align_corners"};
+constexpr const char* kAlwaysRefused[] = {"test_maxunpool_export_with_output_shape",
+                                          "test_resize_downsample_scales_cubic_align_corners",
+                                          "test_resize_downsample_scales_linear_align_corners"};
 
 struct NodeTest {
   std::string name;
@@ -82,7 +82,7 @@ std::vector<NodeTest> ReadAll() {
 void CheckAll(const std::function<Model(const Model&)>& prepare, Strings refusals) {
   static const std::vector<NodeTest> kTests = ReadAll();
   ASSERT_GE(kTests.size(), kLeastCases);
-  refusals.insert(refusals.end(), kAlwaysRefused.begin(), kAlwaysRefused.end());
+  refusals.insert(refusals.end(), std::begin(kAlwaysRefused), std::end(kAlwaysRefused));
   for (const NodeTest& test : kTests) {
     const bool refused = std::ranges::count(refusals, test.name) > 0;
     try {
