@@ -97,9 +97,8 @@ CppInfer::CppInfer() : tables_(std::make_unique<Tables>()) {}
 CppInfer::~CppInfer() = default;
 
 void CppInfer::Register(std::string_view op, InferFunction function) {
-  if (!tables_->functions.try_emplace(std::string(op), std::move(function)).second) {
-    ThrowInvalid("op {} has an inference function already", op);
-  }
+  if (tables_->functions.contains(op)) ThrowInvalid("op {} has an inference function already", op);
+  tables_->functions[std::string(op)] = std::move(function);
   tables_->cache.clear();
 }
 

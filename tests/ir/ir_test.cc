@@ -30,7 +30,7 @@ struct Operator {
   bool divides = false;
 };
 
-const Operator kOperators[] = {
+constexpr Operator kOperators[] = {
     {"+", operator+, [](int64_t a, int64_t b) { return a + b; }},
     {"-", operator-, [](int64_t a, int64_t b) { return a - b; }},
     {"*", operator*, [](int64_t a, int64_t b) { return a * b; }},
