@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "opexpand/formats/model_writer.h"
+#include "opexpand/formats/model_encoder.h"
 
 namespace opexpand {
 

@@ -1,7 +1,7 @@
 #include "opexpand/formats/model_file.h"
 
-#include <algorithm>
 #include <cstdio>
+#include <utility>
 
 #include "opexpand/formats/data_file.h"
 #include "opexpand/formats/file.h"
@@ -32,26 +32,13 @@ class ArenaModel {
   onnx::ModelProto* proto_;
 };
 
-void Embed(const std::vector<PendingTensor>& tensors) {
-  for (const auto& [proto, tensor] : tensors) WriteTensorProto(tensor, *proto);
-}
-
-bool NeedsDataFile(const std::vector<PendingTensor>& tensors, const onnx::ModelProto& rest) {
-  if (tensors.empty()) return false;
-  size_t size = rest.ByteSizeLong();
+bool NeedsDataFile(const std::vector<PendingTensor>& tensors, size_t other_bytes) {
+  size_t size = other_bytes;
   for (const PendingTensor& pending : tensors) {
     if (WasExternal(pending.tensor)) return true;
     size += pending.tensor.bytes().size();
   }
-  return size > kLargestMessage;
-}
-
-void WriteBinary(const onnx::ModelProto& proto, AtomicFile& file) {
-  const size_t size = proto.ByteSizeLong();
-  if (size > kLargestMessage) ThrowUnsupported("the model takes {} bytes beside its weights; ONNX allows 2 GiB", size);
-  const auto bytes = std::make_unique_for_overwrite<uint8_t[]>(size);
-  file.Write(std::as_bytes(std::span(bytes.get(), proto.SerializeWithCachedSizesToArray(bytes.get()))));
-  file.Commit();
+  return !tensors.empty() && size > kLargestMessage;
 }
 
 }  // namespace
@@ -74,15 +61,14 @@ Model ParseModelText(std::string_view text, const OpRegistry& ops) {
 void WriteModel(const Model& model, const std::string& path) {
   if (IsTextFile(path)) return WriteWholeFile(path, ModelText(model));
   ArenaModel written;
-  const std::vector<PendingTensor> tensors = ModelToProto(model, WriteFor::kRuntime, written.proto());
+  ModelEncoder encoder;
+  std::vector<PendingTensor> tensors = ModelToProto(model, WriteFor::kRuntime, written.proto(), &encoder);
   AtomicFile file(path);
-  if (!NeedsDataFile(tensors, written.proto())) {
-    Embed(tensors);
-    return WriteBinary(written.proto(), file);
-  }
-  const std::string new_data = WriteDataFile(tensors, path);
+  const bool external = NeedsDataFile(tensors, encoder.size() + written.proto().ByteSizeLong());
+  const std::string new_data = external ? WriteDataFile(std::exchange(tensors, {}), path) : "";
   try {
-    WriteBinary(written.proto(), file);
+    encoder.Write(written.proto(), tensors, file);
+    file.Commit();
   } catch (...) {
     if (!new_data.empty()) std::remove(new_data.c_str());
     throw;
@@ -92,7 +78,9 @@ void WriteModel(const Model& model, const std::string& path) {
 std::string ModelText(const Model& model, bool whole) {
   ArenaModel written;
   const auto tensors = ModelToProto(model, whole ? WriteFor::kRuntime : WriteFor::kDisplay, written.proto());
-  if (whole) Embed(tensors);
+  for (const auto& [proto, tensor] : tensors) {
+    if (whole) WriteTensorProto(tensor, *proto);
+  }
   return PrintText(written.proto(), !whole);
 }
 

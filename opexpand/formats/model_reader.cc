@@ -20,7 +20,7 @@ namespace {
 using onnx::AttributeProto;
 using onnx::NodeProto;
 using Opsets = std::map<std::string, int, std::less<>>;
-using Names = boost::unordered_flat_map<std::string_view, ValueId>;
+using Names = boost::unordered_flat_map<std::string_view, ValueId, std::hash<std::string_view>>;
 
 // What the nodes of the main graph, or of one call of a function, have in common.
 struct Frame {

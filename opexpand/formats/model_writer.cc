@@ -2,11 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <deque>
-
-#include <boost/unordered/unordered_flat_map.hpp>
 
 #include "opexpand/formats/extras.h"
+#include "opexpand/formats/name_table.h"
 #include "opexpand/formats/op_versions.h"
 #include "opexpand/formats/spelling.h"
 #include "opexpand/ir/error.h"
@@ -14,41 +12,11 @@
 namespace opexpand {
 namespace {
 
-using Name = std::string_view;
-
-// Hands out names, each once. It borrows those that it is given.
-class NameTable {
- public:
-  // The names of `outer` are taken here too.
-  NameTable(size_t expected, const NameTable* outer) : outer_(outer) { suffixes_.reserve(expected); }
-
-  bool Claim(Name name) { return !name.empty() && !OuterHas(name) && suffixes_.try_emplace(name, 0).second; }
-
-  // `base` if that is free, and otherwise `base` with a number.
-  Name Fresh(Name base) {
-    if (!OuterHas(base) && !suffixes_.contains(base)) return Keep(std::string(base));
-    const Name key = suffixes_.contains(base) ? base : Keep(std::string(base));
-    while (true) {
-      std::string name = Format("{}_{}", base, ++suffixes_.at(key));
-      if (!OuterHas(name) && !suffixes_.contains(name)) return Keep(std::move(name));
-    }
-  }
-
- private:
-  bool OuterHas(Name name) const {
-    return outer_ != nullptr && (outer_->suffixes_.contains(name) || outer_->OuterHas(name));
-  }
-  Name Keep(std::string name) { return suffixes_.try_emplace(made_.emplace_back(std::move(name)), 0).first->first; }
-
-  const NameTable* outer_;
-  boost::unordered_flat_map<Name, int> suffixes_;  // The last one tried for each name.
-  std::deque<std::string> made_;
-};
-
 // What all the graphs of a model share.
 struct Output {
   int opset;
   WriteFor purpose;
+  ModelEncoder* encoder;
   std::map<std::string, int> other_opsets;
   DTypeSet dtypes;  // All that occur.
   std::vector<PendingTensor> pending;
@@ -96,6 +64,7 @@ class GraphWriter {
       : graph_(graph),
         output_(output),
         is_main_(outer == nullptr),
+        encoder_(is_main_ ? output.encoder : nullptr),
         table_(graph.values().size(), is_main_ ? nullptr : &outer->table_),
         node_table_(graph.nodes().size(), nullptr),
         names_(graph.values().size()),
@@ -274,15 +243,34 @@ class GraphWriter {
       if (!value.abstract.constant) ThrowInvalid("nothing produces the value '{}'", names_[id]);
       RestoreExtras(value.extras, WriteInitializer(names_[id], value.abstract.constant, graph));
     } else if (roles_[id] != Role::kOutput && (type.dtype != DType::kUnknown || type.other_type)) {
-      WriteInfo(names_[id], type, value.extras, false, *graph.add_value_info());
+      WriteInfo(names_[id], type, value.extras, false, encoder_ != nullptr ? spare_info_ : *graph.add_value_info());
+      if (encoder_ == nullptr) return;
+      encoder_->AddValueInfo(spare_info_);
+      spare_info_.Clear();
     }
   }
 
+  onnx::NodeProto& AddNodeMessage(onnx::GraphProto& graph) {
+    if (encoder_ != nullptr) encoder_->ReserveNode();
+    return *graph.add_node();
+  }
+
   void WriteNode(NodeId id, onnx::GraphProto& graph) {
+    const auto may_be_pending = [](const Attributes::Entry& entry) {
+      return entry.second.kind() == AttributeKind::kTensor || entry.second.kind() == AttributeKind::kGraph;
+    };
+    if (encoder_ == nullptr || std::ranges::any_of(spellings_[id].attributes, may_be_pending)) {
+      return FillNode(id, AddNodeMessage(graph), graph);
+    }
+    FillNode(id, spare_node_, graph);
+    encoder_->AddNode(spare_node_);
+    spare_node_.Clear();
+  }
+
+  void FillNode(NodeId id, onnx::NodeProto& proto, onnx::GraphProto& graph) {
     const Node& node = graph_.node(id);
     const Spelling& spelling = spellings_[id];
     const OpSignature& signature = node.op.signature();
-    onnx::NodeProto& proto = *graph.add_node();
     Unpack(node.extras, proto);
     if (!node_names_[id].empty()) proto.set_name(node_names_[id]);
     proto.set_op_type(signature.type());
@@ -323,7 +311,7 @@ class GraphWriter {
     if (name == names_[output.value]) return;
     const Operation identity(FindOpHistory("Identity")->newest().signature);
     WithContext([&] { return Format("output '{}'", name); }, [&] { SpellOrThrow({identity, {&type}, {}, {&type}}); });
-    onnx::NodeProto& node = *graph.add_node();
+    onnx::NodeProto& node = AddNodeMessage(graph);
     node.set_op_type("Identity");
     node.add_input(names_[output.value]);
     node.add_output(name);
@@ -332,6 +320,7 @@ class GraphWriter {
   const Graph& graph_;
   Output& output_;
   bool is_main_;
+  ModelEncoder* encoder_;
   NameTable table_;
   NameTable node_table_;
   ValueIds first_uses_;      // Values with no producer, in an order that survives reading the file back.
@@ -340,6 +329,9 @@ class GraphWriter {
   std::vector<Name> node_names_;
   std::vector<Name> output_names_;
   std::vector<Spelling> spellings_;
+  // Reused on the way to the encoder.
+  onnx::NodeProto spare_node_;
+  onnx::ValueInfoProto spare_info_;
 };
 
 // The one that came with the opset, or with the newest of the element types.
@@ -366,10 +358,14 @@ int64_t IrVersion(const Output& output) {
 
 }  // namespace
 
-std::vector<PendingTensor> ModelToProto(const Model& model, WriteFor purpose, onnx::ModelProto& proto) {
+std::vector<PendingTensor> ModelToProto(const Model& model, WriteFor purpose, onnx::ModelProto& proto,
+                                        ModelEncoder* encoder) {
   if (model.opset > kNewestOpset)
     ThrowInvalid("opset {} is newer than opexpand's newest, {}", model.opset, kNewestOpset);
-  Output output{.opset = std::max(model.opset, kOldestOpset), .purpose = purpose, .other_opsets = model.other_opsets};
+  Output output{.opset = std::max(model.opset, kOldestOpset),
+                .purpose = purpose,
+                .encoder = encoder,
+                .other_opsets = model.other_opsets};
   Unpack(model.extras, proto);
   RecordBounds(model.bounds, proto);
   GraphWriter(model.graph, output).Write(*proto.mutable_graph());

@@ -3,22 +3,18 @@
 
 #include <vector>
 
-#include "opexpand/formats/proto.h"
+#include "opexpand/formats/model_encoder.h"
 #include "opexpand/ir/model.h"
 
 namespace opexpand {
-
-// A large tensor whose message lacks its elements so far. They go into it, into a data file, or nowhere.
-struct PendingTensor {
-  onnx::TensorProto* proto;
-  Tensor tensor;
-};
 
 enum class WriteFor {
   kRuntime,
   kDisplay,  // A node that the opset can't spell stays in its canonical form, and dims show their bounds.
 };
 
-std::vector<PendingTensor> ModelToProto(const Model& model, WriteFor purpose, onnx::ModelProto& proto);
+// With an encoder, most of the main graph's nodes and types go there instead.
+std::vector<PendingTensor> ModelToProto(const Model& model, WriteFor purpose, onnx::ModelProto& proto,
+                                        ModelEncoder* encoder = nullptr);
 
 }  // namespace opexpand
