@@ -7,6 +7,7 @@
 #include <utility>
 
 #include <fcntl.h>
+#include <strings.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -92,6 +93,11 @@ void AtomicFile::Fail() const {
     ThrowUnsupported("can't write {}: {}", path_, std::strerror(error));
   }
   ThrowInvalid("can't write {}: {}", path_, std::strerror(error));
+}
+
+bool HasExtension(std::string_view path, std::string_view extension) {
+  return path.size() >= extension.size() &&
+         strncasecmp(&path[path.size() - extension.size()], extension.data(), extension.size()) == 0;
 }
 
 void WriteWholeFile(const std::string& path, std::string_view contents) {

@@ -52,6 +52,9 @@ class AtomicFile {
   int descriptor_ = -1;
 };
 
+// In either case. `extension` is in lower case, with its dot.
+bool HasExtension(std::string_view path, std::string_view extension);
+
 // Replaces the file with these contents, or throws and leaves it as it was.
 void WriteWholeFile(const std::string& path, std::string_view contents);
 

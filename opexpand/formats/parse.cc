@@ -67,7 +67,7 @@ void RefuseLookalikes(std::string_view bytes) {
 [[noreturn]] void RefuseBinary(std::string_view bytes) {
   if (bytes.size() > kLargestMessage)
     ThrowInvalid("is not an ONNX model, which holds at most 2 GiB beside its external data");
-  if (bytes.starts_with('<') && bytes.substr(0, 256).find("ir_version") != std::string_view::npos) {
+  if (bytes.substr(0, 4096).find("ir_version:") != std::string_view::npos) {
     ThrowInvalid("looks like ONNX text, whose name must end in .onnxtxt");
   }
   ThrowInvalid("is not an ONNX model, or is cut short or damaged");
@@ -75,7 +75,7 @@ void RefuseLookalikes(std::string_view bytes) {
 
 }  // namespace
 
-bool IsTextFile(const std::string& path) { return path.ends_with(".onnxtxt"); }
+bool IsTextFile(const std::string& path) { return HasExtension(path, ".onnxtxt"); }
 
 void ParseModelFile(const std::string& path, onnx::ModelProto& model) {
   const MappedFile file(path);

@@ -11,7 +11,7 @@ namespace opexpand {
 NamedTensor ReadTensor(const std::string& path) {
   const auto read = [&]() -> NamedTensor {
     const MappedFile file(path);
-    if (path.ends_with(".npy")) return {.tensor = ParseNpy(file.text())};
+    if (HasExtension(path, ".npy")) return {.tensor = ParseNpy(file.text())};
     onnx::TensorProto proto;
     if (!ParseBinary(file.text(), proto) || !proto.has_data_type()) ThrowInvalid("is not an ONNX tensor");
     return {proto.name(), TensorReader(path).Take(proto)};
@@ -20,7 +20,7 @@ NamedTensor ReadTensor(const std::string& path) {
 }
 
 void WriteTensor(const NamedTensor& named, const std::string& path) {
-  if (path.ends_with(".npy")) {
+  if (HasExtension(path, ".npy")) {
     const std::string header = WithContext([&] { return path; }, [&] { return NpyHeader(named.tensor); });
     AtomicFile file(path);
     file.Write(header);

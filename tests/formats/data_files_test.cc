@@ -57,6 +57,24 @@ TEST_F(ExternalData, StaysExternalEvenFromAnOddOffset) {
   EXPECT_EQ(ReadFile(Path("out.onnx.data")), Weights(2));
 }
 
+TEST_F(ExternalData, BeginsAbove2GiB) {
+  const Tensor weight = Tensor::FromInts(DType::kInt64, {1 << 20}, {7});
+  Model model{.opset = 18};
+  for (int i = 0; i < 260; ++i) model.graph.AddOutput(model.graph.AddConstant(weight), Format("w{}", i));
+  EXPECT_EQ(Written(model).graph().initializer(259).data_location(), onnx::TensorProto::EXTERNAL);
+  EXPECT_EQ(fs::file_size(Path("out.onnx.data")), weight.bytes().size());
+}
+
+TEST_F(ExternalData, IsNotUsedForASmallModelThatHadNone) {
+  const std::string weight = Format("float[1000] {{{}}}", Join(Ints(kCount, 2)));
+  const onnx::ModelProto written = Written(Parse(Format(
+      "g () => (float[1000] y) <float[1000] w = {{{}}}> {{ a = Neg(w) b = Constant <value = {}> () y = Add(a, b) }}",
+      Join(Ints(kCount, 3)), weight)));
+  EXPECT_EQ(written.graph().initializer(0).raw_data(), Weights(3));
+  EXPECT_EQ(written.graph().node(1).attribute(0).t().raw_data(), Weights(2));
+  EXPECT_THAT(Files(), ElementsAre("out.onnx"));
+}
+
 TEST_F(ExternalData, NeverReplacesADataFile) {
   WriteFile(Path("in.onnx.data"), "head" + Weights(2));
   const std::string path = SavedWith("in.onnx.data", "4");

@@ -131,7 +131,8 @@ TEST_F(ModelFile, TextKeepsEveryBitAndName) {
   EXPECT_EQ(Written(Parse(text)).SerializeAsString(), Written(model).SerializeAsString()) << text;
   std::string windows = "\xEF\xBB\xBF# A comment.\r\n";
   for (const char letter : text) windows += letter == '\n' ? std::string("\r\n") : std::string(1, letter);
-  EXPECT_EQ(ModelText(ParseModelText(windows, SharedToolkit().ops())), text);
+  WriteFile(Path("MODEL.ONNXTXT"), windows);
+  EXPECT_EQ(ModelText(SharedToolkit().Load(Path("MODEL.ONNXTXT"))), text);
 }
 
 TEST_F(ModelFile, PicksTheIrVersionOfTheOpset) {
