@@ -44,17 +44,16 @@ Layout LayOut(const std::vector<PendingTensor>& tensors) {
   return layout;
 }
 
-// Visits the bytes piece by piece, with their offset in the new file, until `visit` returns false. Only one piece of a
-// mapped file is in memory at a time.
+// Visits the bytes piece by piece, with their offset in the new file and the file that they lie in, if any, until
+// `visit` returns false. Only one piece of a mapped file is in memory at a time.
 template <class Visit>
 bool ForEachPiece(const Layout& layout, const Visit& visit) {
-  constexpr size_t kPiece = size_t{8} << 20;
+  constexpr size_t kPiece = size_t{32} << 20;
   for (const auto& [tensor, offset] : layout.extents) {
     const auto* source = dynamic_cast<const MappedFile*>(tensor->storage().get());
     for (size_t at = 0; at < tensor->bytes().size(); at += kPiece) {
       const Bytes piece = tensor->bytes().subspan(at, std::min(kPiece, tensor->bytes().size() - at));
-      if (source != nullptr) source->Prefetch(piece);
-      const bool goes_on = visit(piece, offset + at);
+      const bool goes_on = visit(piece, offset + at, source);
       if (source != nullptr) source->Release(piece);
       if (!goes_on) return false;
     }
@@ -66,7 +65,7 @@ bool Holds(const std::string& path, const Layout& layout) {
   std::error_code error;
   if (!fs::is_regular_file(fs::symlink_status(path, error)) || fs::file_size(path, error) != layout.size) return false;
   const MappedFile file(path);
-  return ForEachPiece(layout, [&](Bytes piece, size_t offset) {
+  return ForEachPiece(layout, [&](Bytes piece, size_t offset, const MappedFile* /*source*/) {
     const Bytes existing = file.bytes().subspan(offset, piece.size());
     const bool same = std::memcmp(existing.data(), piece.data(), piece.size()) == 0;
     file.Release(existing);
@@ -77,9 +76,13 @@ bool Holds(const std::string& path, const Layout& layout) {
 void Write(const std::string& path, const Layout& layout) {
   AtomicFile file(path);
   size_t size = 0;
-  ForEachPiece(layout, [&](Bytes piece, size_t offset) {
+  ForEachPiece(layout, [&](Bytes piece, size_t offset, const MappedFile* source) {
     file.Write(std::string(offset - size, '\0'));
-    file.Write(piece);
+    if (source != nullptr) {
+      file.Write(*source, piece);
+    } else {
+      file.Write(piece);
+    }
     size = offset + piece.size();
     return true;
   });

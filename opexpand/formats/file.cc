@@ -16,10 +16,11 @@
 
 namespace opexpand {
 
-MappedFile::MappedFile(const std::string& path) {
+MappedFile::MappedFile(const std::string& path) : path_(path) {
   struct stat status{};
   if (stat(path.c_str(), &status) != 0) ThrowInvalid("can't be read: {}", std::strerror(errno));
   if (!S_ISREG(status.st_mode)) ThrowInvalid("is {}", S_ISDIR(status.st_mode) ? "a folder" : "not a regular file");
+  identity_ = {status.st_dev, status.st_ino};
   if (status.st_size == 0) return;
   const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor < 0) ThrowInvalid("can't be read: {}", std::strerror(errno));
@@ -34,19 +35,24 @@ MappedFile::~MappedFile() {
   if (!bytes_.empty()) munmap(const_cast<std::byte*>(bytes_.data()), bytes_.size());
 }
 
-void MappedFile::Prefetch(std::span<const std::byte> part) const {
-#ifdef MADV_POPULATE_READ
-  Advise(part, MADV_POPULATE_READ);
-#else
-  Advise(part, MADV_WILLNEED);
+size_t MappedFile::CopyTo([[maybe_unused]] int descriptor, [[maybe_unused]] std::span<const std::byte> part) const {
+  ssize_t copied = 0;
+#ifdef __linux__
+  const int source = open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (source < 0) return 0;
+  struct stat status{};
+  if (fstat(source, &status) == 0 && identity_.first == status.st_dev && identity_.second == status.st_ino) {
+    off64_t offset = part.data() - bytes_.data();
+    copied = copy_file_range(source, &offset, descriptor, nullptr, part.size(), 0);
+  }
+  close(source);
 #endif
+  return copied > 0 ? copied : 0;
 }
 
-void MappedFile::Release(std::span<const std::byte> part) const { Advise(part, MADV_DONTNEED); }
-
-void MappedFile::Advise(std::span<const std::byte> part, int advice) const {
+void MappedFile::Release(std::span<const std::byte> part) const {
   const size_t into_page = (part.data() - bytes_.data()) % sysconf(_SC_PAGESIZE);
-  madvise(const_cast<std::byte*>(part.data() - into_page), part.size() + into_page, advice);
+  madvise(const_cast<std::byte*>(part.data() - into_page), part.size() + into_page, MADV_DONTNEED);
 }
 
 AtomicFile::AtomicFile(const std::string& path) : path_(path) {
@@ -79,6 +85,10 @@ void AtomicFile::Write(std::span<const std::byte> bytes) {
     if (written < 0 && errno != EINTR) Fail();
     if (written > 0) bytes = bytes.subspan(written);
   }
+}
+
+void AtomicFile::Write(const MappedFile& source, std::span<const std::byte> part) {
+  Write(part.subspan(source.CopyTo(descriptor_, part)));
 }
 
 void AtomicFile::Commit() {

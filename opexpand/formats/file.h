@@ -2,10 +2,11 @@
 #pragma once
 
 #include <cstddef>
-#include <memory>
+#include <cstdint>
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "opexpand/ir/tensor.h"
 
@@ -21,14 +22,15 @@ class MappedFile : public Storage {
 
   std::span<const std::byte> bytes() const { return bytes_; }
   std::string_view text() const { return {reinterpret_cast<const char*>(bytes_.data()), bytes_.size()}; }
-  // Brings a part of bytes() into memory at once, which is faster than page by page.
-  void Prefetch(std::span<const std::byte> part) const;
+  // Has the kernel append a part of bytes() to an open file. Returns how much it did, which may be nothing.
+  size_t CopyTo(int descriptor, std::span<const std::byte> part) const;
   // Gives back the memory behind a part of bytes(), which is read from the file again if it is needed.
   void Release(std::span<const std::byte> part) const;
 
  private:
-  void Advise(std::span<const std::byte> part, int advice) const;
-
+  // The file is opened again to be copied, since a model may have more files than a process can keep open.
+  std::string path_;
+  std::pair<uint64_t, uint64_t> identity_;  // Device and inode.
   std::span<const std::byte> bytes_;
 };
 
@@ -42,6 +44,8 @@ class AtomicFile {
 
   void Write(std::span<const std::byte> bytes);
   void Write(std::string_view text) { Write(std::as_bytes(std::span(text))); }
+  // A part of the source's bytes, file to file where the system can.
+  void Write(const MappedFile& source, std::span<const std::byte> part);
   void Commit();
 
  private:
