@@ -24,8 +24,10 @@ class Cli : public testing::Test {
 
   // Runs it in the test's folder, with an empty environment. Returns the exit code.
   int Opexpand(const std::string& arguments) {
+    // NOLINTBEGIN(bugprone-command-processor): a shell is how users start it.
     const int status =
         std::system(Format("cd '{}' && env -i '{}' {} >out 2>err", folder_.path(), PROGRAM, arguments).c_str());
+    // NOLINTEND(bugprone-command-processor)
     out = ReadFile(File("out"));
     err = ReadFile(File("err"));
     return WEXITSTATUS(status);
