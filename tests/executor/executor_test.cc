@@ -63,7 +63,7 @@ TEST_F(ExecutorTest, TakesChangingShapesFromSeveralThreads) {
       // More shapes than the plans that are kept.
       for (int run = 0; run < 100; ++run) {
         const int columns = (run * 7 + caller) % 40;
-        const Ints sizes = {run % 3 * 1000, columns};
+        const Ints sizes = {run % 3 * int64_t{1000}, columns};
         EXPECT_THAT(executor.Run({{"x", F32(sizes, {1.0 * caller})}}),
                     ElementsAre(F32(sizes, {caller * (columns + 1.0)})));
       }

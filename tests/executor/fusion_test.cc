@@ -198,9 +198,9 @@ TEST(Fusion, ShapeArithmeticCostsNoStep) {
 
 TEST(Arena, KeepsLiveBlocksApartAndReusesTheRest) {
   std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): the test must repeat.
-  std::vector<Block> blocks;
-  for (int time = 0; time < 300; ++time) {
-    blocks.push_back({static_cast<int64_t>(1 + random() % 1000), time, time + static_cast<int>(random() % 8)});
+  std::vector<Block> blocks(300);
+  for (int time = 0; time < std::ssize(blocks); ++time) {
+    blocks[time] = {static_cast<int64_t>(1 + random() % 1000), time, time + static_cast<int>(random() % 8)};
   }
   const ArenaPlan plan = PlanArena(blocks);
   EXPECT_LT(plan.bytes, 2 * 8 * 1024);
