@@ -158,6 +158,20 @@ TEST_P(RegionTest, DividesByASumOfAnySize) {
   }
 }
 
+TEST_P(RegionTest, WritesOneValueBothTransposedAndPlain) {
+  Region region = {.sizes = {8, 300}};
+  const int negated = region.AddStep(kNeg, kInt64, {region.AddInput(kInt64, {0, {300, 1}})});
+  region.outputs = {{negated, {0, {1, 8}}}, {negated, {1, {300, 1}}}};
+  const Ints x = AxisRange(0, 2400);
+  Ints transposed(x.size());
+  Ints plain(x.size());
+  RunRegion(region, {x.data()}, {transposed.data(), plain.data()});
+  for (const int64_t i : x) {
+    ASSERT_EQ(plain[i], -i);
+    ASSERT_EQ(transposed[i % 300 * 8 + i / 300], -i);
+  }
+}
+
 // A region over small whole numbers, which every type holds exactly, built together with the elements of each step.
 class RandomRegion {
  public:

@@ -46,6 +46,7 @@ struct Block {
   }
 };
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): k is declared here.
 #define OPEXPAND_EACH_VECTOR(k, block) _Pragma("GCC unroll 8") for (int k = 0; k < (block).kVectors; ++k)
 
 // Each of these combines the first n vectors as a balanced tree.

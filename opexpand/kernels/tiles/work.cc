@@ -380,7 +380,9 @@ class Lowering {
       const int source = fits ? value.stored : Materialize(value, extent, true);
       return Add({.kind = Work::kScatter, .width = width, .operands = {source}, .strided = home});
     }
-    if (value.stored >= 0) {
+    // Work can write straight to the output if that lies as a scatter from it would expect.
+    const bool dense = tiling_.IsDense(strides, extent);
+    if (value.stored >= 0 && dense) {
       Work& last = graph_.work[value.stored];
       const bool narrows = last.kind == Work::kLanes && last.width < 4;
       const bool runs_once = tiling_.tiles_per_row == 1;
@@ -389,8 +391,7 @@ class Lowering {
         return value.stored;
       }
     }
-    const int writer =
-        Materialize(value, extent, tiling_.IsDense(strides, extent), width == 4 && tiling_.Streams(strides));
+    const int writer = Materialize(value, extent, dense, width == 4 && tiling_.Streams(strides));
     graph_.work[writer].home = home;
     return writer;
   }
