@@ -101,7 +101,7 @@ Graph Emitter::Finish(const Values& results, const Strings& names) {
   return OrderFromResults(std::move(graph));
 }
 
-Value Emitter::Constant(Tensor tensor) { return Wrap(scopes_.back()->Constant(tensor)); }
+Value Emitter::Constant(const Tensor& tensor) { return Wrap(scopes_.back()->Constant(tensor)); }
 
 Value Emitter::Cast(Operand x, DType dtype) {
   if (IsScalar(x)) return Constant(ScalarTensor(x, dtype));

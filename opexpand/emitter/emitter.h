@@ -40,7 +40,7 @@ class Emitter {
   // Emits the nodes of a graph or subgraph on these inputs, and returns its outputs.
   Values Inline(const Graph& graph, const Values& inputs, const Values& captures = {});
 
-  Value Constant(Tensor tensor);
+  Value Constant(const Tensor& tensor);
   // A C++ scalar as a constant of that type; an error if it overflows, or a nonzero one rounds to 0. A Value is cast.
   Value Cast(Operand x, DType dtype);
   Value CastLike(Operand x, Value like) { return Cast(x, like.dtype()); }

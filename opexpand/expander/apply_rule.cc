@@ -90,6 +90,7 @@ std::optional<Abstracts> InferThroughRules(const Call& call, const RuleRegistry&
   const InferenceFrame frame(call);
   if (InferenceFrame::Hopeless()) return std::nullopt;
   std::vector<bool> wanted;
+  wanted.reserve(call.outputs.size());
   for (const Abstract* output : call.outputs) wanted.push_back(output != nullptr);
   for (const Rule* rule : candidates) {
     if (rule->keeps_op) continue;

@@ -35,9 +35,9 @@ class PatternRegistry {
   //                         [](Emitter& e, Value x) { return e.Emit("Swish", {x}); });
   // Patterns are tried in the order of registration. Throws if the name is taken.
   template <class Sought, class Replacement>
-  void Add(std::string name, Sought sought, Replacement replacement,
+  void Add(std::string name, const Sought& sought, const Replacement& replacement,
            std::source_location where = std::source_location::current()) {
-    constexpr size_t kCount = VariableCount<Sought>();
+    constexpr size_t kCount = VariableCount<const Sought&>();
     Add(std::move(name), kCount, Spread(sought, std::make_index_sequence<kCount>()),
         Spread(replacement, std::make_index_sequence<kCount>()), where);
   }
@@ -58,8 +58,10 @@ class PatternRegistry {
   }
 
   template <class Function, size_t... kIndices>
-  static PatternBody Spread(Function function, std::index_sequence<kIndices...> /*indices*/) {
-    return [function](Emitter& e, const Values& variables) { return function(e, variables[kIndices]...); };
+  static PatternBody Spread(const Function& function, std::index_sequence<kIndices...> /*indices*/) {
+    return [function = std::decay_t<Function>(function)](Emitter& e, const Values& variables) {
+      return function(e, variables[kIndices]...);
+    };
   }
 
   const OpRegistry& ops_;

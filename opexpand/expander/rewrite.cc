@@ -66,7 +66,7 @@ class Attempt {
   }
 
  private:
-  std::optional<std::string> OrUnspellable(std::optional<std::string> why, const Call& call) const {
+  std::optional<std::string> OrUnspellable(const std::optional<std::string>& why, const Call& call) const {
     return why || !context_.spelling ? why : context_.spelling(call, opset_);
   }
   Legality BeforeFitting() const {

@@ -45,7 +45,7 @@ class Tensor {
 
   template <class T = void>
   const T* data() const {
-    return static_cast<const T*>(static_cast<const void*>(bytes_.data()));
+    return reinterpret_cast<const T*>(bytes_.data());
   }
   template <class T = void>
   T* mutable_data() {

@@ -80,14 +80,14 @@ Value Centred(Emitter& e, Value x, Value zero_point, int64_t axis, DType dtype) 
 // so where they might pass that, operands in [-255, 255] are split into digits of base 16.
 Value ExactProduct(Emitter& e, Value a, Value b, int64_t terms, const std::function<Value(Value, Value)>& product) {
   constexpr int64_t kExact = 1 << 24;
-  if (terms > kExact / (16 * 16)) Decline("sums {} terms, too many for float32", terms);
+  if (terms > kExact / 16 / 16) Decline("sums {} terms, too many for float32", terms);
   const auto by_digits = [&](Value x, bool split, const std::function<Value(Value)>& with) {
     if (!split) return with(x);
     const Value high = e.Floor(x / 16);
     return with(high) * 16 + with(x - high * 16);
   };
-  return by_digits(a, terms > kExact / (255 * 255), [&](Value x) {
-    return by_digits(b, terms > kExact / (255 * 16),
+  return by_digits(a, terms > kExact / 255 / 255, [&](Value x) {
+    return by_digits(b, terms > kExact / 255 / 16,
                      [&](Value y) { return e.Cast(e.Round(product(x, y)), DType::kInt32); });
   });
 }
