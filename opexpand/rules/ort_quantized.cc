@@ -35,6 +35,8 @@ Value DequantizedWeights(Emitter& e, const Op& op) {
   if (!zeros.present()) {
     zeros = e.Constant(Tensor::FromInts(DType::kUInt8, {n * blocks}, {midpoint}));
   } else if (!IsFloat(zeros.dtype())) {
+    if (op.Has(4))
+      Decline("has g_idx with packed zero points, on which ONNX Runtime departs from the op's description");
     zeros = Reshaped(UnpackFields(Reshaped(zeros, {n, (blocks * bits + 7) / 8}), bits, blocks), {n * blocks});
   }
 
