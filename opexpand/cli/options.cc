@@ -145,8 +145,9 @@ Sample InputOptions::MakeSample(Model& model, const World& world) const {
   Sample sample = {.label = "the given inputs"};
   for (const std::string& argument : files_) {
     const auto [name, path] = SplitAssignment(argument, "-i", "NAME=FILE");
-    if (!sample.inputs.emplace(name, ReadTensor(ForRank(path, world)).tensor).second)
+    if (!sample.inputs.emplace(name, ReadTensor(ForRank(path, world)).tensor).second) {
       ThrowInvalid("-i: '{}' is given twice", name);
+    }
   }
   return sample;
 }

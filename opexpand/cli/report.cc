@@ -39,8 +39,9 @@ void PrintBlockedWithAdvice(const std::vector<Finding>& findings) {
   }
   for (const auto& [advice, group] : by_advice) {
     for (size_t i = 0; i < std::min(group.size(), kMostExplained); ++i) PrintBlocked(*group[i]);
-    if (group.size() > kMostExplained)
+    if (group.size() > kMostExplained) {
       Print("\nFor these and {}:", Count(group.size() - kMostExplained, "more blocked op"));
+    }
     for (const std::string& each : advice) Print("  Try: {}", each);
   }
 }
@@ -51,8 +52,9 @@ Json DecisionJson(const Decision& decision) {
                {"outcome", Word(decision.outcome)},
                {"rules", decision.rules},
                {"attempts", Json::array()}};
-  for (const auto& [rule, failure] : decision.attempts)
+  for (const auto& [rule, failure] : decision.attempts) {
     json["attempts"].push_back({{"rule", rule}, {"failure", failure}});
+  }
   return json;
 }
 
@@ -61,8 +63,9 @@ Json Header(const Rewritten& rewritten, const Target& target) {
                {"opset", rewritten.model.opset},
                {"warnings", rewritten.warnings},
                {"fusions", Json::array()}};
-  for (const Fusion& fusion : rewritten.fusions)
+  for (const Fusion& fusion : rewritten.fusions) {
     json["fusions"].push_back({{"pattern", fusion.pattern}, {"nodes", fusion.nodes}});
+  }
   return json;
 }
 

@@ -50,8 +50,9 @@ Values Emitter::Loop(Operand trip_count, Value condition, const Values& initial,
   for (const Value value : initial) inputs.push_back(value.abstract().type());
   const auto build_step = [&](const Values& arguments) {
     const LoopStep step = body(arguments[0], Values(arguments.begin() + kFirstCarried, arguments.end()));
-    if (step.carried.size() != initial.size())
+    if (step.carried.size() != initial.size()) {
       Decline("a Loop carries {} values, not {}", initial.size(), step.carried.size());
+    }
     Values results = step.go_on.present() ? step.go_on : arguments[1];
     for (size_t i = 0; i < initial.size(); ++i) results.push_back(CastLike(step.carried[i], initial[i]));
     results.insert(results.end(), step.scanned.begin(), step.scanned.end());

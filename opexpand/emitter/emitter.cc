@@ -151,8 +151,9 @@ Values Emitter::Emit(const Operation& op, std::span<const Operand> inputs, const
   WithContext([&] { return op.name(); }, [&] { CheckArityAndAttributes(call_of()); });
   // Inferred before a producer is skipped, so that an error shows what the rule wrote.
   Abstracts abstracts = infer_.Infer(call_of());
-  if (abstracts.size() < outputs)
+  if (abstracts.size() < outputs) {
     ThrowUnsupported("{}: inference gave {} of {} outputs", op.name(), abstracts.size(), outputs);
+  }
   SkipProducer(node, graph);
 
   if (outputs == 1 && op.effect() == Effect::kPure) {

@@ -9,8 +9,9 @@ namespace opexpand {
 namespace {
 
 int64_t OnlyElement(const Tensor& tensor, std::string_view what) {
-  if (tensor.element_count() != 1)
+  if (tensor.element_count() != 1) {
     ThrowInvalid("the {} must have one element, not shape [{}]", what, Join(tensor.sizes(), ","));
+  }
   return tensor.IntAt(0);
 }
 

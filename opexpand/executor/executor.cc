@@ -56,8 +56,9 @@ class Executor::Impl {
     std::unique_ptr<Runner> runner = Borrow();
     runner->workspace.profiler = profiler;
     runner->destinations.clear();
-    for (size_t i = 0; i < preallocated.size(); ++i)
+    for (size_t i = 0; i < preallocated.size(); ++i) {
       runner->destinations.push_back({outputs()[i].value, &preallocated[i]});
+    }
     std::ranges::sort(runner->destinations, {}, &Destination::value);
 
     binder_.Bind(inputs, program_->graph(), runner->frame);

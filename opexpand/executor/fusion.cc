@@ -120,8 +120,9 @@ class Fuser {
       if (node.op.name() == "MatMul" && !views_[input].layout.contiguous()) {
         strides = views_[input].layout.Strides(AbstractOf(input).shape.sizes());
       }
-      if (strides)
+      if (strides) {
         (i == 0 ? product.fusion.a : product.fusion.b) = RegionView{i, *strides, views_[input].layout.offset()};
+      }
       const bool as_it_lies = strides || (i == 0 && product.fusion.reads_channels_last);
       if (as_it_lies) Store(views_[input].root);
       product.reads.push_back(as_it_lies ? Location{views_[input].root} : Locate(input));
@@ -153,12 +154,14 @@ class Fuser {
     for (const View& operand : member.operands) {
       const OpenGroup& producers = open_[operand.root];
       if (alone && producers && alone->After(*producers, graph_)) return;
-      if (operand.layout.IsPermutation() && (leader == nullptr || (producers && !open_[leader->root])))
+      if (operand.layout.IsPermutation() && (leader == nullptr || (producers && !open_[leader->root]))) {
         leader = &operand;
+      }
     }
     if (leader == nullptr) return;
-    if (const std::optional<Layout> order = VisitInOrderOf(leader->layout, member))
+    if (const std::optional<Layout> order = VisitInOrderOf(leader->layout, member)) {
       views_[member.result].layout = *order;
+    }
   }
 
   void AddMember(NodeId id, const Call& call) {

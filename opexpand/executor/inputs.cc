@@ -18,8 +18,9 @@ InputBinder::InputBinder(const Model& model) {
   std::map<std::string, size_t> first_use;
   for (const GraphInput& input : model.graph.inputs) {
     const GraphValue& value = model.graph.value(input.value);
-    if (value.abstract.other_type)
+    if (value.abstract.other_type) {
       ThrowUnsupported("input '{}' is not a tensor; opexpand runs tensors only", value.name);
+    }
     const Shape& shape = value.abstract.shape;
     for (int64_t axis = 0; shape.has_rank() && axis < shape.rank(); ++axis) {
       const std::string symbol = shape[axis].symbol();

@@ -195,13 +195,15 @@ std::vector<Tensor> Program::RunAlone(NodeId id, Frame& frame, Workspace& worksp
   const std::shared_ptr<const LateNode> late = state.late.Get(frame, [&] { return LowerLate(node, frame); });
   const Graph& inner = late->program->graph();
   Frame inner_frame = late->program->NewFrame();
-  for (size_t i = 0; i < inner.inputs.size(); ++i)
+  for (size_t i = 0; i < inner.inputs.size(); ++i) {
     inner_frame[inner.inputs[i].value] = frame[late->assumptions[i].value()];
+  }
   late->program->Run(inner_frame, workspace);
   std::vector<Tensor> results;
   auto next = inner.outputs.begin();
-  for (const ValueId output : node.outputs)
+  for (const ValueId output : node.outputs) {
     results.push_back(output == kNoValue ? Tensor() : inner_frame[next++->value]);
+  }
   return results;
 }
 

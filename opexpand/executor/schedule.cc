@@ -47,8 +47,9 @@ std::vector<int> Schedule::FormWaves(bool parallel) {
   }
   // The calling thread takes one task itself, unless it is to wait in an ordered step.
   for (Wave& wave : waves_) {
-    if (wave.tasks.empty() || std::ranges::any_of(wave.direct, [&](int step) { return steps_[step].ordered; }))
+    if (wave.tasks.empty() || std::ranges::any_of(wave.direct, [&](int step) { return steps_[step].ordered; })) {
       continue;
+    }
     wave.direct.push_back(wave.tasks.back());
     wave.tasks.pop_back();
   }
@@ -71,8 +72,9 @@ void Schedule::PlaceOperands(const ValueIds& results, const std::vector<int>& wa
   for (size_t i = 0; i < steps_.size(); ++i) {
     const int wave = wave_of_step[i];
     for (const ValueId value : steps_[i].writes) {
-      if (value != kNoValue && base_of[value] == kNone)
+      if (value != kNoValue && base_of[value] == kNone) {
         blocks[value] = {ByteCount(graph_.value(value).abstract), wave, wave};
+      }
     }
     for (const Location& read : steps_[i].reads) {
       if (read.value != kNoValue) blocks[read.value].last = std::max(blocks[read.value].last, wave);

@@ -104,8 +104,9 @@ std::optional<Abstracts> InferThroughRules(const Call& call, const RuleRegistry&
         abstracts[i].constant = {};
         // The signature outranks a rule, so that the driver catches one that returns the wrong type.
         const DType stated = SignatureOutputType(call, i);
-        if (stated != DType::kUnknown && stated != abstracts[i].dtype)
+        if (stated != DType::kUnknown && stated != abstracts[i].dtype) {
           abstracts[i] = {.dtype = stated, .shape = abstracts[i].shape};
+        }
       }
       return abstracts;
     } catch (const Error&) {

@@ -89,8 +89,9 @@ class Converter {
     for (int64_t i = 0, count = narrows ? tensor.element_count() : 0; i < count; ++i) {
       const double number = tensor.DoubleAt(i);
       if (!std::isfinite(number) || (number >= lowest && number <= largest)) continue;
-      if (IsInteger(dtype) && slice_bounds_[value])
+      if (IsInteger(dtype) && slice_bounds_[value]) {
         return Tensor::FromDoubles(dtype, tensor.sizes(), tensor.ToDoubles());
+      }
       ThrowUnsupported("the constant '{}' holds {}, which does not fit {}", source_.value(value).name,
                        IsFloat(dtype) ? Format("{:g}", number) : Format("{}", tensor.IntAt(i)), dtype);
     }

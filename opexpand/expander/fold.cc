@@ -64,8 +64,9 @@ Tensor ConstantFolder::Force(ValueId value) {
 int64_t ConstantFolder::BytesFreed(const Node& node) const {
   int64_t bytes = 0;
   for (const ValueId input : node.Operands()) {
-    if (input >= std::ssize(uses_) || uses_[input] == 1)
+    if (input >= std::ssize(uses_) || uses_[input] == 1) {
       bytes += std::ssize(graph_.value(input).abstract.constant.bytes());
+    }
   }
   return bytes;
 }

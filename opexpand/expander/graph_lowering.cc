@@ -17,8 +17,9 @@ using Outcome = Decision::Outcome;
 std::string DescribeUnknownInput(const Graph& graph, const Node& node) {
   for (const ValueId input : node.Operands()) {
     const GraphValue& value = graph.value(input);
-    if (value.abstract.other_type || (value.abstract.dtype != DType::kUnknown && value.abstract.shape.has_rank()))
+    if (value.abstract.other_type || (value.abstract.dtype != DType::kUnknown && value.abstract.shape.has_rank())) {
       continue;
+    }
     return Format("; the {} of '{}' is unknown {}", value.abstract.dtype == DType::kUnknown ? "dtype" : "rank",
                   value.name,
                   value.producer == kNoNode ? "in the model" : "after " + graph.Describe(graph.node(value.producer)));
@@ -207,8 +208,9 @@ class GraphLowering {
     for (GraphOutput& output : work_.outputs) {
       const GraphValue& value = work_.value(output.value);
       const DType declared = output.declared.dtype;
-      if (declared == DType::kUnknown || value.abstract.dtype == DType::kUnknown || declared == value.abstract.dtype)
+      if (declared == DType::kUnknown || value.abstract.dtype == DType::kUnknown || declared == value.abstract.dtype) {
         continue;
+      }
       if (!options().implicit_casts || value.producer == kNoNode) {
         ThrowInvalid("output '{}' is declared as {}, but is {}", output.name, declared, value.abstract.dtype);
       }

@@ -105,8 +105,9 @@ class Matcher {
   bool MatchValue(ValueId sought, ValueId found, const Rest& rest) {
     if (sought == kNoValue || found == kNoValue) return sought == found && rest();
     const GraphValue& wanted = pattern_.value(sought);
-    if (wanted.abstract.constant)
+    if (wanted.abstract.constant) {
       return SameConstant(wanted.abstract.constant, graph_.value(found).abstract.constant) && rest();
+    }
     if (wanted.producer == kNoNode) return Bind(sought, found, rest);
     if (graph_.value(found).producer == kNoNode) return false;
     if (IsProductOp(pattern_.node(wanted.producer).op) && IsFloat(graph_.value(found).abstract.dtype)) {

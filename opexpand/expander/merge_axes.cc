@@ -63,8 +63,9 @@ Kind KindOf(const std::string& op) {
                                                     "Swish",
                                                     "Tan",
                                                     "Tanh"};
-  if (op == "Reshape" || op == "Squeeze" || op == "Unsqueeze" || op == "Flatten" || op == "Identity")
+  if (op == "Reshape" || op == "Squeeze" || op == "Unsqueeze" || op == "Flatten" || op == "Identity") {
     return Kind::kReshape;
+  }
   if (op == "Shape") return Kind::kShape;
   if (op == "Transpose") return Kind::kTranspose;
   if (op == "Expand") return Kind::kExpand;
@@ -419,11 +420,14 @@ bool CanMergeAxes(const Call& call, int64_t max_rank) {
     // Of an elementwise op's parameters, such as a scale, only one for the whole tensor is blind to the axes.
     const bool is_parameter = kind == Kind::kMap && i >= DataInputCount(call);
     if (!is_typed(call.inputs[i]) ||
-        (is_parameter && (!call.Input(i).shape.element_count().Is(1) || call.Input(i).shape.rank() > 1)))
+        (is_parameter && (!call.Input(i).shape.element_count().Is(1) || call.Input(i).shape.rank() > 1))) {
       return false;
+    }
   }
-  if (!std::ranges::all_of(call.outputs, [&](const Abstract* output) { return output != nullptr && is_typed(output); }))
+  if (!std::ranges::all_of(call.outputs,
+                           [&](const Abstract* output) { return output != nullptr && is_typed(output); })) {
     return false;
+  }
   switch (kind) {
     case Kind::kShape: return true;
     case Kind::kReshape: return std::ranges::count(SizeSources(call), SizeSource::kRemainder, &SizeSource::kind) <= 1;

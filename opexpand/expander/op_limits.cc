@@ -116,8 +116,9 @@ constexpr Condition kConditions[] = {
 
 Fault TypeFault(DTypeSet types, DType dtype, const TypeMap& narrowed) {
   const auto substitute = narrowed.find(dtype);
-  if (types.contains(dtype) || (substitute != narrowed.end() && types.contains(substitute->second)))
+  if (types.contains(dtype) || (substitute != narrowed.end() && types.contains(substitute->second))) {
     return std::nullopt;
+  }
   return Format("is {}, not {}", dtype, types);
 }
 

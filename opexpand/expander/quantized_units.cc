@@ -123,8 +123,9 @@ class UnitRestorer {
     if (is_unit || !IsPerTensor(graph_, *dequantize)) return;
     const ValueId result = node.outputs[0];
     const ValueId moved = graph_.AddValue({.abstract = graph_.value(result).abstract, .producer = id});
-    if (AddRoundTrip(moved, result, *dequantize, graph_.value(dequantize->inputs[0]).abstract.dtype, node))
+    if (AddRoundTrip(moved, result, *dequantize, graph_.value(dequantize->inputs[0]).abstract.dtype, node)) {
       node.outputs[0] = moved;
+    }
   }
 
   // Quantising twice on one grid is quantising once.
@@ -132,8 +133,9 @@ class UnitRestorer {
     Node& node = graph_.node(id);
     const Node* quantize = SoleQuantizer(node.outputs[0]);
     if (quantize == nullptr || !IsPerTensor(graph_, *quantize) ||
-        ProducerOf(graph_, node.inputs[0], kDequantize) != nullptr)
+        ProducerOf(graph_, node.inputs[0], kDequantize) != nullptr) {
       return;
+    }
     const ValueId source = node.inputs[0];
     const ValueId snapped = graph_.AddValue({.abstract = graph_.value(source).abstract.type()});
     if (!AddRoundTrip(source, snapped, *quantize, graph_.value(quantize->outputs[0]).abstract.dtype, node)) return;
@@ -208,8 +210,9 @@ class UnitRestorer {
 std::string FirstFew(const std::set<std::string>& labels) {
   constexpr size_t kShown = 5;
   Strings shown;
-  for (auto label = labels.begin(); label != labels.end() && shown.size() < kShown; ++label)
+  for (auto label = labels.begin(); label != labels.end() && shown.size() < kShown; ++label) {
     shown.push_back(Format("'{}'", *label));
+  }
   return labels.size() > kShown ? Format("{} and {} more", Join(shown), labels.size() - kShown) : Join(shown);
 }
 
@@ -223,8 +226,9 @@ Graph PreferSignedBytes(Graph graph, const OpRegistry& ops, const Legality& lega
   const bool lacks_uint8 = !CastsToFloat(DType::kUInt8, ops, legality) && CastsToFloat(DType::kInt8, ops, legality);
   const std::vector<std::vector<NodeId>> readers = Readers(graph);
   for (ValueId value = 0; value < std::ssize(readers); ++value) {
-    if (graph.value(value).abstract.dtype == DType::kUInt8)
+    if (graph.value(value).abstract.dtype == DType::kUInt8) {
       TryShift(graph, value, readers[value], legality, lacks_uint8);
+    }
   }
   return RemoveDeadNodes(std::move(graph));
 }
@@ -250,15 +254,17 @@ Strings QuantizationWarnings(const Graph& result, const std::vector<Decision>& d
     for (const ValueId operand : result.node(last).Operands()) {
       const NodeId inner = result.value(operand).producer;
       if (inner == kNoNode || !IsFloat(result.value(operand).abstract.dtype) ||
-          result.node(inner).op.name() == kDequantize)
+          result.node(inner).op.name() == kDequantize) {
         continue;
+      }
       if (result.node(inner).origin && result.node(inner).origin->node == source) broken.insert(source);
     }
   }
   Strings warnings;
   if (!in_floats.empty()) warnings.push_back("quantisation became float arithmetic at " + FirstFew(in_floats));
-  if (!broken.empty())
+  if (!broken.empty()) {
     warnings.push_back("a quantised unit became several ops, with floats between them, at " + FirstFew(broken));
+  }
   return warnings;
 }
 

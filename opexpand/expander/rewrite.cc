@@ -27,8 +27,9 @@ void RequireFixedInputs(const Graph& graph, const Target& target) {
   const auto is_nameless = [](const Dim& dim) { return !dim.is_static() && dim.symbol().empty(); };
   for (const GraphInput& input : graph.inputs) {
     const auto& [name, shape] = std::tie(graph.value(input.value).name, graph.value(input.value).abstract.shape);
-    if (!shape.has_rank() || std::ranges::any_of(shape.dims(), is_nameless))
+    if (!shape.has_rank() || std::ranges::any_of(shape.dims(), is_nameless)) {
       fixes.push_back(Format("--shape {}=SIZES", name));
+    }
   }
   if (!fixes.empty()) ThrowUnsupported("target {} needs fixed shapes; give {}", target.name(), Join(fixes, " "));
 }

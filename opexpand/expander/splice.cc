@@ -39,8 +39,9 @@ void TransformSubgraphs(Graph& graph, const std::function<Graph(Graph)>& transfo
   for (NodeId id = 0; id < graph.node_count(); ++id) {
     Attributes& attributes = graph.node(id).op.attributes();
     for (const auto& [name, attribute] : attributes) {
-      if (const auto* body = attribute.As<Subgraph>())
+      if (const auto* body = attribute.As<Subgraph>()) {
         attributes.Set(name, std::make_shared<const Graph>(transform(**body)));
+      }
     }
   }
 }
@@ -52,8 +53,9 @@ Successor::Successor(const Graph& source) : source_(source) {
   for (const GraphInput& input : source.inputs) {
     graph.inputs.push_back({Slot(input.value) = graph.AddValue(source.value(input.value)), input.default_value});
   }
-  for (const ValueId capture : source.captures)
+  for (const ValueId capture : source.captures) {
     graph.captures.push_back(Slot(capture) = graph.AddValue(source.value(capture)));
+  }
 }
 
 ValueId& Successor::Slot(ValueId value) {

@@ -96,8 +96,9 @@ DType AsDType(const toml::source_region& where, std::string_view name) {
 
 void Read(const toml::table& table, const char* key, std::optional<DTypeSet>& value) {
   if (table.contains(key)) value = DTypeSet();
-  for (const toml::node* item : Items(table.get(key)))
+  for (const toml::node* item : Items(table.get(key))) {
     value = *value | DTypeSet{AsDType(item->source(), AsString(*item))};
+  }
 }
 
 // Both keys list 64-bit types, which become the 32-bit ones of their kind.

@@ -126,8 +126,9 @@ std::vector<Widening> WideningsOf(const Call& call) {
     if (!call.Has(i) || parameter == nullptr || parameter->group.empty()) continue;
     if (std::ranges::count(widenings, parameter->group, &Widening::group) > 0) continue;
     for (const DType to : WiderTypes(call, call.Input(i).dtype)) {
-      if (signature.TypesOf(parameter->group).contains(to))
+      if (signature.TypesOf(parameter->group).contains(to)) {
         widenings.push_back({parameter->group, call.Input(i).dtype, to});
+      }
     }
   }
   return widenings;

@@ -222,8 +222,9 @@ void CheckElementIndices(const Call& call) {
   const int64_t along = NormalizeAxis(call.op.Int("axis"), data.rank());
   if (!indices.has_rank()) return;
   bool fits = indices.rank() == data.rank();
-  for (int64_t axis = 0; fits && axis < data.rank(); ++axis)
+  for (int64_t axis = 0; fits && axis < data.rank(); ++axis) {
     fits = axis == along || indices[axis].min() <= data[axis].max();
+  }
   if (!fits) ThrowInvalid("indices of shape {} don't fit data of shape {}", indices, data);
 }
 

@@ -210,8 +210,9 @@ Abstract InferTile(const Call& call) {
   const Shape& input = call.Input(0).shape;
   const Shape repeats = SizesInput(call, 1);
   if (!input.has_rank() && !repeats.has_rank()) return {};
-  if (!input.has_rank() || !repeats.has_rank())
+  if (!input.has_rank() || !repeats.has_rank()) {
     return {.shape = Shape::OfRank((input.has_rank() ? input : repeats).rank())};
+  }
   if (input.rank() != repeats.rank()) ThrowInvalid("repeats {} don't match the axes of {}", repeats, input);
   Dims dims = input.dims();
   for (size_t axis = 0; axis < dims.size(); ++axis) dims[axis] = AsSize(dims[axis] * repeats[axis], "a size");

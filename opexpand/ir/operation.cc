@@ -96,8 +96,9 @@ void CheckArityAndAttributes(const Call& call) {
       Throw(signature.standard ? ErrorKind::kInvalid : ErrorKind::kUnsupported, "has the unknown attribute '{}'",
             fmt::make_format_args(name));
     }
-    if (spec->kind != attribute.kind())
+    if (spec->kind != attribute.kind()) {
       ThrowInvalid("attribute '{}' is {}, not {}", name, attribute.kind(), spec->kind);
+    }
   }
   for (const AttributeSpec& spec : signature.attributes) {
     if (spec.required && !call.op.HasAttr(spec.name)) ThrowInvalid("lacks attribute '{}'", spec.name);

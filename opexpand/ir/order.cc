@@ -28,8 +28,9 @@ NodeIds DependencyOrder(const Graph& graph, const NodeIds& roots) {
   NodeIds order;
   std::vector<boost::default_color_type> colors(graph.nodes().size(), boost::white_color);
   for (const NodeId root : roots) {
-    if (colors[root] == boost::white_color)
+    if (colors[root] == boost::white_color) {
       boost::depth_first_visit(graph, root, FinishOrder{{}, &order}, colors.data());
+    }
   }
   return order;
 }

@@ -48,8 +48,9 @@ Tensor Filled(DType dtype, Ints sizes, const std::vector<From>& values) {
   }
   Tensor tensor = Tensor::Allocate(dtype, std::move(sizes));
   Dispatch(dtype, [&]<class T>() {
-    for (int64_t i = 0; i < count; ++i)
+    for (int64_t i = 0; i < count; ++i) {
       tensor.mutable_data<T>()[i] = Convert<T>(values[values.size() == 1 ? 0 : i], dtype);
+    }
   });
   return tensor;
 }

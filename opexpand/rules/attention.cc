@@ -36,18 +36,21 @@ Values Attention(Emitter& e, const Op& op) {
   const Value capped = attention::SoftCap(scores, op.Float("softcap"));
 
   Value bias = op.Has(3) ? MaskBias(e, op.Input(3), scores, op.Has(6)) : Value();
-  if (op.Flag("is_causal"))
+  if (op.Flag("is_causal")) {
     bias = AddBias(bias, attention::CausalBias(scores, op.Has(4) ? Operand(op.Input(4).size(2)) : 0));
-  if (op.Has(6))
+  }
+  if (op.Has(6)) {
     bias =
         AddBias(bias, attention::Bias(attention::KeyPositions(scores) < e.Unsqueeze(op.Input(6), {1, 2, 3}), scores));
+  }
 
   // A query that sees no key gives zeros. Its row is unmasked so that the softmax stays finite, then multiplied by 0.
   const Value blind = op.Has(3) || op.Has(6) ? e.ReduceMax(bias, {-1}) == kHidden : Value();
   const auto zero_if_blind = [&](Value x) { return blind.present() ? x * e.Where(blind, e.CastLike(0, x), 1) : x; };
   Value logits = AddBias(capped, blind.present() ? e.Where(blind, 0, bias) : bias);
-  if (op.HasAttr("softmax_precision") && op.DTypeAttr("softmax_precision") == DType::kFloat64)
+  if (op.HasAttr("softmax_precision") && op.DTypeAttr("softmax_precision") == DType::kFloat64) {
     logits = e.Cast(logits, DType::kFloat64);
+  }
   const Value weights = e.CastLike(e.Softmax(logits), scores);
   const Value y = e.CastLike(zero_if_blind(attention::Mix(weights, v)), scores);
 

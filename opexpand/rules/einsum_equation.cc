@@ -55,8 +55,9 @@ EinsumEquation Parse(std::string_view text, const Ints& ranks) {
   }
   equation.output = Labels(text.substr(arrow + 2), uses.empty() ? 0 : -uses.begin()->first);
   for (const int64_t label : equation.output) {
-    if (uses.erase(label) == 0)
+    if (uses.erase(label) == 0) {
       ThrowInvalid("the output's '{}' is in no input, or comes twice", static_cast<char>(label));
+    }
   }
   return equation;
 }

@@ -20,8 +20,9 @@ Value Coordinate(Value index, Value data, int64_t axis) {
   if (const std::optional<Ints> known = index.abstract().ints(); known && data.dim(axis).is_static()) {
     const int64_t size = data.static_size(axis);
     for (const int64_t each : *known) {
-      if (each < -size || each >= size)
+      if (each < -size || each >= size) {
         ThrowInvalid("index {} is outside axis {} of shape {}", each, axis, data.shape());
+      }
     }
   }
   return FromStart(index, data.size(axis));
@@ -36,10 +37,12 @@ Values TupleCoordinates(Emitter& e, Value data, Value tuples, int64_t batch_axes
   }
   if (length == 0) Decline("the index tuples are empty");
   Values coordinates;
-  for (const int64_t axis : AxisRange(0, batch_axes))
+  for (const int64_t axis : AxisRange(0, batch_axes)) {
     coordinates.push_back(Iota(e, data.size(axis), tuples.rank() - 2 - axis));
-  for (const int64_t i : AxisRange(0, length))
+  }
+  for (const int64_t i : AxisRange(0, length)) {
     coordinates.push_back(Coordinate(e.Gather(tuples, i, -1), data, batch_axes + i));
+  }
   return coordinates;
 }
 
@@ -47,8 +50,9 @@ Values TupleCoordinates(Emitter& e, Value data, Value tuples, int64_t batch_axes
 Value ElementIndex(const Op& op) {
   const Value data = op.Input(0);
   const Value indices = op.Input(1);
-  if (indices.rank() != data.rank())
+  if (indices.rank() != data.rank()) {
     ThrowInvalid("indices {} and data {} differ in rank", indices.shape(), data.shape());
+  }
   const int64_t along = NormalizeAxis(op.Int("axis"), data.rank());
   Values coordinates;
   for (const int64_t axis : AxisRange(0, data.rank())) {

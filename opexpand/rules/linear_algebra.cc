@@ -120,15 +120,17 @@ std::pair<size_t, size_t> CheapestPair(const std::vector<Term>& terms, const Int
 }
 
 Values Einsum(Emitter& e, const Op& op) {
-  if (op.Inputs().size() > kMostEinsumInputs)
+  if (op.Inputs().size() > kMostEinsumInputs) {
     Decline("it has {} inputs, above {}", op.Inputs().size(), kMostEinsumInputs);
+  }
   Ints ranks;
   for (const Value input : op.Inputs()) ranks.push_back(input.rank());
   const EinsumEquation equation = ParseEinsumEquation(op.String("equation"), ranks);
   std::vector<Term> terms;
   terms.reserve(ranks.size());
-  for (size_t i = 0; i < ranks.size(); ++i)
+  for (size_t i = 0; i < ranks.size(); ++i) {
     terms.push_back(Diagonals(e, {AsCommonType(op.Input(i)), equation.inputs[i]}));
+  }
   while (terms.size() > 1) {
     const auto [i, j] = CheapestPair(terms, equation.output);
     terms[i] = Contract(e, terms[i], terms[j], NeededAfter(terms, i, j, equation.output));

@@ -103,8 +103,9 @@ Value ReverseSequence(Emitter& e, const Op& op) {
 Value PadsOfAllAxes(Emitter& e, const Op& op) {
   const int64_t rank = op.Input(0).rank();
   const Dim listed = op.Has(3) ? op.Input(3).dim(0) : Dim(rank);
-  if (!MayBeEqual(op.Input(1).dim(0), listed * 2))
+  if (!MayBeEqual(op.Input(1).dim(0), listed * 2)) {
     ThrowInvalid("there are {} pads for {} axes", op.Input(1).dim(0), listed);
+  }
   if (!op.Has(3)) return op.Input(1);
   const Value count = op.Input(3).size(0);
   Value places;  // Of each axis in the list, from 1; 0 if it is not listed.
@@ -148,8 +149,9 @@ Value PadAxisByAxis(Emitter& e, const Op& op) {
   for (const int64_t axis : AxisRange(0, x.rank())) {
     const Value before = e.Gather(pads, axis);
     const Value after = e.Gather(pads, x.rank() + axis);
-    if (!is_zero(e.Min(e.Min(before, after), 0)))
+    if (!is_zero(e.Min(e.Min(before, after), 0))) {
       x = e.Slice(x, axis, e.Max(-before, 0), x.size(axis) + e.Min(after, 0));
+    }
     if (!is_zero(e.Max(e.Max(before, after), 0))) x = PadAxis(e, op, x, axis, e.Max(before, 0), e.Max(after, 0));
   }
   return x;

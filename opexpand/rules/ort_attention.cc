@@ -37,8 +37,9 @@ Value Logits(Emitter& e, const Op& op, Value q, Value k, Value mask, Value bias,
 }
 
 Values Attention(Emitter& e, const Op& op) {
-  if (op.Flag("do_rotary") || op.Flag("past_present_share_buffer"))
+  if (op.Flag("do_rotary") || op.Flag("past_present_share_buffer")) {
     Decline("has do_rotary or past_present_share_buffer");
+  }
   const int64_t third = op.Input(1).static_size(1) / 3;
   const Ints sizes = op.IntListOr("qkv_hidden_sizes", {third, third, third});
   if (sizes.size() != 3) ThrowInvalid("qkv_hidden_sizes has {} entries, not 3", sizes.size());
@@ -57,8 +58,9 @@ Values Attention(Emitter& e, const Op& op) {
 }
 
 Values MultiHeadAttention(Emitter& e, const Op& op) {
-  if (op.Has(8) || op.Has(9))
+  if (op.Has(8) || op.Has(9)) {
     Decline("has past_sequence_length or cache_indirection, for beam search in a shared buffer");
+  }
   if (op.Wants(3)) Decline("gives qk");
   // Q, K and V, or K and V, may come packed as [batch, tokens, heads, which, size].
   Values qkv = {op.Input(0), op.Input(1), op.Input(2)};
@@ -86,15 +88,17 @@ Values RotaryEmbedding(Emitter& e, const Op& op) {
   const int64_t width =
       op.Flag("rotary_embedding_dim") ? op.Int("rotary_embedding_dim") : 2 * op.Input(2).static_size(1);
   if (width <= 0) ThrowInvalid("rotates {} features", width);
-  if (!op.Input(2).dim(1).MayBe(width / 2))
+  if (!op.Input(2).dim(1).MayBe(width / 2)) {
     Decline("has tables of another width than it rotates, which runtimes index differently");
+  }
   Value positions = op.Input(1);
   // One number is the position of each row's first token.
   if (positions.rank() < 2) positions = e.Expand(positions + e.Range(0, x.size(-2)), {x.size(0), x.size(-2)});
   Attributes attributes = {{"interleaved", op.Int("interleaved")},
                            {"rotary_embedding_dim", op.Int("rotary_embedding_dim")}};
-  if (x.rank() == 3)
+  if (x.rank() == 3) {
     attributes.Set("num_heads", op.Flag("rotary_embedding_dim") ? op.Int("num_heads") : x.static_size(2) / width);
+  }
 
   return e.Emit("RotaryEmbedding", {x, op.Input(2), op.Input(3), positions}, attributes);
 }

@@ -124,10 +124,12 @@ void AddOrtGroupQueryRules(RuleRegistry& rules) {
   rules
       .Add(kOp, "fixed-size-cache",
            [](Emitter& e, const Op& op) {
-             if (op.Input(kPastKey).static_size(2) < op.Input(kQuery).static_size(1))
+             if (op.Input(kPastKey).static_size(2) < op.Input(kQuery).static_size(1)) {
                Decline("has no room in its cache");
-             if (op.Input(kTotal).is_constant() && op.Input(kTotal).number() > op.Input(kPastKey).static_size(2))
+             }
+             if (op.Input(kTotal).is_constant() && op.Input(kTotal).number() > op.Input(kPastKey).static_size(2)) {
                Decline("outgrows its cache");
+             }
              return Attend(e, op, op.Input(kPastKey).size(2));
            })
       .ComputeInFloat32();

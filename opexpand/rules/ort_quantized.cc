@@ -35,8 +35,9 @@ Value DequantizedWeights(Emitter& e, const Op& op) {
   if (!zeros.present()) {
     zeros = e.Constant(Tensor::FromInts(DType::kUInt8, {n * blocks}, {midpoint}));
   } else if (!IsFloat(zeros.dtype())) {
-    if (op.Has(4))
+    if (op.Has(4)) {
       Decline("has g_idx with packed zero points, on which ONNX Runtime departs from the op's description");
+    }
     zeros = Reshaped(UnpackFields(Reshaped(zeros, {n, (blocks * bits + 7) / 8}), bits, blocks), {n * blocks});
   }
 
@@ -85,8 +86,9 @@ Values GatherBlockQuantized(Emitter& e, const Op& op) {
     zeros = op.Has(3) ? UnpackFields(zeros, op.Int("bits"), scales.size(-1))
                       : e.Full(e.ShapeOf(scales), Midpoint(op), DType::kUInt8);
   }
-  if (axis == blocked)
+  if (axis == blocked) {
     return (e.CastLike(codes, scales) - e.CastLike(zeros.present() ? Operand(zeros) : 0, scales)) * scales;
+  }
   return e.Emit("DequantizeLinear", {codes, scales, zeros},
                 {{"axis", blocked < axis ? blocked : blocked + indices.rank() - 1}, {"block_size", block}});
 }

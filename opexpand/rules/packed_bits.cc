@@ -29,16 +29,18 @@ Value NarrowToNibbles(Value x) {
   const Tensor& bytes = x.constant();
   Tensor nibbles = Tensor::Allocate(DType::kUInt4, bytes.sizes());
   std::fill_n(nibbles.mutable_data<uint8_t>(), nibbles.bytes().size(), 0);
-  for (size_t i = 0; i < bytes.bytes().size(); ++i)
+  for (size_t i = 0; i < bytes.bytes().size(); ++i) {
     nibbles.mutable_data<uint8_t>()[i / 2] |= bytes.data<uint8_t>()[i] << (i % 2 * 4);
+  }
   return x.emitter().Constant(nibbles);
 }
 
 Value UnpackFields(Value bytes, int64_t bits, Operand count) {
   Emitter& e = bytes.emitter();
   if (bits != 2 && bits != 4 && bits != 8) Decline("has fields of {} bits", bits);
-  if (bytes.dtype() != DType::kUInt8 || bytes.rank() == 0)
+  if (bytes.dtype() != DType::kUInt8 || bytes.rank() == 0) {
     ThrowInvalid("packed data is {}, not bytes", bytes.abstract());
+  }
   if (bits == 8) return e.Slice(bytes, -1, 0, count);
   // Weights are unpacked here, since as nodes the unpacking would grow them, and so be left to run time.
   if (bytes.is_constant()) {

@@ -52,8 +52,9 @@ Values DequantizeLinear(Emitter& e, const Op& op) {
 Values BlocksAsRows(Emitter& e, const Op& op) {
   const int64_t axis = op.Int("axis");
   const int64_t block = op.Int("block_size");
-  if (block <= 0 || !op.Input(0).is_constant() || op.Input(0).static_size(axis) % block != 0)
+  if (block <= 0 || !op.Input(0).is_constant() || op.Input(0).static_size(axis) % block != 0) {
     Decline("is not a weight of whole blocks");
+  }
   const auto flat = [&](int i) { return op.Has(i) ? e.MergeAxes(e.MoveAxis(op.Input(i), axis, -1), 0) : Value(); };
   const Value moved = e.MoveAxis(op.Input(0), axis, -1);
   const Value rows = e.Emit("DequantizeLinear", {e.Reshape(moved, {flat(1).size(0), block}), flat(1), flat(2)},

@@ -77,8 +77,9 @@ std::vector<Trial> RunTrials(const Toolkit& toolkit, const Model& model, const T
     RewriteOptions changed_options = options;
     try {
       const std::string advice = change(changed_model, changed_options);
-      if (!advice.empty())
+      if (!advice.empty()) {
         trials.push_back({advice, BlockedNodes(toolkit.Rewrite(changed_model, target, changed_options))});
+      }
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): an option that fails is no advice.
     }
   };

@@ -10,8 +10,9 @@ namespace {
 template <class Function>
 Function* EntryPoint(void* library, const char* name) {
   void* const address = dlsym(library, name);
-  if (address == nullptr)
+  if (address == nullptr) {
     ThrowInvalid("it has no entry point {}; define one with OPEXPAND_PLUGIN(toolkit) {{ ... }}", name);
+  }
   return reinterpret_cast<Function*>(address);
 }
 

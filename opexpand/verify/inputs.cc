@@ -214,8 +214,9 @@ Feeds ReadNumbered(const std::filesystem::path& folder, std::string_view prefix,
       if (index >= by_position.size()) ThrowInvalid("{}: the model has only {} {}s", path, by_position.size(), prefix);
       name = by_position[index];
     }
-    if (!tensors.emplace(name, std::move(tensor)).second)
+    if (!tensors.emplace(name, std::move(tensor)).second) {
       ThrowInvalid("{}: {} '{}' is given twice", path, prefix, name);
+    }
   }
 }
 

@@ -46,8 +46,9 @@ Tensor ToTensor(Ort::Value value) {
 }
 
 Ort::Value ViewOf(const std::string& name, const Tensor& tensor) {
-  if (tensor.dtype() == DType::kString)
+  if (tensor.dtype() == DType::kString) {
     ThrowUnsupported("input '{}' holds strings, which opexpand can't pass on", name);
+  }
   return Ort::Value::CreateTensor(Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault),
                                   const_cast<void*>(tensor.data()), tensor.bytes().size(), tensor.sizes().data(),
                                   tensor.sizes().size(), static_cast<ONNXTensorElementDataType>(tensor.dtype()));
@@ -74,8 +75,9 @@ OrtSession::OrtSession(const std::string& bytes, const std::string& folder, cons
   settings.SetGraphOptimizationLevel(options.optimize ? ORT_ENABLE_ALL : ORT_DISABLE_ALL);
   settings.SetIntraOpNumThreads(options.threads);
   settings.SetLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL);
-  if (!folder.empty())
+  if (!folder.empty()) {
     settings.AddConfigEntry(kOrtSessionOptionsModelExternalInitializersFileFolderPath, folder.c_str());
+  }
   for (const std::string& library : options.op_libraries) {
     settings.RegisterCustomOpsLibrary(std::filesystem::absolute(library).c_str());
   }

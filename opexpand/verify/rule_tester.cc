@@ -263,8 +263,9 @@ class OpTester {
         CheckValues(rule, sample, each, *actual);
         WithContext([] { return Format("written for opset {} and run on ONNX Runtime", kOldestOpset); },
                     [&] {
-                      if (&each == cases.data() && each.is_independent)
+                      if (&each == cases.data() && each.is_independent) {
                         written = WriteForOrt(*expanded, sample.dtype());
+                      }
                       if (written && each.is_independent) CheckValues(rule, sample, each, written->Run(each.inputs));
                     });
         ++test.cases;

@@ -27,8 +27,9 @@ Tensor FromElements(const std::vector<Json>& elements, DType dtype, Ints sizes) 
   if (IsFloat(dtype)) {
     std::vector<double> values;
     values.reserve(elements.size());
-    for (const Json& item : elements)
+    for (const Json& item : elements) {
       values.push_back(item.is_string() ? std::stod(item.get<std::string>()) : item.get<double>());
+    }
     return Tensor::FromDoubles(dtype, std::move(sizes), values);
   }
   Ints values;
@@ -47,8 +48,9 @@ std::map<std::string, std::string> StatedValues(std::string_view text) {
     std::string name;
     std::string equals;
     std::string json;
-    if (words >> hash >> name >> equals && hash == "#" && equals == "=" && std::getline(words, json))
+    if (words >> hash >> name >> equals && hash == "#" && equals == "=" && std::getline(words, json)) {
       values[name] = json;
+    }
   }
   return values;
 }

@@ -136,8 +136,9 @@ class Case : public testing::TestWithParam<std::string> {
 
 TEST_P(Case, Holds) {
   if (const Strings words = Directive("refused"); !words.empty()) {
-    for (const Plan& plan : Plans())
+    for (const Plan& plan : Plans()) {
       EXPECT_THAT(ErrorOf([&] { Rewritten(Load(), plan); }), HasSubstr(Join(words, " ")));
+    }
     return;
   }
   const Model model = Load();

@@ -45,8 +45,9 @@ bool IsParameter(const Graph& graph, size_t index, const Tensor& tensor) {
 
 std::optional<NodeTest> Read(const std::filesystem::path& folder) {
   const std::string name = folder.filename();
-  if (std::ranges::any_of(kLeftOut, [&](std::string_view part) { return name.find(part) != std::string::npos; }))
+  if (std::ranges::any_of(kLeftOut, [&](std::string_view part) { return name.find(part) != std::string::npos; })) {
     return {};
+  }
   NodeTest test = {name, SharedToolkit().Load(folder / "model.onnx")};
   Graph& graph = test.model.graph;
   if (!IsNumeric(graph)) return {};

@@ -45,8 +45,9 @@ TEST(QuantizedUnits, InsertedTransposesBecomeUnitsOrMoveIntoTheWeights) {
   for (const Node& node : graph.nodes()) {
     if (node.op.name().ends_with("uantizeLinear")) continue;
     computing.push_back(node.op.name());
-    for (const ValueId input : node.inputs)
+    for (const ValueId input : node.inputs) {
       EXPECT_EQ(graph.node(graph.value(input).producer).op.name(), "DequantizeLinear");
+    }
   }
   EXPECT_THAT(computing, ElementsAre("Transpose", "MatMul"));
   EXPECT_THAT(result.warnings, testing::IsEmpty());
