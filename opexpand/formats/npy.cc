@@ -57,7 +57,7 @@ Ints ParseSizes(std::string_view text) {
 }
 
 // Fills the row-major tensor from elements whose first axis varies fastest.
-void CopyFromFortranOrder(const char* source, Tensor& tensor) {
+void CopyFromFortranOrder(std::string_view source, Tensor& tensor) {
   const Ints& sizes = tensor.sizes();
   const size_t width = ByteWidth(tensor.dtype());
   for (int64_t to = 0, count = tensor.element_count(); to < count; ++to) {
@@ -65,7 +65,7 @@ void CopyFromFortranOrder(const char* source, Tensor& tensor) {
     for (int64_t axis = tensor.rank() - 1, rest = to; axis >= 0; rest /= sizes[axis--]) {
       from = from * sizes[axis] + rest % sizes[axis];
     }
-    std::memcpy(tensor.mutable_data<char>() + to * width, source + from * width, width);
+    std::memcpy(tensor.mutable_data<char>() + to * width, &source[from * width], width);
   }
 }
 
@@ -100,7 +100,7 @@ Tensor ParseNpy(std::string_view file) {
   Tensor tensor = Tensor::Allocate(type->dtype, sizes);
   char* elements = tensor.mutable_data<char>();
   if (After(header, "fortran_order").starts_with("True")) {
-    CopyFromFortranOrder(data.data(), tensor);
+    CopyFromFortranOrder(data, tensor);
   } else {
     std::ranges::copy(data, elements);
   }
