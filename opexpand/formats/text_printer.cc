@@ -46,7 +46,7 @@ std::string NameText(const std::string& name) {
 }
 
 // Ops and attributes can't be quoted.
-const std::string& Bare(const std::string& name) {
+std::string Bare(const std::string& name) {
   for (size_t at = 0; at <= name.size(); at = std::min(name.find('.', at), name.size()) + 1) {
     if (!IsIdentifier(name.substr(at, name.find('.', at) - at))) ThrowUnsupported("ONNX text can't spell '{}'", name);
   }
