@@ -105,6 +105,9 @@ class Emitter {
   Value Gather(Value x, Operand indices, int64_t axis = 0);
   Value GatherElements(Value x, Value indices, int64_t axis);
 
+  // The tensors of one rank, on every rank of its group. `root_rank` counts within the group.
+  Values Broadcast(const Values& tensors, int64_t root_rank, const std::string& group = "world");
+
   // While a body runs, all that is emitted goes into it, and the outer values that it uses are captured. Its own values
   // can't be used after it. A Loop's body may be built more than once, until the carried shapes hold in every
   // iteration.

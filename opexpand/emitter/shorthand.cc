@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "opexpand/emitter/emitter.h"
+#include "opexpand/infer/collectives.h"
 
 namespace opexpand {
 namespace {
@@ -144,6 +145,11 @@ Value Emitter::Gather(Value x, Operand indices, int64_t axis) {
 
 Value Emitter::GatherElements(Value x, Value indices, int64_t axis) {
   return Emit("GatherElements", {x, indices}, {{"axis", x.shape().has_rank() ? NormalizeAxis(axis, x.rank()) : axis}});
+}
+
+Values Emitter::Broadcast(const Values& tensors, int64_t root_rank, const std::string& group) {
+  const BroadcastOp op = {root_rank, group};
+  return EmitMany(BroadcastOp::kName, tensors, op.attributes(), tensors.size());
 }
 
 }  // namespace opexpand

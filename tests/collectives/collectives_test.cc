@@ -18,11 +18,10 @@ TEST(Collectives, TheEmitterKeepsEveryBroadcast) {
   Emitter e(SharedToolkit().ops(), SharedToolkit().infer());
   const Value x = e.Input("x", {.dtype = DType::kFloat16, .shape = Dims{Dim::Symbol("n"), 3}});
   const Value count = e.Cast(7, DType::kInt64);
-  const Attributes attributes = BroadcastOp{2, "nccl_world_group"}.attributes();
-  const Values results = e.EmitMany(BroadcastOp::kName, {x, count}, attributes, 2);
+  const Values results = e.Broadcast({x, count}, 2, "nccl_world_group");
   EXPECT_EQ(ToString(results[0].abstract()), "float16[n,3]");
   EXPECT_FALSE(results[1].abstract().ints());
-  e.EmitMany(BroadcastOp::kName, {x, count}, attributes, 2);
+  e.Broadcast({x, count}, 2, "nccl_world_group");
 
   const Graph graph = e.Finish({x});
   ASSERT_EQ(graph.node_count(), 2);
