@@ -105,10 +105,12 @@ class Bench : public ExecutingCommand {
   // The time of each run, sorted. There are at least `runs`, and as many on each rank.
   static std::vector<double> Measure(const std::function<void()>& run, double seconds, size_t runs, World& world) {
     std::vector<double> times;
-    for (double total = 0; world.Any(total < seconds || times.size() < runs, "a timed run"); total += times.back()) {
+    double total = 0;
+    while (world.Any(total < seconds || times.size() < runs, "a timed run")) {
       const auto start = std::chrono::steady_clock::now();
       run();
       times.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+      total += times.back();
     }
     std::ranges::sort(times);
     return times;

@@ -132,8 +132,9 @@ void UpgradeSlice(const Upgrade& u) {
 
 void UpgradeSplit(const Upgrade& u) {
   if (u.Has(1)) u.Refuse("with sizes as an input");
-  if (const std::optional<Ints> sizes = u.Take<Ints>("split"); sizes && !sizes->empty())
+  if (const std::optional<Ints> sizes = u.Take<Ints>("split"); sizes && !sizes->empty()) {
     u.SetInput(1, u.Constant(*sizes));
+  }
 }
 
 void UpgradeResize10(const Upgrade& u) {
@@ -228,13 +229,15 @@ void UpgradeSelu(const Upgrade& u) {
 void UpgradeScan(const Upgrade& u) {
   if (u.Has(0)) u.Refuse("with sequence_lens");
   u.node.inputs.erase(u.node.inputs.begin());
-  if (const std::optional<Ints> directions = u.Take<Ints>("directions"))
+  if (const std::optional<Ints> directions = u.Take<Ints>("directions")) {
     u.attributes().Set("scan_input_directions", *directions);
+  }
   Graph body;
   Node inner{.op = u.node.op};
   for (size_t i = 0; i < u.node.inputs.size(); ++i) inner.inputs.push_back(body.AddInput("", {}));
-  for (size_t i = 0; i < u.node.captures.size(); ++i)
+  for (size_t i = 0; i < u.node.captures.size(); ++i) {
     inner.captures.push_back(body.captures.emplace_back(body.AddValue({})));
+  }
   for (size_t i = 0; i < u.node.outputs.size(); ++i) body.AddOutput(inner.outputs.emplace_back(body.AddValue({})));
   body.AddNode(std::move(inner));
   u.attributes() = {{"body", std::make_shared<const Graph>(std::move(body))},

@@ -122,8 +122,9 @@ Effect EffectOf(const Repeated<onnx::NodeProto>& nodes, const OpRegistry& ops) {
   for (const onnx::NodeProto& node : nodes) {
     const auto signature = ops.Find(OpName(node.domain(), node.op_type()));
     effect = std::max(effect, signature ? signature->effect : Effect::kRandom);
-    for (const AttributeProto& attribute : node.attribute())
+    for (const AttributeProto& attribute : node.attribute()) {
       effect = std::max(effect, EffectOf(attribute.g().node(), ops));
+    }
   }
   return effect;
 }
@@ -133,8 +134,9 @@ void DeclareOp(const FunctionProto& function, RuleRegistry& rules) {
   const Effect effect = EffectOf(function.node(), rules.ops());
   OpSignature& signature = rules.Declare(OpName(function.domain(), function.name())).WithEffect(effect);
   for (const std::string& input : function.input()) signature.Input(input, "");
-  for (const std::string& output : function.output())
+  for (const std::string& output : function.output()) {
     signature.Output(output, "", signature.outputs.empty() ? Arity::kRequired : Arity::kOptional);
+  }
   for (const AttributeProto& attribute : function.attribute_proto()) {
     signature.Attr(attribute.name(),
                    attribute.has_t() ? TensorReader().Read(attribute.t()) : ReadPlainAttribute(attribute));
@@ -188,8 +190,9 @@ void AddFunctionRules(const std::string& path, RuleRegistry& rules) {
     for (FunctionProto& function : *model->mutable_functions()) {
       const std::string op = OpName(function.domain(), function.name());
       const auto imports_default = [](const auto& import) { return PlainDomain(import.domain()).empty(); };
-      if (std::ranges::none_of(function.opset_import(), imports_default))
+      if (std::ranges::none_of(function.opset_import(), imports_default)) {
         function.add_opset_import()->set_version(kNewestOpset);
+      }
       const auto declare = [&] {
         CheckNames(function);
         if (!ops.Find(op)) DeclareOp(function, rules);

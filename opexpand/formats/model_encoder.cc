@@ -53,8 +53,9 @@ class Parts {
   }
 
   std::string& Tail() {
-    if (parts_.empty() || !parts_.back().borrowed.empty() || parts_.back().owned.size() >= kBlock)
+    if (parts_.empty() || !parts_.back().borrowed.empty() || parts_.back().owned.size() >= kBlock) {
       parts_.emplace_back();
+    }
     return parts_.back().owned;
   }
 

@@ -147,8 +147,9 @@ class Reader {
       scope.Define(named.name(), id);
     };
     for (const auto& dense : proto.initializer()) add(dense, [&] { return TensorOf(dense); });
-    for (const auto& sparse : proto.sparse_initializer())
+    for (const auto& sparse : proto.sparse_initializer()) {
       add(sparse.values(), [&] { return tensors_.Densify(sparse); });
+    }
   }
 
   void ReadInput(const onnx::ValueInfoProto& input, Scope& scope) {
@@ -306,8 +307,9 @@ class Reader {
     constexpr size_t kLongestPrefix = 256;
     Frame frame{.opsets = ReadOpsets(function.opset_import()), .prefix = caller.prefix + Label(call) + "/"};
     if (frame.prefix.size() > kLongestPrefix) frame.prefix = "inlined/";
-    if (const auto inherited = caller.opsets.find(""); inherited != caller.opsets.end())
+    if (const auto inherited = caller.opsets.find(""); inherited != caller.opsets.end()) {
       frame.opsets.insert(*inherited);
+    }
     function_opsets_.insert(frame.opsets.begin(), frame.opsets.end());
     for (const AttributeProto& attribute : function.attribute_proto()) frame.attributes[attribute.name()] = &attribute;
     for (const AttributeProto& attribute : call.attribute()) {
@@ -344,8 +346,9 @@ class Reader {
   // Each message is read once, however many calls of a function reach it, so its bytes can be taken.
   const Tensor& TensorOf(const onnx::TensorProto& proto) {
     Tensor& tensor = tensors_read_[&proto];
-    if (!tensor)
+    if (!tensor) {
       tensor = proto.has_raw_data() ? tensors_.Take(const_cast<onnx::TensorProto&>(proto)) : tensors_.Read(proto);
+    }
     return tensor;
   }
 

@@ -118,8 +118,9 @@ class GraphWriter {
     for (const Node& node : graph_.nodes()) {
       const Spelling& spelling = spellings_.emplace_back(
           WithContext([&] { return graph_.Describe(node); }, [&] { return SpellOrThrow(graph_.CallOf(node)); }));
-      for (size_t i = 0; i < node.inputs.size(); ++i)
+      for (size_t i = 0; i < node.inputs.size(); ++i) {
         raise(node.inputs[i], i < spelling.input_count ? Role::kUsed : Role::kAbsorbed);
+      }
       for (const ValueId id : node.captures) raise(id, Role::kUsed);
     }
     for (const GraphOutput& output : graph_.outputs) raise(output.value, Role::kUsed);
@@ -144,8 +145,9 @@ class GraphWriter {
   }
 
   void NameInterface() {
-    for (const GraphInput& input : graph_.inputs)
+    for (const GraphInput& input : graph_.inputs) {
       names_[input.value] = InterfaceName(graph_.value(input.value).name, "input");
+    }
     for (const GraphOutput& output : graph_.outputs) {
       const ValueId id = output.value;
       const GraphValue& value = graph_.value(id);
@@ -176,12 +178,14 @@ class GraphWriter {
       }
     }
     for (NodeId id = 0; id < graph_.node_count(); ++id) {
-      if (node_names_[id].empty() && !graph_.node(id).name.empty())
+      if (node_names_[id].empty() && !graph_.node(id).name.empty()) {
         node_names_[id] = node_table_.Fresh(graph_.node(id).name);
+      }
     }
     for (ValueId id = 0; id < graph_.value_count(); ++id) {
-      if (names_[id].empty() && IsWritten(id) && table_.Claim(graph_.value(id).name))
+      if (names_[id].empty() && IsWritten(id) && table_.Claim(graph_.value(id).name)) {
         names_[id] = graph_.value(id).name;
+      }
     }
     for (ValueId id = 0; id < graph_.value_count(); ++id) {
       if (names_[id].empty() && IsWritten(id)) names_[id] = table_.Fresh(BaseName(graph_.value(id)));
@@ -360,8 +364,9 @@ int64_t IrVersion(const Output& output) {
 
 std::vector<PendingTensor> ModelToProto(const Model& model, WriteFor purpose, onnx::ModelProto& proto,
                                         ModelEncoder* encoder) {
-  if (model.opset > kNewestOpset)
+  if (model.opset > kNewestOpset) {
     ThrowInvalid("opset {} is newer than opexpand's newest, {}", model.opset, kNewestOpset);
+  }
   Output output{.opset = std::max(model.opset, kOldestOpset),
                 .purpose = purpose,
                 .encoder = encoder,

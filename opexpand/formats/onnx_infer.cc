@@ -15,8 +15,9 @@ namespace {
 bool HasType(const Abstract& value) { return value.dtype != DType::kUnknown || value.other_type; }
 
 void WriteInterface(const Graph& graph, onnx::GraphProto& proto) {
-  for (const GraphInput& input : graph.inputs)
+  for (const GraphInput& input : graph.inputs) {
     WriteType(graph.value(input.value).abstract, *proto.add_input()->mutable_type());
+  }
   for (const GraphOutput& output : graph.outputs) WriteType(output.declared, *proto.add_output()->mutable_type());
 }
 
@@ -58,8 +59,9 @@ class CallContext : public onnx::InferenceContext, private onnx::GraphInferencer
     if (!call_.Has(index)) return nullptr;
     const Abstract& input = call_.Input(index);
     Tensor tensor = input.constant;
-    if (const auto values = tensor ? std::nullopt : input.ints())
+    if (const auto values = tensor ? std::nullopt : input.ints()) {
       tensor = Tensor::FromInts(input.dtype, input.shape.sizes(), *values);
+    }
     if (!tensor || tensor.bytes().size() > kLargest) return nullptr;
     WriteTensorProto(tensor, data_.emplace_back());
     return &data_.back();

@@ -65,8 +65,9 @@ void RefuseLookalikes(std::string_view bytes) {
 }
 
 [[noreturn]] void RefuseBinary(std::string_view bytes) {
-  if (bytes.size() > kLargestMessage)
+  if (bytes.size() > kLargestMessage) {
     ThrowInvalid("is not an ONNX model, which holds at most 2 GiB beside its external data");
+  }
   if (bytes.substr(0, 4096).find("ir_version:") != std::string_view::npos) {
     ThrowInvalid("looks like ONNX text, whose name must end in .onnxtxt");
   }

@@ -136,8 +136,9 @@ void SpellCeilMode(Draft& d) {
     if (after + window.strides[axis] <= window.Extent(axis)) continue;
     const Dim size = shape.has_rank() ? shape[axis + 2] : Dim();
     const Dim undropped = CeilDiv(size + window.pads[axis] + after - window.Extent(axis), window.strides[axis]) + 1;
-    if (!ProvablyEqual(window.OutputSize(axis, size), undropped))
+    if (!ProvablyEqual(window.OutputSize(axis, size), undropped)) {
       d.Refuse("may count a window too many under ceil_mode");
+    }
   }
 }
 

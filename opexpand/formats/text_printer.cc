@@ -157,8 +157,9 @@ class Printer {
     for (const onnx::NodeProto& node : graph.node()) {
       Strings results;
       for (const std::string& output : node.output()) {
-        if (const auto found = types.find(output); found != types.end())
+        if (const auto found = types.find(output); found != types.end()) {
           results.push_back(TypeText(found->second->type()));
+        }
       }
       text += Format("{}{}{}{}\n", inner, NodeText(node, inner), results.empty() ? "" : "  # ", Join(results));
     }
@@ -225,8 +226,9 @@ std::string PrintText(const onnx::ModelProto& model, bool brief) {
   if (!model.domain().empty()) header.push_back("domain: " + Quoted(model.domain()));
   if (model.model_version() != 0) header.push_back(Format("model_version: {}", model.model_version()));
   if (!model.doc_string().empty()) header.push_back("doc_string: " + Quoted(model.doc_string()));
-  if (!model.metadata_props().empty())
+  if (!model.metadata_props().empty()) {
     header.push_back(Format("metadata_props: [{}]", List(model.metadata_props(), property)));
+  }
   return Format("<\n  {}\n>\n{}\n", Join(header, ",\n  "), Printer(brief).GraphText(model.graph(), ""));
 }
 

@@ -9,7 +9,7 @@ namespace opexpand {
 namespace {
 
 Dims SlicedElements(const Abstract& input, const std::vector<SliceRange>& ranges) {
-  Ints strides = RowMajorStrides(input.shape.sizes());
+  Ints strides = DenseStrides(input.shape.sizes());
   Ints counts;
   int64_t offset = 0;
   for (size_t axis = 0; axis < ranges.size(); ++axis) {
@@ -181,7 +181,7 @@ Abstract InferPad(const Call& call) {
 
 Dims GatheredElements(const Abstract& data, const Dims& indices, int64_t axis) {
   const Ints sizes = data.shape.sizes();
-  const int64_t inner = RowMajorStrides(sizes)[axis];
+  const int64_t inner = DenseStrides(sizes)[axis];
   Dims elements;
   for (int64_t row = 0; row < std::ssize(*data.elements); row += sizes[axis] * inner) {
     for (const Dim& index : indices) {

@@ -154,7 +154,7 @@ Abstract InferTranspose(const Call& call) {
   for (const int64_t axis : perm) dims.push_back(shape[axis]);
   Abstract result{.shape = std::move(dims)};
   if (input.elements) {
-    const Ints strides = RowMajorStrides(shape.sizes());
+    const Ints strides = DenseStrides(shape.sizes());
     for (int64_t& axis : perm) axis = strides[axis];
     result.elements = StridedElements(*input.elements, result.shape.sizes(), perm);
   }

@@ -83,12 +83,6 @@ void RequireOneOf(const Operation& op, std::string_view attribute, std::initiali
 
 bool IsSmall(const Shape& shape) { return shape.is_static() && ElementCount(shape.sizes()) <= Abstract::kMaxElements; }
 
-Ints RowMajorStrides(const Ints& sizes) {
-  Ints strides(sizes.size(), 1);
-  for (int64_t axis = std::ssize(sizes) - 1; axis > 0; --axis) strides[axis - 1] = strides[axis] * sizes[axis];
-  return strides;
-}
-
 Dims StridedElements(const Dims& elements, const Ints& sizes, const Ints& strides, int64_t offset) {
   Dims result(ElementCount(sizes));
   for (int64_t flat = 0; flat < std::ssize(result); ++flat) {
@@ -105,7 +99,7 @@ std::optional<Dims> BroadcastElements(const Abstract& value, const Shape& shape)
   if (!IsSmall(shape) || !IsSmall(value.shape)) return std::nullopt;
   Ints sizes = value.shape.sizes();
   sizes.insert(sizes.begin(), shape.rank() - value.shape.rank(), 1);
-  Ints strides = RowMajorStrides(sizes);
+  Ints strides = DenseStrides(sizes);
   for (size_t axis = 0; axis < sizes.size(); ++axis) {
     if (sizes[axis] == 1) strides[axis] = 0;
   }

@@ -29,7 +29,6 @@ void RequireOneOf(const Operation& op, std::string_view attribute, std::initiali
 
 // Whether a tensor of this shape is small enough to carry its elements.
 bool IsSmall(const Shape& shape);
-Ints RowMajorStrides(const Ints& sizes);
 // The elements at offset + index . strides, for each index of a small shape in row-major order.
 Dims StridedElements(const Dims& elements, const Ints& sizes, const Ints& strides, int64_t offset = 0);
 // The value's elements, broadcast to a small shape.

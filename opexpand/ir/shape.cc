@@ -102,4 +102,10 @@ int64_t ElementCount(std::span<const int64_t> sizes) {
   return empty ? 0 : count;
 }
 
+Ints DenseStrides(std::span<const int64_t> sizes) {
+  Ints strides(sizes.size(), 1);
+  for (size_t axis = sizes.size(); axis-- > 1;) strides[axis - 1] = strides[axis] * sizes[axis];
+  return strides;
+}
+
 }  // namespace opexpand

@@ -55,5 +55,7 @@ Ints NormalizeAxes(Ints axes, int64_t rank);
 Ints AxisRange(int64_t begin, int64_t end);
 // The product of the sizes. Throws on a negative one, and above limits::kElements.
 int64_t ElementCount(std::span<const int64_t> sizes);
+// The strides, in elements, of a row-major tensor.
+Ints DenseStrides(std::span<const int64_t> sizes);
 
 }  // namespace opexpand

@@ -14,12 +14,6 @@ namespace opexpand {
 constexpr int64_t DivideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t RoundUp(int64_t a, int64_t multiple) { return DivideUp(a, multiple) * multiple; }
 
-inline Ints DenseStrides(std::span<const int64_t> sizes) {
-  Ints strides(sizes.size(), 1);
-  for (size_t axis = sizes.size(); axis-- > 1;) strides[axis - 1] = strides[axis] * sizes[axis];
-  return strides;
-}
-
 // Where the element with this row-major position among `sizes` lies under `strides`, which may have more axes.
 inline int64_t OffsetOf(int64_t position, std::span<const int64_t> sizes, std::span<const int64_t> strides) {
   int64_t offset = 0;

@@ -334,8 +334,8 @@ class Faults(Job):
         self.assertEqual(status, 2, output)
         self.assertIn("rank 1: model is required", output)
 
-    def signal_a_rank(self, number: int) -> tuple[int, str]:
-        """Signals rank 1 of an endless job, once it has mapped its weights, and so has joined."""
+    def test_a_rank_is_killed(self) -> None:
+        """Kills rank 1 of an endless job, once it has mapped its weights, and so has joined."""
         self.write(["(float[2] x) => (y) { a = Add(x, w) y = opexpand.AllReduce(a) }"])
         model = onnx.load(self.folder / "m0.onnx")
         model.graph.initializer.append(onnx.numpy_helper.from_array(self.X[0], "w"))
@@ -347,18 +347,19 @@ class Faults(Job):
         for _ in range(PATIENCE_SECONDS * 10):
             pid = pid_file.read_text().strip()
             if pid and "weights" in Path(f"/proc/{pid}/maps").read_text():
-                os.kill(int(pid), number)
+                os.kill(int(pid), signal.SIGKILL)
                 break
             time.sleep(0.1)
-        return self.finish(job)
+        self.assertNotEqual(self.finish(job)[0], 0)
 
-    def test_a_rank_is_killed(self) -> None:
-        self.assertNotEqual(self.signal_a_rank(signal.SIGKILL)[0], 0)
-
-    def test_a_rank_stops_answering(self) -> None:
-        status, output = self.signal_a_rank(signal.SIGSTOP)
+    def test_a_rank_never_arrives(self) -> None:
+        endless = """(float[2] x) => (y) <bool yes = {1}> {
+            z = Loop("", yes, x) <body = step (int64 i, bool c, float[2] a) => (bool c, float[2] b) { b = Neg(a) }>
+            y = opexpand.AllReduce(z) }"""
+        self.write([one_node("AllReduce"), endless], [self.X])
+        status, output = self.run_job(2, "--timeout", "2")
         self.assertEqual(status, 1, output)
-        self.assertIn("rank 0 has waited 5 s for rank 1", output)
+        self.assertIn("rank 0 has waited 2 s for rank 1", output)
 
 
 if __name__ == "__main__":

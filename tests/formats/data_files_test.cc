@@ -132,8 +132,9 @@ TEST_F(ExternalData, AFailedWriteLeavesTheInputAsItWas) {
     EXPECT_EXIT(save_within(bytes, SIG_IGN), testing::ExitedWithCode(0), "");
     EXPECT_THAT(Files(), UnorderedElementsAre("in.onnx", "w.bin"));
   }
-  for (const rlim_t bytes : {2000, 6000})
+  for (const rlim_t bytes : {2000, 6000}) {
     EXPECT_EXIT(save_within(bytes, SIG_DFL), testing::KilledBySignal(SIGXFSZ), "");
+  }
   EXPECT_EQ(ReadFile(path), before);
   EXPECT_THAT(Result(path), Each(-2));
 }

@@ -13,8 +13,9 @@ using ModelFile = FileTest;
 
 std::string Wiring(const onnx::GraphProto& graph) {
   Strings nodes;
-  for (const auto& node : graph.node())
+  for (const auto& node : graph.node()) {
     nodes.push_back(Format("{}={}({})", Join(node.output(), ","), node.op_type(), Join(node.input(), ",")));
+  }
   return Join(nodes, " ");
 }
 

@@ -67,8 +67,9 @@ TEST_F(Opsets, SpellsNodesAsEachOpsetDoes) {
     const onnx::GraphProto graph = Written(Around(test)).graph();
     ASSERT_EQ(graph.node_size(), 1) << test.node;
     EXPECT_EQ(onnx::ProtoToString(graph.node(0)), "   " + test.expected + "\n");
-    for (const auto& initializer : graph.initializer())
+    for (const auto& initializer : graph.initializer()) {
       EXPECT_THAT(graph.node(0).input(), testing::Contains(initializer.name()));
+    }
   }
 }
 
@@ -111,8 +112,9 @@ TEST_F(Opsets, RefusesVersionsWithoutATranslation) {
       {7, "y = BatchNormalization <spatial = 0> (x, any, any, any, any)"},
       {9, "y, a, b, c, d = BatchNormalization (x, any, any, any, any)"},
   };
-  for (const Case& test : cases)
+  for (const Case& test : cases) {
     EXPECT_THAT(ErrorOf([&] { Around(test); }), HasSubstr("has no translation")) << test.node;
+  }
   EXPECT_THAT(ErrorOf([] { Around({kNewestOpset + 1, "y = Neg(x)"}); }), HasSubstr("is newer than"));
 }
 
