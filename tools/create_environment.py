@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import os
 from pathlib import Path
 
 import rattler
@@ -14,7 +15,7 @@ async def create(file: Path, prefix: Path) -> None:
         environment["channels"], environment["dependencies"], virtual_packages=rattler.VirtualPackage.detect()
     )
     await rattler.install(records, prefix, show_progress=False)
-    print(f"Installed {len(records)} packages")
+    print(f"Installed {len(records)} packages", flush=True)
 
 
 if __name__ == "__main__":
@@ -23,3 +24,5 @@ if __name__ == "__main__":
     parser.add_argument("prefix", type=Path)
     options = parser.parse_args()
     asyncio.run(create(options.file, options.prefix))
+    # rattler's worker threads can outlive the interpreter's shutdown, and crash it.
+    os._exit(0)
