@@ -8,12 +8,24 @@
 #include <thread>
 
 #include <mpi.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
 
 #include "opexpand/kernels/layout.h"
 #include "opexpand/kernels/transport.h"
 
 namespace opexpand {
 namespace {
+
+// An abort makes mpiexec drop what it has not yet read from our standard error, which is the reason for the abort.
+void AwaitErrorReader() {
+  constexpr int kMostMilliseconds = 2000;
+  int unread = 0;
+  for (int waited = 0; waited < kMostMilliseconds && ioctl(STDERR_FILENO, FIONREAD, &unread) == 0 && unread > 0;
+       ++waited) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+}
 
 constexpr int64_t kPieceBytes = int64_t{1} << 20;
 // The most that one call reduces, since MPI allocates as much again for it.
@@ -140,6 +152,7 @@ class MpiTransport final : public Transport {
   }
 
   [[noreturn]] void Abort(int exit_code) override {
+    AwaitErrorReader();
     MPI_Abort(MPI_COMM_WORLD, exit_code);
     std::_Exit(exit_code);
   }

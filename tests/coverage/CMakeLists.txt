@@ -1,7 +1,9 @@
-# ONNX's node tests come with its Python package.
-execute_process(
-  COMMAND ${OPEXPAND_PYTHON} -B -c "import onnx; print(onnx.__path__[0])"
-  OUTPUT_VARIABLE onnx_package OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
 opexpand_tests(coverage test_support)
-# Passed at run time, so that the objects do not depend on where the checkout is.
-set_tests_properties(coverage PROPERTIES ENVIRONMENT ONNX_NODE_TESTS=${onnx_package}/backend/test/data/node)
+
+# ONNX's node tests come with its Python package. CTest asks for its place, since it may be installed after configuring.
+file(CONFIGURE OUTPUT find_node_tests.cmake @ONLY CONTENT [[
+execute_process(COMMAND "@OPEXPAND_PYTHON@" -B -c "import onnx; print(onnx.__path__[0])"
+                OUTPUT_VARIABLE package OUTPUT_STRIP_TRAILING_WHITESPACE)
+set(ENV{ONNX_NODE_TESTS} "${package}/backend/test/data/node")
+]])
+set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES ${CMAKE_CURRENT_BINARY_DIR}/find_node_tests.cmake)
