@@ -149,8 +149,10 @@ SizedKernel ScatterND(const Call& call) {
 
 template <class T>
 void FillRange(const Buffers& buffers, int64_t count) {
+  // NOLINTBEGIN(bugprone-signed-char-misuse): int8 is a number here, so its sign must extend.
   const auto start = Accumulator<T>(*static_cast<const T*>(buffers.inputs[0]));
   const auto delta = Accumulator<T>(*static_cast<const T*>(buffers.inputs[2]));
+  // NOLINTEND(bugprone-signed-char-misuse)
   for (int64_t i = 0; i < count; ++i) static_cast<T*>(buffers.outputs[0])[i] = T(start + Accumulator<T>(i) * delta);
 }
 
