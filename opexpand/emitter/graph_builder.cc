@@ -35,10 +35,6 @@ const ValueIds* GraphBuilder::FindTwin(const Node& node) const {
   return found == twins_.end() ? nullptr : &found->second;
 }
 
-void GraphBuilder::RecordTwin(const Node& node, ValueIds outputs) {
-  if (CanMerge(node)) twins_.try_emplace(TwinKey(node), std::move(outputs));
-}
-
 const ValueIds& GraphBuilder::Append(Node node, std::vector<GraphValue> outputs) {
   for (size_t i = 0; i < node.outputs.size(); ++i) {
     if (node.outputs[i] == kNoValue) continue;
@@ -47,7 +43,7 @@ const ValueIds& GraphBuilder::Append(Node node, std::vector<GraphValue> outputs)
     if (HasExactElements(abstract)) by_elements_.try_emplace(FormKey().Add(abstract).Take(), id);
   }
   const Node& added = graph_.node(graph_.AddNode(std::move(node)));
-  RecordTwin(added, added.outputs);
+  if (CanMerge(added)) twins_.try_emplace(TwinKey(added), added.outputs);
   return added.outputs;
 }
 

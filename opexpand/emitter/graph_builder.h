@@ -20,8 +20,6 @@ class GraphBuilder {
   const ValueIds* FindTwin(const Node& node) const;
   // Gives the node an output value for each of `outputs` that it has room for, and appends it.
   const ValueIds& Append(Node node, std::vector<GraphValue> outputs);
-  // Lets FindTwin() answer for such a node with these values.
-  void RecordTwin(const Node& node, ValueIds outputs);
 
   // An earlier value whose symbolic elements are provably those of `abstract`, such as another tensor's batch size.
   std::optional<ValueId> FindEqualElements(const Abstract& abstract) const;

@@ -118,8 +118,6 @@ void Successor::ReplaceByConstant(ValueId value, const Tensor& tensor) {
   Slot(value) = name.empty() ? builder_.Constant(tensor) : builder_.graph().AddConstant(tensor, name);
 }
 
-void Successor::ReplaceByValue(ValueId value, ValueId other) { Bind(value, Map(other)); }
-
 void Successor::Splice(const Graph& patch, std::span<const ValueId> operands, std::span<const ValueId> results,
                        const Node& replaced, const std::string& rule) {
   ValueIds local(patch.values().size(), kNoValue);

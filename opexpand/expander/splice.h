@@ -24,7 +24,6 @@ class Successor {
   // A node that a rule emitted is merged with an earlier twin. Others stay as they are.
   void Copy(Node node);
   void ReplaceByConstant(ValueId value, const Tensor& tensor);
-  void ReplaceByValue(ValueId value, ValueId other);
   // Copies in a patch that reads `operands` (its inputs, then its captures) and computes `results`. With a `rule`, the
   // patch's nodes are named after that rule and the source node, and record both.
   void Splice(const Graph& patch, std::span<const ValueId> operands, std::span<const ValueId> results,

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "opexpand/ir/limits.h"
+#include "opexpand/rules/coordinates.h"
 
 namespace opexpand::attention {
 namespace {
@@ -18,11 +19,7 @@ Value GroupedMatMul(Value x, Value shared) {
 
 }  // namespace
 
-int64_t HeadCount(const Op& op, std::string_view attribute) {
-  const int64_t heads = op.Int(attribute);
-  if (heads <= 0 || heads > limits::kElements) ThrowInvalid("{} is {}", attribute, heads);
-  return heads;
-}
+int64_t HeadCount(const Op& op, std::string_view attribute) { return Positive(op, attribute, limits::kElements); }
 
 Value SplitHeads(Value x, int64_t heads) {
   Emitter& e = x.emitter();

@@ -12,9 +12,10 @@ std::string_view Choice(const Op& op, std::string_view attribute, std::initializ
   return value;
 }
 
-int64_t Positive(const Op& op, std::string_view attribute) {
+int64_t Positive(const Op& op, std::string_view attribute, int64_t most) {
   const int64_t value = op.Int(attribute);
   if (value < 1) ThrowInvalid("{} is {}, but must be positive", attribute, value);
+  if (value > most) ThrowInvalid("{} is {}, but must be at most {}", attribute, value, most);
   return value;
 }
 

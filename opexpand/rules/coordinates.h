@@ -11,8 +11,8 @@ namespace opexpand {
 
 // A string attribute, which must be one of the choices.
 std::string_view Choice(const Op& op, std::string_view attribute, std::initializer_list<std::string_view> choices);
-// An integer attribute, which must be positive.
-int64_t Positive(const Op& op, std::string_view attribute);
+// An integer attribute, which must be positive and no more than `most`.
+int64_t Positive(const Op& op, std::string_view attribute, int64_t most = INT64_MAX);
 // The input, which must have this rank.
 Value InputOfRank(const Op& op, size_t index, int64_t rank);
 // The number of axes that follow batch and channels, which must be one or more.

@@ -1,20 +1,14 @@
 // ONNX Runtime's ops on quantised weights.
+#include "opexpand/rules/coordinates.h"
 #include "opexpand/rules/packed_bits.h"
 
 namespace opexpand {
 namespace {
 
-int64_t Count(const Op& op, std::string_view attribute) {
-  const int64_t count = op.Int(attribute);
-  if (count <= 0 || count > INT32_MAX) ThrowInvalid("{} is {}", attribute, count);
-  return count;
-}
+int64_t Count(const Op& op, std::string_view attribute) { return Positive(op, attribute, INT32_MAX); }
 
 // The zero point that a missing one stands for: the middle of the unsigned range.
-int64_t Midpoint(const Op& op) {
-  if (Count(op, "bits") > 8) ThrowInvalid("bits is {}", op.Int("bits"));
-  return int64_t{1} << (op.Int("bits") - 1);
-}
+int64_t Midpoint(const Op& op) { return int64_t{1} << (Positive(op, "bits", 8) - 1); }
 
 // A constant is reshaped at once, so that the rule can go on to read its bytes.
 Value Reshaped(Value x, const Ints& sizes) {
