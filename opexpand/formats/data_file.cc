@@ -73,8 +73,7 @@ bool Holds(const std::string& path, const Layout& layout) {
   });
 }
 
-void Write(const std::string& path, const Layout& layout) {
-  AtomicFile file(path);
+void Write(const Layout& layout, AtomicFile& file) {
   size_t size = 0;
   ForEachPiece(layout, [&](Bytes piece, size_t offset, const MappedFile* source) {
     file.Write(std::string(offset - size, '\0'));
@@ -86,12 +85,11 @@ void Write(const std::string& path, const Layout& layout) {
     size = offset + piece.size();
     return true;
   });
-  file.Commit();
 }
 
 }  // namespace
 
-std::string WriteDataFile(const std::vector<PendingTensor>& tensors, const std::string& model_path) {
+std::unique_ptr<AtomicFile> WriteDataFile(const std::vector<PendingTensor>& tensors, const std::string& model_path) {
   const Layout layout = LayOut(tensors);
   std::string path = model_path + ".data";
   bool exists = false;
@@ -99,7 +97,8 @@ std::string WriteDataFile(const std::vector<PendingTensor>& tensors, const std::
   for (int number = 1; (exists = fs::exists(fs::symlink_status(path, error))) && !Holds(path, layout); ++number) {
     path = Format("{}.{}.data", model_path, number);
   }
-  if (!exists) Write(path, layout);
+  std::unique_ptr<AtomicFile> file = exists ? nullptr : std::make_unique<AtomicFile>(path);
+  if (file) Write(layout, *file);
   for (size_t i = 0; i < tensors.size(); ++i) {
     onnx::TensorProto& proto = *tensors[i].proto;
     proto.set_data_location(onnx::TensorProto::EXTERNAL);
@@ -107,7 +106,7 @@ std::string WriteDataFile(const std::vector<PendingTensor>& tensors, const std::
     AddEntry(*proto.mutable_external_data(), "offset", std::to_string(layout.offsets[i]));
     AddEntry(*proto.mutable_external_data(), "length", std::to_string(tensors[i].tensor.bytes().size()));
   }
-  return exists ? "" : path;
+  return file;
 }
 
 }  // namespace opexpand

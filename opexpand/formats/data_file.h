@@ -1,6 +1,7 @@
 // Writes a model's large tensors to a file of external data. Private to formats/.
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -9,8 +10,8 @@
 namespace opexpand {
 
 // Puts the tensors into MODEL_PATH.data, and points their messages there. Some model may need an existing file, so none
-// is replaced: one with the same bytes serves as it is, and otherwise the name gets a number. Returns the path of the
-// new file, or nothing if an existing one serves.
-std::string WriteDataFile(const std::vector<PendingTensor>& tensors, const std::string& model_path);
+// is replaced: one with the same bytes serves as it is, and otherwise the name gets a number. Returns the new file,
+// for the caller to commit, or null if an existing one serves.
+std::unique_ptr<AtomicFile> WriteDataFile(const std::vector<PendingTensor>& tensors, const std::string& model_path);
 
 }  // namespace opexpand

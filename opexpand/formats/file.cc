@@ -15,6 +15,26 @@
 #include "opexpand/ir/error.h"
 
 namespace opexpand {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr mode_t kNewFileMode = 0666;
+
+// An open file, as a path that can be linked to.
+std::string PathOfDescriptor(int descriptor) { return Format("/proc/self/fd/{}", descriptor); }
+
+// Negative if the system can't make such a file there, or could not name it later.
+int OpenNameless([[maybe_unused]] const fs::path& folder) {
+#ifdef O_TMPFILE
+  const int descriptor = open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, kNewFileMode);
+  if (descriptor < 0 || access(PathOfDescriptor(descriptor).c_str(), F_OK) == 0) return descriptor;
+  close(descriptor);
+#endif
+  return -1;
+}
+
+}  // namespace
 
 MappedFile::MappedFile(const std::string& path) : path_(path) {
   struct stat status{};
@@ -33,6 +53,11 @@ MappedFile::MappedFile(const std::string& path) : path_(path) {
 
 MappedFile::~MappedFile() {
   if (!bytes_.empty()) munmap(const_cast<std::byte*>(bytes_.data()), bytes_.size());
+}
+
+bool MappedFile::IsAt(const std::string& path) const {
+  struct stat status{};
+  return stat(path.c_str(), &status) == 0 && identity_.first == status.st_dev && identity_.second == status.st_ino;
 }
 
 size_t MappedFile::CopyTo([[maybe_unused]] int descriptor, [[maybe_unused]] std::span<const std::byte> part) const {
@@ -55,7 +80,7 @@ void MappedFile::Release(std::span<const std::byte> part) const {
   madvise(const_cast<std::byte*>(part.data() - into_page), part.size() + into_page, MADV_DONTNEED);
 }
 
-AtomicFile::AtomicFile(const std::string& path) : path_(path) {
+AtomicFile::AtomicFile(const std::string& path, Replaces replaces) : path_(path) {
   struct stat old{};
   const bool exists = stat(path.c_str(), &old) == 0;
   if (exists && !S_ISREG(old.st_mode)) {
@@ -63,14 +88,15 @@ AtomicFile::AtomicFile(const std::string& path) : path_(path) {
     if (descriptor_ < 0) Fail();
     return;
   }
-  // A symbolic link stays, and its target is replaced.
-  if (exists) path_ = std::filesystem::canonical(path);
-  static std::atomic<int> count;
-  do {
-    temporary_ = std::filesystem::path(path_).replace_filename(Format(".opexpand-{}-{}.partial", getpid(), count++));
-    descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-  } while (descriptor_ < 0 && errno == EEXIST);
-  if (descriptor_ < 0) Fail();
+  if (exists && replaces == Replaces::kTarget && fs::is_symlink(path)) path_ = fs::canonical(path);
+  descriptor_ = OpenNameless(fs::path(path_).replace_filename("."));
+  is_nameless_ = descriptor_ >= 0;
+  if (!is_nameless_) {
+    TakeTemporaryName([this](const char* name) {
+      descriptor_ = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, kNewFileMode);
+      return descriptor_ >= 0;
+    });
+  }
   if (exists) fchmod(descriptor_, old.st_mode & 0777);
 }
 
@@ -92,9 +118,27 @@ void AtomicFile::Write(const MappedFile& source, std::span<const std::byte> part
 }
 
 void AtomicFile::Commit() {
+  // A link can't replace a file, so the name is temporary at first.
+  if (is_nameless_) {
+    const std::string source = PathOfDescriptor(descriptor_);
+    TakeTemporaryName(
+        [&](const char* name) { return linkat(AT_FDCWD, source.c_str(), AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0; });
+  }
   if (close(std::exchange(descriptor_, -1)) != 0) Fail();
   if (!temporary_.empty() && rename(temporary_.c_str(), path_.c_str()) != 0) Fail();
   temporary_.clear();
+}
+
+void AtomicFile::TakeTemporaryName(const std::function<bool(const char*)>& create) {
+  static std::atomic<int> count;
+  while (temporary_.empty()) {
+    std::string name = fs::path(path_).replace_filename(Format(".opexpand-{}-{}.partial", getpid(), count++));
+    if (create(name.c_str())) {
+      temporary_ = std::move(name);
+    } else if (errno != EEXIST) {
+      Fail();
+    }
+  }
 }
 
 void AtomicFile::Fail() const {

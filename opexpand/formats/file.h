@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -22,6 +23,8 @@ class MappedFile : public Storage {
 
   std::span<const std::byte> bytes() const { return bytes_; }
   std::string_view text() const { return {reinterpret_cast<const char*>(bytes_.data()), bytes_.size()}; }
+  // Whether the path leads to this file, under any name.
+  bool IsAt(const std::string& path) const;
   // Has the kernel append a part of bytes() to an open file. Returns how much it did, which may be nothing.
   size_t CopyTo(int descriptor, std::span<const std::byte> part) const;
   // Gives back the memory behind a part of bytes(), which is read from the file again if it is needed.
@@ -34,10 +37,14 @@ class MappedFile : public Storage {
   std::span<const std::byte> bytes_;
 };
 
-// Collects bytes under a temporary name beside `path`, which Commit() renames. Without that, nothing is left.
+// Collects bytes in a file with no name, which Commit() puts at `path`. Without that nothing is left, even by a killed
+// process, unless the file system lacks such files and a temporary name has to do.
 class AtomicFile {
  public:
-  explicit AtomicFile(const std::string& path);
+  // What is replaced if `path` is a symbolic link.
+  enum class Replaces { kTarget, kLink };
+
+  explicit AtomicFile(const std::string& path, Replaces replaces = Replaces::kTarget);
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
   ~AtomicFile();
@@ -47,12 +54,16 @@ class AtomicFile {
   // A part of the source's bytes, file to file where the system can.
   void Write(const MappedFile& source, std::span<const std::byte> part);
   void Commit();
+  const std::string& path() const { return path_; }
 
  private:
+  // Tries names beside path_ until `create` makes a file of one.
+  void TakeTemporaryName(const std::function<bool(const char* name)>& create);
   [[noreturn]] void Fail() const;
 
   std::string path_;
-  std::string temporary_;  // Empty for a device or pipe, which is written directly.
+  bool is_nameless_ = false;
+  std::string temporary_;  // Empty until the file has a name, and for a device or pipe, which is written directly.
   int descriptor_ = -1;
 };
 

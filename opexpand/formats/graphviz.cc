@@ -14,13 +14,21 @@ namespace {
 // Vertices and edges hold their DOT attributes. The first vertices are the graph's nodes.
 using Drawing = boost::adjacency_list<boost::vecS, boost::vecS, boost::bidirectionalS, std::string, std::string>;
 
+// Graphviz fails on a long label, reads HTML's entities, and hands on what XML forbids: control characters and bytes
+// that are not UTF-8. Those are shown as escapes.
 std::string Quoted(std::string_view text) {
-  std::string quoted = "\"";
-  for (const char c : text) {
-    if (c == '"' || c == '\\') quoted += '\\';
-    quoted += c == '\n' ? std::string("\\n") : std::string(1, c);
+  constexpr size_t kLongest = 500;
+  const std::string escaped = Format("{:?}", text.substr(0, kLongest));
+  std::string quoted;
+  for (size_t at = 0; at < escaped.size(); ++at) {
+    if (escaped[at] == '\\') {
+      const bool means_the_same = std::string_view("\\\"n").find(escaped[++at]) != std::string_view::npos;
+      quoted += means_the_same ? "\\" : "\\\\";
+    }
+    quoted += escaped[at];
+    if (escaped[at] == '&') quoted += "amp;";
   }
-  return quoted + '"';
+  return quoted;
 }
 
 std::string ConstantText(const Tensor& tensor) {

@@ -1,6 +1,8 @@
 #include "opexpand/formats/model_file.h"
 
+#include <algorithm>
 #include <cstdio>
+#include <filesystem>
 #include <utility>
 
 #include "opexpand/formats/data_file.h"
@@ -14,6 +16,8 @@
 
 namespace opexpand {
 namespace {
+
+namespace fs = std::filesystem;
 
 // A message whose parts are allocated, and freed, in bulk.
 class ArenaModel {
@@ -35,13 +39,42 @@ class ArenaModel {
 bool NeedsDataFile(const std::vector<PendingTensor>& tensors, size_t other_bytes) {
   size_t size = other_bytes;
   for (const PendingTensor& pending : tensors) {
-    if (WasExternal(pending.tensor)) return true;
+    if (DataFileOf(pending.tensor) != nullptr) return true;
     size += pending.tensor.bytes().size();
   }
   return !tensors.empty() && size > kLargestMessage;
 }
 
+// Data is sought beside the name that a model is opened by. So a link into another folder, as in a Hugging Face cache,
+// gives way to the new model, and its target stays as it was.
+AtomicFile::Replaces ReplacedBesideData(const std::string& path) {
+  std::error_code error;
+  const fs::path folder = fs::canonical(fs::path(path).replace_filename("."), error);
+  if (folder == "/dev" || fs::is_other(path, error)) {
+    ThrowInvalid("can't write {}: a model with external data must be a regular file", path);
+  }
+  return fs::canonical(path, error).parent_path() == folder ? AtomicFile::Replaces::kTarget
+                                                            : AtomicFile::Replaces::kLink;
+}
+
 }  // namespace
+
+bool HasDataAt(const Graph& graph, const std::string& path) {
+  const MappedFile* last = nullptr;
+  const auto is_there = [&](const Tensor& tensor) {
+    const MappedFile* file = DataFileOf(tensor);
+    return file != nullptr && std::exchange(last, file) != file && file->IsAt(path);
+  };
+  for (const Node& node : graph.nodes()) {
+    for (const auto& [name, attribute] : node.op.attributes()) {
+      if (const auto* tensor = attribute.As<Tensor>(); tensor != nullptr && is_there(*tensor)) return true;
+      if (const auto* body = attribute.As<Subgraph>(); body != nullptr && HasDataAt(**body, path)) return true;
+    }
+  }
+  return std::ranges::any_of(graph.inputs, is_there, &GraphInput::default_value) ||
+         std::ranges::any_of(graph.values(),
+                             [&](const GraphValue& value) { return is_there(value.abstract.constant); });
+}
 
 Model ReadModel(const std::string& path, const OpRegistry& ops) {
   const auto read = [&] {
@@ -63,14 +96,15 @@ void WriteModel(const Model& model, const std::string& path) {
   ArenaModel written;
   ModelEncoder encoder;
   std::vector<PendingTensor> tensors = ModelToProto(model, WriteFor::kRuntime, written.proto(), &encoder);
-  AtomicFile file(path);
   const bool external = NeedsDataFile(tensors, encoder.size() + written.proto().ByteSizeLong());
-  const std::string new_data = external ? WriteDataFile(std::exchange(tensors, {}), path) : "";
+  AtomicFile file(path, external ? ReplacedBesideData(path) : AtomicFile::Replaces::kTarget);
+  const std::unique_ptr<AtomicFile> data = external ? WriteDataFile(std::exchange(tensors, {}), path) : nullptr;
+  encoder.Write(written.proto(), tensors, file);
+  if (data) data->Commit();
   try {
-    encoder.Write(written.proto(), tensors, file);
     file.Commit();
   } catch (...) {
-    if (!new_data.empty()) std::remove(new_data.c_str());
+    if (data) std::remove(data->path().c_str());
     throw;
   }
 }

@@ -12,6 +12,9 @@ namespace opexpand {
 Model ReadModel(const std::string& path, const OpRegistry& ops);
 Model ParseModelText(std::string_view text, const OpRegistry& ops);
 
+// Whether the path leads to a file of external data that the graph's tensors were read from.
+bool HasDataAt(const Graph& graph, const std::string& path);
+
 // Spells the nodes for model.opset, and throws if one can't be. The file appears whole or not at all.
 void WriteModel(const Model& model, const std::string& path);
 // With large tensors left out and each node's types given, unless `whole`.

@@ -267,6 +267,15 @@ class Reader {
     return found->second;
   }
 
+  // Each inlined node gets a copy of the attributes that it refers to. Tensors are shared.
+  void CountPassed(const AttributeProto& attribute) {
+    constexpr size_t kMostBytes = size_t{1} << 26;
+    if (attribute.type() != AttributeProto::TENSOR) passed_bytes_ += attribute.ByteSizeLong();
+    if (passed_bytes_ > kMostBytes) {
+      ThrowInvalid("the attributes that functions pass to their nodes exceed the limit of {} bytes", kMostBytes);
+    }
+  }
+
   Attributes ReadAttributes(const NodeProto& node, bool is_constant, const Scope& scope, ValueIds& captured) {
     constexpr int kMostAttributes = 1024;
     if (node.attribute_size() > kMostAttributes) ThrowInvalid("has more than {} attributes", kMostAttributes);
@@ -288,6 +297,7 @@ class Reader {
     for (const AttributeProto& given : node.attribute()) {
       const AttributeProto* proto = Bound(given, scope.frame);
       if (proto == nullptr) continue;
+      if (proto != &given) CountPassed(*proto);
       Attribute value =
           WithContext([&] { return Format("attribute '{}'", given.name()); }, [&] { return read(*proto); });
       const std::string name = is_constant && value.kind() == AttributeKind::kTensor ? "value" : given.name();
@@ -373,6 +383,7 @@ class Reader {
   LocalFunctions functions_;
   TensorReader tensors_;
   bool inputs_have_defaults_;
+  size_t passed_bytes_ = 0;
   std::set<std::string> input_dims_;
   Opsets function_opsets_;
   std::shared_ptr<const Origin> last_origin_;

@@ -55,10 +55,9 @@ void Parse(onnx::OnnxParser& parser, Message& message) {
 // The files that are most often mistaken for a model.
 void RefuseLookalikes(std::string_view bytes) {
   if (bytes.empty()) ThrowInvalid("is empty");
-  if (bytes.starts_with("version https://git-lfs")) {
-    ThrowInvalid("is a Git LFS pointer, not the model; fetch that with `git lfs pull`");
-  }
-  if (bytes.starts_with("PK\x03\x04") || bytes.starts_with("\x80\x02")) {
+  RefuseLfsPointer(bytes);
+  const bool is_pickle = bytes.size() > 1 && bytes[0] == '\x80' && bytes[1] >= 2 && bytes[1] <= 5;
+  if (is_pickle || bytes.starts_with("PK\x03\x04")) {
     ThrowInvalid("is a ZIP archive or a pickle, such as a PyTorch checkpoint; export the model to ONNX first");
   }
   if (bytes.starts_with("GGUF")) ThrowInvalid("is a GGUF file, not an ONNX model");
@@ -71,12 +70,23 @@ void RefuseLookalikes(std::string_view bytes) {
   if (bytes.substr(0, 4096).find("ir_version:") != std::string_view::npos) {
     ThrowInvalid("looks like ONNX text, whose name must end in .onnxtxt");
   }
+  // The size of its JSON header, in 8 bytes, comes first.
+  if (bytes.size() > 8 && bytes.substr(7).starts_with(std::string_view("\0{\"", 3))) {
+    ThrowInvalid("is a safetensors file, which has weights but no graph; export the model to ONNX first");
+  }
+  if (bytes.starts_with("<!") || bytes.starts_with("<html")) ThrowInvalid("is a web page, not the model that it shows");
   ThrowInvalid("is not an ONNX model, or is cut short or damaged");
 }
 
 }  // namespace
 
 bool IsTextFile(const std::string& path) { return HasExtension(path, ".onnxtxt"); }
+
+void RefuseLfsPointer(std::string_view bytes) {
+  if (bytes.starts_with("version https://git-lfs")) {
+    ThrowInvalid("is a Git LFS pointer, not the file itself; fetch that with `git lfs pull`");
+  }
+}
 
 void ParseModelFile(const std::string& path, onnx::ModelProto& model) {
   const MappedFile file(path);

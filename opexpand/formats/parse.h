@@ -11,6 +11,7 @@ namespace opexpand {
 bool IsTextFile(const std::string& path);
 
 // Errors don't name the file; the caller does.
+void RefuseLfsPointer(std::string_view bytes);
 void ParseModelFile(const std::string& path, onnx::ModelProto& model);
 // Also takes a text file of functions that has no graph.
 void ParseFunctionsFile(const std::string& path, onnx::ModelProto& model);

@@ -4,16 +4,58 @@
 #include <set>
 
 #include "opexpand/formats/parse.h"
+#include "opexpand/formats/tensor_reader.h"
 #include "opexpand/ir/error.h"
 
 namespace opexpand {
 namespace {
 
-void Stamp(google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>& imports, int newest) {
+void Stamp(Repeated<onnx::OperatorSetIdProto>& imports, int newest) {
   for (onnx::OperatorSetIdProto& import : imports) {
     if (PlainDomain(import.domain()).empty()) {
       import.set_version(std::min<int64_t>(import.version(), newest));
     }
+  }
+}
+
+void Relocate(onnx::TensorProto& tensor, const std::string& path) {
+  if (tensor.data_location() != onnx::TensorProto::EXTERNAL) return;
+  for (onnx::StringStringEntryProto& entry : *tensor.mutable_external_data()) {
+    if (entry.key() != "location") continue;
+    const auto locate = [&] { return LocateDataFile(entry.value(), path); };
+    entry.set_value(WithContext([&] { return Format("external data '{}'", entry.value()); }, locate).substr(1));
+  }
+}
+
+void Relocate(onnx::SparseTensorProto& tensor, const std::string& path) {
+  if (tensor.has_values()) Relocate(*tensor.mutable_values(), path);
+  if (tensor.has_indices()) Relocate(*tensor.mutable_indices(), path);
+}
+
+void Relocate(onnx::GraphProto& graph, const std::string& path);
+
+void Relocate(Repeated<onnx::AttributeProto>& attributes, const std::string& path) {
+  for (onnx::AttributeProto& attribute : attributes) {
+    if (attribute.has_t()) Relocate(*attribute.mutable_t(), path);
+    if (attribute.has_sparse_tensor()) Relocate(*attribute.mutable_sparse_tensor(), path);
+    if (attribute.has_g()) Relocate(*attribute.mutable_g(), path);
+    for (auto& tensor : *attribute.mutable_tensors()) Relocate(tensor, path);
+    for (auto& tensor : *attribute.mutable_sparse_tensors()) Relocate(tensor, path);
+    for (auto& graph : *attribute.mutable_graphs()) Relocate(graph, path);
+  }
+}
+
+void Relocate(onnx::GraphProto& graph, const std::string& path) {
+  for (auto& tensor : *graph.mutable_initializer()) Relocate(tensor, path);
+  for (auto& tensor : *graph.mutable_sparse_initializer()) Relocate(tensor, path);
+  for (auto& node : *graph.mutable_node()) Relocate(*node.mutable_attribute(), path);
+}
+
+void Relocate(onnx::ModelProto& model, const std::string& path) {
+  Relocate(*model.mutable_graph(), path);
+  for (onnx::FunctionProto& function : *model.mutable_functions()) {
+    Relocate(*function.mutable_attribute_proto(), path);
+    for (auto& node : *function.mutable_node()) Relocate(*node.mutable_attribute(), path);
   }
 }
 
@@ -38,7 +80,11 @@ std::string Adapted(onnx::ModelProto& model, const RuntimeNeeds& needs) {
 
 std::string RuntimeBytesOfFile(const std::string& path, const RuntimeNeeds& needs) {
   onnx::ModelProto model;
-  WithContext([&] { return path; }, [&] { ParseModelFile(path, model); });
+  WithContext([&] { return path; },
+              [&] {
+                ParseModelFile(path, model);
+                Relocate(model, path);
+              });
   return Adapted(model, needs);
 }
 

@@ -17,7 +17,8 @@ struct RuntimeNeeds {
   Strings exposed;
 };
 
-// Binary ONNX. External data stays where it is, relative to the file's folder.
+// Binary ONNX. External data stays where it is. Its locations are checked, and become real paths from the root folder,
+// since a runtime may refuse the links of a Hugging Face cache.
 std::string RuntimeBytesOfFile(const std::string& path, const RuntimeNeeds& needs);
 std::string RuntimeBytesOfText(std::string_view text, const RuntimeNeeds& needs);
 

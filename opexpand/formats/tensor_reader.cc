@@ -4,8 +4,8 @@
 #include <charconv>
 #include <cstring>
 #include <filesystem>
-#include <optional>
 
+#include "opexpand/formats/parse.h"
 #include "opexpand/ir/error.h"
 #include "opexpand/ir/limits.h"
 
@@ -16,9 +16,10 @@ namespace fs = std::filesystem;
 using onnx::TensorProto;
 
 struct StringStorage : Storage {
-  StringStorage(std::string contents, bool external) : bytes(std::move(contents)), was_external(external) {}
+  StringStorage(std::string contents, std::shared_ptr<const MappedFile> file)
+      : bytes(std::move(contents)), source(std::move(file)) {}
   std::string bytes;
-  bool was_external;
+  std::shared_ptr<const MappedFile> source;  // Of external data that had to be copied.
 };
 
 DType DTypeOf(const TensorProto& proto) {
@@ -34,10 +35,10 @@ Ints SizesOf(const google::protobuf::RepeatedField<int64_t>& dims) {
 
 bool IsExternal(const TensorProto& proto) { return proto.data_location() == TensorProto::EXTERNAL; }
 
-Tensor Owning(const TensorProto& proto, std::string bytes) {
+Tensor Owning(const TensorProto& proto, std::string bytes, std::shared_ptr<const MappedFile> source = nullptr) {
   // C++ leaves a bool that is neither 0 nor 1 undefined.
   if (proto.data_type() == TensorProto::BOOL) std::ranges::for_each(bytes, [](char& byte) { byte = byte != 0; });
-  const auto storage = std::make_shared<const StringStorage>(std::move(bytes), IsExternal(proto));
+  const auto storage = std::make_shared<const StringStorage>(std::move(bytes), std::move(source));
   return {DTypeOf(proto), SizesOf(proto.dims()), storage, std::as_bytes(std::span(storage->bytes))};
 }
 
@@ -89,22 +90,6 @@ bool IsWithin(const fs::path& file, const fs::path& folder) {
   return std::ranges::mismatch(folder, file).in1 == folder.end();
 }
 
-// The real path of a data file, which must not lead away from the model. A Hugging Face cache links both the model and
-// its data into one folder of blobs, so the folder that the model really lies in counts too.
-fs::path Locate(const fs::path& location, const fs::path& model) {
-  if (location.is_absolute() || *location.lexically_normal().begin() == "..") {
-    ThrowInvalid("is outside the model's folder");
-  }
-  const fs::path folder = fs::canonical(fs::absolute(model).parent_path());
-  std::error_code error;
-  fs::path file = fs::canonical(folder / location, error);
-  if (error) ThrowInvalid("can't be read: {}", error.message());
-  if (!IsWithin(file, folder) && !IsWithin(file, fs::canonical(model).parent_path())) {
-    ThrowInvalid("is a link to {}, outside the model's folder", file.string());
-  }
-  return file;
-}
-
 // The flat position of a sparse tensor's i-th value. Indices are flat, or one row of coordinates for each value.
 int64_t FlatIndex(const Tensor& indices, int64_t i, const Ints& sizes) {
   const Ints bounds = indices.rank() == 1 ? Ints{ElementCount(sizes)} : sizes;
@@ -119,9 +104,25 @@ int64_t FlatIndex(const Tensor& indices, int64_t i, const Ints& sizes) {
 
 }  // namespace
 
-bool WasExternal(const Tensor& tensor) {
+const MappedFile* DataFileOf(const Tensor& tensor) {
   const auto* copy = dynamic_cast<const StringStorage*>(tensor.storage().get());
-  return copy != nullptr ? copy->was_external : dynamic_cast<const MappedFile*>(tensor.storage().get()) != nullptr;
+  return copy != nullptr ? copy->source.get() : dynamic_cast<const MappedFile*>(tensor.storage().get());
+}
+
+// A Hugging Face cache links both the model and its data into one folder of blobs, so the folder that the model really
+// lies in counts too.
+std::string LocateDataFile(const std::string& location, const std::string& model_path) {
+  const fs::path relative = fs::path(location).lexically_normal();
+  if (relative.empty() || relative.is_absolute() || *relative.begin() == "..")
+    ThrowInvalid("is outside the model's folder");
+  const fs::path folder = fs::canonical(fs::absolute(model_path).parent_path());
+  std::error_code error;
+  const fs::path file = fs::canonical(folder / location, error);
+  if (error) ThrowInvalid("can't be read: {}", error.message());
+  if (!IsWithin(file, folder) && !IsWithin(file, fs::canonical(model_path).parent_path())) {
+    ThrowInvalid("is a link to {}, outside the model's folder", file.string());
+  }
+  return file;
 }
 
 Tensor TensorReader::Read(const TensorProto& proto) {
@@ -148,6 +149,7 @@ Tensor TensorReader::Densify(const onnx::SparseTensorProto& proto) {
   const int64_t count = values.element_count();
   if (count == 0) return dense;
   const Tensor indices = Read(proto.indices());
+  if (!IsInteger(indices.dtype())) ThrowInvalid("has indices of {}", indices.dtype());
   if (indices.sizes() != Ints{count} && indices.sizes() != Ints{count, dense.rank()}) {
     ThrowInvalid("has {} values, but indices of shape [{}]", count, Join(indices.sizes(), ","));
   }
@@ -175,23 +177,40 @@ Tensor TensorReader::ReadExternal(const TensorProto& proto) {
   if (length != 0 && length != needed) {
     ThrowInvalid("{}[{}] needs {} bytes, but its external data has {}", dtype, Join(sizes, ","), needed, length);
   }
-  const auto file = WithContext([&] { return Format("external data '{}'", location); }, [&] { return Open(location); });
-  if (offset > file->bytes().size() || needed > file->bytes().size() - offset) {
-    ThrowInvalid("external data '{}' is too short: it has {} bytes, and {} are needed from offset {}", location,
-                 file->bytes().size(), needed, offset);
+  return WithContext([&] { return Format("external data '{}'", location); },
+                     [&] { return ReadExtent(proto, location, offset, needed); });
+}
+
+Tensor TensorReader::ReadExtent(const TensorProto& proto, const std::string& location, uint64_t offset, uint64_t size) {
+  const std::shared_ptr<const MappedFile> file = Open(location);
+  if (offset > file->bytes().size() || size > file->bytes().size() - offset) {
+    ThrowInvalid("is too short: it has {} bytes, and {} are needed from offset {}", file->bytes().size(), size, offset);
   }
-  const bool aligned = offset % std::max<size_t>(ByteWidth(dtype), 1) == 0;
-  if (aligned && dtype != DType::kBool) return {dtype, sizes, file, file->bytes().subspan(offset, needed)};
-  Tensor copy = Owning(proto, std::string(file->text().substr(offset, needed)));
-  file->Release(file->bytes().subspan(offset, needed));
+  const DType dtype = DTypeOf(proto);
+  const std::span<const std::byte> bytes = file->bytes().subspan(offset, size);
+  const bool is_view = offset % std::max<size_t>(ByteWidth(dtype), 1) == 0 && dtype != DType::kBool;
+  if (!is_view || views_.emplace(bytes.data(), size).second) external_allowance_ -= std::ssize(bytes);
+  if (external_allowance_ < 0) ThrowInvalid("tensors overlap in it so much that they would take many times its size");
+  if (is_view) return {dtype, SizesOf(proto.dims()), file, bytes};
+  Tensor copy = Owning(proto, std::string(file->text().substr(offset, size)), file);
+  file->Release(bytes);
   return copy;
 }
 
 std::shared_ptr<const MappedFile> TensorReader::Open(const std::string& location) {
+  constexpr int64_t kUsesOfEachByte = 8;
   if (path_.empty()) ThrowInvalid("can't be found, since the model is not a file");
-  auto& file = files_[location];
-  if (!file) file = std::make_shared<const MappedFile>(Locate(location, path_));
-  return file;
+  // A location that is absolute must not pass for a real path.
+  auto& file = files_["./" + location];
+  if (file) return file;
+  const std::string path = LocateDataFile(location, path_);
+  auto& real = files_[path];
+  if (!real) {
+    real = std::make_shared<const MappedFile>(path);
+    RefuseLfsPointer(real->text());
+    external_allowance_ += kUsesOfEachByte * std::ssize(real->bytes());
+  }
+  return file = real;
 }
 
 }  // namespace opexpand

@@ -3,6 +3,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 
 #include "opexpand/formats/file.h"
@@ -10,8 +11,11 @@
 
 namespace opexpand {
 
-// Whether its bytes came from a file of external data.
-bool WasExternal(const Tensor& tensor);
+// The file of external data that its bytes came from; null if there is none.
+const MappedFile* DataFileOf(const Tensor& tensor);
+
+// The real path of a model's data file. Throws if there is none, or it lies outside the model's folder.
+std::string LocateDataFile(const std::string& location, const std::string& model_path);
 
 class TensorReader {
  public:
@@ -25,10 +29,14 @@ class TensorReader {
 
  private:
   Tensor ReadExternal(const onnx::TensorProto& proto);
+  Tensor ReadExtent(const onnx::TensorProto& proto, const std::string& location, uint64_t offset, uint64_t size);
   std::shared_ptr<const MappedFile> Open(const std::string& location);
 
   std::string path_;
-  std::map<std::string, std::shared_ptr<const MappedFile>> files_;
+  std::map<std::string, std::shared_ptr<const MappedFile>> files_;  // By location, and by real path.
+  std::set<std::pair<const std::byte*, size_t>> views_;
+  // What tensors may yet take of external data. Each file adds to it; a view that is there already takes nothing.
+  int64_t external_allowance_ = int64_t{1} << 26;
   int64_t densified_bytes_ = 0;
 };
 

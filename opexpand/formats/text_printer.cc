@@ -22,7 +22,6 @@ std::string List(const Range& items, const Print& print, std::string_view separa
 }
 
 std::string Quoted(std::string_view text) {
-  if (text.find('\0') != std::string_view::npos) ThrowUnsupported("ONNX text can't hold a zero byte in a string");
   std::string quoted = "\"";
   for (const char letter : text) {
     if (letter == '"' || letter == '\\') quoted += '\\';
@@ -229,7 +228,9 @@ std::string PrintText(const onnx::ModelProto& model, bool brief) {
   if (!model.metadata_props().empty()) {
     header.push_back(Format("metadata_props: [{}]", List(model.metadata_props(), property)));
   }
-  return Format("<\n  {}\n>\n{}\n", Join(header, ",\n  "), Printer(brief).GraphText(model.graph(), ""));
+  std::string text = Format("<\n  {}\n>\n{}\n", Join(header, ",\n  "), Printer(brief).GraphText(model.graph(), ""));
+  if (!brief && text.find('\0') != std::string::npos) ThrowUnsupported("ONNX text can't hold a zero byte in a string");
+  return text;
 }
 
 }  // namespace opexpand

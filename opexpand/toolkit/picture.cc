@@ -1,7 +1,8 @@
 #include "opexpand/toolkit/picture.h"
 
+#include <algorithm>
+#include <array>
 #include <cstring>
-#include <filesystem>
 
 #include <spawn.h>
 #include <sys/wait.h>
@@ -30,14 +31,13 @@ void RunDot(Strings arguments) {
 }  // namespace
 
 void WritePicture(const Graph& graph, const std::string& path) {
-  const std::string ending = std::filesystem::path(path).extension();
-  if (ending == ".dot") return WriteWholeFile(path, GraphvizText(graph));
-  if (ending != ".svg" && ending != ".png" && ending != ".pdf") {
-    ThrowInvalid("{}: a picture's name must end in .dot, .svg, .png or .pdf", path);
-  }
+  if (HasExtension(path, ".dot")) return WriteWholeFile(path, GraphvizText(graph));
+  constexpr std::array<std::string_view, 3> kEndings = {".svg", ".png", ".pdf"};
+  const auto* ending = std::ranges::find_if(kEndings, [&](std::string_view each) { return HasExtension(path, each); });
+  if (ending == kEndings.end()) ThrowInvalid("{}: a picture's name must end in .dot, .svg, .png or .pdf", path);
   const TemporaryFolder folder;
   WriteWholeFile(folder.File("graph.dot"), GraphvizText(graph));
-  RunDot({"dot", "-T" + ending.substr(1), "-o", folder.File("picture"), folder.File("graph.dot")});
+  RunDot({"dot", Format("-T{}", ending->substr(1)), "-o", folder.File("picture"), folder.File("graph.dot")});
   WriteWholeFile(path, MappedFile(folder.File("picture")).text());
 }
 

@@ -62,7 +62,7 @@ struct OrtSession::Impl {
 };
 
 OrtSession OrtSession::FromFile(const std::string& path, const OrtOptions& options) {
-  return {RuntimeBytesOfFile(path, Needs(options)), std::filesystem::absolute(path).parent_path(), options};
+  return {RuntimeBytesOfFile(path, Needs(options)), "/", options};
 }
 
 OrtSession OrtSession::FromText(std::string_view text, const OrtOptions& options) {

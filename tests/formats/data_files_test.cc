@@ -134,6 +134,7 @@ TEST_F(ExternalData, AFailedWriteLeavesTheInputAsItWas) {
   }
   for (const rlim_t bytes : {2000, 6000}) {
     EXPECT_EXIT(save_within(bytes, SIG_DFL), testing::KilledBySignal(SIGXFSZ), "");
+    EXPECT_THAT(Files(), UnorderedElementsAre("in.onnx", "w.bin"));
   }
   EXPECT_EQ(ReadFile(path), before);
   EXPECT_THAT(Result(path), Each(-2));
