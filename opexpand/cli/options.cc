@@ -13,6 +13,17 @@ namespace {
 
 constexpr std::string_view kDimForm = "NAME=SIZE|NAME=MIN:MAX";
 
+// The report tells of any others that don't.
+void CheckThatOneFits(const std::vector<Sample>& samples, const Model& model) {
+  for (const Sample& sample : samples) {
+    try {
+      return WithContext([&] { return sample.label; }, [&] { CheckInputs(model, sample.inputs); });
+    } catch (const Error&) {
+      if (&sample == &samples.back()) throw;
+    }
+  }
+}
+
 }  // namespace
 
 int64_t ParseSize(std::string_view digits, const std::string& argument) {
@@ -29,6 +40,17 @@ std::pair<std::string, std::string> SplitAssignment(const std::string& text, std
   const size_t equals = text.rfind('=');
   if (equals == std::string::npos) ThrowInvalid("{} takes {}, not '{}'", option, form, text);
   return {text.substr(0, equals), text.substr(equals + 1)};
+}
+
+std::pair<std::string, std::optional<std::string>> SplitAtInput(const std::string& text, const Graph& graph) {
+  size_t length = 0;
+  for (const GraphInput& input : graph.inputs) {
+    const std::string& name = graph.value(input.value).name;
+    if (text == name || text.starts_with(name + "=")) length = std::max(length, name.size());
+  }
+  if (length == 0) length = text.rfind('=');
+  if (length >= text.size()) return {text, std::nullopt};
+  return {text.substr(0, length), text.substr(length + 1)};
 }
 
 void ExtensionOptions::Declare(Arguments& arguments) {
@@ -110,12 +132,14 @@ void ComparisonOptions::Declare(Arguments& arguments) {
   arguments.Option("--ort-ops", "LIB", ort_ops_, "A library of custom ops for ONNX Runtime");
 }
 
-VerifyOptions ComparisonOptions::MakeVerifyOptions(const Graph& graph) const {
+VerifyOptions ComparisonOptions::MakeVerifyOptions(const Model& model) const {
   for (const std::string& library : ort_ops_) {
     if (!std::filesystem::is_regular_file(library)) ThrowInvalid("--ort-ops {}: no such file", library);
   }
-  VerifyOptions options = {.rtol = rtol_, .atol = atol_, .ort_op_libraries = ort_ops_};
-  if (!folder_.empty()) options.samples = ReadSamples(graph, folder_);
+  VerifyOptions options = {.rtol = rtol_, .atol = atol_, .ort_op_libraries = ort_ops_, .isolate_ort = true};
+  if (folder_.empty()) return options;
+  options.samples = ReadSamples(model.graph, folder_);
+  CheckThatOneFits(options.samples, model);
   return options;
 }
 
@@ -136,16 +160,17 @@ void InputOptions::Declare(Arguments& arguments) {
   dims_.Declare(arguments, "The size of a dim of the seeded inputs");
 }
 
-Sample InputOptions::MakeSample(Model& model, const World& world) const {
+Sample InputOptions::MakeSample(Model& model, const std::string& path, const World& world) const {
   const DimSizes sizes = dims_.BoundAndGetSizes(model);
   if (!folder_.empty() && !files_.empty()) ThrowInvalid("give --inputs or -i, not both");
   const std::string folder = ForRank(folder_, world);
   if (!folder.empty()) return {.label = folder, .inputs = ReadInputs(model.graph, folder)};
-  if (files_.empty()) return SeededSample(model, 0, sizes);
+  if (files_.empty()) return WithContext([&] { return path; }, [&] { return SeededSample(model, 0, sizes); });
   Sample sample = {.label = "the given inputs"};
   for (const std::string& argument : files_) {
-    const auto [name, path] = SplitAssignment(argument, "-i", "NAME=FILE");
-    if (!sample.inputs.emplace(name, ReadTensor(ForRank(path, world)).tensor).second) {
+    const auto [name, file] = SplitAtInput(argument, model.graph);
+    if (!file) ThrowInvalid("-i takes NAME=FILE, not '{}'", argument);
+    if (!sample.inputs.emplace(name, ReadTensor(ForRank(*file, world)).tensor).second) {
       ThrowInvalid("-i: '{}' is given twice", name);
     }
   }

@@ -14,6 +14,10 @@ namespace opexpand::cli {
 std::pair<std::string, std::string> SplitAssignment(const std::string& text, std::string_view option,
                                                     std::string_view form);
 
+// Splits "INPUT=VALUE" after the longest of the graph's input names that fits, since either part may have a '='.
+// Without such a name it splits at the last '='. There may be no value.
+std::pair<std::string, std::optional<std::string>> SplitAtInput(const std::string& text, const Graph& graph);
+
 // --plugin and --rules.
 class ExtensionOptions {
  public:
@@ -64,8 +68,8 @@ class ComparisonOptions {
  public:
   void Declare(Arguments& arguments);
   bool any_given() const { return !folder_.empty() || rtol_ || atol_ || !ort_ops_.empty(); }
-  // The user's samples are matched to the inputs and outputs of `graph`.
-  VerifyOptions MakeVerifyOptions(const Graph& graph) const;
+  // The user's samples are matched to the inputs and outputs of `model`. Throws if it takes none of them.
+  VerifyOptions MakeVerifyOptions(const Model& model) const;
 
  private:
   std::string folder_;
@@ -81,8 +85,8 @@ ExitCode Conclude(const Verification& verification);
 class InputOptions {
  public:
   void Declare(Arguments& arguments);
-  // The user's inputs or, if there are none, seeded ones.
-  Sample MakeSample(Model& model, const World& world) const;
+  // The user's inputs or, if there are none, seeded ones. `path` is the model's.
+  Sample MakeSample(Model& model, const std::string& path, const World& world) const;
 
  private:
   std::string folder_;

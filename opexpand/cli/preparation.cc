@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "opexpand/expander/prepare.h"
+#include "opexpand/formats/file.h"
 #include "opexpand/formats/tensor_file.h"
 #include "opexpand/verify/stated_values.h"
 
@@ -23,8 +24,12 @@ Ints ParseSizes(std::string_view text, const std::string& argument) {
 
 // A single number fills an input of a fixed shape.
 Tensor ParseValue(const std::string& text, const Abstract& type) {
-  if (text.ends_with(".npy") || text.ends_with(".pb")) return ReadTensor(text).tensor;
+  if (HasExtension(text, ".npy") || HasExtension(text, ".pb")) return ReadTensor(text).tensor;
+  if (!IsCompute(type.dtype)) ThrowInvalid("JSON can't give a value of {}", type);
   Tensor value = TensorFromJson(text, type.dtype);
+  if (IsInteger(type.dtype) && value.ToDoubles() != TensorFromJson(text, DType::kFloat64).ToDoubles()) {
+    ThrowInvalid("{} can't hold that", type.dtype);
+  }
   if (value.rank() > 0 || !type.shape.is_static()) return value;
   return IsFloat(type.dtype) ? Tensor::FromDoubles(type.dtype, type.shape.sizes(), value.ToDoubles())
                              : Tensor::FromInts(type.dtype, type.shape.sizes(), value.ToInts());
@@ -32,11 +37,10 @@ Tensor ParseValue(const std::string& text, const Abstract& type) {
 
 void Freeze(const std::string& argument, Prepared& prepared) {
   const Graph& graph = prepared.model.graph;
-  const size_t equals = argument.rfind('=');
-  const std::string name = argument.substr(0, equals);
+  const auto [name, text] = SplitAtInput(argument, graph);
   Tensor value;
-  if (equals != std::string::npos) {
-    value = ParseValue(argument.substr(equals + 1), graph.value(InputNamed(graph, name).value).abstract);
+  if (text) {
+    value = ParseValue(*text, graph.value(InputNamed(graph, name).value).abstract);
     prepared.frozen_inputs[name] = value;
   }
   FreezeInput(prepared.model, name, value);

@@ -7,8 +7,19 @@
 #include <unistd.h>
 
 namespace opexpand::cli {
-
 namespace {
+
+std::string Escaped(std::string_view text) {
+  std::string escaped;
+  for (const unsigned char letter : text) {
+    if ((letter < ' ' && letter != '\n' && letter != '\t') || letter == 0x7f) {
+      escaped += Format("\\x{:02x}", letter);
+    } else {
+      escaped += static_cast<char>(letter);
+    }
+  }
+  return escaped;
+}
 
 // Replaces the terminal's line of progress, if that changes it.
 void SetStatus(const std::string& status) {
@@ -20,15 +31,17 @@ void SetStatus(const std::string& status) {
 void Complain(std::string_view kind, std::string_view message) {
   SetStatus("");
   std::fflush(stdout);
-  std::fputs(Format("{}: {}\n", kind, message).c_str(), stderr);
+  Trace(Format("{}: {}", kind, message));
 }
 
 }  // namespace
 
 void PrintLine(std::string_view line) {
   SetStatus("");
-  fmt::print("{}\n", line);
+  fmt::print("{}\n", Escaped(line));
 }
+
+void Trace(std::string_view line) { std::fputs((Escaped(line) + "\n").c_str(), stderr); }
 
 void Warn(std::string_view message) { Complain("warning", message); }
 

@@ -10,7 +10,7 @@
 
 namespace opexpand::cli {
 
-// To standard output.
+// To standard output. Here and below, control characters, which a name may have and a terminal would obey, are escaped.
 void PrintLine(std::string_view line);
 
 template <class... Args>
@@ -21,6 +21,7 @@ void Print(fmt::format_string<Args...> pattern, Args&&... args) {
 // To standard error.
 void Warn(std::string_view message);
 void PrintError(std::string_view message);
+void Trace(std::string_view line);
 
 // On a terminal, shows what is going on, and how far it has got if there is a total. What is printed next erases it.
 void ShowProgress(std::string_view activity, size_t done = 0, size_t total = 0);

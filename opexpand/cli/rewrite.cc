@@ -1,6 +1,6 @@
 // The commands that fit a model to a target: rewrite, and check, which only tells what a rewrite would do.
-#include <algorithm>
-#include <cstdio>
+#include <filesystem>
+#include <optional>
 
 #include "opexpand/cli/commands.h"
 #include "opexpand/cli/options.h"
@@ -8,12 +8,13 @@
 #include "opexpand/cli/print.h"
 #include "opexpand/cli/report.h"
 #include "opexpand/formats/file.h"
+#include "opexpand/formats/model_file.h"
 
 namespace opexpand::cli {
 namespace {
 
 // What the two commands have worked out from their common arguments.
-struct Job {
+struct Fitting {
   const Toolkit& toolkit;
   const Target& target;
   RewriteOptions options;
@@ -21,6 +22,14 @@ struct Job {
   Model original;
   Prepared prepared;
 };
+
+// Absolute and free of links, as far as it exists.
+std::filesystem::path Resolved(const std::string& path) {
+  std::error_code error;
+  const std::filesystem::path resolved =
+      std::filesystem::weakly_canonical(std::filesystem::absolute(path, error), error);
+  return error ? std::filesystem::path(path) : resolved;
+}
 
 class FittingCommand : public Command {
  public:
@@ -35,19 +44,20 @@ class FittingCommand : public Command {
   ExitCode Run() final {
     const std::unique_ptr<const Toolkit> toolkit = extensions_.MakeToolkit();
     const Target target = target_.MakeTarget(*toolkit);
-    Job job = {.toolkit = *toolkit, .target = target, .options = target_.MakeRewriteOptions(), .path = path_};
-    job.original = toolkit->Load(path_);
-    job.prepared = preparation_.Apply(job.original, *toolkit);
+    Fitting fitting = {.toolkit = *toolkit, .target = target, .options = target_.MakeRewriteOptions(), .path = path_};
+    fitting.original = toolkit->Load(path_);
+    fitting.prepared =
+        WithContext([&] { return path_; }, [&] { return preparation_.Apply(fitting.original, *toolkit); });
     if (verbose_) {
-      job.options.lowering.trace = [](const std::string& line) { fmt::print(stderr, "{}\n", line); };
+      fitting.options.lowering.trace = Trace;
     } else {
-      job.options.lowering.progress = [](size_t done, size_t total) { ShowProgress("Rewriting", done, total); };
+      fitting.options.lowering.progress = [](size_t done, size_t total) { ShowProgress("Rewriting", done, total); };
     }
-    return Fit(job);
+    return Fit(fitting);
   }
 
  private:
-  virtual ExitCode Fit(Job& job) = 0;
+  virtual ExitCode Fit(Fitting& fitting) = 0;
 
   std::string path_;
   TargetOptions target_;
@@ -68,41 +78,58 @@ class RewriteModel : public FittingCommand {
   }
 
  private:
-  ExitCode Fit(Job& job) override {
+  ExitCode Fit(Fitting& fitting) override {
     if (!verify_ && comparison_.any_given()) ThrowInvalid("--inputs, --rtol, --atol and --ort-ops need --verify");
-    job.options.partial = partial_;
-    const Rewritten result = RewriteOrAdvise(job);
-    Summarise(job, result);
-    if (const ExitCode code = verify_ ? Verify(job, result.model) : ExitCode::kDone; code != ExitCode::kDone) {
+    fitting.options.partial = partial_;
+    CheckDestinations(fitting);
+    const Rewritten result = WithContext([&] { return fitting.path; }, [&] { return RewriteOrAdvise(fitting); });
+    Summarise(fitting, result);
+    if (const ExitCode code = verify_ ? Verify(fitting, result.model) : ExitCode::kDone; code != ExitCode::kDone) {
       PrintError(Format("{} was not written, since {}", output_,
                         code == ExitCode::kFailed ? "its results differ" : "it could not be verified"));
       return code;
     }
-    // The report goes first, so that a failure to write it leaves the output as it was.
-    if (!report_.empty()) WriteWholeFile(report_, RewriteJson(result, job.target, job.toolkit.rules()));
+    // A failure to write either file leaves both as they were.
+    std::optional<AtomicFile> report;
+    if (!report_.empty()) report.emplace(report_).Write(RewriteJson(result, fitting.target, fitting.toolkit.rules()));
     ShowProgress("Writing");
     Toolkit::Save(result.model, output_);
+    if (report) report->Commit();
     Print("Wrote {}", output_);
     return ExitCode::kDone;
   }
 
-  static Rewritten RewriteOrAdvise(const Job& job) {
+  // The result may take the place of the model, but nothing else may, nor that of the weights.
+  void CheckDestinations(const Fitting& fitting) const {
+    for (const std::string& path : {output_, report_}) {
+      if (!path.empty() && HasDataAt(fitting.original.graph, path)) {
+        ThrowInvalid("{} holds the weights of {}, and won't be replaced", path, fitting.path);
+      }
+    }
+    if (report_.empty()) return;
+    if (Resolved(report_) == Resolved(fitting.path) || Resolved(report_) == Resolved(output_) ||
+        HasExtension(report_, ".data")) {
+      ThrowInvalid("--report {} would take the place of a model or its data", report_);
+    }
+  }
+
+  static Rewritten RewriteOrAdvise(const Fitting& fitting) {
     try {
-      return job.toolkit.Rewrite(job.prepared.model, job.target, job.options);
+      return fitting.toolkit.Rewrite(fitting.prepared.model, fitting.target, fitting.options);
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::kUnsupported) throw;
-      const Strings dims = DimNames(job.prepared.model.graph);
-      if (job.target.demands().static_shapes && !dims.empty()) {
-        ThrowUnsupported("{}\n{} needs fixed shapes: give --dim {}=SIZE", error.what(), job.target.name(),
+      const Strings dims = DimNames(fitting.prepared.model.graph);
+      if (fitting.target.demands().static_shapes && !dims.empty()) {
+        ThrowUnsupported("{}\n{} needs fixed shapes: give --dim {}=SIZE", error.what(), fitting.target.name(),
                          Join(dims, "=SIZE --dim "));
       }
       ThrowUnsupported("{}\n'opexpand check', on the same model and target, tells what to try", error.what());
     }
   }
 
-  static void Summarise(const Job& job, const Rewritten& result) {
-    Print("{} at opset {} became {} for target {} at opset {}", Count(job.original.graph.node_count(), "node"),
-          job.original.opset, result.model.graph.node_count(), job.target.name(), result.model.opset);
+  static void Summarise(const Fitting& fitting, const Rewritten& result) {
+    Print("{} at opset {} became {} for target {} at opset {}", Count(fitting.original.graph.node_count(), "node"),
+          fitting.original.opset, result.model.graph.node_count(), fitting.target.name(), result.model.opset);
     const std::vector<Finding> findings = GroupDecisions(result.decisions);
     PrintFusions(result.fusions);
     PrintFindings(findings, /*with_reasons=*/false);
@@ -113,12 +140,13 @@ class RewriteModel : public FittingCommand {
     }
   }
 
-  ExitCode Verify(const Job& job, const Model& result) const {
+  ExitCode Verify(const Fitting& fitting, const Model& result) const {
     ShowProgress("Verifying");
-    VerifyOptions options = comparison_.MakeVerifyOptions(result.graph);
-    options.frozen_inputs = job.prepared.frozen_inputs;
-    const std::optional<Model>& cut = job.prepared.cut_original;
-    return Conclude(job.toolkit.Verify(cut ? Subject{*cut} : Subject{job.original, job.path}, {result}, options));
+    VerifyOptions options = comparison_.MakeVerifyOptions(result);
+    options.frozen_inputs = fitting.prepared.frozen_inputs;
+    const std::optional<Model>& cut = fitting.prepared.cut_original;
+    return Conclude(
+        fitting.toolkit.Verify(cut ? Subject{*cut} : Subject{fitting.original, fitting.path}, {result}, options));
   }
 
   std::string output_;
@@ -136,20 +164,23 @@ class Check : public FittingCommand {
   }
 
  private:
-  ExitCode Fit(Job& job) override {
-    const Assessment assessment = Assess(job.toolkit, job.prepared.model, job.target, job.options);
-    const Strings notes = job.target.NotesFor(assessment.rewritten.model.graph);
+  ExitCode Fit(Fitting& fitting) override {
+    const auto assess = [&] {
+      return Assess(fitting.toolkit, fitting.prepared.model, fitting.target, fitting.options);
+    };
+    const Assessment assessment = WithContext([&] { return fitting.path; }, assess);
+    const Strings notes = fitting.target.NotesFor(assessment.rewritten.model.graph);
     if (json_) {
-      PrintLine(AssessmentJson(assessment, job.target, notes));
+      PrintLine(AssessmentJson(assessment, fitting.target, notes));
     } else {
-      PrintForPeople(job, assessment, notes);
+      PrintForPeople(fitting, assessment, notes);
     }
     return assessment.blocked_nodes == 0 ? ExitCode::kDone : ExitCode::kFailed;
   }
 
-  static void PrintForPeople(const Job& job, const Assessment& assessment, const Strings& notes) {
+  static void PrintForPeople(const Fitting& fitting, const Assessment& assessment, const Strings& notes) {
     const Rewritten& result = assessment.rewritten;
-    Print("{} on target {} at opset {}: {}", job.path, job.target.name(), result.model.opset,
+    Print("{} on target {} at opset {}: {}", fitting.path, fitting.target.name(), result.model.opset,
           result.decisions.empty() ? "every node is legal"
                                    : Format("{} illegal, {} blocked", Count(std::ssize(result.decisions), "node"),
                                             assessment.blocked_nodes));

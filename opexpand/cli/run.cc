@@ -25,10 +25,13 @@ class ExecutingCommand : public Command {
   ExitCode Run() final {
     job_.Run([&](const std::shared_ptr<World>& world) {
       const std::unique_ptr<const Toolkit> toolkit = extensions_.MakeToolkit(world);
-      Model model = toolkit->Load(ForRank(path_, *world));
-      Sample sample = inputs_.MakeSample(model, *world);
+      const std::string path = ForRank(path_, *world);
+      Model model = toolkit->Load(path);
+      Sample sample = inputs_.MakeSample(model, path, *world);
       if (world->is_job()) sample.label += Format(" as rank {} of {}", world->rank(), world->size());
-      Execute(model.graph, toolkit->Compile(model, {.threads = threads_.value_or(0)}), sample, *world);
+      const ExecutorOptions options = {.threads = threads_.value_or(0)};
+      WithContext([&] { return path; },
+                  [&] { Execute(model.graph, toolkit->Compile(model, options), sample, *world); });
     });
     return ExitCode::kDone;
   }

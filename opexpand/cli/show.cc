@@ -21,7 +21,7 @@ class Show : public Command {
     const std::unique_ptr<const Toolkit> toolkit = extensions_.MakeToolkit();
     Model model = toolkit->Load(path_);
     dims_.ApplyTo(model);
-    const Model inferred = toolkit->Inferred(model);
+    const Model inferred = WithContext([&] { return path_; }, [&] { return toolkit->Inferred(model); });
     if (picture_.empty()) {
       PrintLine(ModelText(inferred, /*whole=*/false));
     } else {

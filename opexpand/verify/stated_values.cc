@@ -28,7 +28,12 @@ Tensor FromElements(const std::vector<Json>& elements, DType dtype, Ints sizes) 
     std::vector<double> values;
     values.reserve(elements.size());
     for (const Json& item : elements) {
-      values.push_back(item.is_string() ? std::stod(item.get<std::string>()) : item.get<double>());
+      if (item.is_boolean()) {
+        values.push_back(item.get<bool>() ? 1 : 0);
+        continue;
+      }
+      const bool is_word = item == "NaN" || item == "Infinity" || item == "-Infinity";
+      values.push_back(is_word ? std::stod(item.get<std::string>()) : item.get<double>());
     }
     return Tensor::FromDoubles(dtype, std::move(sizes), values);
   }
@@ -56,7 +61,10 @@ std::map<std::string, std::string> StatedValues(std::string_view text) {
 }
 
 Tensor TensorFromJson(std::string json, DType dtype) try {
-  std::vector<Json> level(1, Json::parse(QuoteNonFinite(std::move(json))));
+  const auto check_rank = [](int depth, Json::parse_event_t /*event*/, Json& /*parsed*/) {
+    return Shape::OfRank(depth).has_rank();  // Throws above the limit.
+  };
+  std::vector<Json> level(1, Json::parse(QuoteNonFinite(std::move(json)), check_rank));
   if (level[0].is_object()) return FromElements(std::vector<Json>(1, level[0].at("fill")), dtype, level[0].at("shape"));
   Ints sizes;
   while (!level.empty() && level[0].is_array()) {

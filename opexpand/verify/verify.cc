@@ -7,6 +7,7 @@
 
 #include "opexpand/formats/model_file.h"
 #include "opexpand/ir/error.h"
+#include "opexpand/verify/attempts.h"
 #include "opexpand/verify/divergence.h"
 #include "opexpand/verify/ort_session.h"
 #include "opexpand/verify/temporary_folder.h"
@@ -168,31 +169,53 @@ class Verifier {
         precision_(Precision(original_)),
         reference_(
             OnOrt("the original on ONNX Runtime " + OrtSession::Version(), original.path, options.ort_op_libraries)),
-        runners_{OnOrt("ONNX Runtime", rewritten.path, options.ort_op_libraries),
-                 OnExecutor(rewritten.model, context, kernels, true),
-                 OnExecutor(rewritten.model, context, kernels, false)} {}
+        original_on_executor_(OnExecutor(original.model, context, kernels, false)),
+        on_ort_(OnOrt("ONNX Runtime", rewritten.path, options.ort_op_libraries)),
+        fused_(OnExecutor(rewritten.model, context, kernels, true)),
+        unfused_(OnExecutor(rewritten.model, context, kernels, false)) {}
 
-  SampleCheck Check(const Sample& sample) {
+  // ONNX Runtime does all its work first, so that the executor has started no threads when a process is forked for it.
+  Verification Check(const std::vector<Sample>& samples) {
+    const auto run_original = [&](size_t i) {
+      return samples[i].expected.empty() ? RunReference(samples[i].inputs) : Feeds();
+    };
+    const std::vector<Attempt> references = TryEach(samples.size(), run_original, options_.isolate_ort);
+    const auto run_rewritten = [&](size_t i) {
+      return references[i].refusal ? Feeds() : on_ort_.Run(InputsFor(rewritten_, samples[i].inputs));
+    };
+    const std::vector<Attempt> results = TryEach(samples.size(), run_rewritten, options_.isolate_ort);
+    Verification verification;
+    for (size_t i = 0; i < samples.size(); ++i)
+      verification.samples.push_back(CheckSample(samples[i], references[i], results[i]));
+    return verification;
+  }
+
+ private:
+  SampleCheck CheckSample(const Sample& sample, const Attempt& reference, const Attempt& result_on_ort) {
     const bool given = !sample.expected.empty();
     SampleCheck check = {.label = sample.label, .reference = given ? "the given outputs" : reference_.name()};
-    Feeds expected = sample.expected;
-    try {
-      if (!given) expected = RunReference(sample.inputs);
-    } catch (const Error& refusal) {
-      check.refusal = refusal.what();
+    if (reference.refusal) {
+      check.refusal = reference.refusal->what() + (reference.crashed ? CauseOfCrash(sample.inputs) : "");
       return check;
     }
-    for (Runner& runner : runners_) {
-      RunCheck& run = check.runs.emplace_back(CheckRun(runner, InputsFor(rewritten_, sample.inputs), expected));
+    for (Runner* runner : {&on_ort_, &fused_, &unfused_}) {
+      const auto run_it = [&] { return runner->Run(InputsFor(rewritten_, sample.inputs)); };
+      RunCheck& run = check.runs.emplace_back(CheckRun(runner->name(), runner == &on_ort_ ? result_on_ort : Try(run_it),
+                                                       given ? sample.expected : reference.outputs));
       const auto differing = std::ranges::find_if(run.outputs, [](const auto& o) { return !o.comparison.matches(); });
       if (differing != run.outputs.end() && !std::exchange(divergence_sought_, true)) {
-        run.divergence = FindDivergence(runner, sample.inputs, *differing);
+        run.divergence = FindDivergence(*runner, sample.inputs, *differing);
       }
     }
     return check;
   }
 
- private:
+  // The executor names the node, where the fault is in the data.
+  std::string CauseOfCrash(const Feeds& inputs) {
+    const Attempt attempt = Try([&] { return original_on_executor_.Run(InputsFor(original_, inputs)); });
+    return attempt.refusal ? Format("; the executor says: {}", attempt.refusal->what()) : "";
+  }
+
   Feeds InputsFor(const Graph& graph, Feeds inputs) const {
     inputs.insert(options_.frozen_inputs.begin(), options_.frozen_inputs.end());
     Feeds taken;
@@ -231,20 +254,17 @@ class Verifier {
     return {name, tolerance, Compare(converted ? Converted(actual, expected.dtype()) : actual, expected, tolerance)};
   }
 
-  RunCheck CheckRun(Runner& runner, const Feeds& inputs, const Feeds& expected) const {
-    RunCheck run = {.runner = runner.name(), .verdict = Verdict::kPassed};
-    Feeds actual;
-    try {
-      actual = runner.Run(inputs);
-    } catch (const Error& refusal) {
+  RunCheck CheckRun(const std::string& runner, Attempt result, const Feeds& expected) const {
+    RunCheck run = {.runner = runner, .verdict = Verdict::kPassed};
+    if (result.refusal) {
       // A runner may lack an op or a kernel. Any other refusal, of inputs that have an answer, is the model's fault.
-      run.verdict = refusal.kind() == ErrorKind::kUnsupported ? Verdict::kNotVerified : Verdict::kFailed;
-      run.refusal = refusal.what();
+      run.verdict = result.refusal->kind() == ErrorKind::kUnsupported ? Verdict::kNotVerified : Verdict::kFailed;
+      run.refusal = result.refusal->what();
       return run;
     }
     for (const GraphOutput& output : rewritten_.outputs) {
       if (!expected.contains(output.name)) continue;
-      const Tensor& tensor = actual[output.name];
+      const Tensor& tensor = result.outputs[output.name];
       run.outputs.push_back(
           CheckValue(output.name, tensor, expected.at(output.name), tensor.dtype() == output.declared.dtype));
       if (!run.outputs.back().comparison.matches()) run.verdict = Verdict::kFailed;
@@ -254,15 +274,19 @@ class Verifier {
 
   std::optional<Divergence> FindDivergence(const Runner& runner, const Feeds& inputs, const OutputCheck& output) const {
     const Strings shared = SharedValues(original_, rewritten_, output.name);
-    try {
-      const Feeds expected = reference_.RunExposing(shared, InputsFor(original_, inputs));
-      const Feeds actual = runner.RunExposing(shared, InputsFor(rewritten_, inputs));
-      for (const std::string& name : shared) {
-        if (!expected.contains(name) || !actual.contains(name)) continue;
-        const Comparison comparison = CheckValue(name, actual.at(name), expected.at(name), true).comparison;
-        if (!comparison.matches()) return Blame(rewritten_, name, comparison.mismatch);
-      }
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): without the inner values, only the output is known.
+    // Nothing if the run fails: without the inner values, only the output is known.
+    const auto inner_values = [&](const Runner& exposing, const Graph& graph) {
+      const bool isolated = options_.isolate_ort && (&exposing == &reference_ || &exposing == &on_ort_);
+      return TryEach(
+                 1, [&](size_t) { return exposing.RunExposing(shared, InputsFor(graph, inputs)); }, isolated)[0]
+          .outputs;
+    };
+    const Feeds expected = inner_values(reference_, original_);
+    const Feeds actual = inner_values(runner, rewritten_);
+    for (const std::string& name : shared) {
+      if (!expected.contains(name) || !actual.contains(name)) continue;
+      const Comparison comparison = CheckValue(name, actual.at(name), expected.at(name), true).comparison;
+      if (!comparison.matches()) return Blame(rewritten_, name, comparison.mismatch);
     }
     if (shared != Strings{output.name}) return std::nullopt;
     return Blame(rewritten_, output.name, output.comparison.mismatch);
@@ -273,7 +297,10 @@ class Verifier {
   const VerifyOptions& options_;
   DType precision_;
   Runner reference_;
-  std::vector<Runner> runners_;
+  Runner original_on_executor_;
+  Runner on_ort_;
+  Runner fused_;
+  Runner unfused_;
   bool divergence_sought_ = false;
 };
 
@@ -318,9 +345,7 @@ Verification Verify(const Subject& original, const Subject& rewritten, const Con
   const OnDisk original_file(original, context.ops);
   const OnDisk rewritten_file(rewritten, context.ops);
   Verifier verifier(original_file.subject(), rewritten_file.subject(), context, kernels, options);
-  Verification verification;
-  for (const Sample& sample : samples) verification.samples.push_back(verifier.Check(sample));
-  return verification;
+  return verifier.Check(samples);
 }
 
 }  // namespace opexpand

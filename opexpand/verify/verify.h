@@ -27,6 +27,9 @@ struct VerifyOptions {
   std::optional<double> rtol;
   std::optional<double> atol;
   Strings ort_op_libraries;
+  // Runs ONNX Runtime in forked processes, since some inputs crash it, such as an integer divisor of 0. Only for a
+  // program whose other threads are idle.
+  bool isolate_ort = false;
 };
 
 enum class Verdict { kPassed, kFailed, kNotVerified };

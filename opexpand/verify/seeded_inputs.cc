@@ -1,22 +1,21 @@
-#include "opexpand/verify/inputs.h"
-
+// Makes up inputs that a model should accept.
 #include <algorithm>
 #include <cctype>
 #include <charconv>
 #include <cmath>
-#include <filesystem>
 #include <numbers>
 #include <optional>
 #include <random>
 #include <set>
 
-#include "opexpand/formats/tensor_file.h"
 #include "opexpand/ir/error.h"
+#include "opexpand/verify/inputs.h"
 
 namespace opexpand {
 namespace {
 
 constexpr int64_t kMostSeededElements = int64_t{1} << 28;
+constexpr int64_t kMostSeededElementsInAll = int64_t{1} << 30;
 
 bool Mentions(std::string name, std::string_view word) {
   std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
@@ -203,21 +202,38 @@ std::function<double(int64_t)> ElementSource(const Graph& graph, ValueId input, 
   return [&](int64_t) { return random.Integer(1, 9); };
 }
 
-Feeds ReadNumbered(const std::filesystem::path& folder, std::string_view prefix, const Strings& names,
-                   const Strings& by_position) {
-  Feeds tensors;
-  for (size_t index = 0;; ++index) {
-    const std::string path = folder / Format("{}_{}.pb", prefix, index);
-    if (!std::filesystem::exists(path)) return tensors;
-    auto [name, tensor] = ReadTensor(path);
-    if (std::ranges::count(names, name) == 0) {
-      if (index >= by_position.size()) ThrowInvalid("{}: the model has only {} {}s", path, by_position.size(), prefix);
-      name = by_position[index];
-    }
-    if (!tensors.emplace(name, std::move(tensor)).second) {
-      ThrowInvalid("{}: {} '{}' is given twice", path, prefix, name);
-    }
+// A block at a time, since doubles take up to eight times the tensor's memory.
+Tensor Filled(DType dtype, const Ints& sizes, const std::function<double(int64_t)>& element) {
+  constexpr int64_t kBlock = 1 << 16;
+  Tensor tensor = Tensor::Allocate(dtype, sizes);
+  for (int64_t start = 0, count = tensor.element_count(); start < count; start += kBlock) {
+    std::vector<double> values(std::min(kBlock, count - start));
+    for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = element(start + i);
+    const Tensor block = Tensor::FromDoubles(dtype, {std::ssize(values)}, values);
+    std::ranges::copy(block.bytes(), tensor.mutable_data<std::byte>() + start * ByteWidth(dtype));
   }
+  return tensor;
+}
+
+// Of the inputs that have neither a default nor a given value.
+std::map<std::string, Ints> ShapesToMakeUp(const Graph& graph, const Feeds& given, DimChooser& dims) {
+  std::map<std::string, Ints> shapes;
+  for (const GraphInput& input : graph.inputs) {
+    const GraphValue& value = graph.value(input.value);
+    if (!input.default_value && !given.contains(value.name)) shapes[value.name] = dims.SizesOf(value);
+  }
+  return shapes;
+}
+
+void CheckSizes(const std::map<std::string, Ints>& shapes) {
+  int64_t total = 0;
+  for (const auto& [name, shape] : shapes) {
+    if (ElementCount(shape) > kMostSeededElements) {
+      ThrowUnsupported("won't make up input '{}', which is as large as [{}]", name, Join(shape, ","));
+    }
+    total += ElementCount(shape);
+  }
+  if (total > kMostSeededElementsInAll) ThrowUnsupported("won't make up inputs of {} elements in all", total);
 }
 
 }  // namespace
@@ -225,22 +241,21 @@ Feeds ReadNumbered(const std::filesystem::path& folder, std::string_view prefix,
 Sample SeededSample(const Model& model, int index, DimSizes sizes, Feeds given) {
   const Graph& graph = model.graph;
   DimChooser dims(model, index, std::move(sizes), given);
+  for (const GraphInput& input : graph.inputs) {
+    const GraphValue& value = graph.value(input.value);
+    if (input.default_value || given.contains(value.name) || IsCompute(value.abstract.dtype)) continue;
+    ThrowUnsupported("can't make up input '{}', which is {}", value.name, value.abstract);
+  }
+  const std::map<std::string, Ints> shapes = ShapesToMakeUp(graph, given, dims);
+  CheckSizes(shapes);
   Random random(index);
   int64_t tokens = 0;
   for (const GraphInput& input : graph.inputs) {
     const GraphValue& value = graph.value(input.value);
     if (input.default_value) continue;
     if (!given.contains(value.name)) {
-      const DType dtype = value.abstract.dtype;
-      if (!IsCompute(dtype)) ThrowUnsupported("can't make up input '{}', which is {}", value.name, value.abstract);
-      const Ints shape = dims.SizesOf(value);
-      if (ElementCount(shape) > kMostSeededElements) {
-        ThrowUnsupported("won't make up input '{}', which is as large as [{}]", value.name, Join(shape, ","));
-      }
-      const auto element = ElementSource(graph, input.value, shape, tokens, random);
-      std::vector<double> elements(ElementCount(shape));
-      for (size_t i = 0; i < elements.size(); ++i) elements[i] = element(i);
-      given[value.name] = Tensor::FromDoubles(dtype, shape, elements);
+      const Ints& shape = shapes.at(value.name);
+      given[value.name] = Filled(value.abstract.dtype, shape, ElementSource(graph, input.value, shape, tokens, random));
     }
     if (const Tensor& tensor = given[value.name]; tokens == 0 && tensor.rank() >= 2) tokens = tensor.sizes()[1];
   }
@@ -250,40 +265,7 @@ Sample SeededSample(const Model& model, int index, DimSizes sizes, Feeds given) 
 
 std::map<std::string, Ints> SeededShapes(const Model& model, int index) {
   DimChooser dims(model, index, {}, {});
-  std::map<std::string, Ints> shapes;
-  for (const GraphInput& input : model.graph.inputs) {
-    const GraphValue& value = model.graph.value(input.value);
-    if (!input.default_value) shapes[value.name] = dims.SizesOf(value);
-  }
-  return shapes;
-}
-
-Feeds ReadInputs(const Graph& graph, const std::string& folder) {
-  if (!std::filesystem::is_directory(folder)) ThrowInvalid("{}: no such folder", folder);
-  Strings names;
-  Strings required;
-  for (const GraphInput& input : graph.inputs) {
-    names.push_back(graph.value(input.value).name);
-    if (!input.default_value) required.push_back(names.back());
-  }
-  Feeds inputs = ReadNumbered(folder, "input", names, required);
-  for (const std::string& name : required) {
-    if (!inputs.contains(name)) ThrowInvalid("{}: no input_N.pb holds input '{}'", folder, name);
-  }
-  return inputs;
-}
-
-std::vector<Sample> ReadSamples(const Graph& graph, const std::string& folder) {
-  Strings outputs;
-  for (const GraphOutput& output : graph.outputs) outputs.push_back(output.name);
-  std::vector<Sample> samples;
-  const auto read = [&](const std::string& set) {
-    samples.push_back({set, ReadInputs(graph, set), ReadNumbered(set, "output", outputs, outputs)});
-  };
-  const auto next_set = [&] { return std::filesystem::path(folder) / Format("test_data_set_{}", samples.size()); };
-  while (std::filesystem::is_directory(next_set())) read(next_set());
-  if (samples.empty()) read(folder);
-  return samples;
+  return ShapesToMakeUp(model.graph, {}, dims);
 }
 
 }  // namespace opexpand
