@@ -1,0 +1,107 @@
+"""Output appears whole or not at all, and never at the cost of an input."""
+
+import resource
+import signal
+import unittest
+
+import numpy as np
+import onnx
+from program import ProgramTest, parse, weighted_model
+
+WEIGHTS = np.arange(1000, dtype=np.float32)
+
+
+def rewrite(model: str, output: str, *options: str) -> list[str]:
+    return ["rewrite", model, "-o", output, "--target", "core", *options]
+
+
+class WholeOutput(ProgramTest):
+    def setUp(self) -> None:
+        super().setUp()
+        model = weighted_model(1000, "m.onnx.data", offset=8)
+        model.doc_string = "d" * 8000
+        self.write("m.onnx", model)
+        self.write("m.onnx.data", bytes(8) + WEIGHTS.tobytes())
+        self.write("x.npy", np.array(0, np.float32))
+
+    def expect_working(self, model: str) -> None:
+        np.testing.assert_allclose(self.results(model, "-i", "x=x.npy")[0], WEIGHTS / (1 + WEIGHTS), rtol=1e-6)
+
+    def interrupted(self, command: list[str], size: int, killed: bool) -> None:
+        """A write past the limit on a file's size fails as on a full disk, or kills the process with no clean-up."""
+
+        def limit_files() -> None:
+            signal.signal(signal.SIGXFSZ, signal.SIG_DFL if killed else signal.SIG_IGN)
+            resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+
+        result = self.opexpand(*command, set_up=limit_files)
+        self.assertEqual(result.returncode, -signal.SIGXFSZ if killed else 1, result.stderr)
+        if not killed:
+            self.assertIn("can't write", result.stderr)
+
+    def test_a_write_that_stops_leaves_all_as_it_was(self) -> None:
+        self.write("old.onnx", "old")
+        self.write("old.json", "old")
+        before = self.files()
+        for command, size in [
+            (rewrite("m.onnx", "new.onnx", "--report", "old.json"), 2000),  # In the data.
+            (rewrite("m.onnx", "old.onnx", "--report", "new.json"), 6000),  # In the model, after the data.
+            (rewrite("m.onnx", "m.onnx"), 2000),
+            (rewrite("m.onnx", "m.onnx"), 6000),
+            (rewrite("m.onnx", "m.onnx", "--report", "old.json"), 10),
+            (rewrite("m.onnx", "new.onnxtxt"), 2000),
+            (["run", "m.onnx", "--outputs", "."], 2000),
+            (["show", "m.onnx", "-o", "new.dot"], 100),
+        ]:
+            for killed in (False, True):
+                with self.subTest(command, killed=killed):
+                    self.interrupted(command, size, killed)
+                    self.assertEqual(sorted(self.files()), sorted(before))
+                    self.assertEqual(self.files(), before)
+
+    def test_the_output_may_be_the_input(self) -> None:
+        self.write("backup.onnx", (self.folder / "m.onnx").read_bytes())
+        for _ in range(2):
+            self.succeed(*rewrite("m.onnx", "./m.onnx", "--verify"))
+            self.expect_working("m.onnx")
+        self.assertNotIn("Softsign", [node.op_type for node in onnx.load(self.folder / "m.onnx").graph.node])
+        self.expect_working("backup.onnx")
+
+    def test_no_other_output_replaces_an_input(self) -> None:
+        (self.folder / "link").symlink_to("m.onnx.data")
+        self.write("odd.onnx", weighted_model(1000, "m.onnx.data", offset=1))
+        before = self.files()
+        for command, cause in [
+            (rewrite("m.onnx", "m.onnx.data"), "weights"),
+            (rewrite("odd.onnx", "m.onnx.data"), "weights"),
+            (rewrite("m.onnx", "link"), "weights"),
+            (rewrite("m.onnx", "out.onnx", "--report", "m.onnx.data"), "weights"),
+            (rewrite("m.onnx", "out.onnx", "--report", "./m.onnx"), "--report"),
+            (rewrite("m.onnx", "out.onnx", "--report", "./out.onnx"), "--report"),
+            (rewrite("m.onnx", "out.onnx", "--report", "out.onnx.data"), "--report"),
+            (rewrite("m.onnx", "nowhere/out.onnx", "--report", "r.json"), "nowhere/out.onnx"),
+            (rewrite("m.onnx", "."), "can't write ."),
+        ]:
+            with self.subTest(command):
+                self.expect_refusal(command, 2, cause)
+                self.assertEqual(self.files(), before)
+
+    def test_a_link_is_written_through(self) -> None:
+        self.write("real/small.onnx", parse("g (float x) => (float y) { y = Softsign(x) }"))
+        (self.folder / "small.onnx").symlink_to("real/small.onnx")
+        self.succeed(*rewrite("small.onnx", "small.onnx"))
+        self.assertEqual(len(onnx.load(self.folder / "real/small.onnx").graph.node), 3)
+
+    def test_a_link_is_replaced_where_its_target_would_lack_the_data(self) -> None:
+        (self.folder / "snapshot").mkdir()
+        for name in ("m.onnx", "m.onnx.data"):
+            (self.folder / "snapshot" / name).symlink_to(f"../{name}")
+        blob = (self.folder / "m.onnx").read_bytes()
+        self.succeed(*rewrite("snapshot/m.onnx", "snapshot/m.onnx"))
+        self.assertEqual((self.folder / "m.onnx").read_bytes(), blob)
+        self.assertNotIn("Softsign", [node.op_type for node in onnx.load(self.folder / "snapshot/m.onnx").graph.node])
+        self.expect_working("snapshot/m.onnx")
+
+
+if __name__ == "__main__":
+    unittest.main()
