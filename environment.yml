@@ -11,6 +11,7 @@ dependencies:
   - libprotobuf
   - onnxruntime-cpp 1.24.* *cpu
   - libhwy 1.4.*
+  - xbyak 7.*
   - onednn 3.13.* omp*
   - tbb-devel >=2022
   - libboost-headers

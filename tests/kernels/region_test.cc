@@ -11,9 +11,9 @@
 #include <random>
 
 #include <gtest/gtest.h>
-#include <hwy/targets.h>
 #include <oneapi/tbb/task_arena.h>
 
+#include "instruction_sets.h"
 #include "opexpand/ir/half.h"
 #include "opexpand/ir/text.h"
 
@@ -27,26 +27,8 @@ using Doubles = std::vector<double>;
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr float kNaN = std::numeric_limits<float>::quiet_NaN();
 
-// The instruction sets that this machine runs, but for those that fall back to another in the list.
-std::vector<int64_t> Targets() {
-  std::vector<int64_t> targets;
-  for (int64_t bits = hwy::SupportedTargets() & HWY_TARGETS; bits != 0; bits &= bits - 1)
-    targets.push_back(bits & -bits);
-  std::erase_if(targets, [](int64_t target) { return target == HWY_SSSE3 || target == HWY_SSE4; });
-  return targets;
-}
-
-class RegionTest : public testing::TestWithParam<int64_t> {
-  void SetUp() override { hwy::SetSupportedTargetsForTest(GetParam() | HWY_STATIC_TARGET); }
-  void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
-};
-
-INSTANTIATE_TEST_SUITE_P(, RegionTest, testing::ValuesIn(Targets()),
-                         [](const auto& target) { return hwy::TargetName(target.param); });
-
-void RunRegion(const Region& region, const std::vector<const void*>& inputs, const std::vector<void*>& outputs) {
-  CompileRegion(region).run({.inputs = inputs, .outputs = outputs});
-}
+using RegionTest = OnEachInstructionSet;
+INSTANTIATE_TEST_SUITE_P(, RegionTest, testing::ValuesIn(InstructionSets()), InstructionSetName);
 
 template <class Out, class In>
 std::vector<Out> Map(RegionOp op, DType from, DType to, const std::vector<In>& in) {

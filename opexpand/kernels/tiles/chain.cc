@@ -1,9 +1,7 @@
 #include "opexpand/kernels/tiles/chain.h"
 
 #include <algorithm>
-#include <cstring>
 #include <span>
-#include <type_traits>
 
 #include "opexpand/kernels/tiles/targets.h"
 
@@ -60,16 +58,11 @@ StepCode TernaryCode(bool a_is_splat, bool b_is_splat) {
   decltype([]([[maybe_unused]] Floats x, [[maybe_unused]] Floats a, [[maybe_unused]] Floats b) \
                HWY_ATTR { return result; })
 
-using Plus = OPEXPAND_FORMULA(hn::Add(x, a));
-using Minus = OPEXPAND_FORMULA(hn::Sub(x, a));
-using Times = OPEXPAND_FORMULA(hn::Mul(x, a));
-
 template <bool is_last>
-StepCode SinkCode(LaneOp op) {
+StepCode SinkCode(const ChainStep& step) {
   using enum LaneOp;
-  switch (op) {
-    case kStore: return CodeOf<Store<float, AsFloats<Floats>>, is_last>();
-    case kStream: return CodeOf<Stream, is_last>();
+  switch (step.op) {
+    case kStore: return step.streams ? CodeOf<Stream, is_last>() : CodeOf<Store<float, AsFloats<Floats>>, is_last>();
     case kStoreFloat16: return CodeOf<Store<uint16_t, NarrowToFloat16>, is_last>();
     case kStoreBFloat16: return CodeOf<Store<uint16_t, NarrowToBFloat16>, is_last>();
     case kStoreBool: return CodeOf<Store<uint8_t, NarrowToBool>, is_last>();
@@ -81,11 +74,11 @@ StepCode SinkCode(LaneOp op) {
   }
 }
 
-StepCode LastStepCodeOf(LaneOp op) { return SinkCode<true>(op); }
-
-StepCode StepCodeOf(LaneOp op, bool a_is_splat, bool b_is_splat) {
+StepCode StepCodeOf(const ChainStep& step) {
   using enum LaneOp;
-  switch (op) {
+  const bool a_is_splat = step.a.is_splat();
+  const bool b_is_splat = step.b.is_splat();
+  switch (step.op) {
     case kLoad: return BinaryCode<OPEXPAND_FORMULA(a)>(a_is_splat);
     case kLoadFloat16: return CodeOf<Load<uint16_t, WidenFloat16>>();
     case kLoadBFloat16: return CodeOf<Load<uint16_t, WidenBFloat16>>();
@@ -95,15 +88,15 @@ StepCode StepCodeOf(LaneOp op, bool a_is_splat, bool b_is_splat) {
     case kSquare: return CodeOf<Unary<OPEXPAND_FORMULA(hn::Mul(x, x))>>();
     case kFloor: return CodeOf<Unary<OPEXPAND_FORMULA(hn::CopySign(hn::Floor(x), x))>>();
     case kSqrt: return CodeOf<Unary<OPEXPAND_FORMULA(hn::Sqrt(x))>>();
-    case kErf: return CodeOf<Unary<OPEXPAND_FORMULA(Erf(x))>>();
-    case kTanh: return CodeOf<Unary<OPEXPAND_FORMULA(Tanh(x))>>();
+    case kErf: return CodeOf<Unary<OPEXPAND_FORMULA(Rational(x, kErfFit))>>();
+    case kTanh: return CodeOf<Unary<OPEXPAND_FORMULA(Rational(x, kTanhFit))>>();
     case kIntToFloat: return CodeOf<Unary<OPEXPAND_FORMULA(hn::ConvertTo(kFloat, AsInts(x)))>>();
     case kFloatToInt:
       return CodeOf<Unary<OPEXPAND_FORMULA(AsFloats(hn::ConvertTo(kInt, hn::IfThenZeroElse(hn::IsNaN(x), x))))>>();
-    case kAdd: return BinaryCode<Plus>(a_is_splat);
-    case kSub: return BinaryCode<Minus>(a_is_splat);
+    case kAdd: return BinaryCode<OPEXPAND_FORMULA(hn::Add(x, a))>(a_is_splat);
+    case kSub: return BinaryCode<OPEXPAND_FORMULA(hn::Sub(x, a))>(a_is_splat);
     case kSubFrom: return BinaryCode<OPEXPAND_FORMULA(hn::Sub(a, x))>(a_is_splat);
-    case kMul: return BinaryCode<Times>(a_is_splat);
+    case kMul: return BinaryCode<OPEXPAND_FORMULA(hn::Mul(x, a))>(a_is_splat);
     case kDiv: return BinaryCode<OPEXPAND_FORMULA(hn::Div(x, a))>(a_is_splat);
     case kDivInto: return BinaryCode<OPEXPAND_FORMULA(hn::Div(a, x))>(a_is_splat);
     case kMax: return BinaryCode<OPEXPAND_FORMULA(Larger(x, a))>(a_is_splat);
@@ -132,9 +125,16 @@ StepCode StepCodeOf(LaneOp op, bool a_is_splat, bool b_is_splat) {
     case kAtan: return CodeOf<Ranged<Atan>>();
     case kExp: return CodeOf<BlockExp>();
     case kDivByReciprocal: return CodeOf<DivByReciprocal>();
-    default: return SinkCode<false>(op);
+    default: return SinkCode<false>(step);
   }
 }
+
+void Link(Chain& chain) {
+  for (ChainStep& step : chain.steps) step.code = StepCodeOf(step);
+  chain.steps.back().code = SinkCode<true>(chain.steps.back());
+}
+
+int LaneCount() { return kLanes; }
 
 class Prefetcher {
  public:
@@ -185,77 +185,12 @@ HWY_NOINLINE void RunBlocks(const Chain& chain, std::byte* const* places, int64_
   }
 }
 
-// A chain of one or two steps that has a source, as a plain loop. Without a first step, the last one reduces.
-template <class First, class Last>
-HWY_INLINE void RunInlinedRow(const Chain& chain, std::byte* const* places, int64_t row, int64_t columns) {
-  constexpr bool kReduces = std::is_void_v<First>;
-  const ChainStep& front = chain.steps.front();
-  std::byte* const sink = chain.steps.back().a.Row(places, row);
-  // The operands again, where no store can change them, so that they can stay in registers.
-  HWY_ALIGN float copies[2 * kLanes];
-  if constexpr (kReduces) {
-    std::memcpy(copies, sink, sizeof(copies));
-  } else {
-    std::memcpy(copies, front.a.Row(places, row), sizeof(float));
-    if (std::is_same_v<First, DivByReciprocal>) std::memcpy(copies + 1, front.b.Row(places, row), sizeof(float));
-  }
-  std::byte* const locals[] = {reinterpret_cast<std::byte*>(copies), reinterpret_cast<std::byte*>(copies + 1), sink};
-  static constexpr ChainStep kOnCopies = {.a = {.place = 0}, .b = {.place = 1}};
-  static constexpr ChainStep kOnSink = {.a = {.place = 2, .column_mask = -1}};
-
-  const auto* const source = reinterpret_cast<const float*>(chain.source->Row(places, row));
-  const Prefetcher prefetcher(chain.prefetches, places, row);
-  for (int64_t column = 0; column < columns; column += 8 * kLanes) {
-    prefetcher.Fetch(column);
-    const auto v = [=](int k) HWY_ATTR { return hn::LoadU(kFloat, source + column + k * kLanes); };
-    Block<0> block = {&kOnCopies, locals, 0, column, kLanes, {v(0), v(1), v(2), v(3), v(4), v(5), v(6), v(7)}};
-    if constexpr (!kReduces) {
-      First::Apply(block);
-      block.step = &kOnSink;
-    }
-    Last::Apply(block);
-  }
-  if constexpr (kReduces) std::memcpy(sink, copies, sizeof(copies));
-}
-
-template <class First, class Last>
-HWY_FLATTEN void RunInlined(const Chain& chain, std::byte* const* places, int64_t begin, int64_t end, int64_t columns) {
-  for (int64_t row = begin; row < end; ++row) RunInlinedRow<First, Last>(chain, places, row, columns);
-}
-
-template <class Last, class... Firsts>
-void InlineIfEndsIn(Chain& chain) {
-  if (chain.steps.back().code != CodeOf<Last, true>()) return;
-  if constexpr (sizeof...(Firsts) == 0) {
-    if (chain.steps.size() == 1) chain.inlined = RunInlined<void, Last>;
-  } else if (chain.steps.size() == 2) {
-    ((chain.inlined = chain.steps[0].code == CodeOf<Firsts>() ? RunInlined<Firsts, Last> : chain.inlined), ...);
-  }
-}
-
-template <class... Firsts>
-void InlineIfStores(Chain& chain) {
-  InlineIfEndsIn<Store<float, AsFloats<Floats>>, Firsts...>(chain);
-  InlineIfEndsIn<Stream, Firsts...>(chain);
-}
-
-// The passes that only reduce, or only apply a per-row value, do too little to pay for the jumps of a chain.
-void InlineShortChain(Chain& chain) {
-  if (!chain.source) return;
-  InlineIfEndsIn<Sum<false>>(chain);
-  InlineIfEndsIn<Sum<true>>(chain);
-  InlineIfEndsIn<Maximum>(chain);
-  InlineIfStores<Map<Plus, 1, true>, Map<Minus, 1, true>, Map<Times, 1, true>, DivByReciprocal>(chain);
-}
-
 template <bool has_source>
 HWY_INLINE void RunAllSizes(const Chain& chain, std::byte* const* places, int64_t begin, int64_t end, int64_t columns) {
   const int64_t after_large = columns & -(8 * kLanes);
   const int64_t after_small = columns & -(2 * kLanes);
   if (after_large > 0) {
-    if (chain.inlined != nullptr) {
-      chain.inlined(chain, places, begin, end, after_large);
-    } else if (chain.prefetches.empty()) {
+    if (chain.prefetches.empty()) {
       RunBlocks<0, has_source>(chain, places, begin, end, 0, after_large);
     } else {
       RunBlocks<0, has_source, true>(chain, places, begin, end, 0, after_large);
@@ -301,18 +236,13 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace opexpand::tiles {
 
-HWY_EXPORT(StepCodeOf);
-HWY_EXPORT(LastStepCodeOf);
-HWY_EXPORT(InlineShortChain);
+HWY_EXPORT(LaneCount);
+HWY_EXPORT(Link);
 HWY_EXPORT(RunRows);
 
-StepCode FindStepCode(LaneOp op, bool a_is_splat, bool b_is_splat) {
-  return HWY_DYNAMIC_DISPATCH(StepCodeOf)(op, a_is_splat, b_is_splat);
-}
+int ChainLanes() { return HWY_DYNAMIC_DISPATCH(LaneCount)(); }
 
-StepCode FindLastStepCode(LaneOp op) { return HWY_DYNAMIC_DISPATCH(LastStepCodeOf)(op); }
-
-void InlineIfShort(Chain& chain) { HWY_DYNAMIC_DISPATCH(InlineShortChain)(chain); }
+void LinkSteps(Chain& chain) { HWY_DYNAMIC_DISPATCH(Link)(chain); }
 
 void RunChain(const Chain& chain, std::byte* const* places, int64_t rows, int64_t columns) {
   HWY_DYNAMIC_DISPATCH(RunRows)(chain, places, rows, columns);

@@ -15,8 +15,8 @@ namespace opexpand::tiles {
 enum class LaneOp : uint8_t {
   // v = a, and the same with widening.
   kLoad, kLoadFloat16, kLoadBFloat16, kLoadBool, kLoadInt8, kLoadUInt8,
-  // a = v, perhaps narrowed. kStream bypasses the caches.
-  kStore, kStream, kStoreFloat16, kStoreBFloat16, kStoreBool, kStoreByte,
+  // a = v, perhaps narrowed.
+  kStore, kStoreFloat16, kStoreBFloat16, kStoreBool, kStoreByte,
   // v = f(v).
   kSquare, kFloor, kSqrt, kExp, kLog, kErf, kTanh, kSin, kCos, kAtan, kIntToFloat, kFloatToInt,
   // v = f(v, a), where "From" and "Into" are a - v and a / v.
@@ -37,8 +37,13 @@ inline constexpr size_t kBlockBytes = 512;
 // Element (row, column) is at places[place] + row * row_bytes + (column & column_mask) * its width.
 struct Operand {
   int32_t place = 0;
-  int32_t column_mask = 0;
+  int16_t column_mask = 0;
+  bool is_block = false;  // The place holds only the current block, for a later step of the same chain.
   int64_t row_bytes = 0;
+
+  // Whether it has one element for a whole row.
+  bool is_splat() const { return column_mask == 0 && !is_block; }
+  bool operator==(const Operand&) const = default;
 
   std::byte* Row(std::byte* const* places, int64_t row) const { return places[place] + row * row_bytes; }
 };
@@ -47,15 +52,12 @@ struct Operand {
 using StepCode = std::array<void (*)(), 3>;
 
 struct ChainStep {
-  StepCode code = {};
+  LaneOp op = LaneOp::kLoad;
+  bool streams = false;  // For a store, that it had better bypass the caches.
   Operand a;
   Operand b;
+  StepCode code = {};
 };
-
-// A splat is an operand with one element for a whole row.
-StepCode FindStepCode(LaneOp op, bool a_is_splat = false, bool b_is_splat = false);
-// For an op that stores or reduces, and ends its chain.
-StepCode FindLastStepCode(LaneOp op);
 
 // `partial` is the vector that a kSum, kSumSquares or kMaximum step updates; each row's result goes to `result`.
 struct ChainReduction {
@@ -78,16 +80,16 @@ struct Chain {
   std::vector<ChainStep> steps;  // The last stores or reduces.
   std::vector<ChainReduction> reductions;
   std::vector<Prefetch> prefetches;
-  // If set, it runs the largest blocks of the rows in [begin, end).
-  void (*inlined)(const Chain& chain, std::byte* const* places, int64_t begin, int64_t end, int64_t columns) = nullptr;
+  Operand spare;  // A block that no step uses.
 };
 
-// Makes the chain faster if it is so short that a prebuilt loop does all of it.
-void InlineIfShort(Chain& chain);
-
+// The lanes of a vector on the instruction set that chains run on.
+int ChainLanes();
+// Gives the steps their code, which RunChain needs.
+void LinkSteps(Chain& chain);
 void RunChain(const Chain& chain, std::byte* const* places, int64_t rows, int64_t columns);
 
-// Makes this thread's kStream steps visible to others.
+// Makes this thread's streaming stores visible to others.
 void FinishStreaming();
 
 }  // namespace opexpand::tiles

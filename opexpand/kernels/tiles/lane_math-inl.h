@@ -1,5 +1,4 @@
 // The float32 functions of a chain, for every input: infinities, NaN and subnormal numbers too.
-// Coefficients are minimax fits of the relative error.
 #if defined(OPEXPAND_KERNELS_TILES_LANE_MATH_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef OPEXPAND_KERNELS_TILES_LANE_MATH_INL_H
 #undef OPEXPAND_KERNELS_TILES_LANE_MATH_INL_H
@@ -12,6 +11,8 @@
 
 #include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
+
+#include "opexpand/kernels/tiles/coefficients.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace opexpand::tiles::HWY_NAMESPACE {
@@ -27,14 +28,12 @@ inline constexpr int64_t kLanes = hn::MaxLanes(kFloat);
 
 HWY_INLINE Floats Splat(float value) { return hn::Set(kFloat, value); }
 
-// c0 + c1 x + c2 x^2 + ...
-template <class... Higher>
-HWY_INLINE Floats Horner(Floats x, float c0, Higher... higher) {
-  if constexpr (sizeof...(higher) == 0) {
-    return Splat(c0);
-  } else {
-    return hn::MulAdd(Horner(x, higher...), x, Splat(c0));
-  }
+// c[0] + c[1] x + c[2] x^2 + ...
+template <size_t terms>
+HWY_INLINE Floats Horner(Floats x, const std::array<float, terms>& c) {
+  Floats sum = Splat(c.back());
+  _Pragma("GCC unroll 8") for (size_t i = terms - 1; i > 0; --i) sum = hn::MulAdd(sum, x, Splat(c[i - 1]));
+  return sum;
 }
 
 // Keeps a NaN in x.
@@ -54,21 +53,16 @@ HWY_INLINE Floats Smaller(Floats a, Floats b) {
   return hn::Or(hn::Min(a, b), hn::VecFromMask(kFloat, hn::IsEitherNaN(a, b)));
 }
 
-// exp(x) = 2^n exp(r), where n = round(x / ln 2) and r = x - n ln 2.
 struct ExpParts {
   Floats biased;  // Its low bits are n.
   Floats exp_r;
 };
 
-inline constexpr float kExpBias = 0x1.8p23F;  // Floats of this size are whole numbers.
-inline constexpr float kModerateExp = 87;     // Up to this |x|, exp(x) is a normal float.
-
 HWY_INLINE ExpParts SplitExp(Floats x) {
-  const Floats biased = hn::MulAdd(x, Splat(1.44269502F), Splat(kExpBias));
+  const Floats biased = hn::MulAdd(x, Splat(kLog2E), Splat(kExpBias));
   const Floats n = hn::Sub(biased, Splat(kExpBias));
-  // ln 2 in two parts, the first so short that its product with n is exact.
-  const Floats r = hn::NegMulAdd(n, Splat(1.42860677e-6F), hn::NegMulAdd(n, Splat(0.693145752F), x));
-  return {biased, Horner(r, 1.0F, 1.0F, 0.499992311F, 0.166671157F, 0.0418902747F, 0.00831250846F)};
+  const Floats r = hn::NegMulAdd(n, Splat(kLn2Low), hn::NegMulAdd(n, Splat(kLn2High), x));
+  return {biased, Horner(r, kExpPolynomial)};
 }
 
 // x 2^n, which must be a normal float.
@@ -84,28 +78,17 @@ HWY_INLINE Floats ExpOfModerate(Floats x) {
 
 HWY_INLINE Floats Exp(Floats x) {
   // Where the result rounds to 0 it is set so, since an underflowing product is slow on some processors.
-  const auto vanishes = hn::Lt(x, Splat(-104));
-  const ExpParts parts = SplitExp(hn::IfThenZeroElse(vanishes, ClampTo(x, -104, 89)));
+  const auto vanishes = hn::Lt(x, Splat(kVanishingExp));
+  const ExpParts parts = SplitExp(hn::IfThenZeroElse(vanishes, ClampTo(x, kVanishingExp, kOverflowingExp)));
   // 2^n = 2^(n - shift) 2^shift, both normal.
-  const Floats shift = hn::CopySign(Splat(32), x);
+  const Floats shift = hn::CopySign(Splat(kExpShift), x);
   const Floats scaled = hn::Mul(parts.exp_r, Scaled(Splat(1), hn::Sub(parts.biased, shift)));
   return hn::IfThenZeroElse(vanishes, hn::Mul(scaled, Scaled(Splat(1), hn::Add(Splat(kExpBias), shift))));
 }
 
-// Tanh and Erf are x P(x^2) / Q(x^2). Past the fitted range x^2 stops growing, so the result passes 1 and is clamped.
-HWY_INLINE Floats Tanh(Floats x) {
-  const Floats square = hn::Min(hn::Mul(x, x), Splat(9 * 9));
-  const Floats p = Horner(square, 1.0F, 0.133810267F, 0.00349558913F, 2.06090972e-05F, 1.33546809e-08F);
-  const Floats q = Horner(square, 1.0F, 0.467143416F, 0.0258769859F, 0.000328563649F, 7.7765668e-07F);
-  return ClampTo(hn::Div(hn::Mul(x, p), q), -1, 1);
-}
-
-HWY_INLINE Floats Erf(Floats x) {
-  const Floats square = hn::Min(hn::Mul(x, x), Splat(3.95F * 3.95F));
-  const Floats p =
-      Horner(square, 1.12837911F, 0.191550389F, 0.0528754592F, 0.00380816567F, 0.000284688023F, 2.02590991e-06F);
-  const Floats q = Horner(square, 1.0F, 0.503089786F, 0.114559658F, 0.0150550976F, 0.00117072719F, 3.78318364e-05F);
-  return ClampTo(hn::Div(hn::Mul(x, p), q), -1, 1);
+HWY_INLINE Floats Rational(Floats x, const auto& fit) {
+  const Floats square = hn::Min(hn::Mul(x, x), Splat(fit.range * fit.range));
+  return ClampTo(hn::Div(hn::Mul(x, Horner(square, fit.p)), Horner(square, fit.q)), -1, 1);
 }
 
 // Highway's function, and the inputs for which it holds.

@@ -68,6 +68,7 @@ class Scheduler {
   Scheduler(WorkGraph graph, Tiling tiling)
       : work_(std::move(graph.work)), program_{.tiling = std::move(tiling), .homes = std::move(graph.homes)} {
     for (const std::vector<int>& goals : graph.goals) AddPass(goals);
+    AddSlides();
   }
 
   Program Finish() && { return std::move(program_); }
@@ -119,6 +120,15 @@ class Scheduler {
     AddPrefetches(pass);
   }
 
+  void AddSlides() {
+    program_.sliding_axis = tiling().LastCutAxis();
+    for (int i = 0; i < std::ssize(program_.homes); ++i) {
+      const Home& home = program_.homes[i];
+      if (home.kind != Home::kInput && home.kind != Home::kOutput) continue;
+      program_.slides.emplace_back(i, tiling().StepToNextTile(home.view.strides) * static_cast<int64_t>(home.width));
+    }
+  }
+
   int NewPlace(int64_t bytes) {
     program_.workspace_offsets.push_back(program_.workspace_bytes);
     program_.workspace_bytes += bytes;
@@ -143,10 +153,11 @@ class Scheduler {
   // A value as an instruction of this extent sees it. One over kRows alone runs along the rows as if they were columns.
   Operand Refer(int index, Extent extent) const {
     const Work& work = work_[index];
-    if (slots_[index].is_block) return {.place = slots_[index].place};
+    if (slots_[index].is_block) return {.place = slots_[index].place, .is_block = true};
     const Extent own = work.result_extent();
     Operand operand = {.place = work.home >= 0 ? work.home : slots_[index].place};
-    operand.column_mask = IsSplat(index, extent) ? 0 : -1;
+    const bool is_splat = extent != kOne && (own & (extent == kRows ? kRows : kColumns)) == 0;
+    operand.column_mask = is_splat ? 0 : -1;
     if (own == kRows) operand.row_bytes = work.width;
     if (own == kFull) {
       operand.row_bytes =
@@ -154,9 +165,6 @@ class Scheduler {
                                        : tiling().ElementsOf(kColumns));
     }
     return operand;
-  }
-  bool IsSplat(int index, Extent extent) const {
-    return (work_[index].result_extent() & (extent == kRows ? kRows : kColumns)) == 0;
   }
 
   LoopCall MakeLoopCall(int index) {
@@ -230,42 +238,41 @@ class Scheduler {
     }
 
     Chain chain;
-    std::vector<Slot> partials;
-    LaneOp last_op = LaneOp::kStore;
+    std::vector<Slot> borrowed = {Acquire(kBlockBytes, true)};
+    chain.spare = {.place = borrowed[0].place, .is_block = true};
+
     for (const Draft& draft : drafts) {
-      const auto is_splat = [&](size_t i) { return i < draft.reads.size() && IsSplat(draft.reads[i], extent); };
-      ChainStep step = {.code = FindStepCode(draft.op, is_splat(0), is_splat(1))};
+      ChainStep step = {.op = draft.op};
       for (size_t i = 0; i < draft.reads.size(); ++i) {
         const int read = draft.reads[i];
         (i == 0 ? step.a : step.b) = Refer(read, extent);
         if (--reads_left[read] == 0 && slots_[read].is_block) Release(slots_[read]);
       }
-      if (&draft == drafts.data() && draft.op == LaneOp::kLoad && !is_splat(0)) {
+      if (&draft == drafts.data() && draft.op == LaneOp::kLoad && !step.a.is_splat()) {
         chain.source = step.a;
         continue;
       }
-      last_op = draft.op;
+
       const int result = draft.result;
       const bool stays_here = result >= 0 && last_reader_[result] <= current_;
       if (result >= 0 && work_[result].reduces) {
         Allocate(result);
-        step.a = {.place = partials.emplace_back(Acquire(2 * kCacheLine)).place};
+        step.a = {.place = borrowed.emplace_back(Acquire(2 * kCacheLine)).place};
         chain.reductions.push_back({draft.op != LaneOp::kMaximum, step.a, Refer(result, extent)});
       } else if (Stores(draft.op)) {
         Allocate(result, stays_here);
         step.a = Refer(result, extent);
-        if (IsStreamed(work_[result])) step.code = FindStepCode(last_op = LaneOp::kStream);
-        program_.streams |= IsStreamed(work_[result]);
+        step.streams = IsStreamed(work_[result]);
+        program_.streams |= step.streams;
       } else if (result >= 0 && (!stays_here || reads_left.contains(result))) {
         chain.steps.push_back(step);
         Allocate(result, stays_here);
-        step = {.code = FindStepCode(last_op = LaneOp::kStore), .a = Refer(result, extent)};
+        step = {.op = LaneOp::kStore, .a = Refer(result, extent)};
       }
       chain.steps.push_back(step);
     }
-    chain.steps.back().code = FindLastStepCode(last_op);
-    InlineIfShort(chain);
-    for (Slot& partial : partials) Release(partial);
+    LinkSteps(chain);
+    for (Slot& slot : borrowed) Release(slot);
     return chain;
   }
 
@@ -293,7 +300,8 @@ class Scheduler {
   }
 
   bool IsStreamed(const Work& store) const {
-    return store.op == LaneOp::kStore && store.home >= 0 && tiling().Streams(program_.homes[store.home].view.strides);
+    return Stores(store.op) && store.home >= 0 &&
+           tiling().Streams(program_.homes[store.home].view.strides, store.width);
   }
 
   const std::vector<Work> work_;

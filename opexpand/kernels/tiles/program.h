@@ -2,9 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 #include <variant>
 #include <vector>
 
+#include "opexpand/kernels/codegen/machine_code.h"
 #include "opexpand/kernels/tiles/work.h"
 
 namespace opexpand::tiles {
@@ -30,7 +32,7 @@ struct Move {
 
 struct Instruction {
   Extent extent = kOne;
-  std::variant<Chain, LoopCall, Move> action;
+  std::variant<Chain, MachineCode, LoopCall, Move> action;
 };
 
 // A place is a pointer. The first are the homes, in the current tile; the others point into a thread's workspace.
@@ -41,6 +43,9 @@ struct Program {
   size_t workspace_bytes = 0;
   std::vector<std::vector<Instruction>> passes;
   bool streams = false;
+  // Most tiles follow the one before along this axis. That moves some homes, each by so many bytes.
+  int sliding_axis = 0;
+  std::vector<std::pair<int, int64_t>> slides;
 };
 
 Program Schedule(WorkGraph graph, Tiling tiling);

@@ -9,13 +9,13 @@
 #include "opexpand/ir/limits.h"
 #include "opexpand/kernels/parallel.h"
 #include "opexpand/kernels/tiles/program.h"
-
 namespace opexpand::tiles {
 namespace {
 
 constexpr int64_t kLargestTile = 16384;  // In elements.
 constexpr int64_t kSmallestGoodTile = 1024;
 constexpr int64_t kSmallestTile = 16;
+constexpr int64_t kWorthGenerating = 1024;            // The elements of a region.
 constexpr size_t kGoodWorkspace = size_t{16} * 1024;  // Leaves half of a small L1 cache to the inputs.
 constexpr size_t kStackBytes = size_t{256} * 1024;
 
@@ -35,6 +35,18 @@ Program Plan(const Region& region) {
     if (fits_cache && StackBytes(program) <= kStackBytes) return program;
   }
   ThrowUnsupported("a fused region of {} steps has too many values alive at once", region.steps.size());
+}
+
+// Replaces chains with machine code, where that can be made.
+void GenerateCode(Program& program) {
+  for (std::vector<Instruction>& pass : program.passes) {
+    for (Instruction& instruction : pass) {
+      const Chain* const chain = std::get_if<Chain>(&instruction.action);
+      if (chain == nullptr) continue;
+      const int64_t columns = program.tiling.ElementsOf(instruction.extent == kFull ? kColumns : instruction.extent);
+      if (MachineCode code(*chain, columns); code) instruction.action = std::move(code);
+    }
+  }
 }
 
 // One thread's walk over tiles.
@@ -91,7 +103,18 @@ class Walker {
     origin_[0] = tile * tiling_.tile[0];
   }
 
+  // Goes on to the next tile, if it has the same sizes and only its origin on one axis differs.
+  bool Slide(int64_t tile) {
+    const int axis = program_.sliding_axis;
+    if (tile != next_tile_ || origin_[axis] + 2 * tiling_.tile[axis] > tiling_.sizes[axis]) return false;
+    ++next_tile_;
+    origin_[axis] += tiling_.tile[axis];
+    for (const auto& [home, bytes] : program_.slides) places_[home] += bytes;
+    return true;
+  }
+
   void Enter(int64_t tile) {
+    if (Slide(tile)) return;
     MoveOriginTo(tile);
     rows_ = columns_ = 1;
     is_whole_ = true;
@@ -114,6 +137,7 @@ class Walker {
     const Extent extent = instruction.extent;
     const int64_t rows = extent == kFull ? rows_ : 1;
     const int64_t columns = extent == kOne ? 1 : extent == kRows ? rows_ : columns_;
+    if (const auto* code = std::get_if<MachineCode>(&instruction.action)) return (*code)(places_, rows, columns);
     if (const Chain* chain = std::get_if<Chain>(&instruction.action)) return RunChain(*chain, places_, rows, columns);
 
     const auto& call = std::get<LoopCall>(instruction.action);
@@ -188,7 +212,9 @@ namespace opexpand {
 SizedKernel CompileRegion(const Region& region) {
   const Region simple = tiles::Simplified(region);
   if (simple.outputs.empty()) return {.run = [](const Buffers&) {}};
-  const auto program = std::make_shared<const tiles::Program>(tiles::Plan(simple));
+  const auto program = std::make_shared<tiles::Program>(tiles::Plan(simple));
+  // Code sums in another order than the interpreter, and a row's result must not depend on the size of its batch.
+  if (simple.row_rank > 0 || ElementCount(simple.sizes) >= tiles::kWorthGenerating) tiles::GenerateCode(*program);
   const int64_t tasks = program->tiling.tile_count() / program->tiling.tiles_per_row;
   const int64_t cost = ElementCount(simple.sizes) / tasks * tiles::CostPerElement(simple);
   return {.run = [program, tasks, cost](const Buffers& buffers) {

@@ -9,6 +9,7 @@ namespace {
 
 constexpr int64_t kLongestWholeRow = 16384;  // A longer row is reduced in several passes.
 constexpr int64_t kWorthwhileTile = 512;     // A tile of this many elements need not take in a further axis.
+constexpr int64_t kWorthwhileCopy = 4096;    // The same, where a tile is only copied.
 constexpr int64_t kLongLine = 256;           // Loops run at full speed along so many elements, whatever is left over.
 constexpr int64_t kBlock = 64;               // And along any multiple of so many.
 constexpr int64_t kStreamedBytes = int64_t{16} << 20;
@@ -22,6 +23,11 @@ auto StridesOf(AnyRegion& region) {
   }
   for (auto& output : region.outputs) strides.push_back(&output.view.strides);
   return strides;
+}
+
+bool IsTransposing(const Region& region) {
+  const auto is_strided = [](const Ints* strides) { return strides->size() > 1 && std::abs(strides->back()) > 4; };
+  return std::ranges::any_of(StridesOf(region), is_strided);
 }
 
 void RemoveTrivialReductions(Region& region) {
@@ -83,11 +89,14 @@ Tiling Tiling::Choose(const Region& region, int64_t elements) {
   Tiling tiling = {.sizes = region.sizes, .tile = Ints(region.sizes.size(), 1)};
   const int last = tiling.rank() - 1;
   const int64_t line = region.sizes[last];
+  // A further axis makes broadcasts into gathers, which costs nothing if copying is all that there is to do.
+  const bool only_copies = region.steps.size() == 1 && !IsTransposing(region);
+  const int64_t large_enough = only_copies ? kWorthwhileCopy : kWorthwhileTile;
   // Takes in the axes from `inner` outwards to `outer`, until the tile is large enough.
   const auto grow = [&](int inner, int outer) {
     for (int axis = inner; axis >= outer; --axis) {
       const int64_t taken = ElementCount(tiling.tile);
-      if (axis < inner && taken >= kWorthwhileTile) break;
+      if (axis < inner && taken >= large_enough) break;
       const int64_t room = std::max<int64_t>(1, elements / taken);
       // A multiple of 16 keeps the tiles of a dense tensor aligned.
       tiling.tile[axis] = room >= region.sizes[axis] ? region.sizes[axis] : room >= 16 ? room / 16 * 16 : room;
@@ -109,10 +118,8 @@ Tiling Tiling::Choose(const Region& region, int64_t elements) {
   } else if (line < kLongLine && line % kBlock != 0) {
     grow(last, 0);  // One long row, for which broadcast operands are gathered.
   } else {
-    const auto is_strided = [&](const Ints* strides) { return last > 0 && std::abs(strides->back()) > 4; };
-    const bool transposes = std::ranges::any_of(StridesOf(region), is_strided);
     tiling.first_column_axis = last;
-    tiling.tile[last] = std::min(line, transposes ? std::min(kBlock, elements) : elements);
+    tiling.tile[last] = std::min(line, IsTransposing(region) ? std::min(kBlock, elements) : elements);
     grow(last - 1, 0);
   }
   return tiling;
@@ -152,16 +159,20 @@ int64_t Tiling::BytesOf(const Ints& strides, size_t width) const {
   return bytes;
 }
 
-bool Tiling::Streams(const Ints& strides) const {
-  const bool fills_cache_lines = (ExtentOf(strides) & kColumns) != 0 && ElementsOf(kColumns) % 16 == 0;
-  return fills_cache_lines && BytesOf(strides, 4) >= kStreamedBytes;
+bool Tiling::Streams(const Ints& strides, size_t width) const {
+  const bool fills_cache_lines = (ExtentOf(strides) & kColumns) != 0 && ElementsOf(kColumns) * width % 64 == 0;
+  return fills_cache_lines && BytesOf(strides, width) >= kStreamedBytes;
+}
+
+int Tiling::LastCutAxis() const {
+  int axis = rank() - 1;
+  while (axis > 0 && TilesAlong(axis) == 1) --axis;
+  return axis;
 }
 
 int64_t Tiling::StepToNextTile(const Ints& strides) const {
-  for (int axis = rank() - 1; axis >= 0; --axis) {
-    if (TilesAlong(axis) > 1) return strides[axis] * tile[axis];
-  }
-  return 0;
+  const int axis = LastCutAxis();
+  return TilesAlong(axis) > 1 ? strides[axis] * tile[axis] : 0;
 }
 
 bool Tiling::IsDense(const Ints& strides, Extent extent) const {

@@ -42,8 +42,10 @@ struct Tiling {
 
   Extent ExtentOf(const Ints& strides) const;
   int64_t BytesOf(const Ints& strides, size_t width) const;
-  // Whether an output of 4-byte elements is so large that it had better bypass the caches.
-  bool Streams(const Ints& strides) const;
+  // Whether an output is so large that it had better bypass the caches.
+  bool Streams(const Ints& strides, size_t width) const;
+  // The innermost axis with several tiles, or else 0.
+  int LastCutAxis() const;
   // From one tile to the next, but for the edges.
   int64_t StepToNextTile(const Ints& strides) const;
   bool RepeatsInNextTile(const Ints& strides) const { return tile_count() > 1 && StepToNextTile(strides) == 0; }

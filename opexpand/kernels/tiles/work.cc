@@ -214,6 +214,9 @@ class Lowering {
     if (dtype != DType::kFloat32) return std::nullopt;
     if (step.op == kNeg) return AddLanes(LaneOp::kXor, {lanes(0), Float(-0.0F)});
     if (step.op == kAbs) return AddLanes(LaneOp::kAnd, {lanes(0), Int(0x7FFFFFFF)});
+    for (const int side : {0, 1}) {
+      if (step.op == kMul && ConstantOf(step.operands[side]) == 1) return lanes(1 - side);
+    }
     if (step.op == kMul && lanes(0) == lanes(1)) return AddLanes(LaneOp::kSquare, {lanes(0)});
     if (step.op == kDiv) {
       int exponent = 0;
@@ -391,7 +394,7 @@ class Lowering {
         return value.stored;
       }
     }
-    const int writer = Materialize(value, extent, dense, width == 4 && tiling_.Streams(strides));
+    const int writer = Materialize(value, extent, dense, width == 4 && tiling_.Streams(strides, width));
     graph_.work[writer].home = home;
     return writer;
   }

@@ -1,0 +1,75 @@
+// A chain as straight-line code for one vector, in operations that are about one machine instruction each.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "opexpand/kernels/tiles/chain.h"
+
+namespace opexpand::tiles {
+
+// Operands are a, b and c. A comparison gives all ones or all zeros.
+// clang-format off
+enum class VectorOp : uint8_t {
+  // From the memory a, widened.
+  kLoadFloat16, kLoadUInt16, kLoadInt8, kLoadUInt8,
+  kMove, kSqrt, kFloor, kIntToFloat,
+  kTruncate,                // To an integer; the lowest one if a is out of range.
+  kShiftLeft, kShiftRight,  // By `number`.
+  kAdd, kSub, kMul, kDiv,
+  kMax, kMin,  // b if either is NaN.
+  kAnd, kOr, kXor,
+  kAndNot,  // ~a & b
+  kAddInt, kSubInt, kMulInt, kMaxInt, kMinInt,
+  kEqual, kLess, kUnordered, kEqualInt, kGreaterInt,
+  kMulAdd,  // a * b + c
+  // The rest have no result. These put a into the memory b; an integer must fit the narrower type.
+  kStore, kStoreFloat16, kStoreUInt16, kStoreUInt8,
+  // They take a into the chain's reduction `number`.
+  kSum, kSumSquares, kMaximum,
+  // Gives up on the vector unless |a| <= b. The careful code then does it again, and the rest of its row.
+  kGuard,
+};
+// clang-format on
+
+constexpr bool HasResult(VectorOp op) { return op < VectorOp::kStore; }
+
+struct VectorValue {
+  enum Kind : uint8_t { kNone, kResult, kConstant, kSplat, kMemory };
+
+  Kind kind = kNone;
+  int index = 0;  // Of an instruction, or in the constants, splats or memories of the VectorCode.
+
+  bool is_uniform() const { return kind == kConstant || kind == kSplat; }
+  auto operator<=>(const VectorValue&) const = default;
+};
+
+// At most two operands are other than results.
+struct VectorInstruction {
+  VectorOp op = VectorOp::kMove;
+  std::array<VectorValue, 3> in;
+  int number = 0;
+  bool streams = false;  // For a store.
+
+  bool operator==(const VectorInstruction&) const = default;
+};
+
+using VectorBody = std::vector<VectorInstruction>;
+
+// The two bodies give the same bits wherever the quick one applies. The careful one takes any input, and never streams.
+struct VectorCode {
+  VectorBody quick;
+  VectorBody careful;
+  std::vector<int> normal_splats;  // The quick body needs these to be normal numbers.
+  std::vector<uint32_t> constants;
+  std::vector<Operand> splats;
+  std::vector<Operand> memories;
+};
+
+// Nullopt if the chain has Log, Sin, Cos or Atan, which need the C library for some inputs. Unless it `keeps_blocks`
+// in registers, a value that waits for a later step does so in memory.
+std::optional<VectorCode> Translate(const Chain& chain, bool keeps_blocks);
+
+}  // namespace opexpand::tiles

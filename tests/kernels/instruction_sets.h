@@ -1,0 +1,35 @@
+// A fixture that runs a test on each instruction set that the machine has.
+#pragma once
+
+#include <vector>
+
+#include <gtest/gtest.h>
+#include <hwy/targets.h>
+
+#include "opexpand/kernels/region.h"
+
+namespace opexpand {
+
+// All but those that fall back to another in the list.
+inline std::vector<int64_t> InstructionSets() {
+  std::vector<int64_t> targets;
+  for (int64_t bits = hwy::SupportedTargets() & HWY_TARGETS; bits != 0; bits &= bits - 1)
+    targets.push_back(bits & -bits);
+  std::erase_if(targets, [](int64_t target) { return target == HWY_SSSE3 || target == HWY_SSE4; });
+  return targets;
+}
+
+inline std::string InstructionSetName(const testing::TestParamInfo<int64_t>& target) {
+  return hwy::TargetName(target.param);
+}
+
+class OnEachInstructionSet : public testing::TestWithParam<int64_t> {
+  void SetUp() override { hwy::SetSupportedTargetsForTest(GetParam() | HWY_STATIC_TARGET); }
+  void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
+};
+
+inline void RunRegion(const Region& region, const std::vector<const void*>& inputs, const std::vector<void*>& outputs) {
+  CompileRegion(region).run({.inputs = inputs, .outputs = outputs});
+}
+
+}  // namespace opexpand

@@ -1,0 +1,179 @@
+// Generated code against the interpreter, whose steps are Highway's and a compiler's work.
+#include "opexpand/kernels/codegen/machine_code.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <random>
+
+#include "instruction_sets.h"
+#include "opexpand/ir/half.h"
+
+namespace opexpand::tiles {
+namespace {
+
+using enum LaneOp;
+
+constexpr int64_t kRowCount = 3;
+constexpr int64_t kRowBytes = 2048;
+
+// The places of the tests' chains.
+enum Place : int32_t { kFirst, kSecond, kThird, kSpare, kPartial, kResults, kBlocks };
+constexpr int kBlockCount = 40;
+
+Operand Rows(int32_t place) { return {.place = place, .column_mask = -1, .row_bytes = kRowBytes}; }
+Operand PerRow(int32_t place) { return {.place = place, .row_bytes = sizeof(float)}; }
+Operand Block(int32_t place) { return {.place = place, .is_block = true}; }
+
+struct alignas(64) Memory {
+  std::array<float, kRowCount * kRowBytes / sizeof(float)> floats = {};
+};
+
+// Mostly ordinary numbers, since one odd lane sends a row to the careful code.
+Memory RandomMemory(std::mt19937& random, bool has_odd_lanes) {
+  constexpr std::array kOdd = {0.0F,    -0.0F,  HUGE_VALF, -HUGE_VALF, NAN,   1e-45F,  87.01F,   -87.5F,
+                               -103.9F, -105.F, 88.72F,    88.73F,     3e38F, 0x1p31F, -0x1p31F, 65520.0F};
+  Memory memory;
+  for (float& element : memory.floats) {
+    element = std::normal_distribution<float>(0, 5)(random);
+    if (has_odd_lanes && random() % 20 == 0) element = kOdd[random() % kOdd.size()];
+    if (has_odd_lanes && random() % 20 == 0) element = std::bit_cast<float>(static_cast<uint32_t>(random()));
+    if (random() % 10 == 0) element = 2;
+  }
+  return memory;
+}
+
+std::vector<std::byte*> PlacesIn(std::vector<Memory>& memories) {
+  std::vector<std::byte*> places(memories.size());
+  std::ranges::transform(memories, places.begin(),
+                         [](Memory& memory) { return reinterpret_cast<std::byte*>(&memory); });
+  return places;
+}
+
+class MachineCodeTest : public OnEachInstructionSet {
+ protected:
+  // Any NaN equals any other, if the results are of type T.
+  template <class T = float>
+  void ExpectSameResults(Chain chain, void (*prepare)(std::vector<Memory>&) = nullptr) {
+    chain.spare = Block(kSpare);
+    LinkSteps(chain);
+    for (const int64_t columns : {1, 15, 64, 203, 384}) {
+      const MachineCode code(chain, columns);
+      ASSERT_TRUE(code);
+      for (const bool has_odd_lanes : {false, true}) {
+        std::vector<Memory> generated(kBlocks + kBlockCount);
+        for (const Place input : {kFirst, kSecond, kThird}) generated[input] = RandomMemory(random_, has_odd_lanes);
+        if (prepare != nullptr) prepare(generated);
+        std::vector<Memory> interpreted = generated;
+        code(PlacesIn(generated).data(), kRowCount, columns);
+        RunChain(chain, PlacesIn(interpreted).data(), kRowCount, columns);
+        FinishStreaming();
+        using Elements = std::array<T, sizeof(Memory) / sizeof(T)>;
+        const auto actual = std::bit_cast<Elements>(generated[kResults]);
+        const auto expected = std::bit_cast<Elements>(interpreted[kResults]);
+        for (size_t i = 0; i < actual.size(); ++i) {
+          using Bytes = std::array<std::byte, sizeof(T)>;
+          const bool are_nan = std::isnan(static_cast<float>(actual[i])) && std::isnan(static_cast<float>(expected[i]));
+          ASSERT_TRUE(are_nan || std::bit_cast<Bytes>(actual[i]) == std::bit_cast<Bytes>(expected[i]))
+              << "step " << static_cast<int>(chain.steps[0].op) << ", element " << i << ", rows of " << columns;
+        }
+      }
+    }
+  }
+
+  template <class T = float>
+  void ExpectSameStep(const ChainStep& step, void (*prepare)(std::vector<Memory>&) = nullptr) {
+    ExpectSameResults<T>({.source = Rows(kFirst), .steps = {step, {.op = kStore, .a = Rows(kResults)}}}, prepare);
+  }
+
+ private:
+  std::mt19937 random_{1};  // NOLINT(bugprone-random-generator-seed): failures must repeat.
+};
+
+std::vector<int64_t> SetsWithAGenerator() {
+  std::vector<int64_t> sets = InstructionSets();
+  std::erase_if(sets, [](int64_t set) { return set > HWY_AVX2; });
+  return sets;
+}
+
+INSTANTIATE_TEST_SUITE_P(, MachineCodeTest, testing::ValuesIn(SetsWithAGenerator()), InstructionSetName);
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(MachineCodeTest);
+
+TEST_P(MachineCodeTest, ComputesEveryStep) {
+  for (const LaneOp op : {kSquare, kFloor, kSqrt, kExp, kErf, kTanh, kIntToFloat}) ExpectSameStep({.op = op});
+  ExpectSameStep<uint32_t>({.op = kFloatToInt});
+  for (const Operand& a : {Rows(kSecond), PerRow(kSecond), Operand{.place = kSecond}}) {
+    for (const LaneOp op : {kLoad, kAdd, kSub, kSubFrom, kMul, kDiv, kDivInto, kMax, kMin}) {
+      ExpectSameStep({.op = op, .a = a});
+    }
+    for (const LaneOp op : {kEqual, kLess, kGreater, kAnd, kOr, kXor, kAddInt, kSubInt, kSubFromInt, kMulInt, kMaxInt,
+                            kMinInt, kEqualInt, kLessInt, kGreaterInt}) {
+      ExpectSameStep<uint32_t>({.op = op, .a = a});
+    }
+    for (const Operand& b : {Rows(kThird), PerRow(kThird)}) {
+      for (const LaneOp op : {kMulAdd, kAddMul}) ExpectSameStep({.op = op, .a = a, .b = b});
+      ExpectSameResults<uint32_t>(
+          {.source = Rows(kFirst),
+           .steps = {{.op = kLess, .a = a}, {.op = kSelect, .a = a, .b = b}, {.op = kStore, .a = Rows(kResults)}}});
+    }
+  }
+}
+
+TEST_P(MachineCodeTest, DividesWhereAReciprocalIsNotNormal) {
+  const ChainStep step = {.op = kDivByReciprocal, .a = PerRow(kSecond), .b = PerRow(kThird)};
+  ExpectSameStep(step);
+  ExpectSameStep(step, [](std::vector<Memory>& memories) { memories[kThird].floats = {0, -1e-40F, HUGE_VALF}; });
+}
+
+TEST_P(MachineCodeTest, WidensAndNarrows) {
+  for (const LaneOp op : {kLoadFloat16, kLoadBFloat16}) ExpectSameStep({.op = op, .a = Rows(kSecond)});
+  for (const LaneOp op : {kLoadBool, kLoadInt8, kLoadUInt8}) ExpectSameStep<uint32_t>({.op = op, .a = Rows(kSecond)});
+  Operand misaligned = Rows(kResults);
+  misaligned.row_bytes -= sizeof(float);
+  for (const Operand& to : {Rows(kResults), misaligned}) {
+    for (const bool streams : {false, true}) {
+      ExpectSameResults<Float16>({.source = Rows(kFirst), .steps = {{kStoreFloat16, streams, to}}});
+      for (const LaneOp op : {kStore, kStoreBFloat16, kStoreBool, kStoreByte}) {
+        ExpectSameResults<uint8_t>({.source = Rows(kFirst), .steps = {{op, streams, to}}});
+      }
+    }
+  }
+}
+
+// Sums of small whole numbers are exact in any order.
+TEST_P(MachineCodeTest, ReducesEachElementOnce) {
+  const Operand partial = {.place = kPartial};
+  for (const LaneOp op : {kSum, kSumSquares, kMaximum}) {
+    const std::vector<ChainReduction> reductions = {{op != kMaximum, partial, PerRow(kResults)}};
+    // The Exp that follows gives up in mid-row.
+    ExpectSameResults({.source = Rows(kFirst),
+                       .steps = {{.op = op, .a = partial},
+                                 {.op = kLoad, .a = Rows(kSecond)},
+                                 {.op = kExp},
+                                 {.op = kStore, .a = Rows(kThird)}},
+                       .reductions = reductions},
+                      [](std::vector<Memory>& memories) {
+                        for (float& x : memories[kFirst].floats) x = std::abs(x) < 100 ? std::round(x) + 0.0F : 1;
+                      });
+    if (op == kMaximum) {
+      ExpectSameResults({.source = Rows(kFirst), .steps = {{.op = op, .a = partial}}, .reductions = reductions});
+    }
+  }
+}
+
+TEST_P(MachineCodeTest, KeepsAnyNumberOfValuesAlive) {
+  for (const int count : {1, 5, 13, 14, 30}) {
+    Chain chain = {.source = Rows(kFirst)};
+    for (int i = 0; i < count; ++i) {
+      chain.steps.push_back({.op = kAdd, .a = PerRow(kSecond)});
+      chain.steps.push_back({.op = kStore, .a = Block(kBlocks + i)});
+    }
+    for (int i = 0; i < count; ++i) chain.steps.push_back({.op = kSubFrom, .a = Block(kBlocks + i)});
+    chain.steps.push_back({.op = kStore, .a = Rows(kResults)});
+    ExpectSameResults(chain);
+  }
+}
+
+}  // namespace
+}  // namespace opexpand::tiles
