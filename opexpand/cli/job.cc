@@ -1,30 +1,17 @@
 #include "opexpand/cli/job.h"
 
-#include <charconv>
 #include <cstdio>
 #include <exception>
 
 #include "opexpand/cli/options.h"
 #include "opexpand/cli/print.h"
+#include "opexpand/formats/counts.h"
 
 namespace opexpand::cli {
 namespace {
 
 constexpr std::string_view kGroupForm = "NAME=RANK,RANK...";
 constexpr std::string_view kRankField = "{rank}";
-
-Members ParseRanks(const std::string& list, const std::string& argument) {
-  Members ranks;
-  const char* const end = list.data() + list.size();
-  for (const char* next = list.data();;) {
-    const auto [stop, error] = std::from_chars(next, end, ranks.emplace_back());
-    if (error != std::errc() || (stop != end && *stop != ',')) {
-      ThrowInvalid("--group takes {}, not '{}'", kGroupForm, argument);
-    }
-    if (stop == end) return ranks;
-    next = stop + 1;
-  }
-}
 
 }  // namespace
 
@@ -37,7 +24,9 @@ void JobOptions::Declare(Arguments& arguments) {
 void JobOptions::SetUp(World& world) const {
   for (const std::string& argument : groups_) {
     const auto [name, list] = SplitAssignment(argument, "--group", kGroupForm);
-    world.AddGroup(name, ParseRanks(list, argument));
+    const std::optional<Members> ranks = ParseCounts<Members::value_type>(list);
+    if (!ranks || ranks->empty()) ThrowInvalid("--group takes {}, not '{}'", kGroupForm, argument);
+    world.AddGroup(name, *ranks);
   }
   if (timeout_) world.SetTimeout(*timeout_);
 }

@@ -1,11 +1,11 @@
 #include "opexpand/cli/options.h"
 
 #include <algorithm>
-#include <charconv>
 #include <filesystem>
 
 #include "opexpand/cli/job.h"
 #include "opexpand/cli/print.h"
+#include "opexpand/formats/counts.h"
 #include "opexpand/formats/tensor_file.h"
 
 namespace opexpand::cli {
@@ -25,15 +25,6 @@ void CheckThatOneFits(const std::vector<Sample>& samples, const Model& model) {
 }
 
 }  // namespace
-
-int64_t ParseSize(std::string_view digits, const std::string& argument) {
-  int64_t size = 0;
-  const auto parsed = std::from_chars(digits.begin(), digits.end(), size);
-  if (parsed.ec != std::errc() || parsed.ptr != digits.end() || size < 0) {
-    ThrowInvalid("{}: '{}' is not a size", argument, digits);
-  }
-  return size;
-}
 
 std::pair<std::string, std::string> SplitAssignment(const std::string& text, std::string_view option,
                                                     std::string_view form) {
@@ -72,11 +63,11 @@ void DimOptions::Declare(Arguments& arguments, const std::string& help) {
 NamedBounds DimOptions::Parse() const {
   NamedBounds bounds;
   for (const std::string& argument : dims_) {
-    const auto [name, range] = SplitAssignment(argument, "--dim", kDimForm);
-    const size_t colon = range.find(':');
-    const int64_t min = ParseSize(range.substr(0, colon), "--dim " + argument);
-    const int64_t max = colon == std::string::npos ? min : ParseSize(range.substr(colon + 1), "--dim " + argument);
-    if (!bounds.emplace(name, DimBounds{min, max}).second) ThrowInvalid("--dim: '{}' is given twice", name);
+    const auto [name, text] = SplitAssignment(argument, "--dim", kDimForm);
+    const auto range = ParseRange(text);
+    if (!range) ThrowInvalid("--dim takes {}, not '{}'", kDimForm, argument);
+    if (!bounds.emplace(name, DimBounds{range->first, range->second}).second)
+      ThrowInvalid("--dim: '{}' is given twice", name);
   }
   return bounds;
 }

@@ -29,9 +29,6 @@ class ExtensionOptions {
   Strings rule_files_;
 };
 
-// Throws, naming the argument, unless the digits are a whole number of at least 0.
-int64_t ParseSize(std::string_view digits, const std::string& argument);
-
 // --dim.
 class DimOptions {
  public:

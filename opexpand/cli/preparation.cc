@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "opexpand/expander/prepare.h"
+#include "opexpand/formats/counts.h"
 #include "opexpand/formats/file.h"
 #include "opexpand/formats/tensor_file.h"
 #include "opexpand/verify/stated_values.h"
@@ -11,16 +12,6 @@ namespace opexpand::cli {
 namespace {
 
 constexpr std::string_view kShapeForm = "INPUT=1,3,224,224";
-
-Ints ParseSizes(std::string_view text, const std::string& argument) {
-  Ints sizes;
-  for (size_t begin = 0; !text.empty() && begin <= text.size();) {
-    const size_t end = std::min(text.find(',', begin), text.size());
-    sizes.push_back(ParseSize(text.substr(begin, end - begin), "--shape " + argument));
-    begin = end + 1;
-  }
-  return sizes;
-}
 
 // A single number fills an input of a fixed shape.
 Tensor ParseValue(const std::string& text, const Abstract& type) {
@@ -78,8 +69,9 @@ void PreparationOptions::FixShapes(Model& model, bool of_cut_inputs) const {
   for (const std::string& argument : shapes_) {
     const auto [input, text] = SplitAssignment(argument, "--shape", kShapeForm);
     if ((std::ranges::count(from_, input) > 0) != of_cut_inputs) continue;
-    const Ints sizes = ParseSizes(text, argument);
-    WithContext([] { return "--shape"; }, [&] { FixInputShape(model, input, sizes); });
+    const std::optional<Ints> sizes = ParseCounts(text);
+    if (!sizes) ThrowInvalid("--shape takes {}, not '{}'", kShapeForm, argument);
+    WithContext([] { return "--shape"; }, [&] { FixInputShape(model, input, *sizes); });
   }
 }
 

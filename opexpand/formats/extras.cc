@@ -1,7 +1,6 @@
 #include "opexpand/formats/extras.h"
 
-#include <charconv>
-
+#include "opexpand/formats/counts.h"
 #include "opexpand/ir/error.h"
 
 namespace opexpand {
@@ -25,11 +24,6 @@ To Annotations(const From& from) {
     if (!IsOurs(entry.key())) *to.add_metadata_props() = entry;
   }
   return to;
-}
-
-bool ParseSize(std::string_view text, int64_t& size) {
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), size);
-  return error == std::errc() && end == text.data() + text.size() && size >= 0;
 }
 
 }  // namespace
@@ -92,13 +86,10 @@ NamedBounds BoundsOf(const onnx::ModelProto& model) {
   NamedBounds all;
   for (const auto& entry : model.metadata_props()) {
     if (!entry.key().starts_with(kBoundsKey)) continue;
-    DimBounds& bounds = all[entry.key().substr(kBoundsKey.size())];
-    const std::string_view text = entry.value();
-    const size_t colon = text.find(':');
-    if (colon == std::string_view::npos || !ParseSize(text.substr(0, colon), bounds.min) ||
-        !ParseSize(text.substr(colon + 1), bounds.max) || bounds.min > bounds.max) {
-      ThrowInvalid("metadata '{}' is '{}', not MIN:MAX", entry.key(), text);
-    }
+    const auto range = ParseRange(entry.value());
+    if (!range || range->first > range->second)
+      ThrowInvalid("metadata '{}' is '{}', not MIN:MAX", entry.key(), entry.value());
+    all[entry.key().substr(kBoundsKey.size())] = {range->first, range->second};
   }
   return all;
 }

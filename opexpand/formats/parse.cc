@@ -97,7 +97,9 @@ void ParseModelFile(const std::string& path, onnx::ModelProto& model) {
 
 void ParseFunctionsFile(const std::string& path, onnx::ModelProto& model) {
   if (!IsTextFile(path)) return ParseModelFile(path, model);
-  const std::string source = Source(MappedFile(path).text());
+  const MappedFile file(path);
+  RefuseLookalikes(file.text());
+  const std::string source = Source(file.text());
   // A function's header has no ir_version.
   onnx::OnnxParser header(source.c_str());
   if (header.Matches('<')) {

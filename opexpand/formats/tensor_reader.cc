@@ -1,10 +1,10 @@
 #include "opexpand/formats/tensor_reader.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cstring>
 #include <filesystem>
 
+#include "opexpand/formats/counts.h"
 #include "opexpand/formats/parse.h"
 #include "opexpand/ir/error.h"
 #include "opexpand/ir/limits.h"
@@ -77,13 +77,9 @@ std::string TypedBytes(const TensorProto& proto) {
 bool IsRaw(const TensorProto& proto) { return proto.has_raw_data() && proto.data_type() != TensorProto::STRING; }
 
 uint64_t ParseByteCount(const onnx::StringStringEntryProto& entry) {
-  const std::string& text = entry.value();
-  uint64_t count = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
-  if (error != std::errc() || end != text.data() + text.size()) {
-    ThrowInvalid("external data has the {} '{}', which is not a count of bytes", entry.key(), text);
-  }
-  return count;
+  const std::optional<uint64_t> count = ParseCount<uint64_t>(entry.value());
+  if (!count) ThrowInvalid("external data has the {} '{}', which is not a count of bytes", entry.key(), entry.value());
+  return *count;
 }
 
 bool IsWithin(const fs::path& file, const fs::path& folder) {

@@ -1,13 +1,13 @@
 // Makes up inputs that a model should accept.
 #include <algorithm>
 #include <cctype>
-#include <charconv>
 #include <cmath>
 #include <numbers>
 #include <optional>
 #include <random>
 #include <set>
 
+#include "opexpand/formats/counts.h"
 #include "opexpand/ir/error.h"
 #include "opexpand/verify/inputs.h"
 
@@ -88,14 +88,14 @@ class DimChooser {
       size = std::clamp(size, min, max);
       if (size != usual && first_sample_ && min < max) size += size == min ? 1 : -1;
     }
+    if (size > kMostSeededElements) ThrowUnsupported("won't make up inputs whose dim '{}' is {}", name, size);
     return sizes_[name] = size;
   }
 
   int64_t SizeOfTerm(std::string term, int64_t usual) {
     std::erase(term, ' ');
-    int32_t number = 0;
-    const auto parsed = std::from_chars(term.data(), term.data() + term.size(), number);
-    return parsed.ec == std::errc() && parsed.ptr == term.data() + term.size() ? number : SizeOfName(term, usual);
+    const std::optional<int32_t> number = ParseCount<int32_t>(term);
+    return number ? *number : SizeOfName(term, usual);
   }
 
   bool IsDimName(const std::string& name) const { return std::ranges::count(DimNames(model_.graph), name) > 0; }

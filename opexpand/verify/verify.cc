@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <memory>
+#include <set>
 #include <utility>
 
 #include "opexpand/formats/model_file.h"
@@ -77,42 +78,46 @@ Runner OnExecutor(const Model& model, const Context& context, const KernelRegist
           }};
 }
 
-const GraphInput* FindInput(const Graph& graph, std::string_view name) {
-  const auto found = std::ranges::find_if(
-      graph.inputs, [&](const GraphInput& input) { return graph.value(input.value).name == name; });
-  return found == graph.inputs.end() ? nullptr : &*found;
+using InputsByName = std::map<std::string_view, const GraphInput*>;
+
+InputsByName InputsOf(const Graph& graph) {
+  InputsByName inputs;
+  for (const GraphInput& input : graph.inputs) inputs[graph.value(input.value).name] = &input;
+  return inputs;
 }
 
 void CheckCorrespondence(const Graph& original, const Graph& rewritten, const Feeds& frozen) {
-  for (const GraphInput& input : original.inputs) {
-    const std::string& name = original.value(input.value).name;
-    if (!input.default_value && !frozen.contains(name) && FindInput(rewritten, name) == nullptr) {
+  const InputsByName taken = InputsOf(rewritten);
+  for (const auto& [name, input] : InputsOf(original)) {
+    if (!input->default_value && !frozen.contains(name) && !taken.contains(name)) {
       ThrowInvalid(
           "the original takes input '{}', but the rewritten model does not; a frozen or cut input needs rewrite "
           "--verify",
           name);
     }
   }
-  const Strings outputs = OutputNames(original);
-  for (const std::string& name : OutputNames(rewritten)) {
-    if (std::ranges::count(outputs, name) == 0) {
-      ThrowInvalid("the rewritten model has output '{}', but the original has: {}", name, Join(outputs));
+  std::set<std::string_view> wanted;
+  for (const GraphOutput& output : original.outputs) wanted.insert(output.name);
+  std::set<std::string_view> missing = wanted;
+  for (const GraphOutput& output : rewritten.outputs) {
+    if (!wanted.contains(output.name)) {
+      ThrowInvalid("the rewritten model has output '{}', but the original has: {}", output.name,
+                   Join(OutputNames(original)));
     }
+    missing.erase(output.name);
   }
-  for (const std::string& name : outputs) {
-    if (std::ranges::find(rewritten.outputs, name, &GraphOutput::name) == rewritten.outputs.end()) {
-      ThrowInvalid("the original has output '{}', but the rewritten model does not", name);
-    }
-  }
+  if (!missing.empty())
+    ThrowInvalid("the original has output '{}', but the rewritten model does not", *missing.begin());
 }
 
 // The original, taking inputs of the rewritten model's types, which may be narrower in dtype, shape and bounds.
 Model WithInputsOf(Model original, const Model& rewritten) {
   for (const auto& [name, bounds] : rewritten.bounds) original.bounds[name] = bounds;
+  const InputsByName twins = InputsOf(original.graph);
   for (const GraphInput& input : rewritten.graph.inputs) {
     const GraphValue& value = rewritten.graph.value(input.value);
-    if (const GraphInput* twin = FindInput(original.graph, value.name)) {
-      original.graph.value(twin->value).abstract = value.abstract;
+    if (const auto twin = twins.find(value.name); twin != twins.end()) {
+      original.graph.value(twin->second->value).abstract = value.abstract;
     } else if (!input.default_value) {
       ThrowInvalid("the rewritten model takes input '{}', but the original does not", value.name);
     }
@@ -219,9 +224,10 @@ class Verifier {
   Feeds InputsFor(const Graph& graph, Feeds inputs) const {
     inputs.insert(options_.frozen_inputs.begin(), options_.frozen_inputs.end());
     Feeds taken;
-    for (const auto& [name, tensor] : inputs) {
-      if (const GraphInput* input = FindInput(graph, name)) {
-        taken[name] = Converted(tensor, graph.value(input->value).abstract.dtype);
+    for (const GraphInput& input : graph.inputs) {
+      const GraphValue& value = graph.value(input.value);
+      if (const auto given = inputs.find(value.name); given != inputs.end()) {
+        taken[value.name] = Converted(given->second, value.abstract.dtype);
       }
     }
     return taken;

@@ -224,6 +224,9 @@ class Limits(Refusals):
         model = self.write("m.onnx", parse(f"g ({inputs}) => (float[] y) {{ y = Neg(x0) }}"))
         self.expect_refusal(["run", model], 1, model, "won't make up")
         self.expect_refusal(["verify", model, model], 3, "won't make up")
+        bounded = parse('g (float["n+n"] x) => (float[] y) { y = Neg(x) }')
+        bounded.metadata_props.add(key="opexpand.bounds.n", value=f"{2**63 - 1}:{2**63 - 1}")
+        self.expect_refusal(["run", self.write("m.onnx", bounded)], 1, model, "dim 'n'")
 
 
 class AtRunTime(ProgramTest):
@@ -290,6 +293,11 @@ class AtRunTime(ProgramTest):
         ]:
             with self.subTest(cause):
                 self.expect_refusal(["run", model, "-i", "x=" + self.write(name, contents)], 2, name, cause)
+
+    def test_bad_sizes(self) -> None:
+        model = self.write("m.onnx", parse("g (float[n,3] x) => (float[n,3] y) { y = Neg(x) }"))
+        for option, value in [("--shape", "x=2,,3"), ("--shape", "x=-1,3"), ("--dim", "n=1:"), ("--dim", f"n={2**63}")]:
+            self.expect_refusal(rewrite(model, option, value), 2, option, value)
 
     def test_bad_constants(self) -> None:
         model = self.write("m.onnx", parse("g (float x, uint8 n) => (float y, uint8 n) { y = Neg(x) }"))

@@ -182,4 +182,5 @@ class StoredByVersion01(ProgramTest):
 
 
 if __name__ == "__main__":
+    onnxruntime.set_default_logger_severity(3)  # Errors only.
     unittest.main()

@@ -3,6 +3,7 @@
 import os
 import resource
 import subprocess
+import sys
 import tempfile
 import unittest
 from collections.abc import Callable
@@ -14,6 +15,8 @@ import onnx
 from numpy.typing import NDArray
 
 OPEXPAND = os.environ["OPEXPAND"]
+# The tools' environment has Graphviz beside Python.
+os.environ["PATH"] += os.pathsep + str(Path(sys.executable).parent)
 # A sanitizer reserves terabytes for itself, and is many times slower.
 SANITIZED = os.environ.get("OPEXPAND_SANITIZED") == "1"
 MEMORY_BYTES = 512 << 20
