@@ -234,7 +234,7 @@ Value Scaled(Value x, float factor) {
 Value Gemm(Emitter& e, const Op& op) {
   const auto matrix = [&](size_t index, std::string_view transposed) {
     const Value x = op.Input(index);
-    if (x.shape().has_rank() && x.rank() != 2) ThrowInvalid("input {} has shape {}, not two axes", index, x.shape());
+
     return op.Flag(transposed) ? e.Transpose(x, {1, 0}) : x;
   };
   const Value product = Scaled(e.MatMul(matrix(0, "transA"), matrix(1, "transB")), op.Float("alpha"));

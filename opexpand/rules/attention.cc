@@ -1,14 +1,14 @@
 // ONNX's attention ops.
 #include "opexpand/rules/attention_core.h"
+#include "opexpand/rules/coordinates.h"
 #include "opexpand/rules/iteration.h"
+#include "opexpand/rules/operands.h"
 
 namespace opexpand {
 namespace {
 
-using attention::AddBias;
 using attention::HeadCount;
 using attention::JoinHeads;
-using attention::kHidden;
 using attention::SplitHeads;
 
 double ScaleOf(const Op& op) {
@@ -21,7 +21,7 @@ Value MaskBias(Emitter& e, Value mask, Value scores, bool has_lengths) {
   const Value bias = mask.dtype() == DType::kBool ? attention::Bias(mask, scores) : e.CastLike(mask, scores);
   if (bias.rank() == 0) return e.Reshape(bias, {1});
   if (ProvablyEqual(bias.dim(-1), scores.dim(3)) || (bias.dim(-1).Is(1) && !has_lengths)) return bias;
-  return e.Pad(bias, -1, 0, scores.size(3) - bias.size(-1), kHidden);
+  return e.Pad(bias, -1, 0, scores.size(3) - bias.size(-1), -kInfinity);
 }
 
 Values Attention(Emitter& e, const Op& op) {
@@ -37,24 +37,23 @@ Values Attention(Emitter& e, const Op& op) {
 
   Value bias = op.Has(3) ? MaskBias(e, op.Input(3), scores, op.Has(6)) : Value();
   if (op.Flag("is_causal")) {
-    bias = AddBias(bias, attention::CausalBias(scores, op.Has(4) ? Operand(op.Input(4).size(2)) : 0));
+    bias = Plus(bias, attention::CausalBias(scores, op.Has(4) ? Operand(op.Input(4).size(2)) : 0));
   }
   if (op.Has(6)) {
-    bias =
-        AddBias(bias, attention::Bias(attention::KeyPositions(scores) < e.Unsqueeze(op.Input(6), {1, 2, 3}), scores));
+    bias = Plus(bias, attention::Bias(attention::KeyPositions(scores) < e.Unsqueeze(op.Input(6), {1, 2, 3}), scores));
   }
 
   // A query that sees no key gives zeros. Its row is unmasked so that the softmax stays finite, then multiplied by 0.
-  const Value blind = op.Has(3) || op.Has(6) ? e.ReduceMax(bias, {-1}) == kHidden : Value();
+  const Value blind = op.Has(3) || op.Has(6) ? e.ReduceMax(bias, {-1}) == -kInfinity : Value();
   const auto zero_if_blind = [&](Value x) { return blind.present() ? x * e.Where(blind, e.CastLike(0, x), 1) : x; };
-  Value logits = AddBias(capped, blind.present() ? e.Where(blind, 0, bias) : bias);
+  Value logits = Plus(capped, blind.present() ? e.Where(blind, 0, bias) : bias);
   if (op.HasAttr("softmax_precision") && op.DTypeAttr("softmax_precision") == DType::kFloat64) {
     logits = e.Cast(logits, DType::kFloat64);
   }
   const Value weights = e.CastLike(e.Softmax(logits), scores);
   const Value y = e.CastLike(zero_if_blind(attention::Mix(weights, v)), scores);
 
-  const Values stages = {scores, capped, AddBias(capped, bias), zero_if_blind(weights)};
+  const Values stages = {scores, capped, Plus(capped, bias), zero_if_blind(weights)};
   const int64_t shown = op.Int("qk_matmul_output_mode");
   if (shown < 0 || shown >= std::ssize(stages)) ThrowInvalid("qk_matmul_output_mode is {}", shown);
   return {joined ? JoinHeads(y) : y, k, v, stages[shown]};
@@ -108,10 +107,12 @@ Values RotaryEmbedding(Emitter& e, const Op& op) {
   const int64_t heads = joined ? HeadCount(op, "num_heads") : 0;
   const Value x = joined ? e.ReshapeAxes(input, 2, 3, {heads, input.size(2) / heads}) : input;
   const auto table = [&](int i) {
-    return e.Unsqueeze(op.Has(3) ? e.Gather(op.Input(i), op.Input(3)) : op.Input(i), {joined ? 2 : 1});
+    return e.Unsqueeze(op.Has(3) ? e.Gather(op.Input(i), NeverFromEnd(op.Input(3), op.Input(i))) : op.Input(i),
+                       {joined ? 2 : 1});
   };
-  const Value width =
-      op.Flag("rotary_embedding_dim") ? e.Cast(op.Int("rotary_embedding_dim"), DType::kInt64) : x.size(3);
+  const Value width = op.Flag("rotary_embedding_dim")
+                          ? e.Cast(Positive(op, "rotary_embedding_dim", x.dim(3).max()), DType::kInt64)
+                          : x.size(3);
   const bool interleaved = op.Flag("interleaved");
   const Value a = interleaved ? e.Slice(x, 3, 0, width, 2) : e.Slice(x, 3, 0, width / 2);
   const Value b = interleaved ? e.Slice(x, 3, 1, width, 2) : e.Slice(x, 3, width / 2, width);

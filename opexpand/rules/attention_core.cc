@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "opexpand/ir/limits.h"
-#include "opexpand/rules/coordinates.h"
+#include "opexpand/rules/operands.h"
 
 namespace opexpand::attention {
 namespace {
@@ -48,8 +48,6 @@ Value Mix(Value weights, Value v) { return GroupedMatMul(v.emitter().CastLike(we
 Value Bias(Value visible, Value scores, double hidden) {
   return scores.emitter().Where(visible, scores.emitter().CastLike(0, scores), hidden);
 }
-
-Value AddBias(Value a, Value b) { return !a.present() ? b : !b.present() ? a : a + b; }
 
 Value CausalBias(Value scores, Operand offset) {
   Emitter& e = scores.emitter();

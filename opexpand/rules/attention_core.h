@@ -1,13 +1,10 @@
 // Scaled dot-product attention, shared by the rules of all its variants. Tensors are [batch, heads, tokens, size].
 #pragma once
 
-#include <limits>
-
+#include "opexpand/emitter/helpers.h"
 #include "opexpand/expander/rule.h"
 
 namespace opexpand::attention {
-
-inline constexpr double kHidden = -std::numeric_limits<double>::infinity();
 
 // An attribute that counts heads, checked.
 int64_t HeadCount(const Op& op, std::string_view attribute);
@@ -25,9 +22,8 @@ Value SoftCap(Value scores, double cap);
 // The values' weighted sum for each query.
 Value Mix(Value weights, Value v);
 
-// Biases are added to the scores. They are built on their own shapes, which are smaller; an absent one is 0.
-Value Bias(Value visible, Value scores, double hidden = kHidden);
-Value AddBias(Value a, Value b);
+// Biases are added to the scores. They are built on their own shapes, which are smaller.
+Value Bias(Value visible, Value scores, double hidden = -kInfinity);
 // Hides from query i the keys after key i + offset.
 Value CausalBias(Value scores, Operand offset);
 // 0, 1, ... for each key.

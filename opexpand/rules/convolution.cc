@@ -1,9 +1,11 @@
 // Transposed, deformable and causal convolutions, Col2Im, and plainer forms of Conv.
 #include <algorithm>
+#include <utility>
 
 #include "opexpand/infer/window.h"
 #include "opexpand/rules/coordinates.h"
 #include "opexpand/rules/interpolation.h"
+#include "opexpand/rules/operands.h"
 
 namespace opexpand {
 namespace {
@@ -56,53 +58,72 @@ Value Spread(Emitter& e, Value x, int64_t axis, int64_t step) {
 }
 
 // y[q s + r] = sum_j x[q - j] w[j s + r], so each phase r of the output is an ordinary convolution with every s-th
-// weight. One Conv computes all phases as channels, with no zeros put between the inputs.
-Value ConvolvePhases(Emitter& e, const Op& op, const Window& window) {
+// weight, and no zeros are put between the inputs. The weights are [group, input, output], then [tap, phase] for each
+// axis. One Conv computes the phases as channels, giving [batch * output, phases..., positions...].
+Value ConvolveEqualPhases(Emitter& e, Value x, Value weights, const Window& window) {
   const int64_t rank = window.rank();
-  const int64_t groups = Positive(op, "group");
-  Value weights = op.Input(1);
-  const Value group_inputs = weights.size(0) / groups;
-  IntList split = {groups, group_inputs, weights.size(1)};
-  Ints taps, dilations, pads(2 * rank), phase_axes = {0, 2}, tap_axes = {1};
+  Ints taps, phases, pads(2 * rank), order = {0, 2}, tap_axes = {1};
   for (int64_t axis = 0; axis < rank; ++axis) {
-    const int64_t stride = window.strides[axis];
-    taps.push_back(stride == 1 ? window.kernel[axis] : (window.Extent(axis) + stride - 1) / stride);
-    dilations.push_back(stride == 1 ? window.dilations[axis] : 1);
-    pads[axis] = pads[axis + rank] = (taps[axis] - 1) * dilations[axis];
-    if (stride > 1) {
-      weights = e.Slice(Spread(e, weights, axis + 2, window.dilations[axis]), axis + 2, 0, window.Extent(axis));
-      weights = e.Pad(weights, axis + 2, 0, taps[axis] * stride - window.Extent(axis));
-    }
-    split += {taps[axis], stride};
+    taps.push_back(weights.static_size(3 + 2 * axis));
+    phases.push_back(weights.static_size(4 + 2 * axis));
+    pads[axis] = (taps[axis] - 1) * window.dilations[axis];
+    pads[axis + rank] = (window.Extent(axis) - 1) / window.strides[axis];
     tap_axes.push_back(3 + 2 * axis);
-    phase_axes.push_back(4 + 2 * axis);
+    order.push_back(4 + 2 * axis);
   }
-  phase_axes.insert(phase_axes.end(), tap_axes.begin(), tap_axes.end());
-  weights = e.MergeAxes(e.Transpose(e.Reshape(weights, split), phase_axes), 0, rank + 2);
-  for (const int64_t axis : AxesFrom(2, weights)) weights = Flip(weights, axis);
-  return e.Emit("Conv", {op.Input(0), weights},
-                {{"kernel_shape", taps}, {"dilations", dilations}, {"pads", pads}, {"group", groups}});
+  order.insert(order.end(), tap_axes.begin(), tap_axes.end());
+  Value filters = e.MergeAxes(e.Transpose(weights, order), 0, rank + 2);
+  for (const int64_t axis : AxesFrom(2, filters)) filters = Flip(filters, axis);
+  const Value y = e.Emit(
+      "Conv", {x, filters},
+      {{"kernel_shape", taps}, {"dilations", window.dilations}, {"pads", pads}, {"group", weights.static_size(0)}});
+  return e.ReshapeAxes(y, 0, 2, IntList{y.size(0) * (weights.size(0) * weights.size(2))} + phases);
+}
+
+// Where the stride does not divide the kernel, the later phases have a tap less, or none. They are computed apart,
+// since a weight of 0 would turn an infinite input into NaN.
+Value ConvolvePhases(Emitter& e, Value x, Value weights, const Window& window, int64_t axis = 0) {
+  if (axis == window.rank()) return ConvolveEqualPhases(e, x, weights, window);
+  const auto convolve = [&](Value part) { return ConvolvePhases(e, x, part, window, axis + 1); };
+  const int64_t fewer_taps = window.kernel[axis] / window.strides[axis];
+  const int64_t long_phases = window.kernel[axis] % window.strides[axis];
+  if (long_phases == 0) return convolve(weights);
+  if (fewer_taps == 0) return e.Pad(convolve(weights), 1 + axis, 0, window.strides[axis] - long_phases);
+  const Value later = e.Slice(e.Slice(weights, 4 + 2 * axis, long_phases), 3 + 2 * axis, 0, fewer_taps);
+  return e.Concat({convolve(e.Slice(weights, 4 + 2 * axis, 0, long_phases)), convolve(later)}, 1 + axis);
+}
+
+// The transposed convolution before any padding is cropped. It may end in zeros.
+Value ConvolveTransposed(Emitter& e, Value x, Value weights, int64_t groups, Window window) {
+  IntList split = {groups, weights.size(0) / groups, weights.size(1)};
+  for (int64_t axis = 0; axis < window.rank(); ++axis) {
+    // Phases with dilated taps have nothing in common, so here the input is spread after all.
+    if (window.strides[axis] > 1 && window.dilations[axis] > 1) {
+      x = Spread(e, x, axis + 2, std::exchange(window.strides[axis], 1));
+    }
+    const int64_t phases = std::min(window.strides[axis], window.kernel[axis]);
+    const int64_t taps = (window.kernel[axis] + phases - 1) / phases;
+    weights = e.Pad(weights, axis + 2, 0, taps * phases - window.kernel[axis]);
+    split += {taps, phases};
+  }
+  const Value y = ConvolvePhases(e, x, e.Reshape(weights, split), window);
+  Ints interleaved = {0};
+  IntList shape = {x.size(0), weights.size(1) * groups};
+  for (int64_t axis = 0; axis < window.rank(); ++axis) {
+    interleaved.insert(interleaved.end(), {1 + window.rank() + axis, 1 + axis});
+    shape += y.size(1 + window.rank() + axis) * window.strides[axis];
+  }
+  return e.Reshape(e.Transpose(y, interleaved), shape);
 }
 
 Value AddBias(Value y, Value bias) { return bias.present() ? y + PerChannel(bias, y) : y; }
 
 Values ConvTranspose(Emitter& e, const Op& op) {
   const Window window = ConvWindow(op);
-  const Value phases = ConvolvePhases(e, op, window);
-  const Value channels = op.Input(1).size(1) * op.Int("group");
-  Ints interleaved = {0};
-  IntList shape = {phases.size(0), channels};
-  for (int64_t axis = 0; axis < window.rank(); ++axis) {
-    interleaved.insert(interleaved.end(), {1 + window.rank() + axis, 1 + axis});
-    shape += phases.size(axis + 2) * window.strides[axis];
-  }
-  Value y = e.ReshapeAxes(phases, 0, 2, IntList{phases.size(0) * channels} + window.strides);
-  y = e.Reshape(e.Transpose(y, interleaved), shape);
+  Value y = ConvolveTransposed(e, op.Input(0), op.Input(1), Positive(op, "group"), window);
   for (int64_t axis = 2; axis < y.rank(); ++axis) {
     const Crop crop = TransposedCrop(e, op, window, axis - 2);
-    if (const Value size = crop.end - crop.begin; size.is_constant() && size.number() < 0) {
-      ThrowInvalid("the padding leaves axis {} a size of {}", axis, size.number());
-    }
+    AtLeast(crop.end - crop.begin, 0, "a size that the padding leaves");
     y = e.Slice(e.Pad(y, axis, 0, e.Max(crop.end - y.size(axis), 0)), axis, crop.begin, crop.end);
   }
   return AddBias(y, op.Input(2));
@@ -135,7 +156,7 @@ Values DeformConv(Emitter& e, const Op& op) {
 // Along one axis at a time, each pixel sums what it gathers from the few blocks that can cover it.
 Values Col2Im(Emitter& e, const Op& op) {
   const Value x = InputOfRank(op, 0, 3);
-  const Value image = InputOfRank(op, 1, 1);
+  const Value image = AtLeast(InputOfRank(op, 1, 1), 0, "a size of the image");
   const Value kernel = InputOfRank(op, 2, 1);
   const int64_t rank = Shape::OfRank(image.static_size(0)).rank();
   const Window window = Window::Of(op, kernel.is_constant() && kernel.dim(0).Is(rank) ? kernel.ints() : Ints(rank, 1));

@@ -1,39 +1,29 @@
 #include "opexpand/rules/coordinates.h"
 
-#include <algorithm>
-
 namespace opexpand {
-
-std::string_view Choice(const Op& op, std::string_view attribute, std::initializer_list<std::string_view> choices) {
-  const std::string& value = op.String(attribute);
-  if (std::ranges::find(choices, value) == choices.end()) {
-    ThrowInvalid("{} is '{}', not one of {}", attribute, value, Join(choices));
-  }
-  return value;
-}
-
-int64_t Positive(const Op& op, std::string_view attribute, int64_t most) {
-  const int64_t value = op.Int(attribute);
-  if (value < 1) ThrowInvalid("{} is {}, but must be positive", attribute, value);
-  if (value > most) ThrowInvalid("{} is {}, but must be at most {}", attribute, value, most);
-  return value;
-}
-
-Value InputOfRank(const Op& op, size_t index, int64_t rank) {
-  const Value input = op.Input(index);
-  if (input.rank() != rank) {
-    ThrowInvalid("{} has shape {}, but needs rank {}", op.signature().InputAt(index)->name, input.shape(), rank);
-  }
-  return input;
-}
-
-int64_t SpatialRank(Value image) {
-  if (image.rank() < 3) ThrowInvalid("shape {} has no axis after batch and channels", image.shape());
-  return image.rank() - 2;
-}
 
 Value AlongAxis(Value vector, int64_t axis, int64_t rank) {
   return AppendAxes(vector, rank - 1 - NormalizeAxis(axis, rank));
+}
+
+Value IsInside(Value position, Value size) { return position > -1 && position < size; }
+
+void CheckKnownIndices(Value indices, Value data, int64_t axis, bool may_count_from_end) {
+  const std::optional<Ints> known = indices.abstract().ints();
+  if (!known) return;
+  const int64_t size = data.shape().has_rank() ? data.dim(axis).max() : Dim::kUnbounded;
+  for (const int64_t index : *known) {
+    if (index < (may_count_from_end ? -size : 0) || index >= size) {
+      ThrowInvalid("index {} is out of range for axis {} of {}", index, axis, data.shape());
+    }
+  }
+}
+
+Value NeverFromEnd(Value indices, Value data, int64_t axis) {
+  Emitter& e = data.emitter();
+  CheckKnownIndices(indices, data, axis, /*may_count_from_end=*/false);
+  if (indices.is_constant()) return indices;
+  return e.Where(indices < 0, e.CastLike(data.size(axis), indices), indices);
 }
 
 }  // namespace opexpand

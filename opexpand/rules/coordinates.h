@@ -1,22 +1,10 @@
-// Index arithmetic and checks for the rules that slide over, sample or step through a tensor.
+// Index arithmetic for the rules that slide over, sample or step through a tensor.
 #pragma once
-
-#include <initializer_list>
-#include <string_view>
 
 #include "opexpand/emitter/helpers.h"
 #include "opexpand/expander/rule.h"
 
 namespace opexpand {
-
-// A string attribute, which must be one of the choices.
-std::string_view Choice(const Op& op, std::string_view attribute, std::initializer_list<std::string_view> choices);
-// An integer attribute, which must be positive and no more than `most`.
-int64_t Positive(const Op& op, std::string_view attribute, int64_t most = INT64_MAX);
-// The input, which must have this rank.
-Value InputOfRank(const Op& op, size_t index, int64_t rank);
-// The number of axes that follow batch and channels, which must be one or more.
-int64_t SpatialRank(Value image);
 
 // The float type that positions and weights for x are computed in.
 inline DType RealType(Value x) { return x.dtype() == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32; }
@@ -25,5 +13,15 @@ inline DType RealType(Value x) { return x.dtype() == DType::kFloat64 ? DType::kF
 inline Value Ramp(Emitter& e, Operand count, DType dtype) { return e.Cast(Iota(e, count), dtype); }
 // The vector, shaped to broadcast along that axis of a tensor of that rank.
 Value AlongAxis(Value vector, int64_t axis, int64_t rank);
+
+// 0 <= position < size.
+Value IsInside(Value position, Value size);
+
+// No op asserts. To fail on a bad index as its op does, a rule passes on the size of the axis, which is out of range.
+
+// Throws if the indices are constant, and one of them can't be on that axis.
+void CheckKnownIndices(Value indices, Value data, int64_t axis, bool may_count_from_end);
+// For an op that refuses negative indices: these, made such that a Gather or ScatterND on that axis does too.
+Value NeverFromEnd(Value indices, Value data, int64_t axis = 0);
 
 }  // namespace opexpand

@@ -3,7 +3,7 @@
 #include <numbers>
 #include <span>
 
-#include "opexpand/rules/coordinates.h"
+#include "opexpand/emitter/helpers.h"
 
 namespace opexpand {
 namespace {
@@ -94,7 +94,7 @@ Complex FourierMatrix(Value rows, Value columns, Value length, DType dtype) {
 
 Complex Fourier(const Complex& x, Value length, Value bins) {
   Emitter& e = x.re.emitter();
-  if (length.is_constant() && length.number() < 1) ThrowInvalid("the transform's length is {}", length.number());
+
   if (length.is_constant() && length.number() <= kLargestMatrix) {
     return Product("MatMul", x, FourierMatrix(x.re.size(-1), bins, length, x.re.dtype()));
   }

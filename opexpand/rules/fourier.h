@@ -13,7 +13,7 @@ struct Complex {
 // The matrix exp(-2 pi i j k / length) for j < rows and k < columns. All three are int64 scalars.
 Complex FourierMatrix(Value rows, Value columns, Value length, DType dtype);
 
-// The first `bins` frequencies of the last axis of x, which is padded with zeros to `length`.
+// The first `bins` frequencies of the last axis of x, which is padded with zeros to a positive `length`.
 Complex Fourier(const Complex& x, Value length, Value bins);
 
 }  // namespace opexpand

@@ -4,72 +4,91 @@
 #include "opexpand/emitter/helpers.h"
 #include "opexpand/expander/rule.h"
 #include "opexpand/rules/axis_formulas.h"
+#include "opexpand/rules/coordinates.h"
+#include "opexpand/rules/operands.h"
 
 namespace opexpand {
 namespace {
 
-// Where the coordinates point once those first axes of `data` are merged. They broadcast against each other.
-Value FlatIndex(Value data, const Values& coordinates) {
-  Value flat = coordinates[0];
-  for (int64_t axis = 1; axis < std::ssize(coordinates); ++axis) flat = flat * data.size(axis) + coordinates[axis];
-  return flat;
-}
+// A place in a tensor: a position on each of its first axes. They broadcast against each other.
+class Coordinates {
+ public:
+  explicit Coordinates(Value data) : data_(data) {}
 
-// Once axes are merged, an index that is out of range could pass for another.
-Value Coordinate(Value index, Value data, int64_t axis) {
-  if (const std::optional<Ints> known = index.abstract().ints(); known && data.dim(axis).is_static()) {
-    const int64_t size = data.static_size(axis);
-    for (const int64_t each : *known) {
-      if (each < -size || each >= size) {
-        ThrowInvalid("index {} is outside axis {} of shape {}", each, axis, data.shape());
-      }
-    }
+  // Each of these gives the position on the next axis: one that is known to be on it,
+  void AddTrusted(Value position) {
+    flat_ = axes_ == 0 ? position : flat_ * data_.size(axes_) + position;
+    ++axes_;
   }
-  return FromStart(index, data.size(axis));
-}
+  // one that may not be,
+  void Add(Value position) {
+    const Value inside = IsInside(position, data_.size(axes_));
+    inside_ = inside_.present() ? inside_ && inside : inside;
+    AddTrusted(position);
+  }
+  // or one that may also count from the end.
+  void AddIndex(Value index) {
+    CheckKnownIndices(index, data_, axes_, /*may_count_from_end=*/true);
+    const Value position = FromStart(index, data_.size(axes_));
+    index.is_constant() && data_.dim(axes_).is_static() ? AddTrusted(position) : Add(position);
+  }
+
+  // The index once those axes are merged. It is out of range if any position is, which could else pass for another.
+  Value Flat() const {
+    Emitter& e = data_.emitter();
+    return inside_.present() ? e.Where(inside_, flat_, e.SizeOf(data_, 0, axes_)) : flat_;
+  }
+  // The data, with those axes merged.
+  Value Rows() const { return data_.emitter().MergeAxes(data_, 0, axes_); }
+
+ private:
+  Value data_;
+  int64_t axes_ = 0;
+  Value flat_;
+  Value inside_;
+};
 
 // The coordinates that the index tuples of GatherND or ScatterND stand for, those of the batch axes first.
-Values TupleCoordinates(Emitter& e, Value data, Value tuples, int64_t batch_axes) {
+Coordinates TupleCoordinates(Emitter& e, Value data, Value tuples, int64_t batch_axes) {
   const int64_t length = tuples.static_size(-1);
-  if (batch_axes < 0 || batch_axes >= tuples.rank() || length > data.rank() - batch_axes) {
-    ThrowInvalid("indices of shape {} with {} batch axes don't fit data of shape {}", tuples.shape(), batch_axes,
-                 data.shape());
-  }
   if (length == 0) Decline("the index tuples are empty");
-  Values coordinates;
-  for (const int64_t axis : AxisRange(0, batch_axes)) {
-    coordinates.push_back(Iota(e, data.size(axis), tuples.rank() - 2 - axis));
-  }
-  for (const int64_t i : AxisRange(0, length)) {
-    coordinates.push_back(Coordinate(e.Gather(tuples, i, -1), data, batch_axes + i));
-  }
-  return coordinates;
+  Coordinates place(data);
+  for (int64_t axis = 0; axis < batch_axes; ++axis)
+    place.AddTrusted(Iota(e, data.size(axis), tuples.rank() - 2 - axis));
+  for (int64_t i = 0; i < length; ++i) place.AddIndex(e.Gather(tuples, i, -1));
+  return place;
 }
 
-// The place in the flattened data of each index of GatherElements or ScatterElements.
-Value ElementIndex(const Op& op) {
+// The element that each index of GatherElements or ScatterElements stands for.
+Coordinates ElementCoordinates(const Op& op) {
   const Value data = op.Input(0);
   const Value indices = op.Input(1);
-  if (indices.rank() != data.rank()) {
-    ThrowInvalid("indices {} and data {} differ in rank", indices.shape(), data.shape());
-  }
   const int64_t along = NormalizeAxis(op.Int("axis"), data.rank());
-  Values coordinates;
-  for (const int64_t axis : AxisRange(0, data.rank())) {
-    coordinates.push_back(axis == along ? Coordinate(indices, data, axis) : PositionsAlong(indices, axis));
+  Coordinates place(data);
+  for (int64_t axis = 0; axis < data.rank(); ++axis) {
+    if (axis == along) {
+      place.AddIndex(indices);
+    } else if ((data.dim(axis) - indices.dim(axis)).min() >= 0) {
+      place.AddTrusted(PositionsAlong(indices, axis));
+    } else {
+      place.Add(PositionsAlong(indices, axis));
+    }
   }
-  return FlatIndex(data, coordinates);
+  return place;
 }
+
+Value GatherAt(Emitter& e, const Coordinates& place) { return e.Gather(place.Rows(), place.Flat()); }
 
 Value GatherFromStart(Emitter& e, const Op& op) {
   const Ints indices = op.Input(1).ints();
   if (std::ranges::none_of(indices, [](int64_t index) { return index < 0; })) Decline("no index is negative");
   const int64_t axis = op.Int("axis");
   if (!op.Input(0).dim(axis).is_static()) Decline("the size of axis {} is not fixed", axis);
-  return e.Gather(op.Input(0), Coordinate(op.Input(1), op.Input(0), axis), axis);
+  CheckKnownIndices(op.Input(1), op.Input(0), axis, /*may_count_from_end=*/true);
+  return e.Gather(op.Input(0), FromStart(op.Input(1), op.Input(0).size(axis)), axis);
 }
 
-Value GatherElements(Emitter& e, const Op& op) { return e.Gather(e.MergeAxes(op.Input(0), 0), ElementIndex(op)); }
+Value GatherElements(Emitter& e, const Op& op) { return GatherAt(e, ElementCoordinates(op)); }
 
 void AddGatherAlternatives(RuleRegistry& rules) {
   rules.Add("Gather", "from-start", GatherFromStart)
@@ -98,9 +117,7 @@ void AddGatherAlternatives(RuleRegistry& rules) {
 }
 
 Value GatherND(Emitter& e, const Op& op) {
-  const Value data = op.Input(0);
-  const Values coordinates = TupleCoordinates(e, data, op.Input(1), op.Int("batch_dims"));
-  return e.Gather(e.MergeAxes(data, 0, std::ssize(coordinates)), FlatIndex(data, coordinates));
+  return GatherAt(e, TupleCoordinates(e, op.Input(0), op.Input(1), op.Int("batch_dims")));
 }
 
 Value Compress(Emitter& e, const Op& op) {
@@ -115,9 +132,7 @@ Value SliceByGathering(Emitter& e, const Op& op) {
   const Ints ends = op.Input(2).ints();
   const Ints axes = op.Has(3) ? op.Input(3).ints() : AxisRange(0, std::ssize(starts));
   const Ints steps = op.Has(4) ? op.Input(4).ints() : Ints(starts.size(), 1);
-  if (ends.size() != starts.size() || axes.size() != starts.size() || steps.size() != starts.size()) {
-    ThrowInvalid("starts, ends, axes and steps differ in length");
-  }
+
   Value x = op.Input(0);
   if (x.is_constant()) Decline("a slice of a constant is folded");
   for (size_t i = 0; i < axes.size(); ++i) {
@@ -144,10 +159,8 @@ void AddGatherRules(RuleRegistry& rules) {
   AddGatherAlternatives(rules);
 }
 
-// Scatters into the first `axes` axes of `data`, as if they were one.
-Value ScatterFlat(Emitter& e, Value data, int64_t axes, Value index, Value updates, Attributes attributes = {}) {
-  const Value merged =
-      e.Emit("ScatterND", {e.MergeAxes(data, 0, axes), AppendAxes(index, 1), updates}, std::move(attributes));
+Value ScatterAt(Emitter& e, Value data, const Coordinates& place, Value updates, Attributes attributes = {}) {
+  const Value merged = e.Emit("ScatterND", {place.Rows(), AppendAxes(place.Flat(), 1), updates}, std::move(attributes));
   return e.Reshape(merged, e.ShapeOf(data));
 }
 
@@ -156,8 +169,7 @@ std::string_view CombiningOp(const std::string& reduction, DType dtype) {
   if (reduction == "add") return is_bool ? "Or" : "Add";
   if (reduction == "mul") return is_bool ? "And" : "Mul";
   if (reduction == "max") return is_bool ? "Or" : "Max";
-  if (reduction == "min") return is_bool ? "And" : "Min";
-  ThrowInvalid("reduction is '{}', not none, add, mul, max or min", reduction);
+  return is_bool ? "And" : "Min";
 }
 
 // Sorting brings the updates of one row together. The last of them gets their total and is written; the others go to a
@@ -166,12 +178,12 @@ Value ScatterWithReduction(Emitter& e, const Op& op) {
   if (op.String("reduction") == "none") Decline("it has no reduction");
   const Value data = op.Input(0);
   const std::string_view combine = CombiningOp(op.String("reduction"), data.dtype());
-  const Values coordinates = TupleCoordinates(e, data, op.Input(1), 0);
-  const Value rows = e.MergeAxes(data, 0, std::ssize(coordinates));
+  const Coordinates place = TupleCoordinates(e, data, op.Input(1), 0);
+  const Value rows = place.Rows();
   const Value count = e.SizeOf(op.Input(1), 0, op.Input(1).rank() - 1);
   const Value updates = e.Reshape(op.Input(2), {count, e.ShapeOf(rows, 1)});
 
-  const Values sorted = e.EmitMany("TopK", {e.Reshape(FlatIndex(data, coordinates), {count}), e.List({count})}, {}, 2);
+  const Values sorted = e.EmitMany("TopK", {e.Reshape(place.Flat(), {count}), e.List({count})}, {}, 2);
   const Value targets = sorted[0];
   const Value totals = PrefixScan(e, combine, e.Gather(updates, sorted[1]), 0, targets);
   const Value is_last = targets != e.Slice(e.List({targets, -1}), 0, 1);
@@ -185,20 +197,22 @@ Value TensorScatter(Emitter& e, const Op& op) {
   const Value cache = op.Input(0);
   const Value update = op.Input(1);
   const int64_t time = NormalizeAxis(op.Int("axis"), cache.rank());
-  const std::string& mode = op.String("mode");
   if (time == 0) ThrowInvalid("axis is {}, the batch axis", op.Int("axis"));
-  if (mode != "linear" && mode != "circular") ThrowInvalid("mode is '{}', not linear or circular", mode);
-  Values coordinates;
-  for (const int64_t axis : AxisRange(0, time + 1)) coordinates.push_back(Iota(e, update.size(axis), time - axis));
-  if (op.Has(2)) coordinates[time] = coordinates[time] + AppendAxes(op.Input(2), time);
-  if (mode == "circular") coordinates[time] = coordinates[time] % cache.size(time);
-  return ScatterFlat(e, cache, time + 1, FlatIndex(cache, coordinates), update);
+  Coordinates place(cache);
+  for (int64_t axis = 0; axis < time; ++axis) place.AddTrusted(Iota(e, update.size(axis), time - axis));
+  const Value steps = Plus(Iota(e, update.size(time)), op.Has(2) ? AppendAxes(op.Input(2), time) : Value());
+  if (Choice(op, "mode", {"linear", "circular"}) == "circular") {
+    place.AddTrusted(steps % cache.size(time));
+  } else {
+    place.Add(steps);
+  }
+  return ScatterAt(e, cache, place, update);
 }
 
 void AddScatterRules(RuleRegistry& rules) {
   Rule& elements = rules.Add("ScatterElements", "flat", [](Emitter& e, const Op& op) {
     const Attributes reduction = Attributes(op.attributes()).Erase("axis");
-    return ScatterFlat(e, op.Input(0), op.Input(0).rank(), ElementIndex(op), op.Input(2), reduction);
+    return ScatterAt(e, op.Input(0), ElementCoordinates(op), op.Input(2), reduction);
   });
   elements
       .Sample(

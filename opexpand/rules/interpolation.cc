@@ -1,5 +1,7 @@
 #include "opexpand/rules/interpolation.h"
 
+#include "opexpand/rules/coordinates.h"
+
 namespace opexpand {
 namespace {
 
@@ -45,7 +47,7 @@ Values WeightedPixels(Value image, Value batch, const std::vector<Taps>& axes) {
     Taps next;
     for (const auto& [position, weight] : axes[axis]) {
       const Value end = e.CastLike(size, position);
-      const Value index = e.Cast(e.Where(position > -1 && position < end, position, end), DType::kInt64);
+      const Value index = e.Cast(e.Where(IsInside(position, end), position, end), DType::kInt64);
       for (const Tap& corner : corners) {
         next.push_back(
             {corner.position * (size + 1) + index, corner.weight.present() ? corner.weight * weight : weight});

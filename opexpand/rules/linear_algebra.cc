@@ -1,7 +1,8 @@
 // Einsum and Det.
 #include <algorithm>
+#include <map>
 
-#include "opexpand/rules/coordinates.h"
+#include "opexpand/emitter/helpers.h"
 #include "opexpand/rules/einsum_equation.h"
 #include "opexpand/rules/iteration.h"
 
@@ -102,16 +103,24 @@ Ints NeededAfter(const std::vector<Term>& terms, size_t i, size_t j, Ints output
 
 // The two terms whose product has the fewest elements.
 std::pair<size_t, size_t> CheapestPair(const std::vector<Term>& terms, const Ints& output) {
+  std::map<int64_t, int> uses;
+  for (const int64_t label : output) ++uses[label];
+  for (const Term& term : terms) {
+    for (const int64_t label : term.labels) ++uses[label];
+  }
   std::pair<size_t, size_t> best = {0, 1};
   double least = kInfinity;
   for (size_t j = 1; j < terms.size(); ++j) {
     for (size_t i = 0; i < j; ++i) {
       double elements = 1;
-      for (const int64_t label :
-           Filter(NeededAfter(terms, i, j, output), Joined({terms[i].labels, terms[j].labels}), true)) {
-        const Term& owner = Contains(terms[i].labels, label) ? terms[i] : terms[j];
-        const Dim& dim = owner.value.dim(owner.Axes({label})[0]);
-        elements *= dim.is_static() ? dim.size() : kGuessedSize;
+      for (const size_t owner : {i, j}) {
+        const Term& term = terms[owner];
+        for (size_t axis = 0; axis < term.labels.size(); ++axis) {
+          const bool shared = Contains(terms[i + j - owner].labels, term.labels[axis]);
+          if ((shared && owner == j) || uses[term.labels[axis]] == (shared ? 2 : 1)) continue;
+          const Dim& dim = term.value.dim(axis);
+          elements *= dim.is_static() ? dim.size() : kGuessedSize;
+        }
       }
       if (elements < least) least = elements, best = {i, j};
     }

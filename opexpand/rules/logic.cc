@@ -114,7 +114,7 @@ Value AndByDigits(Emitter& e, const Op& op) {
 Value ShiftByArithmetic(Emitter& e, const Op& op) {
   const int width = BitWidth(op.Input(0).dtype());
   const std::string& direction = op.String("direction");
-  if (direction != "LEFT" && direction != "RIGHT") ThrowInvalid("direction is '{}', not LEFT or RIGHT", direction);
+
   if (width == 64) Decline("no signed type holds uint64");
   const Value x = AsCommonType(op.Input(0));
   Ints powers;

@@ -3,6 +3,8 @@
 
 #include "opexpand/emitter/helpers.h"
 #include "opexpand/expander/rule.h"
+#include "opexpand/rules/coordinates.h"
+#include "opexpand/rules/operands.h"
 
 namespace opexpand {
 namespace {
@@ -11,19 +13,16 @@ Values Split(Emitter& e, const Op& op) {
   const Value x = op.Input(0);
   const int64_t axis = op.Int("axis");
   const auto count = static_cast<int64_t>(op.output_count());
-  const Dim listed = op.Has(1) ? op.Input(1).dim(0) : Dim(op.IntOr("num_outputs", count));
-  if (!listed.MayBe(count)) ThrowInvalid("it asks for {} parts, but has {} outputs", listed, count);
+
   Values parts;
   Value begin = e.Cast(0, DType::kInt64);
   for (int64_t i = 0; i < count; ++i) {
     const Value length = op.Has(1) ? e.Gather(op.Input(1), i) : (x.size(axis) + (count - 1)) / count;
-    if (length.is_constant() && length.number() < 0) ThrowInvalid("part {} has size {}", i, length.number());
+
     parts.push_back(e.Slice(x, axis, begin, begin + length));
     begin = begin + length;
   }
-  if (op.Has(1) && begin.is_constant() && !x.dim(axis).MayBe(begin.ints()[0])) {
-    ThrowInvalid("the parts add up to {}, not {}", begin.ints()[0], x.dim(axis));
-  }
+
   return parts;
 }
 
@@ -35,14 +34,7 @@ Values SplitByListedSizes(Emitter& e, const Op& op) {
   return e.EmitMany("Split", {op.Input(0), e.List(sizes)}, {{"axis", op.Int("axis")}}, op.output_count());
 }
 
-// The block size of an op on [N, C, H, W].
-int64_t BlockSize(const Op& op) {
-  constexpr int64_t kLargestBlock = int64_t{1} << 24;
-  const int64_t size = op.Int("blocksize");
-  if (size < 1 || size > kLargestBlock) ThrowInvalid("blocksize is {}, not from 1 to {}", size, kLargestBlock);
-  if (op.Input(0).rank() != 4) ThrowInvalid("the input has shape {}, not four axes", op.Input(0).shape());
-  return size;
-}
+constexpr int64_t kLargestBlock = int64_t{1} << 24;
 
 Value BlocksAlong(Value x, int64_t axis, int64_t block) {
   if (x.dim(axis).is_static() && x.static_size(axis) % block != 0) {
@@ -52,10 +44,9 @@ Value BlocksAlong(Value x, int64_t axis, int64_t block) {
 }
 
 Value DepthToSpace(Emitter& e, const Op& op) {
-  const Value x = op.Input(0);
-  const int64_t block = BlockSize(op);
-  const std::string& mode = op.String("mode");
-  if (mode != "DCR" && mode != "CRD") ThrowInvalid("mode is '{}', not DCR or CRD", mode);
+  const Value x = InputOfRank(op, 0, 4);
+  const int64_t block = Positive(op, "blocksize", kLargestBlock);
+  const std::string_view mode = Choice(op, "mode", {"DCR", "CRD"});
   const Value channels = BlocksAlong(x, 1, block * block);
   const Value pixels = mode == "DCR"
                            ? e.Transpose(e.ReshapeAxes(x, 1, 2, {block, block, channels}), {0, 3, 4, 1, 5, 2})
@@ -64,8 +55,8 @@ Value DepthToSpace(Emitter& e, const Op& op) {
 }
 
 Value SpaceToDepth(Emitter& e, const Op& op) {
-  const Value x = op.Input(0);
-  const int64_t block = BlockSize(op);
+  const Value x = InputOfRank(op, 0, 4);
+  const int64_t block = Positive(op, "blocksize", kLargestBlock);
   const Value blocks = e.ReshapeAxes(x, 2, 4, {BlocksAlong(x, 2, block), block, BlocksAlong(x, 3, block), block});
   return e.MergeAxes(e.Transpose(blocks, {0, 3, 5, 1, 2, 4}), 1, 4);
 }
@@ -77,8 +68,7 @@ Value CenterCropPad(Emitter& e, const Op& op) {
     ThrowInvalid("there are {} sizes for {} axes", op.Input(1).dim(0), axes.size());
   }
   for (size_t i = 0; i < axes.size(); ++i) {
-    const Value wanted = e.Cast(e.Gather(op.Input(1), i), DType::kInt64);
-    if (wanted.is_constant() && wanted.number() < 0) ThrowInvalid("size {} is {}", i, wanted.number());
+    const Value wanted = AtLeast(e.Cast(e.Gather(op.Input(1), i), DType::kInt64), 0, "a size");
     const Value begin = e.Max(x.size(axes[i]) - wanted, 0) / 2;
     const Value missing = e.Max(wanted - x.size(axes[i]), 0);
     x = e.Pad(e.Slice(x, axes[i], begin, begin + wanted), axes[i], missing / 2, missing - missing / 2);
@@ -96,7 +86,9 @@ Value ReverseSequence(Emitter& e, const Op& op) {
   const Value batches = Iota(e, x.size(1 - time), time);
   const Value lengths = AppendAxes(op.Input(1), time);
   const Value source = e.Where(steps < lengths, lengths - 1 - steps, steps);
-  return e.Gather(e.MergeAxes(x, 0, 2), time == 0 ? source * x.size(1) + batches : batches * x.size(1) + source);
+  const Value row = time == 0 ? source * x.size(1) + batches : batches * x.size(1) + source;
+  // With a length beyond the sequence, a step would read its neighbour's.
+  return e.Gather(e.MergeAxes(x, 0, 2), e.Where(IsInside(lengths, x.size(time) + 1), row, e.SizeOf(x, 0, 2)));
 }
 
 // The amounts before each axis of the input, and then those after.
@@ -125,7 +117,7 @@ Value PadsOfAllAxes(Emitter& e, const Op& op) {
 Value PaddingSource(Emitter& e, const std::string& mode, Value position, Value size) {
   if (mode == "edge") return e.Min(e.Max(position, 0), size - 1);
   if (mode == "wrap") return position % e.Max(size, 1);
-  if (mode != "reflect") ThrowInvalid("mode is '{}', not constant, reflect, edge or wrap", mode);
+
   const Value period = e.Max(2 * size - 2, 1);
   return e.Min(position % period, period - position % period);
 }

@@ -1,6 +1,7 @@
 // Normalisations, and the losses.
 #include "opexpand/emitter/helpers.h"
 #include "opexpand/expander/rule.h"
+#include "opexpand/rules/operands.h"
 
 namespace opexpand {
 namespace {
@@ -25,7 +26,7 @@ Values LayerNormalization(Emitter& e, const Op& op) {
   const Value inverse = InverseDeviation(e, op, variance);
   const Value y = centred * inverse * op.Input(1);
   const DType stash = op.DTypeAttr("stash_type");
-  return {op.Has(2) ? y + op.Input(2) : y, e.Cast(mean, stash), e.Cast(inverse, stash)};
+  return {Plus(y, op.Input(2)), e.Cast(mean, stash), e.Cast(inverse, stash)};
 }
 
 Value RmsNormalization(Emitter& e, const Op& op) {
@@ -106,8 +107,7 @@ Value LpNormalization(Emitter& e, const Op& op) {
 Value LocalResponseNormalization(Emitter& e, const Op& op) {
   constexpr int64_t kWidestWindow = 4096;
   const Value x = op.Input(0);
-  const int64_t size = op.Int("size");
-  if (size < 1) ThrowInvalid("size is {}, not positive", size);
+  const int64_t size = Positive(op, "size");
   if (size > kWidestWindow) Decline("size is {}, above {}", size, kWidestWindow);
   const Value squares = e.Pad(x * x, 1, (size - 1) / 2, size / 2);
   Values window;
@@ -125,11 +125,11 @@ Value NegativeLogLikelihood(Emitter& e, const Op& op, Value log_probabilities) {
   const Value weight = op.Has(2) ? e.Gather(op.Input(2), target) : e.CastLike(1, picked);
   const Value loss = masked(-picked * weight);
 
-  const std::string& reduction = op.String("reduction");
+  const std::string_view reduction = Choice(op, "reduction", {"none", "sum", "mean"});
   const auto total = [&](Value x) { return e.Emit("ReduceSum", {x}, {{"keepdims", 0}}); };
   if (reduction == "none") return loss;
   if (reduction == "sum") return total(loss);
-  if (reduction != "mean") ThrowInvalid("reduction is '{}', not 'none', 'sum' or 'mean'", reduction);
+
   return total(loss) / total(masked(e.Expand(weight, e.ShapeOf(target))));
 }
 

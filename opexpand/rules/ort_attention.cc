@@ -1,10 +1,10 @@
 // ONNX Runtime's Attention, MultiHeadAttention and RotaryEmbedding.
 #include "opexpand/rules/attention_core.h"
+#include "opexpand/rules/operands.h"
 
 namespace opexpand {
 namespace {
 
-using attention::AddBias;
 using attention::HeadCount;
 using attention::SplitHeads;
 
@@ -31,9 +31,9 @@ Value Logits(Emitter& e, const Op& op, Value q, Value k, Value mask, Value bias,
   if (op.Flag("unidirectional")) {
     // A lone query sees all keys, also where they are not its past.
     const Value offset = e.Where(q.size(2) == 1, k.size(2), past_length);
-    masks = AddBias(masks, attention::CausalBias(scores, ProvablyEqual(q.dim(2), k.dim(2)) ? past_length : offset));
+    masks = Plus(masks, attention::CausalBias(scores, ProvablyEqual(q.dim(2), k.dim(2)) ? past_length : offset));
   }
-  return AddBias(scores, AddBias(masks, bias));
+  return Plus(scores, Plus(masks, bias));
 }
 
 Values Attention(Emitter& e, const Op& op) {
@@ -43,7 +43,7 @@ Values Attention(Emitter& e, const Op& op) {
   const int64_t third = op.Input(1).static_size(1) / 3;
   const Ints sizes = op.IntListOr("qkv_hidden_sizes", {third, third, third});
   if (sizes.size() != 3) ThrowInvalid("qkv_hidden_sizes has {} entries, not 3", sizes.size());
-  const Value projected = AddBias(e.MatMul(op.Input(0), op.Input(1)), op.Input(2));
+  const Value projected = Plus(e.MatMul(op.Input(0), op.Input(1)), op.Input(2));
   const Values qkv = e.EmitMany("Split", {projected, e.List(sizes)}, {{"axis", 2}}, 3);
   const auto cached = [&](int i) {
     return attention::Append(op.Has(4) ? e.Gather(op.Input(4), i) : Value(),

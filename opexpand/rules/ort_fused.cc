@@ -1,10 +1,10 @@
 // The ops that ONNX Runtime's optimiser fuses from a few standard ones.
 #include "opexpand/expander/rule.h"
+#include "opexpand/rules/coordinates.h"
+#include "opexpand/rules/operands.h"
 
 namespace opexpand {
 namespace {
-
-Value Plus(Value x, Value optional) { return optional.present() ? x + optional : x; }
 
 OpSignature& DeclareFloatOp(RuleRegistry& rules, std::string_view op) {
   return rules.Declare(op).Types("T", kFloatTypes);
@@ -67,8 +67,9 @@ Values EmbedLayerNormalization(Emitter& e, const Op& op) {
   const auto rows = [&](int table, Value indices) {
     return e.Cast(e.Gather(op.Input(table), indices), IsHalf(dtype) ? DType::kFloat32 : dtype);
   };
-  Value sum = rows(2, ids) + rows(3, op.Has(8) ? op.Input(8) : e.Range(0, ids.size(1)));
-  if (op.Has(1)) sum = sum + rows(4, op.Input(1));
+  const auto given = [&](int table, int input) { return rows(table, NeverFromEnd(op.Input(input), op.Input(table))); };
+  Value sum = given(2, 0) + (op.Has(8) ? given(3, 8) : rows(3, e.Range(0, ids.size(1))));
+  if (op.Has(1)) sum = sum + given(4, 1);
   const Value y = e.Emit("LayerNormalization", {sum, op.Input(5), op.Input(6)}, {{"epsilon", op.Float("epsilon")}});
   const Value lengths = op.Has(7) ? e.ReduceSum(e.Cast(op.Input(7) == 1, DType::kInt32), {1}, false)
                                   : e.Full({ids.size(0)}, 0, DType::kInt32);

@@ -1,5 +1,6 @@
 // ONNX Runtime's ops on quantised weights.
 #include "opexpand/rules/coordinates.h"
+#include "opexpand/rules/operands.h"
 #include "opexpand/rules/packed_bits.h"
 
 namespace opexpand {
@@ -23,11 +24,14 @@ Value DequantizedWeights(Emitter& e, const Op& op) {
   const int64_t blocks = (Count(op, "K") - 1) / block + 1;
   const int64_t midpoint = Midpoint(op);
   const int64_t bits = op.Int("bits");
+  if (block * bits % 8 != 0) ThrowInvalid("a block of {} weights of {} bits is not whole bytes", block, bits);
   const Value scales = e.Reshape(op.Input(2), {n * blocks});
   const Value bytes = Reshaped(op.Input(1), {n * blocks, block * bits / 8});
   Value zeros = op.Input(3);
   if (!zeros.present()) {
-    zeros = e.Constant(Tensor::FromInts(DType::kUInt8, {n * blocks}, {midpoint}));
+    // Only constant weights show that N and K are no larger than the file.
+    zeros = bytes.is_constant() ? e.Constant(Tensor::FromInts(DType::kUInt8, {n * blocks}, {midpoint}))
+                                : e.Full({n * blocks}, midpoint, DType::kUInt8);
   } else if (!IsFloat(zeros.dtype())) {
     if (op.Has(4)) {
       Decline("has g_idx with packed zero points, on which ONNX Runtime departs from the op's description");
@@ -36,10 +40,10 @@ Value DequantizedWeights(Emitter& e, const Op& op) {
   }
 
   if (IsFloat(zeros.dtype()) || op.Has(4)) {
-    const Value block_of = op.Has(4) ? e.Slice(op.Input(4), 0, 0, op.Int("K")) : e.Range(0, op.Int("K")) / block;
-    const auto per_weight = [&](Value x) {
-      return e.Gather(e.Reshape(e.CastLike(x, scales), {n, blocks}), block_of, 1);
-    };
+    const auto by_block = [&](Value x) { return e.Reshape(e.CastLike(x, scales), {n, blocks}); };
+    const Value block_of = op.Has(4) ? e.Slice(NeverFromEnd(op.Input(4), by_block(scales), 1), 0, 0, op.Int("K"))
+                                     : e.Range(0, op.Int("K")) / block;
+    const auto per_weight = [&](Value x) { return e.Gather(by_block(x), block_of, 1); };
     const Value codes = e.Slice(e.Reshape(UnpackFields(bytes, bits, block), {n, blocks * block}), 1, 0, op.Int("K"));
     return (codes - per_weight(zeros)) * per_weight(scales);
   }
@@ -55,7 +59,7 @@ Value DequantizedWeights(Emitter& e, const Op& op) {
 
 Values MatMulNBits(Emitter& e, const Op& op) {
   const Value y = e.MatMul(op.Input(0), e.Transpose(e.Slice(DequantizedWeights(e, op), 1, 0, op.Int("K")), {1, 0}));
-  return op.Has(5) ? y + op.Input(5) : y;
+  return Plus(y, op.Input(5));
 }
 
 // Gathers first, so that only the rows in use are dequantised.
@@ -73,10 +77,10 @@ Values GatherBlockQuantized(Emitter& e, const Op& op) {
   const Value scales = e.Gather(op.Input(2), rows, axis);
   Value zeros = op.Has(3) ? e.Gather(WidenToBytes(op.Input(3)), rows, axis) : Value();
   if (packed) {
-    if (op.Has(3) && scales.static_size(-1) * Count(op, "bits") % 8 != 0) {
+    if (op.Has(3) && scales.static_size(-1) * Positive(op, "bits", 8) % 8 != 0) {
       Decline("has rows of zero points that end within a byte, which runtimes index differently");
     }
-    codes = UnpackFields(codes, Count(op, "bits"), Emitter::kEnd);
+    codes = UnpackFields(codes, Positive(op, "bits", 8), Emitter::kEnd);
     zeros = op.Has(3) ? UnpackFields(zeros, op.Int("bits"), scales.size(-1))
                       : e.Full(e.ShapeOf(scales), Midpoint(op), DType::kUInt8);
   }
@@ -89,8 +93,7 @@ Values GatherBlockQuantized(Emitter& e, const Op& op) {
 
 // The int32 product of two quantised matrices, scaled, plus a bias.
 Value ScaledProduct(Emitter& e, const Values& operands, Value a_scale, Value b_scale, Value bias) {
-  const Value y = e.Cast(e.Emit("MatMulInteger", operands), DType::kFloat32) * (a_scale * b_scale);
-  return bias.present() ? y + bias : y;
+  return Plus(e.Cast(e.Emit("MatMulInteger", operands), DType::kFloat32) * (a_scale * b_scale), bias);
 }
 
 // These differ from ONNX's in the types that they take, and in having no default axis.

@@ -40,6 +40,8 @@ Value Normalization(Emitter& e, std::string_view op, Value x, Value axes, Value 
   if (reduced.empty() || reduced != AxesFrom(reduced[0], x)) Decline("does not reduce the last axes");
   if (x.dtype() == DType::kFloat64) Decline("would take its statistics in float32");
   const Shape row = Dims(x.shape().dims().begin() + reduced[0], x.shape().dims().end());
+  constexpr int64_t kLongestRow = int64_t{1} << 24;
+  if (parameters.empty() && row.element_count().min() > kLongestRow) Decline("would need a scale of shape {}", row);
   if (parameters.empty()) parameters = e.Constant(Tensor::FromDoubles(x.dtype(), row.sizes(), {1}));
   for (const Value parameter : parameters) {
     if (!ProvablyEqual(parameter.shape(), row)) Decline("has a scale or bias of another shape than a row");

@@ -3,6 +3,7 @@
 
 #include "opexpand/infer/window.h"
 #include "opexpand/rules/coordinates.h"
+#include "opexpand/rules/operands.h"
 
 namespace opexpand {
 namespace {
@@ -81,7 +82,7 @@ Values AveragePool(Emitter& e, const Op& op) {
     }
     const Value size = x.size(axis + 2);
     const Value taps = TapPositions(e, window, axis, size);
-    const Value counted = count_padding ? taps < size + after.size() : taps > -1 && taps < size;
+    const Value counted = count_padding ? taps < size + after.size() : IsInside(taps, size);
     y = y / AlongAxis(e.Max(e.ReduceSum(e.CastLike(counted, x), {1}, false), 1), axis + 2, x.rank());
   }
   return y / whole_windows;
@@ -154,9 +155,9 @@ Value UnpooledShape(Emitter& e, const Op& op) {
 }
 
 Values MaxUnpool(Emitter& e, const Op& op) {
-  const Value shape = op.Has(2) ? op.Input(2) : UnpooledShape(e, op);
+  const Value shape = AtLeast(op.Has(2) ? op.Input(2) : UnpooledShape(e, op), 0, "a size of the output");
   const Value zeros = e.Full({e.ReduceProd(shape, {0})}, 0, op.Input(0).dtype());
-  const Value places = e.Unsqueeze(e.MergeAxes(op.Input(1), 0), {1});
+  const Value places = e.Unsqueeze(e.MergeAxes(NeverFromEnd(op.Input(1), zeros), 0), {1});
   return e.Reshape(e.Emit("ScatterND", {zeros, places, e.MergeAxes(op.Input(0), 0)}), shape);
 }
 

@@ -2,8 +2,10 @@
 #include <algorithm>
 #include <cctype>
 
-#include "opexpand/rules/coordinates.h"
+#include "opexpand/emitter/helpers.h"
+#include "opexpand/ir/limits.h"
 #include "opexpand/rules/iteration.h"
+#include "opexpand/rules/operands.h"
 
 namespace opexpand {
 namespace {
@@ -50,8 +52,8 @@ class Layer {
       : e_(e),
         op_(op),
         direction_(direction),
-        hidden_(op.HasAttr("hidden_size") ? Positive(op, "hidden_size") : op.Input(kR).static_size(2)) {
-    if (hidden_ > INT32_MAX) ThrowInvalid("hidden_size is {}, which is too large", hidden_);
+        hidden_(op.HasAttr("hidden_size") ? Positive(op, "hidden_size", limits::kElements)
+                                          : op.Input(kR).static_size(2)) {
     const size_t count = usual_activations.size();
     const bool given = op.HasAttr("activations") && !op.StringList("activations").empty();
     const Strings& names = given ? op.StringList("activations") : usual_activations;
@@ -118,7 +120,7 @@ Cell GruCell(Emitter& e, const Op& op, const Layer& layer) {
             const Value update = layer.Gate(gates, 0);
             const Value reset = layer.Gate(gates, 1);
             Value memory = e.MatMul(reset_last ? h : reset * h, r_hidden);
-            if (reset_last) memory = reset * (reset_bias.present() ? memory + reset_bias : memory);
+            if (reset_last) memory = reset * Plus(memory, reset_bias);
             return (1 - update) * layer.ClipAndActivate(1, layer.Gate(x, 2) + memory) + update * h;
           }};
 }
@@ -144,8 +146,7 @@ Cell LstmCell(Emitter& e, const Op& op, const Layer& layer) {
 // output is 0; so a backward pass starts at each row's own end.
 Values RunDirection(Emitter& e, const Op& op, Iterate iterate, const Layer& layer, const Cell& cell, bool backward) {
   const Value x = op.Input(kX);
-  const Value product = e.MatMul(x, layer.Matrix(kW));
-  const Value projected = cell.bias.present() ? product + cell.bias : product;
+  const Value projected = Plus(e.MatMul(x, layer.Matrix(kW)), cell.bias);
   const Value lengths = op.Has(kLengths) ? e.Unsqueeze(e.Cast(op.Input(kLengths), DType::kInt64), {1}) : Value();
   const Value last = x.size(0) - 1;
   Values initial;
@@ -216,12 +217,8 @@ Ints ScanList(const Op& op, std::string_view attribute, size_t count) {
 
 Values Scan(Emitter& e, const Op& op, Iterate iterate) {
   const Graph& body = op.GraphAttr("body");
-  const size_t scanned = Positive(op, "num_scan_inputs");
+  const size_t scanned = Positive(op, "num_scan_inputs", std::ssize(op.Inputs()));
   const size_t states = op.Inputs().size() - scanned;
-  if (scanned > op.Inputs().size() || body.inputs.size() != op.Inputs().size() || body.outputs.size() < states) {
-    ThrowInvalid("{} inputs, {} of them scanned, do not fit a body with {} inputs and {} outputs", op.Inputs().size(),
-                 scanned, body.inputs.size(), body.outputs.size());
-  }
   const Ints axes = ScanList(op, "scan_input_axes", scanned);
   const Ints backward = ScanList(op, "scan_input_directions", scanned);
   const Value steps = op.Input(states).size(axes[0]);

@@ -158,9 +158,7 @@ void AddExtremeRules(RuleRegistry& rules) {
 
 Value RunningTotal(Emitter& e, const Op& op) {
   const bool is_sum = op.name() == "CumSum";
-  const Ints axes = op.Input(1).ints();
-  if (axes.size() != 1) ThrowInvalid("axis has {} elements, not 1", axes.size());
-  const int64_t axis = axes[0];
+  const int64_t axis = op.Input(1).ints()[0];
   Value x = op.Flag("reverse") ? Flip(op.Input(0), axis) : op.Input(0);
   if (op.Flag("exclusive")) x = e.Slice(e.Pad(x, axis, 1, 0, is_sum ? 0 : 1), axis, 0, -1);
   const Value totals = PrefixScan(e, is_sum ? "Add" : "Mul", x, axis);

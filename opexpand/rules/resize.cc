@@ -4,6 +4,7 @@
 
 #include "opexpand/rules/coordinates.h"
 #include "opexpand/rules/interpolation.h"
+#include "opexpand/rules/operands.h"
 
 namespace opexpand {
 namespace {
@@ -27,6 +28,7 @@ Ints ResizedAxes(const Op& op) {
   Ints axes = NormalizeAxes(op.IntListOr("axes", AxisRange(0, rank)), rank);
   if (!Given(op, kScales) && !Given(op, kSizes)) ThrowInvalid("neither scales nor sizes is given");
   const Value list = op.Input(Given(op, kSizes) ? kSizes : kScales);
+  if (Given(op, kSizes)) AtLeast(list, 0, "a size");
   if (!list.dim(0).MayBe(std::ssize(axes))) ThrowInvalid("{} scales or sizes for {} axes", list.dim(0), axes.size());
   if (Crops(op) && Given(op, kRoi) && !op.Input(kRoi).dim(0).MayBe(2 * std::ssize(axes))) {
     ThrowInvalid("roi has {} values for {} axes", op.Input(kRoi).dim(0), axes.size());
@@ -79,7 +81,6 @@ Stretch StretchOf(Emitter& e, const Op& op, const Ints& axes, size_t index) {
     stretch.count = ScaledSize(e, size, op.Input(kScales), index);
   } else if (Stretches(op)) {
     stretch.count = e.Gather(op.Input(kSizes), index);
-    if (stretch.count.is_constant() && stretch.count.number() < 0) ThrowInvalid("a size is {}", stretch.count.number());
     stretch.scale = e.Max(e.Cast(stretch.count, kReal), 1) / e.Max(e.Cast(size, kReal), 1);
   } else {
     stretch.scale = CommonScale(e, op, axes);
@@ -126,7 +127,7 @@ Value GatherClamped(Emitter& e, Value x, int64_t axis, Value position) {
 }
 
 Value WeightInside(Emitter& e, const Op& op, const Tap& tap, Value size) {
-  return op.Flag("exclude_outside") ? e.Where(tap.position > -1 && tap.position < size, tap.weight, 0) : tap.weight;
+  return op.Flag("exclude_outside") ? e.Where(IsInside(tap.position, size), tap.weight, 0) : tap.weight;
 }
 
 Value Blend(Emitter& e, const Op& op, Value x, int64_t axis, Value position, Value size) {

@@ -1,6 +1,7 @@
 // Ops that read an image at computed positions: GridSample and its grids, and the pools over regions of interest.
 #include "opexpand/rules/coordinates.h"
 #include "opexpand/rules/interpolation.h"
+#include "opexpand/rules/operands.h"
 
 namespace opexpand {
 namespace {
@@ -46,7 +47,7 @@ Values GridSample(Emitter& e, const Op& op) {
 // grid[n, ..., y, x] = theta[n] (x, y, ..., 1), summed one column of theta at a time.
 Values AffineGrid(Emitter& e, const Op& op) {
   const Value theta = InputOfRank(op, 0, 3);
-  const Value sizes = InputOfRank(op, 1, 1);
+  const Value sizes = AtLeast(InputOfRank(op, 1, 1), 0, "a size");
   const int64_t rank = sizes.dim(0).is_static() ? sizes.static_size(0) - 2 : theta.static_size(1);
   if (rank != 2 && rank != 3) ThrowInvalid("the grid has {} spatial axes, not 2 or 3", rank);
   const auto column = [&](int64_t index) { return e.Unsqueeze(e.Gather(theta, index, 2), AxisRange(1, rank + 1)); };
@@ -72,6 +73,12 @@ Value ReduceBins(Emitter& e, std::string_view reduction, Value y, const Ints& bi
     y = e.Reduce(reduction, e.ReshapeAxes(y, axis + 1, axis + 2, {bins[axis], samples[axis]}), {axis + 2}, false);
   }
   return e.MoveAxis(y, -1, 1);
+}
+
+// The image that each region names. One that the batch lacks must fail, and not count from the end or overflow.
+Value ImageIndices(Emitter& e, Value named, Value x) {
+  const Value images = e.Cast(named, DType::kInt64);
+  return e.Where(IsInside(images, x.size(0)), images, x.size(0));
 }
 
 // The most samples that any bin takes along an axis, and at least one.
@@ -106,7 +113,7 @@ Values RoiAlign(Emitter& e, const Op& op) {
     for (Tap& tap : taps.back()) tap.weight = tap.weight * share;
   }
   // As in ONNX's reference, "max" is over the four weighted pixels of a sample, not over their sum.
-  const Values pixels = WeightedPixels(x, AlongAxis(InputOfRank(op, 2, 1), 0, 3), taps);
+  const Values pixels = WeightedPixels(x, AlongAxis(ImageIndices(e, InputOfRank(op, 2, 1), x), 0, 3), taps);
   return ReduceBins(e, average ? "ReduceSum" : "ReduceMax", e.Emit(average ? "Sum" : "Max", pixels), bins, samples);
 }
 
@@ -133,7 +140,7 @@ Values MaxRoiPool(Emitter& e, const Op& op) {
     const Value position = e.Where(begin < end, e.Min(begin + Ramp(e, samples[axis], x.dtype()), end - 1), size);
     taps.push_back({{OverBins(e, position, axis), {}}});
   }
-  return ReduceBins(e, "ReduceMax", Interpolate(x, e.Gather(regions, 0, 1), taps), bins, samples);
+  return ReduceBins(e, "ReduceMax", Interpolate(x, ImageIndices(e, e.Gather(regions, 0, 1), x), taps), bins, samples);
 }
 
 }  // namespace

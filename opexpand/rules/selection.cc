@@ -1,7 +1,8 @@
 // Ops whose output size depends on the data: Unique and NonMaxSuppression.
 
-#include "opexpand/rules/coordinates.h"
+#include "opexpand/emitter/helpers.h"
 #include "opexpand/rules/iteration.h"
+#include "opexpand/rules/operands.h"
 
 namespace opexpand {
 namespace {

@@ -4,6 +4,7 @@
 #include "opexpand/emitter/helpers.h"
 #include "opexpand/expander/rule.h"
 #include "opexpand/rules/axis_formulas.h"
+#include "opexpand/rules/operands.h"
 
 namespace opexpand {
 namespace {
@@ -18,7 +19,7 @@ Value Squeeze(Emitter& e, const Op& op) {
     const Dim& dim = x.dim(axis);
     if (axes.empty() && dim.MayBe(1) && !dim.is_static()) return e.Reshape(x, e.Emit("Compress", {sizes, sizes != 1}));
     const bool dropped = axes.empty() ? dim.Is(1) : std::ranges::count(axes, axis) > 0;
-    if (dropped && !dim.MayBe(1)) ThrowInvalid("axis {} of shape {} is not of size 1", axis, x.shape());
+
     if (!dropped) kept += e.ShapeOf(x, axis, axis + 1);
   }
   return e.Reshape(x, kept);
@@ -87,15 +88,7 @@ Value BroadcastTo(Emitter& e, const Op& op) {
   const Value x = op.Input(0);
   const std::optional<Dims>& sizes = op.Input(1).abstract().elements;
   if (!sizes) return e.Expand(x, e.Abs(op.Input(1)));
-  const int64_t rank = std::ssize(*sizes);
-  if (x.rank() > rank) ThrowInvalid("shape {} has more than {} axes", x.shape(), rank);
-  for (int64_t axis = -rank; axis < 0; ++axis) {
-    const Dim& size = (*sizes)[rank + axis];
-    const bool fits =
-        axis < -x.rank() ? size.max() >= 0
-                         : size.MayBe(-1) || MayBeEqual(x.dim(axis), size) || (x.dim(axis).MayBe(1) && size.max() >= 0);
-    if (!fits) ThrowInvalid("shape {} does not broadcast to size {} on axis {}", x.shape(), size, rank + axis);
-  }
+
   const bool keeps_any = std::ranges::any_of(*sizes, [](const Dim& size) { return size.min() < 0; });
   return e.Expand(x, keeps_any ? e.Max(op.Input(1), -op.Input(1)) : op.Input(1));
 }
@@ -103,7 +96,7 @@ Value BroadcastTo(Emitter& e, const Op& op) {
 Value Tile(Emitter& e, const Op& op) {
   Value x = op.Input(0);
   const int64_t rank = x.rank();
-  if (!op.Input(1).dim(0).MayBe(rank)) ThrowInvalid("there are {} repeats for {} axes", op.Input(1).dim(0), rank);
+
   for (const int64_t axis : AxisRange(0, rank)) {
     const Value copies = e.Gather(op.Input(1), axis);
     if (copies.is_constant() && copies.number() == 1) continue;
@@ -136,32 +129,26 @@ void AddBroadcastingRules(RuleRegistry& rules) {
 // How far each element of the last two axes lies above the main diagonal.
 Value Diagonals(Value x) { return PositionsAlong(x, -1) - PositionsAlong(x, -2); }
 
-Value OneElement(Emitter& e, Value x) { return e.Reshape(x, Ints{}); }
-
 Value OneHot(Emitter& e, const Op& op) {
   const int64_t axis = NormalizeAxis(op.Int("axis"), op.Input(0).rank() + 1);
-  const Value depth = e.Cast(OneElement(e, op.Input(1)), DType::kInt64);
-  if (depth.is_constant() && depth.number() < 0) ThrowInvalid("depth is {}", depth.number());
+  const Value depth = AtLeast(AsScalar(op.Input(1)), 0, "depth");
   const Value hot = e.Unsqueeze(FromStart(op.Input(0), depth), {axis}) == Iota(e, depth, op.Input(0).rank() - axis);
   return e.Gather(op.Input(2), e.Cast(hot, DType::kInt32));
 }
 
 Value ConstantOfShape(Emitter& e, const Op& op) {
   if (!op.HasAttr("value")) return e.Full(op.Input(0), 0, DType::kFloat32);
-  const Tensor& value = op.TensorAttr("value");
-  if (value.element_count() != 1) ThrowInvalid("value has {} elements, not 1", value.element_count());
-  return e.Expand(e.Constant(value.Reshaped({})), op.Input(0));
+  return e.Expand(e.Constant(op.TensorAttr("value").Reshaped({})), op.Input(0));
 }
 
 Value EyeLike(Emitter& e, const Op& op) {
-  const Value x = op.Input(0);
-  if (x.rank() != 2) ThrowInvalid("the input has shape {}, not two axes", x.shape());
+  const Value x = InputOfRank(op, 0, 2);
   return e.Cast(Diagonals(x) == op.Int("k"), op.HasAttr("dtype") ? op.DTypeAttr("dtype") : x.dtype());
 }
 
-Value Trilu(Emitter& e, const Op& op) {
+Value Trilu(Emitter&, const Op& op) {
   const Value x = op.Input(0);
-  const Operand k = op.Has(1) ? Operand(OneElement(e, op.Input(1))) : 0;
+  const Operand k = op.Has(1) ? Operand(AsScalar(op.Input(1))) : 0;
   return Select(op.Flag("upper") ? Diagonals(x) >= k : Diagonals(x) <= k, x, 0);
 }
 

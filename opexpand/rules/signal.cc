@@ -3,14 +3,12 @@
 
 #include "opexpand/rules/coordinates.h"
 #include "opexpand/rules/fourier.h"
+#include "opexpand/rules/operands.h"
 
 namespace opexpand {
 namespace {
 
 constexpr int64_t kLongestConvFrame = 512;
-
-// Models also give a scalar as a vector of one element.
-Value IntegerScalar(Emitter& e, Value x) { return e.Reshape(e.Cast(x, DType::kInt64), {}); }
 
 bool IsComplex(Value signal) {
   const int64_t parts = signal.static_size(-1);
@@ -28,12 +26,15 @@ Complex Samples(Emitter& e, Value signal, int64_t axis, Value count) {
 // The inverse is the conjugate of the conjugate's transform, over the length.
 Values Dft(Emitter& e, const Op& op) {
   const Value signal = op.Input(0);
-  const int64_t axis = NormalizeAxis(op.Has(2) ? op.Input(2).number() : -2, signal.rank());
+  const int64_t axis = NormalizeAxis(op.Has(2) ? AsScalar(op.Input(2)).ints()[0] : -2, signal.rank());
   if (axis == signal.rank() - 1) ThrowInvalid("axis {} holds the real and imaginary parts", axis);
   const bool inverse = op.Flag("inverse");
   const bool to_real = inverse && op.Flag("onesided");
   const Value size = signal.size(axis);
-  const Value length = op.Has(1) ? IntegerScalar(e, op.Input(1)) : to_real ? 2 * (size - 1) : size;
+  const Value length = AtLeast(op.Has(1) ? AsScalar(op.Input(1))
+                               : to_real ? 2 * (size - 1)
+                                         : size,
+                               1, "the transform's length");
   const Value half = length / 2 + 1;
   Complex x = Samples(e, signal, axis, to_real ? half : length);
   if (inverse) {
@@ -48,10 +49,17 @@ Values Dft(Emitter& e, const Op& op) {
   return to_real ? part(y.re) : e.Concat({part(y.re), part(inverse ? -y.im : y.im)}, -1);
 }
 
-Value FrameLength(Emitter& e, const Op& op) {
-  if (op.Has(2) && (!op.Has(3) || op.Input(2).dim(0).is_static())) return InputOfRank(op, 2, 1).size(0);
-  return op.Has(3) ? IntegerScalar(e, op.Input(3)) : op.Input(0).size(1);
+Value FrameLength(const Op& op) {
+  const Value samples = op.Input(0).size(1);
+  const bool by_window = op.Has(2) && (!op.Has(3) || op.Input(2).dim(0).is_static());
+  const Value length = by_window ? InputOfRank(op, 2, 1).size(0) : op.Has(3) ? AsScalar(op.Input(3)) : samples;
+  if (length.is_constant() && length.ints()[0] > op.Input(0).dim(1).max()) {
+    ThrowInvalid("a frame of {} is longer than the signal, of {}", length.ints()[0], op.Input(0).dim(1));
+  }
+  return AtLeast(length, 1, "the frame's length");
 }
+
+Value FrameStep(const Op& op) { return AtLeast(AsScalar(op.Input(1)), 1, "frame_step"); }
 
 // As [batch, samples, parts]. PyTorch exports a real signal without the last axis.
 Value StftSignal(Emitter& e, const Op& op) {
@@ -61,7 +69,8 @@ Value StftSignal(Emitter& e, const Op& op) {
 // The windowed basis is the weights of a strided convolution.
 Values StftByConv(Emitter& e, const Op& op) {
   const Value signal = StftSignal(e, op);
-  const Value length = FrameLength(e, op);
+  const Value length = FrameLength(op);
+  const Value step = FrameStep(op);
   if (IsComplex(signal)) Decline("the signal is complex");
   if (signal.dtype() == DType::kFloat64) Decline("runtimes lack Conv in float64");
   if (length.number() > kLongestConvFrame) Decline("a frame of {} is cheaper to transform in stages", length.number());
@@ -69,15 +78,14 @@ Values StftByConv(Emitter& e, const Op& op) {
   const Complex basis = FourierMatrix(bins, length, length, signal.dtype());
   const Value waves = e.Concat({e.Unsqueeze(basis.re, {1}), e.Unsqueeze(basis.im, {1})}, 1);
   const Value weights = e.Reshape(op.Has(2) ? waves * op.Input(2) : waves, {2 * bins, 1, length});
-  const Value y = e.Emit("Conv", {e.SwapAxes(signal, 1, 2), weights}, {{"strides", op.Input(1).ints()}});
+  const Value y = e.Emit("Conv", {e.SwapAxes(signal, 1, 2), weights}, {{"strides", step.ints()}});
   return e.ReshapeAxes(e.SwapAxes(y, 1, 2), 2, 3, {bins, 2});
 }
 
 Values StftByFrames(Emitter& e, const Op& op) {
   const Value signal = StftSignal(e, op);
-  const Value length = FrameLength(e, op);
-  const Value step = IntegerScalar(e, op.Input(1));
-  if (step.is_constant() && step.number() < 1) ThrowInvalid("frame_step is {}, but must be positive", step.number());
+  const Value length = FrameLength(op);
+  const Value step = FrameStep(op);
   const Value starts = Iota(e, (signal.size(1) - length + step) / step) * step;
   const Value frames = e.Gather(signal, e.Unsqueeze(starts, {1}) + Iota(e, length), 1);
   return e.Emit("DFT", {op.Has(2) ? frames * e.Unsqueeze(op.Input(2), {1}) : frames, length},
@@ -89,7 +97,7 @@ RuleBody CosineWindow(double a0, double a1, double a2) {
   return [=](Emitter& e, const Op& op) -> Values {
     const DType output = op.DTypeAttr("output_datatype");
     const DType real = output == DType::kFloat64 ? output : DType::kFloat32;
-    const Value size = IntegerScalar(e, op.Input(0));
+    const Value size = AtLeast(AsScalar(op.Input(0)), 0, "size");
     const Value angle =
         Ramp(e, size, real) * (2 * std::numbers::pi) / e.Cast(op.Flag("periodic") ? size : size - 1, real);
     const Value window = a0 - a1 * e.Cos(angle);
@@ -100,15 +108,16 @@ RuleBody CosineWindow(double a0, double a1, double a2) {
 // Triangles over corners that are evenly spaced in mel = log(1 + hertz / 700), and rounded down to bins. The corners
 // are found in float64, since a rounding error would move one by a whole bin.
 Values MelWeightMatrix(Emitter& e, const Op& op) {
-  const auto real = [&](size_t input) { return e.Reshape(e.Cast(op.Input(input), DType::kFloat64), {}); };
-  const Value bands = IntegerScalar(e, op.Input(0));
+  const auto real = [&](size_t input) { return AsScalar(op.Input(input), DType::kFloat64); };
+  const Value bands = AtLeast(AsScalar(op.Input(0)), 0, "num_mel_bins");
+  const Value bins = AtLeast(AsScalar(op.Input(1)), 0, "dft_length") / 2 + 1;
   const Value low = e.Log(1 + real(3) / 700);
   const Value mel = low + Ramp(e, bands + 2, DType::kFloat64) * (e.Log(1 + real(4) / 700) - low) / (real(0) + 2);
   const DType output = op.DTypeAttr("output_datatype");
   const Value corners = e.Cast(e.Cast((real(1) + 1) * 700 * (e.Exp(mel) - 1) / real(2), DType::kInt64),
                                output == DType::kFloat64 ? output : DType::kFloat32);
   const auto corner = [&](int64_t offset) { return e.Gather(corners, Iota(e, bands) + offset); };
-  const Value distance = e.Unsqueeze(Ramp(e, IntegerScalar(e, op.Input(1)) / 2 + 1, corners.dtype()), {1}) - corner(1);
+  const Value distance = e.Unsqueeze(Ramp(e, bins, corners.dtype()), {1}) - corner(1);
   const Value width = e.Max(e.Where(distance < 0, corner(1) - corner(0), corner(2) - corner(1)), 1);
   return e.Cast(e.Max(1 - e.Abs(distance) / width, 0), output);
 }
