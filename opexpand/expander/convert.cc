@@ -14,10 +14,19 @@ DType Mapped(DType dtype, const TypeMap& types) {
   return found == types.end() ? dtype : found->second;
 }
 
+// The scale of an int32 bias is the product of two others, and can be so small that float16 keeps under 7 of its bits.
+bool LosesScale(const Call& call, const TypeMap& types) {
+  constexpr double kLeastScale = 0x1p-18;
+  if (call.op.name() != "DequantizeLinear" && call.op.name() != "QuantizeLinear") return false;
+  const Tensor& scale = call.Input(1).constant;
+  if (!IsFloat(scale.dtype()) || Mapped(scale.dtype(), types) != DType::kFloat16) return false;
+  return std::ranges::any_of(scale.ToDoubles(), [](double each) { return each != 0 && std::abs(each) < kLeastScale; });
+}
+
 // Nothing says what other types would mean to an unknown op, to a sequence, or to bits that are reinterpreted.
-bool KeepsItsTypes(const Call& call) {
+bool KeepsItsTypes(const Call& call, const TypeMap& types) {
   const auto is_opaque = [](const Abstract* value) { return value != nullptr && value->dtype == DType::kUnknown; };
-  return !call.op.signature().declared() || call.op.name() == "BitCast" ||
+  return !call.op.signature().declared() || call.op.name() == "BitCast" || LosesScale(call, types) ||
          std::ranges::any_of(call.inputs, is_opaque) || std::ranges::any_of(call.outputs, is_opaque);
 }
 
@@ -165,7 +174,7 @@ class Converter {
     for (ValueId& capture : after.captures) {
       capture = homes_[capture] != kNoValue ? homes_[capture] : As(capture, TypeOf(capture));
     }
-    ConvertAttributes(before, KeepsItsTypes(call), after);
+    ConvertAttributes(before, KeepsItsTypes(call, types_), after);
     if (is_cast && result_.value(after.inputs[0]).abstract.dtype == after.op.DTypeAttr("to")) {
       homes_[before.outputs[0]] = after.inputs[0];
       return;
@@ -194,7 +203,7 @@ Graph ConvertTypes(const Graph& graph, const TypeMap& types, Interface interface
 DType ConvertedType(const Call& call, bool input, size_t index, const TypeMap& types) {
   const DType dtype = (input ? call.Input(index) : call.Output(index)).dtype;
   const DType mapped = Mapped(dtype, types);
-  if (mapped == dtype || KeepsItsTypes(call)) return dtype;
+  if (mapped == dtype || KeepsItsTypes(call, types)) return dtype;
   const OpSignature& signature = call.op.signature();
   const Parameter* parameter = input ? signature.InputAt(index) : signature.OutputAt(index);
   return parameter != nullptr && signature.TypesOf(parameter->group).contains(mapped) ? mapped : dtype;

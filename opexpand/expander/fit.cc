@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "opexpand/expander/apply_rule.h"
+#include "opexpand/expander/axis_groups.h"
 #include "opexpand/expander/convert.h"
 #include "opexpand/expander/merge_axes.h"
 #include "opexpand/expander/splice.h"
@@ -15,14 +16,7 @@ namespace {
 
 // Applies a pass to the subgraphs, innermost first, and then to the graph.
 Graph Throughout(Graph graph, const std::function<Graph(Graph)>& pass) {
-  for (NodeId id = 0; id < graph.node_count(); ++id) {
-    Operation& op = graph.node(id).op;
-    if (!op.HasSubgraphs()) continue;
-    for (const auto& [name, attribute] : Attributes(op.attributes())) {
-      if (attribute.kind() != AttributeKind::kGraph) continue;
-      op.attributes().Set(name, std::make_shared<const Graph>(Throughout(op.GraphAttr(name), pass)));
-    }
-  }
+  TransformSubgraphs(graph, [&](Graph body) { return Throughout(std::move(body), pass); });
   return RemoveDeadNodes(pass(std::move(graph)));
 }
 
@@ -98,7 +92,7 @@ std::optional<Graph> FitGraph(const Graph& graph, const GraphDemands& demands, c
   };
   if (const std::optional<int64_t> rank = demands.max_rank) {
     const auto needs_it = [&](const Graph& owner, const Node& node) {
-      return IsAboveRank(owner.CallOf(node), *rank) && CanMergeAxes(owner.CallOf(node), *rank);
+      return IsAboveRank(owner.CallOf(node), *rank) && merging::CanMergeAxes(owner.CallOf(node), *rank);
     };
     mend("merged-axes", Format("its rank is above {}", *rank), needs_it, [&](const Graph& whole) {
       return Throughout(whole, [&](Graph part) { return MergeAxes(std::move(part), *rank, context); });

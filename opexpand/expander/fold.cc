@@ -56,7 +56,7 @@ Tensor ConstantFolder::Force(ValueId value) {
   if (graph_.value(value).producer == kNoNode) return {};
   const Node& node = graph_.node(graph_.value(value).producer);
   const bool foldable = node.outputs.size() == 1 && node.op.effect() == Effect::kPure && HasKnownInputs(node);
-  if (!foldable || OutputBytes(graph_.CallOf(node)) > limits::kFoldedBytes) return {};
+  if (!foldable) return {};
   const std::optional<std::vector<Tensor>> tensors = Compute(node, {true});
   return tensors ? tensors->front() : Tensor();
 }
@@ -73,6 +73,8 @@ int64_t ConstantFolder::BytesFreed(const Node& node) const {
 
 std::optional<std::vector<Tensor>> ConstantFolder::Compute(const Node& node, const std::vector<bool>& wanted) {
   Call call = graph_.CallOf(node);
+  const int64_t bytes = OutputBytes(call);
+  if (bytes > limits::kFoldedBytes || !legaliser_.ReserveFolding(bytes)) return std::nullopt;
   Abstracts latent_inputs(node.inputs.size());
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     if (const Tensor* latent = Latent(node.inputs[i])) call.inputs[i] = &(latent_inputs[i] = Abstract::Of(*latent));
@@ -93,7 +95,7 @@ std::optional<std::vector<Tensor>> ConstantFolder::Fold(const Node& node, const 
 
   const int64_t bytes = OutputBytes(call);
   const bool stays = legal && !fold_all && bytes > std::max<int64_t>(BytesFreed(node), kSmallTensorBytes);
-  if (bytes > (stays ? kMaxLatentBytes : limits::kFoldedBytes)) return std::nullopt;
+  if (stays && bytes > kMaxLatentBytes) return std::nullopt;
   std::optional<std::vector<Tensor>> tensors = Compute(node, wanted);
   if (!tensors || !stays) return tensors;
   for (size_t i = 0; i < wanted.size(); ++i) {

@@ -27,6 +27,8 @@ std::string DescribeUnknownInput(const Graph& graph, const Node& node) {
   return "";
 }
 
+bool IsEmpty(const Tensor& tensor) { return tensor && tensor.bytes().empty(); }
+
 class GraphLowering {
  public:
   GraphLowering(Graph graph, Legaliser& legaliser)
@@ -66,6 +68,10 @@ class GraphLowering {
     }
     const std::optional<std::string> why_illegal = options().legality(work_.CallOf(node));
     if (const auto tensors = folder_.Fold(node, wanted, !why_illegal)) {
+      // An empty result is known from its shape alone, which inference may give where the node makes no sense.
+      if (why_illegal && !legaliser_.in_patch() && std::ranges::any_of(*tensors, IsEmpty)) {
+        RequireValid(node, *legaliser_.Expand(work_.CallOf(node), wanted));
+      }
       for (size_t i = 0; i < wanted.size(); ++i) {
         if (wanted[i]) MakeConstant(node.outputs[i], (*tensors)[i]);
       }
@@ -145,12 +151,14 @@ class GraphLowering {
       return;
     }
     if (FoldLatentInputs(node)) return Visit(id);
-    if (expansion->operands_invalid && !legaliser_.in_patch()) {
-      ThrowInvalid("{}: {}", work_.Describe(node), expansion->attempts.front().failure);
-    }
+    if (!legaliser_.in_patch()) RequireValid(node, *expansion);
     const std::string unknown = legaliser_.in_patch() ? "" : DescribeUnknownInput(work_, node);
     Record(node, why_illegal + unknown, {.outcome = Outcome::kBlocked, .attempts = expansion->attempts});
     if (!legaliser_.in_patch()) Keep(node);
+  }
+
+  void RequireValid(const Node& node, const Expansion& expansion) const {
+    if (expansion.fault) ThrowInvalid("{}: {}", work_.Describe(node), *expansion.fault);
   }
 
   // A larger model is better than none.

@@ -13,6 +13,7 @@ namespace opexpand {
 namespace {
 
 constexpr std::string_view kCycle = "leads back to itself";
+constexpr int64_t kReusedNodes = 2 * limits::kNodesPerExpansion;
 
 // A form that holds addresses is good only while its node lives, and seldom comes again.
 bool IsWorthKeeping(const Call& call) {
@@ -68,14 +69,28 @@ void Legaliser::Trace(const std::function<std::string()>& line) const {
   if (options_.trace) options_.trace(std::string(2 * stack_.size(), ' ') + line());
 }
 
+bool Legaliser::ReserveFolding(int64_t bytes) {
+  // Sizes and axes are always folded, as other nodes depend on knowing them.
+  if (bytes <= static_cast<int64_t>(kSmallTensorBytes)) return true;
+  if (bytes > foldable_bytes_) return false;
+  foldable_bytes_ -= bytes;
+  return true;
+}
+
 std::shared_ptr<const Expansion> Legaliser::Expand(const Call& call, const std::vector<bool>& wanted) {
   FormKey key;
   key.Add(call);
   for (const bool each : wanted) key.Add(int64_t{each});
   std::string form = key.Take();
-  if (const auto found = known_.find(form); found != known_.end()) return found->second;
+  if (!in_patch()) emitted_ = reused_ = 0;
+  if (const auto found = known_.find(form); found != known_.end()) {
+    // Rules that each use the next one twice emit little, and yet double the result at each level.
+    if (in_patch() && found->second->patch) reused_ += found->second->patch->node_count();
+    if (reused_ <= kReusedNodes) return found->second;
+    outermost_repeat_ = 0;
+    return Failure(call, Format("is past the limit of {} nodes from repeated expansions", kReusedNodes));
+  }
 
-  if (stack_.empty()) emitted_ = 0;
   if (const auto repeat = std::ranges::find(stack_, form); repeat != stack_.end()) {
     outermost_repeat_ = std::min<size_t>(outermost_repeat_, repeat - stack_.begin());
     return Failure(call, std::string(kCycle));
@@ -100,26 +115,34 @@ std::shared_ptr<const Expansion> Legaliser::Expand(const Call& call, const std::
 // The same op in a wider type is the smallest change, so only a user's preferred rule goes before it. A change of kind
 // comes last: backends' float64 and their conversions are the least dependable.
 Expansion Legaliser::TryRules(const Call& call, const std::vector<bool>& wanted) {
-  std::vector<const Rule*> rules = context_.rules.RulesFor(call.op.name());
-  const size_t registered = rules.size();
+  const std::vector<const Rule*> registered = context_.rules.RulesFor(call.op.name());
+  std::vector<const Rule*> rules = registered;
   std::deque<Rule> widening_rules;
   for (const Widening& widening : WideningsOf(call)) {
     const bool suffices = widening.Suffices(call, options_.legality);
     // Otherwise a wider type helps only if it opens the way to a rule, or to a type that is wider still.
-    if (!suffices && (!widening.keeps_kind() || (registered == 0 && IsFloat(widening.to)))) continue;
+    if (!suffices && (!widening.keeps_kind() || (registered.empty() && IsFloat(widening.to)))) continue;
     const auto builtin = std::ranges::find_if(rules, [](const Rule* rule) { return rule->priority <= 0; });
     rules.insert(suffices && widening.keeps_kind() ? builtin : rules.end(),
                  &widening_rules.emplace_back(widening.AsRule(call.op.name())));
   }
-  Expansion expansion{.operands_invalid = registered > 0};
+  Expansion expansion;
+  bool may_be_valid = false;
   for (const Rule* rule : rules) {
-    Try(*rule, call, wanted, expansion);
-    if (expansion.patch) break;
+    const std::optional<Error> error = Try(*rule, call, wanted, expansion);
+    if (!error) return expansion;
+    // The others only reword the node, or were not run.
+    const bool judges = std::ranges::count(registered, rule) > 0 && !rule->keeps_op && rule->approximation.empty();
+    const bool invalid = error->kind() == ErrorKind::kInvalid && rule->provider.empty();
+    if (judges && invalid && !expansion.fault) expansion.fault = error->what();
+    may_be_valid |= judges && !invalid;
   }
+  if (may_be_valid) expansion.fault.reset();
   return expansion;
 }
 
-void Legaliser::Try(const Rule& rule, const Call& call, const std::vector<bool>& wanted, Expansion& expansion) {
+std::optional<Error> Legaliser::Try(const Rule& rule, const Call& call, const std::vector<bool>& wanted,
+                                    Expansion& expansion) {
   Trace([&] { return Format("try {} on {}", rule.id(), call); });
   try {
     if (!rule.approximation.empty() && !options_.allow_approximate) {
@@ -139,11 +162,13 @@ void Legaliser::Try(const Rule& rule, const Call& call, const std::vector<bool>&
     }
     CheckResults(lowered.graph, call, wanted);
     expansion = {.patch = std::move(lowered.graph), .rules = std::move(applied)};
+    return std::nullopt;
   } catch (const Error& error) {
     Trace([&] { return Format("{} fails: {}", rule.id(), error.what()); });
-    expansion.operands_invalid &= error.kind() == ErrorKind::kInvalid && rule.provider.empty();
+
     expansion.attempts.push_back(
         {rule.provider.empty() ? rule.id() : Format("{} (from {})", rule.id(), rule.provider), error.what()});
+    return error;
   }
 }
 
@@ -158,8 +183,8 @@ std::optional<std::vector<Tensor>> Legaliser::Evaluate(const Call& call, const s
   if (is_folder_) return std::nullopt;
   if (!folder_) {
     const auto nothing_is_legal = [](const Call&) { return std::optional<std::string>("it is not a constant"); };
-    folder_ =
-        std::make_unique<Legaliser>(context_, LowerOptions{.legality = nothing_is_legal, .folding = Folding::kAll});
+    folder_ = std::make_unique<Legaliser>(
+        context_, LowerOptions{.legality = nothing_is_legal, .folding = Folding::kAll}, foldable_bytes_);
     folder_->is_folder_ = true;
   }
   const std::shared_ptr<const Expansion> expansion = folder_->Expand(call, wanted);

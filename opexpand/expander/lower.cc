@@ -4,8 +4,33 @@
 #include <map>
 
 #include "opexpand/expander/graph_lowering.h"
+#include "opexpand/ir/limits.h"
 
 namespace opexpand {
+
+namespace {
+
+int64_t ConstantBytes(const Graph& graph) {
+  int64_t bytes = 0;
+  for (const GraphValue& value : graph.values()) {
+    if (value.producer == kNoNode) bytes += std::ssize(value.abstract.constant.bytes());
+  }
+  for (const Node& node : graph.nodes()) {
+    for (const auto& [name, attribute] : node.op.attributes()) {
+      if (const auto* tensor = attribute.As<Tensor>()) bytes += std::ssize(tensor->bytes());
+      if (const auto* body = attribute.As<Subgraph>()) bytes += ConstantBytes(**body);
+    }
+  }
+  return bytes;
+}
+
+// A few nodes can ask for any number of large constants. A run needs them anyway, but a rewrite does not.
+int64_t FoldableBytes(const Graph& graph, Folding folding) {
+  constexpr int64_t kPerConstantByte = 128;  // 2-bit weights that become float32 in eight steps.
+  return folding == Folding::kAll ? INT64_MAX : limits::kFoldedBytes + kPerConstantByte * ConstantBytes(graph);
+}
+
+}  // namespace
 
 bool Lowered::complete() const {
   return std::ranges::count(decisions, Decision::Outcome::kBlocked, &Decision::outcome) == 0;
@@ -32,7 +57,7 @@ void Lowered::RequireComplete() const {
 }
 
 Lowered Lower(const Graph& graph, const Context& context, const LowerOptions& options) {
-  Legaliser legaliser(context, options);
+  Legaliser legaliser(context, options, FoldableBytes(graph, options.folding));
   return LowerGraph(graph, legaliser, true);
 }
 

@@ -2,186 +2,18 @@
 
 #include <algorithm>
 #include <map>
-#include <set>
 
 #include "opexpand/emitter/emitter.h"
+#include "opexpand/expander/axis_groups.h"
 #include "opexpand/expander/splice.h"
-#include "opexpand/infer/broadcast.h"
 
 namespace opexpand {
 namespace {
 
-// Any permutation is a series of swaps of two blocks of axes, each between the axes before and after them.
-constexpr int64_t kRankOfBlockSwap = 4;
-
-enum class Kind { kOther, kReshape, kShape, kTranspose, kExpand, kMap, kAlongAxis, kReduce, kSlice };
-
-Kind KindOf(const std::string& op) {
-  static const std::set<std::string_view> kUnary = {"Abs",
-                                                    "Acos",
-                                                    "Acosh",
-                                                    "Asin",
-                                                    "Asinh",
-                                                    "Atan",
-                                                    "Atanh",
-                                                    "BitwiseNot",
-                                                    "Cast",
-                                                    "Ceil",
-                                                    "Celu",
-                                                    "Clip",
-                                                    "Cos",
-                                                    "Cosh",
-                                                    "Elu",
-                                                    "Erf",
-                                                    "DequantizeLinear",
-                                                    "Exp",
-                                                    "Gelu",
-                                                    "Floor",
-                                                    "IsInf",
-                                                    "HardSwish",
-                                                    "HardSigmoid",
-                                                    "LeakyRelu",
-                                                    "IsNaN",
-                                                    "QuantizeLinear",
-                                                    "Log",
-                                                    "Mish",
-                                                    "Neg",
-                                                    "Not",
-                                                    "Relu",
-                                                    "Round",
-                                                    "Reciprocal",
-                                                    "Selu",
-                                                    "ThresholdedRelu",
-                                                    "Shrink",
-                                                    "Sign",
-                                                    "Sin",
-                                                    "Sigmoid",
-                                                    "Sinh",
-                                                    "Softplus",
-                                                    "Softsign",
-                                                    "Sqrt",
-                                                    "Swish",
-                                                    "Tan",
-                                                    "Tanh"};
-  if (op == "Reshape" || op == "Squeeze" || op == "Unsqueeze" || op == "Flatten" || op == "Identity") {
-    return Kind::kReshape;
-  }
-  if (op == "Shape") return Kind::kShape;
-  if (op == "Transpose") return Kind::kTranspose;
-  if (op == "Expand") return Kind::kExpand;
-  if (op == "Slice") return Kind::kSlice;
-  if (op == "Concat" || op == "Split" || op == "Softmax" || op == "LogSoftmax") return Kind::kAlongAxis;
-  if (op.starts_with("Reduce")) return Kind::kReduce;
-  return Broadcasts(op) || kUnary.contains(op) ? Kind::kMap : Kind::kOther;
-}
-
-// The leading inputs that hold data, and not axes or bounds.
-size_t DataInputCount(const Call& call) {
-  return Broadcasts(call.op.name()) || call.op.name() == "Concat" ? call.inputs.size() : 1;
-}
-
-// The axes that the op acts along; nullopt if they aren't known.
-std::optional<Ints> ActiveAxes(const Call& call, Kind kind) {
-  const int64_t rank = call.Input(0).shape.rank();
-  std::optional<Ints> axes = Ints{};
-  if (kind == Kind::kAlongAxis) {
-    axes = call.op.IntOr("flatten", 0) == 0 ? std::optional(Ints{call.op.Int("axis")}) : std::nullopt;
-  } else if (kind == Kind::kReduce) {
-    axes = call.Has(1) ? call.Input(1).ints() : axes;
-    if (axes && axes->empty()) axes = AxisRange(0, call.op.Flag("noop_with_empty_axes") ? 0 : rank);
-  } else if (kind == Kind::kSlice) {
-    const Dim count = call.Input(1).shape.element_count();
-    axes = call.Has(3)         ? call.Input(3).ints()
-           : count.is_static() ? std::optional(AxisRange(0, count.size()))
-                               : std::nullopt;
-  }
-  return axes ? std::optional(NormalizeAxes(*axes, rank)) : axes;
-}
-
-// Runs of neighbouring axes that merge into one, among the right-aligned axes of a call's data.
-struct Grouping {
-  Ints group_of;  // For each axis.
-  Ints active;    // The axes that the op acts along.
-  int64_t rank() const { return group_of.empty() ? 0 : group_of.back() + 1; }
-};
-
-// For each data input, '1' if it is broadcast along the axis, 'n' if it is not, and '?' if only a run can tell.
-std::string BroadcastPattern(const Call& call, int64_t axis, const Dim& full) {
-  std::string pattern;
-  for (size_t i = 0; i < DataInputCount(call); ++i) {
-    const Shape& shape = call.Input(i).shape;
-    const Dim own = -axis <= shape.rank() ? shape[axis] : 1;
-    pattern += own.Is(1) ? '1' : !own.MayBe(1) || ProvablyEqual(own, full) ? 'n' : '?';
-  }
-  if (call.op.name() != "Expand" && std::ranges::count(pattern, '1') + 1 == std::ssize(pattern)) {
-    std::ranges::replace(pattern, '?', 'n');
-  }
-  return pattern;
-}
-
-std::optional<Grouping> Group(const Call& call, Kind kind) {
-  const std::optional<Ints> active = ActiveAxes(call, kind);
-  if (!active) return std::nullopt;
-  const bool broadcasts = kind == Kind::kMap || kind == Kind::kExpand;
-  const Shape& frame = broadcasts ? call.Output(0).shape : call.Input(0).shape;
-  Grouping grouping{.active = *active};
-  std::string last;
-  int64_t group = 0;
-  for (int64_t axis = 0; axis < frame.rank(); ++axis) {
-    std::string key = broadcasts ? BroadcastPattern(call, axis - frame.rank(), frame[axis]) : "n";
-    if (key.find('?') != std::string::npos) {
-      if (kind == Kind::kExpand) return std::nullopt;
-      grouping.active.push_back(axis);
-    }
-    if (std::ranges::count(grouping.active, axis) > 0) {
-      key = kind == Kind::kReduce ? "reduced" : std::to_string(-axis - 1);
-    } else if (frame[axis].Is(1)) {
-      key = last;
-    }
-    if (key != last && !last.empty()) ++group;
-    last = key;
-    grouping.group_of.push_back(group);
-  }
-  return grouping;
-}
-
-// The axes of a Transpose's input that are not 1, as runs that stay together, in the order of the output.
-std::vector<Ints> TransposedRuns(const Call& call) {
-  const Shape& shape = call.Input(0).shape;
-  const Ints identity = AxisRange(0, shape.rank());
-  std::vector<Ints> runs;
-  for (const int64_t axis : call.op.IntListOr("perm", Ints(identity.rbegin(), identity.rend()))) {
-    if (shape[axis].Is(1)) continue;
-    int64_t before = axis - 1;
-    while (before >= 0 && shape[before].Is(1)) --before;
-    if (runs.empty() || runs.back().back() != before) runs.emplace_back();
-    runs.back().push_back(axis);
-  }
-  return runs;
-}
-
-// Where the size of an axis of a reshaping op's output can be had from.
-struct SizeSource {
-  enum { kFixed, kInputAxis, kShapeElement, kRemainder } kind;
-  int64_t index = 0;
-};
-
-std::vector<SizeSource> SizeSources(const Call& call) {
-  const Dims& from = call.Input(0).shape.dims();
-  const bool listed = call.op.name() == "Reshape" && call.Input(1).elements;
-  std::vector<SizeSource> sources;
-  for (const Dim& dim : call.Output(0).shape.dims()) {
-    const int64_t axis = std::ssize(sources);
-    const auto twin = std::ranges::find_if(from, [&](const Dim& other) { return ProvablyEqual(dim, other); });
-    const Dim element = listed ? (*call.Input(1).elements)[axis] : -1;
-    sources.push_back(dim.is_static()      ? SizeSource{SizeSource::kFixed, dim.size()}
-                      : twin != from.end() ? SizeSource{SizeSource::kInputAxis, twin - from.begin()}
-                      : element.Is(0)      ? SizeSource{SizeSource::kInputAxis, axis}
-                      : element.min() > 0 || ProvablyEqual(element, dim) ? SizeSource{SizeSource::kShapeElement, axis}
-                                                                         : SizeSource{SizeSource::kRemainder});
-  }
-  return sources;
-}
+using merging::DataInputCount;
+using merging::Grouping;
+using merging::Kind;
+using merging::SizeSource;
 
 // A tensor as its elements, in a tensor of any shape, and its own sizes as int64 scalars.
 struct Merged {
@@ -200,7 +32,7 @@ class MergedCall {
       case Kind::kReshape: return {Reshaped()};
       case Kind::kShape: return {SizesAsVector()};
       case Kind::kTranspose: return {Transposed(max_rank)};
-      default: return Grouped(*Group(call_, kind_));
+      default: return Grouped(*merging::Group(call_, kind_));
     }
   }
 
@@ -215,7 +47,7 @@ class MergedCall {
 
   Merged Reshaped() {
     const Merged& x = inputs_[0];
-    const std::vector<SizeSource> sources = SizeSources(call_);
+    const std::vector<SizeSource> sources = merging::SizeSources(call_);
     Values sizes;
     for (const SizeSource& source : sources) {
       sizes.push_back(source.kind == SizeSource::kInputAxis ? x.sizes[source.index]
@@ -236,7 +68,7 @@ class MergedCall {
 
   Merged Transposed(int64_t max_rank) {
     const Merged& x = inputs_[0];
-    const std::vector<Ints> wanted = TransposedRuns(call_);
+    const std::vector<Ints> wanted = merging::TransposedRuns(call_);
     std::vector<Ints> runs = wanted;
     std::ranges::sort(runs);
     const auto size_of = [&](size_t begin, size_t end) {
@@ -333,7 +165,7 @@ class MergedCall {
 
   Emitter& e_;
   const Call& call_;
-  const Kind kind_ = KindOf(call_.op.name());
+  const Kind kind_ = merging::KindOf(call_.op.name());
   std::vector<Merged> inputs_;
 };
 
@@ -346,7 +178,7 @@ class AxisMerger {
     for (const Node& node : work_.nodes()) {
       const auto is_high = [&](ValueId value) { return IsHigh(value); };
       const bool any_high = std::ranges::any_of(node.inputs, is_high) || std::ranges::any_of(node.outputs, is_high);
-      if (any_high && CanMergeAxes(work_.CallOf(node), max_rank_)) {
+      if (any_high && merging::CanMergeAxes(work_.CallOf(node), max_rank_)) {
         Merge(node);
       } else {
         next_.Copy(node);
@@ -408,36 +240,6 @@ class AxisMerger {
 };
 
 }  // namespace
-
-bool CanMergeAxes(const Call& call, int64_t max_rank) {
-  const Kind kind = KindOf(call.op.name());
-  const auto is_typed = [](const Abstract* value) {
-    return value->shape.has_rank() && value->dtype != DType::kUnknown;
-  };
-  if (kind == Kind::kOther) return false;
-  for (size_t i = 0; i < call.inputs.size(); ++i) {
-    if (!call.Has(i)) continue;
-    // Of an elementwise op's parameters, such as a scale, only one for the whole tensor is blind to the axes.
-    const bool is_parameter = kind == Kind::kMap && i >= DataInputCount(call);
-    if (!is_typed(call.inputs[i]) ||
-        (is_parameter && (!call.Input(i).shape.element_count().Is(1) || call.Input(i).shape.rank() > 1))) {
-      return false;
-    }
-  }
-  if (!std::ranges::all_of(call.outputs,
-                           [&](const Abstract* output) { return output != nullptr && is_typed(output); })) {
-    return false;
-  }
-  switch (kind) {
-    case Kind::kShape: return true;
-    case Kind::kReshape: return std::ranges::count(SizeSources(call), SizeSource::kRemainder, &SizeSource::kind) <= 1;
-    case Kind::kTranspose: return max_rank >= kRankOfBlockSwap || std::ssize(TransposedRuns(call)) <= max_rank;
-    default: {
-      const std::optional<Grouping> grouping = Group(call, kind);
-      return grouping && grouping->rank() <= max_rank;
-    }
-  }
-}
 
 Graph MergeAxes(Graph graph, int64_t max_rank, const Context& context) {
   return AxisMerger(std::move(graph), max_rank, context).Run();

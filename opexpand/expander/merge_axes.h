@@ -5,9 +5,6 @@
 
 namespace opexpand {
 
-// Whether MergeAxes() can do without the call's operands and results that are above the rank.
-bool CanMergeAxes(const Call& call, int64_t max_rank);
-
 // On an inferred graph, not entering its subgraphs. A tensor above the rank stays alive only where it is an input or
 // output of the graph, or of a node whose axes can't be merged; the rest are left as dead nodes.
 Graph MergeAxes(Graph graph, int64_t max_rank, const Context& context);

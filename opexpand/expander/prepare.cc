@@ -18,7 +18,7 @@ ValueId TensorNamed(const Graph& graph, const std::string& name) {
     names.push_back(graph.value(id).name);
   }
   const auto node = std::ranges::find(graph.nodes(), name, &Node::name);
-  if (!name.empty() && node != graph.nodes().end() && node->outputs.at(0) != kNoValue) {
+  if (!name.empty() && node != graph.nodes().end() && !node->outputs.empty() && node->outputs[0] != kNoValue) {
     ThrowInvalid("'{}' is a node; its output is '{}'", name, graph.value(node->outputs[0]).name);
   }
   ThrowInvalid("the main graph has no tensor '{}'{}", name, DidYouMean(name, names));

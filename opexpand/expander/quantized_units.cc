@@ -51,8 +51,10 @@ ValueId AddShifted(Graph& graph, const Tensor& unsigned_bytes) {
 
 // The node with an int8 zero point; nullopt if its own is not a constant.
 std::optional<Node> WithSignedZeroPoint(Graph& graph, Node node) {
+  constexpr int64_t kMostZeroPoints = int64_t{1} << 24;
   const Shape& scale = graph.value(node.inputs[1]).abstract.shape;
-  if (HasZeroPoint(node) ? !graph.value(node.inputs[2]).abstract.constant : !scale.is_static()) return std::nullopt;
+  const bool can_spell_zeros = scale.is_static() && scale.element_count().max() <= kMostZeroPoints;
+  if (HasZeroPoint(node) ? !graph.value(node.inputs[2]).abstract.constant : !can_spell_zeros) return std::nullopt;
   const Tensor zero = HasZeroPoint(node) ? graph.value(node.inputs[2]).abstract.constant
                                          : Tensor::FromInts(DType::kUInt8, scale.sizes(), {0});
   node.name = graph.Label(node);  // It may have been known by its output, which is replaced.

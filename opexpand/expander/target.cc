@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "opexpand/expander/axis_groups.h"
 #include "opexpand/expander/fit.h"
-#include "opexpand/expander/merge_axes.h"
 #include "opexpand/ir/error.h"
 #include "opexpand/ir/walk.h"
 
@@ -26,7 +26,7 @@ std::optional<std::string> FirstFault(const Call& call, const Fault& fault) {
 std::optional<std::string> BrokenDemand(const GraphDemands& demands, const Call& call, bool fitted) {
   if (fitted && demands.explicit_broadcasts && BroadcastsImplicitly(call)) return "broadcasts must be explicit";
   if (fitted && HasReplacedTypes(call, demands.replaced_types)) return "it has a forbidden type";
-  const bool check_rank = demands.max_rank && (fitted || !CanMergeAxes(call, *demands.max_rank));
+  const bool check_rank = demands.max_rank && (fitted || !merging::CanMergeAxes(call, *demands.max_rank));
   return FirstFault(call, [&](const Abstract& value, bool input) -> std::string {
     // The length of NonZero's result is a backend's to bound.
     if (demands.static_shapes && !value.shape.is_static() && (input || call.op.name() != "NonZero")) {

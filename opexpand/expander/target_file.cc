@@ -87,9 +87,7 @@ void Read(const toml::table& table, const char* key, std::optional<int64_t>& val
 
 DType AsDType(const toml::source_region& where, std::string_view name) {
   Strings names;
-  for (int number = 1; number <= static_cast<int>(DType::kInt2); ++number) {
-    names.push_back(ToString(DTypeFromNumber(number)));
-  }
+  for (const DType dtype : DTypeSet::All().ToVector()) names.push_back(ToString(dtype));
   RequireKnown(where, "type", name, names);
   return *DTypeFromName(name);
 }
@@ -195,7 +193,8 @@ class TargetReader {
 
   Target Load(const std::string& name_or_path) const {
     if (!name_or_path.ends_with(".toml")) return Target::Builtin(name_or_path);
-    if (!std::filesystem::is_regular_file(name_or_path)) ThrowInvalid("there is no target file '{}'", name_or_path);
+    if (std::error_code error; !std::filesystem::is_regular_file(name_or_path, error))
+      ThrowInvalid("there is no target file '{}'", name_or_path);
     return Build(Parsed(name_or_path, [&] { return toml::parse_file(name_or_path); }), name_or_path);
   }
 

@@ -1,5 +1,6 @@
 #include "opexpand/infer/cpp_infer.h"
 
+#include <algorithm>
 #include <map>
 #include <mutex>
 #include <shared_mutex>
@@ -9,6 +10,7 @@
 #include "opexpand/infer/operands.h"
 #include "opexpand/infer/promotion.h"
 #include "opexpand/ir/error.h"
+#include "opexpand/ir/limits.h"
 
 namespace opexpand {
 namespace {
@@ -48,11 +50,23 @@ void FillIn(Abstract& result, const Abstract& more) {
   }
 }
 
+// Dynamic dims count with their least size, so that no product of fixed ones overflows either.
+void CheckElementCount(const Shape& shape) {
+  if (!shape.has_rank()) return;
+  int64_t count = 1;
+  for (const Dim& dim : shape.dims()) {
+    if (dim.max() < 0) ThrowInvalid("shape {} has a negative size", shape);
+    if (__builtin_mul_overflow(count, std::max<int64_t>(dim.min(), 1), &count) || count > limits::kElements) {
+      ThrowInvalid("shape {} has more than {} elements", shape, limits::kElements);
+    }
+  }
+}
+
 void Complete(const Call& call, size_t output, Abstract& result) {
   if (result.dtype == DType::kUnknown && !result.other_type && !call.op.HasSubgraphs()) {
     result.dtype = SignatureOutputType(call, output);
   }
-  if (result.shape.is_static()) ElementCount(result.shape.sizes());  // Throws above the limit.
+  CheckElementCount(result.shape);
   if (result.elements && !result.CanCarryElements()) result.elements.reset();
 }
 

@@ -12,8 +12,16 @@ namespace {
 // One element of the result, from the matching one of each input.
 using ElementFunction = std::function<Dim(const Dims& x, DType dtype)>;
 
+// An op that takes any number of inputs needs one, and none of them can be left out.
+Shape BroadcastOperands(const Call& call) {
+  for (size_t i = 0; i < std::max<size_t>(call.inputs.size(), 1); ++i) {
+    if (!call.Has(i)) ThrowInvalid("lacks input {}", i);
+  }
+  return BroadcastInputs(call);
+}
+
 Abstract Elementwise(const Call& call, const ElementFunction& function) {
-  Abstract result{.dtype = SignatureOutputType(call, 0), .shape = BroadcastInputs(call)};
+  Abstract result{.dtype = SignatureOutputType(call, 0), .shape = BroadcastOperands(call)};
   const auto has_elements = [](const Abstract* input) { return input != nullptr && input->elements; };
   if (std::ranges::none_of(call.inputs, has_elements) || !result.CanCarryElements()) return result;
   std::vector<Dims> operands(ElementCount(result.shape.sizes()));
@@ -100,8 +108,7 @@ void RegisterArithmetic(CppInfer& infer) {
   RegisterSimple(infer, {"Pow", "Sum", "Mean", "BitShift", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "StringConcat"},
                  [](const Call& call) {
                    RequireOneOf(call.op, "direction", {"LEFT", "RIGHT"});
-                   if (call.inputs.empty()) ThrowInvalid("has no inputs");
-                   return Abstract{.shape = BroadcastInputs(call)};
+                   return Abstract{.shape = BroadcastOperands(call)};
                  });
 }
 
@@ -124,6 +131,15 @@ Abstract InferCast(const Call& call) {
   const DType dtype = call.op.DTypeAttr("to");
   if (dtype == DType::kUnknown) ThrowInvalid("attribute 'to' is 0, which is no type");
   return CastTo(call.Input(0), dtype);
+}
+
+Abstract InferPRelu(const Call& call) {
+  const Shape& shape = call.Input(0).shape;
+  const Shape& slope = call.Input(1).shape;
+  if (shape.has_rank() && slope.has_rank() && !Both(BroadcastInputs(call), shape)) {
+    ThrowInvalid("a slope of shape {} does not broadcast to {}", slope, shape);
+  }
+  return {.shape = shape};
 }
 
 Abstract InferAlongAxis(const Call& call) {
@@ -156,7 +172,8 @@ void RegisterSameShape(CppInfer& infer) {
                  SameShape);
   RegisterSimple(infer, {"BitwiseNot", "Ceil", "Clip", "Erf", "Exp", "Floor", "IsInf", "IsNaN", "Log"}, SameShape);
   RegisterSimple(infer, {"Reciprocal", "Round", "Sign", "Sqrt", "RegexFullMatch"}, SameShape);
-  RegisterSimple(infer, {"Celu", "Elu", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "PRelu"}, SameShape);
+  RegisterSimple(infer, {"Celu", "Elu", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish"}, SameShape);
+  RegisterSimple(infer, {"PRelu"}, InferPRelu);
   RegisterSimple(infer, {"Relu", "Selu", "Shrink", "Sigmoid", "Softplus", "Softsign", "Swish"}, SameShape);
   RegisterSimple(infer, {"ThresholdedRelu", "GroupNormalization", "InstanceNormalization", "LRN"}, SameShape);
   RegisterSimple(infer, {"MeanVarianceNormalization", "ReverseSequence", "RotaryEmbedding"}, SameShape);

@@ -1,6 +1,7 @@
 #include "opexpand/ir/model.h"
 
 #include <algorithm>
+#include <set>
 
 #include "opexpand/ir/error.h"
 
@@ -34,12 +35,13 @@ void Bind(Graph& graph, const NamedBounds& bounds) {
 
 Strings DimNames(const Graph& graph) {
   Strings names;
+  std::set<std::string> seen;
   for (const GraphInput& input : graph.inputs) {
     const Shape& shape = graph.value(input.value).abstract.shape;
     if (!shape.has_rank()) continue;
     for (const Dim& dim : shape.dims()) {
       std::string name = dim.symbol();
-      if (!name.empty() && std::ranges::find(names, name) == names.end()) names.push_back(std::move(name));
+      if (!name.empty() && seen.insert(name).second) names.push_back(std::move(name));
     }
   }
   return names;

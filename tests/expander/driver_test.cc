@@ -86,6 +86,38 @@ TEST_F(DriverTest, ARuleThatNeverEndsMeetsTheLimits) {
   EXPECT_THAT(ErrorOf([&] { Rewrite(one_node); }), HasSubstr("can't be lowered"));
 }
 
+TEST_F(DriverTest, RulesThatMultiplyEachOtherMeetTheLimits) {
+  const auto repeat = [&](const char* op, const char* inner) {
+    toolkit.cpp_infer().Register(op, [](const Call& call, const ExpanderInfer&) { return Abstracts{call.Input(0)}; });
+    toolkit.rules().Add(op, "repeats", [inner](Emitter& e, const Op& node) {
+      Value x = node.Input(0);
+      for (int i = 0; i < 1000; ++i) x = e.Emit(inner, {x});
+      return x;
+    });
+  };
+  repeat("test.A", "test.B");
+  repeat("test.B", "Exp");
+  EXPECT_THAT(ErrorOf([&] { Rewrite(one_node, {.opset = 18}); }), HasSubstr("nodes from repeated expansions"));
+}
+
+TEST_F(DriverTest, WhatFoldsIsLimitedInAll) {
+  // Stands in for the kernels, and so spares the memory.
+  int evaluated = 0;
+  Context context = toolkit.context();
+  context.evaluate = [&](const Call&) {
+    ++evaluated;
+    return std::vector{Tensor::FromInts({1})};
+  };
+  const Model model = Parse(
+      "g () => (a, b, c) <int64[1] s = {100000000}> { a = ConstantOfShape(s) b = ConstantOfShape(s) c = "
+      "ConstantOfShape(s) }");
+  const auto only_expand = [](const Call& call) {
+    return call.op.name() == "Expand" ? std::nullopt : std::optional<std::string>("illegal");
+  };
+  EXPECT_THAT(OpsOf(Lower(model.graph, context, {.legality = only_expand}).graph), ElementsAre("Expand"));
+  EXPECT_EQ(evaluated, 2);
+}
+
 TEST_F(DriverTest, RegisteringANameTwiceGivesBothPlaces) {
   const RuleBody body = [](Emitter&, const Op& op) { return op.Input(0); };
   const int line = __LINE__;

@@ -204,6 +204,13 @@ TEST(Prepare, RefusesAValueThatDoesNotFit) {
               HasSubstr("can't convert"));
 }
 
+TEST(Prepare, KeepsAScaleThatFloat16WouldLose) {
+  Model model = Parse("g (int32[1] x) => (float[1] y) <float s = {1e-8}> { y = DequantizeLinear(x, s) }");
+  ConvertModel(model, {{DType::kFloat32, DType::kFloat16}}, SharedToolkit().context());
+  const Tensor y = test::RunModel(model, {{"x", TensorOf("[300000000]", DType::kInt32)}})[0];
+  EXPECT_EQ(test::Mismatch(y, TensorOf("[3]", DType::kFloat16)), "");
+}
+
 TEST(Prepare, FixesShapesAndFreezesInputs) {
   const Model original = Parse(kWideModel);
   Model model = original;
