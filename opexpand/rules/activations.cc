@@ -146,6 +146,7 @@ void AddSoftmaxRules(RuleRegistry& rules) {
   rules.Add("Hardmax", "argmax", [](Emitter& e, const Op& op) {
     if (op.Flag("flatten")) return OnLastAxis(e, op);
     const Value x = op.Input(0);
+    if (x.dim(op.Int("axis")).Is(0)) return x;
     return e.CastLike(PositionsAlong(x, op.Int("axis")) == e.ArgMax(x, op.Int("axis")), x);
   });
 }
