@@ -20,7 +20,7 @@ constexpr int64_t kRowBytes = 2048;
 
 // The places of the tests' chains.
 enum Place : int32_t { kFirst, kSecond, kThird, kSpare, kPartial, kResults, kBlocks };
-constexpr int kBlockCount = 40;
+constexpr int kBlockCount = 30;
 
 Operand Rows(int32_t place) { return {.place = place, .column_mask = -1, .row_bytes = kRowBytes}; }
 Operand PerRow(int32_t place) { return {.place = place, .row_bytes = sizeof(float)}; }
@@ -30,18 +30,21 @@ struct alignas(64) Memory {
   std::array<float, kRowCount * kRowBytes / sizeof(float)> floats = {};
 };
 
-// Mostly ordinary numbers, since one odd lane sends a row to the careful code.
-Memory RandomMemory(std::mt19937& random, bool has_odd_lanes) {
+// Even with odd lanes most numbers are ordinary, since one odd lane sends the rest of its row to the careful code.
+std::vector<Memory> RandomInputs(bool has_odd_lanes) {
   constexpr std::array kOdd = {0.0F,    -0.0F,  HUGE_VALF, -HUGE_VALF, NAN,   1e-45F,  87.01F,   -87.5F,
                                -103.9F, -105.F, 88.72F,    88.73F,     3e38F, 0x1p31F, -0x1p31F, 65520.0F};
-  Memory memory;
-  for (float& element : memory.floats) {
-    element = std::normal_distribution<float>(0, 5)(random);
-    if (has_odd_lanes && random() % 20 == 0) element = kOdd[random() % kOdd.size()];
-    if (has_odd_lanes && random() % 20 == 0) element = std::bit_cast<float>(static_cast<uint32_t>(random()));
-    if (random() % 10 == 0) element = 2;
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): failures must repeat.
+  std::vector<Memory> memories(kBlocks + kBlockCount);
+  for (const Place input : {kFirst, kSecond, kThird}) {
+    for (float& element : memories[input].floats) {
+      element = std::normal_distribution<float>(0, 5)(random);
+      if (has_odd_lanes && random() % 10 == 0) element = kOdd[random() % kOdd.size()];
+      if (has_odd_lanes && random() % 20 == 0) element = std::bit_cast<float>(static_cast<uint32_t>(random()));
+      if (random() % 10 == 0) element = 2;
+    }
   }
-  return memory;
+  return memories;
 }
 
 std::vector<std::byte*> PlacesIn(std::vector<Memory>& memories) {
@@ -51,45 +54,50 @@ std::vector<std::byte*> PlacesIn(std::vector<Memory>& memories) {
   return places;
 }
 
-class MachineCodeTest : public OnEachInstructionSet {
- protected:
-  // Any NaN equals any other, if the results are of type T.
-  template <class T = float>
-  void ExpectSameResults(Chain chain, void (*prepare)(std::vector<Memory>&) = nullptr) {
-    chain.spare = Block(kSpare);
-    LinkSteps(chain);
-    for (const int64_t columns : {1, 15, 64, 203, 384}) {
-      const MachineCode code(chain, columns);
-      ASSERT_TRUE(code);
-      for (const bool has_odd_lanes : {false, true}) {
-        std::vector<Memory> generated(kBlocks + kBlockCount);
-        for (const Place input : {kFirst, kSecond, kThird}) generated[input] = RandomMemory(random_, has_odd_lanes);
-        if (prepare != nullptr) prepare(generated);
-        std::vector<Memory> interpreted = generated;
-        code(PlacesIn(generated).data(), kRowCount, columns);
-        RunChain(chain, PlacesIn(interpreted).data(), kRowCount, columns);
-        FinishStreaming();
-        using Elements = std::array<T, sizeof(Memory) / sizeof(T)>;
-        const auto actual = std::bit_cast<Elements>(generated[kResults]);
-        const auto expected = std::bit_cast<Elements>(interpreted[kResults]);
-        for (size_t i = 0; i < actual.size(); ++i) {
-          using Bytes = std::array<std::byte, sizeof(T)>;
-          const bool are_nan = std::isnan(static_cast<float>(actual[i])) && std::isnan(static_cast<float>(expected[i]));
-          ASSERT_TRUE(are_nan || std::bit_cast<Bytes>(actual[i]) == std::bit_cast<Bytes>(expected[i]))
-              << "step " << static_cast<int>(chain.steps[0].op) << ", element " << i << ", rows of " << columns;
-        }
-      }
+using Preparation = void (*)(std::vector<Memory>& memories);
+
+// Any NaN equals any other, if the results are of type T.
+template <class T>
+void ExpectSameElements(const Memory& actual, const Memory& expected) {
+  for (size_t offset = 0; offset < sizeof(Memory); offset += sizeof(T)) {
+    const auto* const a = reinterpret_cast<const std::byte*>(&actual) + offset;
+    const auto* const b = reinterpret_cast<const std::byte*>(&expected) + offset;
+    if (std::memcmp(a, b, sizeof(T)) == 0) continue;
+    const auto is_nan = [](const std::byte* bytes) {
+      T element;
+      std::memcpy(&element, bytes, sizeof(T));
+      return std::isnan(static_cast<float>(element));
+    };
+    ASSERT_TRUE(is_nan(a) && is_nan(b)) << "element " << offset / sizeof(T);
+  }
+}
+
+template <class T = float>
+void ExpectSameResults(Chain chain, Preparation prepare = nullptr) {
+  static const std::array kInputs = {RandomInputs(false), RandomInputs(true)};
+  chain.spare = Block(kSpare);
+  LinkSteps(chain);
+  for (const int64_t columns : {1, 15, 64, 203, 384}) {
+    SCOPED_TRACE(testing::Message() << "step " << static_cast<int>(chain.steps[0].op) << ", rows of " << columns);
+    const MachineCode code(chain, columns);
+    ASSERT_TRUE(code);
+    for (std::vector<Memory> generated : kInputs) {
+      if (prepare != nullptr) prepare(generated);
+      std::vector<Memory> interpreted = generated;
+      code(PlacesIn(generated).data(), kRowCount, columns);
+      RunChain(chain, PlacesIn(interpreted).data(), kRowCount, columns);
+      FinishStreaming();
+      ExpectSameElements<T>(generated[kResults], interpreted[kResults]);
     }
   }
+}
 
-  template <class T = float>
-  void ExpectSameStep(const ChainStep& step, void (*prepare)(std::vector<Memory>&) = nullptr) {
-    ExpectSameResults<T>({.source = Rows(kFirst), .steps = {step, {.op = kStore, .a = Rows(kResults)}}}, prepare);
-  }
+template <class T = float>
+void ExpectSameStep(const ChainStep& step, Preparation prepare = nullptr) {
+  ExpectSameResults<T>({.source = Rows(kFirst), .steps = {step, {.op = kStore, .a = Rows(kResults)}}}, prepare);
+}
 
- private:
-  std::mt19937 random_{1};  // NOLINT(bugprone-random-generator-seed): failures must repeat.
-};
+using MachineCodeTest = OnEachInstructionSet;
 
 std::vector<int64_t> SetsWithAGenerator() {
   std::vector<int64_t> sets = InstructionSets();
