@@ -22,7 +22,10 @@
 namespace opexpand {
 namespace {
 
-constexpr int kRounds = 2;
+// A shared machine changes speed from moment to moment, so the engines take many short turns, unless a run is long.
+constexpr int kRounds = 8;
+constexpr int kLeastRounds = 2;
+constexpr double kSecondsForRounds = 1;
 constexpr int kLeastRunsPerRound = 3;
 
 using Clock = std::chrono::steady_clock;
@@ -51,13 +54,15 @@ class Timings {
   std::vector<double> microseconds_;
 };
 
-// A copy that writes as much as the model does, and moves at least as much in all.
+// A copy that writes as much as the model does, and moves at least as much in all. It is of whole pages, since memcpy
+// slows down several times if its target lies a few bytes further into a page than its source.
 int64_t CopiedBytes(const Feeds& inputs, const std::vector<Tensor>& outputs) {
   int64_t read = 0;
   int64_t written = 0;
   for (const auto& [name, input] : inputs) read += std::ssize(input.bytes());
   for (const Tensor& output : outputs) written += std::ssize(output.bytes());
-  return std::max(written, (read + written) / 2);
+  constexpr int64_t kPage = 4096;
+  return std::max({written, (read + written) / 2, kPage}) / kPage * kPage;
 }
 
 // Large inputs repeat a stretch of random values, which is much faster to make.
@@ -98,7 +103,8 @@ class Benchmark {
     Timings ours;
     Timings peer;
     Timings limit;
-    for (int round = 0; round < kRounds; ++round) {
+    const auto start = Clock::now();
+    for (int round = 0; round < kRounds && (round < kLeastRounds || SecondsSince(start) < kSecondsForRounds); ++round) {
       ours.Add(seconds / kRounds, [&] { executor.RunInto(inputs_, outputs); });
       tbb::task_arena(threads).execute([&] { limit.Add(seconds / kRounds / 2, copy); });
       // A new session each time, since its threads spin for long while it lives.
