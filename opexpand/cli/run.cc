@@ -25,7 +25,7 @@ class ExecutingCommand : public Command {
   ExitCode Run() final {
     job_.Run([&](const std::shared_ptr<World>& world) {
       const std::unique_ptr<const Toolkit> toolkit = extensions_.MakeToolkit(world);
-      const std::string path = ForRank(path_, *world);
+      std::string path = ForRank(path_, *world);
       Model model = toolkit->Load(path);
       Sample sample = inputs_.MakeSample(model, path, *world);
       if (world->is_job()) sample.label += Format(" as rank {} of {}", world->rank(), world->size());

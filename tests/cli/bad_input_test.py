@@ -179,10 +179,15 @@ class Limits(Refusals):
         self.expect_refusal(rewrite(self.write("m.onnx", parse(graph))), 2, "m.onnx", "culprit", "limit")
 
     def test_rules_that_never_end(self) -> None:
+        self.memory_bytes = 1536 << 20  # It makes 400,000 nodes before it stops.
         model = self.write("m.onnx", parse("g (float[2] x) => (float[2] y) { [culprit] y = local.F0(x) }"))
-        for functions in (function("F0", "b = local.F0(a)"), call_tree(100, calls=1), call_tree(28)):
+        for functions, cause in [
+            (function("F0", "b = local.F0(a)"), "local.F0/rules"),
+            (call_tree(100, calls=1), "limit"),
+            (call_tree(28), "limit of 400000"),
+        ]:
             rules = self.write("rules.onnxtxt", functions)
-            self.expect_refusal(rewrite(model, "--rules", rules), 1, model, "culprit")
+            self.expect_refusal(rewrite(model, "--rules", rules), 1, model, "culprit", cause)
 
     def test_an_expansion_that_is_too_large(self) -> None:
         graph = "g (float[2] x) => (float[2] y) { [culprit] y = Sum(" + ", ".join(["x"] * 250000) + ") }"

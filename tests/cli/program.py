@@ -19,7 +19,6 @@ OPEXPAND = os.environ["OPEXPAND"]
 os.environ["PATH"] += os.pathsep + str(Path(sys.executable).parent)
 # A sanitizer reserves terabytes for itself, and is many times slower.
 SANITIZED = os.environ.get("OPEXPAND_SANITIZED") == "1"
-MEMORY_BYTES = 512 << 20
 # Only so that a hang fails the test.
 CPU_SECONDS = 900 if SANITIZED else 60
 PATIENCE_SECONDS = 1800
@@ -47,6 +46,8 @@ def weighted_model(count: int, location: str, offset: int = 0) -> onnx.ModelProt
 
 
 class ProgramTest(unittest.TestCase):
+    memory_bytes = 512 << 20
+
     def setUp(self) -> None:
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
 
@@ -73,7 +74,7 @@ class ProgramTest(unittest.TestCase):
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
             resource.setrlimit(resource.RLIMIT_CPU, (CPU_SECONDS, CPU_SECONDS))
             if not SANITIZED:
-                resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
+                resource.setrlimit(resource.RLIMIT_DATA, (self.memory_bytes, self.memory_bytes))
             set_up()
 
         return subprocess.run(
