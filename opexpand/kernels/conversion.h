@@ -6,9 +6,6 @@
 
 namespace opexpand {
 
-// The type in which kernels compute on this one.
-constexpr DType ComputeType(DType dtype) { return IsHalf(dtype) ? DType::kFloat32 : dtype; }
-
 class Conversion {
  public:
   Conversion(DType from_type, DType to_type, const Ints& sizes, const Ints& from_strides) {

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "opexpand/ir/error.h"
+#include "opexpand/kernels/layout.h"
 #include "opexpand/kernels/region.h"
 
 namespace opexpand {
@@ -58,10 +59,7 @@ SizedKernel BroadcastPacked(const Ints& from, const Ints& to, DType dtype) {
     auto* const out = static_cast<uint8_t*>(buffers.outputs[0]);
     std::memset(out, 0, ByteCount(dtype, to));
     for (int64_t i = 0, count = ElementCount(to); i < count; ++i) {
-      int64_t source = 0;
-      for (int64_t axis = std::ssize(to) - 1, rest = i; axis >= 0; rest /= to[axis--]) {
-        source += rest % to[axis] * strides[axis];
-      }
+      const int64_t source = OffsetOf(i, to, strides);
       const int element = (in[source * bits / 8] >> (source * bits % 8)) & ((1 << bits) - 1);
       out[i * bits / 8] |= element << (i * bits % 8);
     }

@@ -64,6 +64,9 @@ decltype(auto) DispatchWidth(size_t width, const Visit& visit) {
   }
 }
 
+// The type in which kernels compute on this one.
+constexpr DType ComputeType(DType dtype) { return IsHalf(dtype) ? DType::kFloat32 : dtype; }
+
 // The type in which sums and products of T are formed. Integers are unsigned, so that overflow wraps around.
 template <class T>
 using Accumulator = std::conditional_t<std::is_integral_v<T>, std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>,

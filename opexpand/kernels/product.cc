@@ -6,6 +6,7 @@
 
 #include "opexpand/kernels/builtin.h"
 #include "opexpand/kernels/conversion.h"
+#include "opexpand/kernels/epilogue.h"
 #include "opexpand/kernels/layout.h"
 #include "opexpand/kernels/onednn.h"
 #include "opexpand/kernels/parallel.h"
@@ -71,104 +72,6 @@ class Operand {
   int64_t offset_ = 0;
   std::optional<Conversion> staging_;
   int64_t staged_at_ = 0;
-};
-
-bool ReadsProduct(const RegionStep& step) { return step.op == RegionOp::kInput && step.view.buffer == kProductBuffer; }
-
-// The region that only stores the product.
-Region StoreProduct(DType dtype, const Ints& sizes) {
-  Region region = {.sizes = sizes};
-  const int product = region.AddInput(dtype, {.buffer = kProductBuffer, .strides = DenseStrides(sizes)});
-  region.outputs.push_back({product, {.strides = DenseStrides(sizes)}});
-  return region;
-}
-
-// The same region, for a product that is held in float32 and not in its 16-bit type.
-Region ReadingFloat32(const Region& narrow) {
-  Region region = {.sizes = narrow.sizes, .row_rank = narrow.row_rank, .outputs = narrow.outputs};
-  std::vector<int> moved;
-  for (RegionStep step : narrow.steps) {
-    for (int& operand : step.operands) operand = moved[operand];
-    if (ReadsProduct(step)) {
-      moved.push_back(region.AddStep(RegionOp::kCast, step.dtype, {region.AddInput(DType::kFloat32, step.view)}));
-    } else {
-      moved.push_back(static_cast<int>(region.steps.size()));
-      region.steps.push_back(std::move(step));
-    }
-  }
-  for (RegionOutput& output : region.outputs) output.step = moved[output.step];
-  return region;
-}
-
-bool CanRunOnTiles(const Region& region, const TileGrid& grid) {
-  if (region.sizes != grid.sizes()) return false;
-  const Ints dense = DenseStrides(region.sizes);
-  for (int64_t axis = 0; axis < std::ssize(dense); ++axis) {
-    if (region.sizes[axis] == 1) continue;
-    const bool is_cut = grid.tile_sizes()[axis] < region.sizes[axis];
-    const bool in_row = axis >= std::ssize(dense) - region.row_rank;
-    for (const RegionStep& step : region.steps) {
-      if (ReadsProduct(step) && (step.view.offset != 0 || step.view.strides[axis] != dense[axis])) return false;
-      const bool reduces =
-          step.op == RegionOp::kReduceSum || step.op == RegionOp::kReduceMax || step.op == RegionOp::kReduceProd;
-      if (reduces && is_cut && in_row) return false;
-    }
-    // Two tiles must not write the same element.
-    const auto is_shared = [&](const RegionOutput& output) { return output.view.strides[axis] == 0; };
-    if (is_cut && std::ranges::any_of(region.outputs, is_shared)) return false;
-  }
-  return true;
-}
-
-// A region, compiled to run on one tile of a grid at a time. Each view becomes a buffer of its own, so that it can
-// move with the tile.
-class Epilogue {
- public:
-  Epilogue(Region region, TileGrid grid) : grid_(std::move(grid)) {
-    const auto rebind = [](RegionView& view, DType dtype, std::vector<Binding>& bindings) {
-      bindings.push_back({view, static_cast<int64_t>(ByteWidth(dtype))});
-      view.buffer = static_cast<int>(bindings.size()) - 1;
-    };
-    for (RegionStep& step : region.steps) {
-      if (ReadsProduct(step) && grid_.count() > 1) step.view.strides = DenseStrides(grid_.tile_sizes());
-      if (step.op == RegionOp::kInput) rebind(step.view, step.dtype, inputs_);
-    }
-    for (RegionOutput& output : region.outputs) rebind(output.view, region.steps[output.step].dtype, outputs_);
-    for (int kind = 0; kind < grid_.kind_count(); ++kind) {
-      region.sizes = grid_.SizesOfKind(kind);
-      kinds_.push_back(CompileRegion(region));
-    }
-  }
-
-  int64_t scratch_bytes() const { return (std::ssize(inputs_) + std::ssize(outputs_)) * sizeof(void*); }
-
-  // `product` is this tile's.
-  void operator()(const Buffers& buffers, int64_t tile, const void* product, void* scratch) const {
-    const std::span inputs(static_cast<const void**>(scratch), inputs_.size());
-    const std::span outputs(static_cast<void**>(scratch) + inputs_.size(), outputs_.size());
-    const auto offset = [&](const Binding& binding) {
-      return grid_.Offset(tile, binding.view.strides) * binding.width;
-    };
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      const int buffer = inputs_[i].view.buffer;
-      inputs[i] = buffer == kProductBuffer ? product : Advance(buffers.inputs[buffer], offset(inputs_[i]));
-    }
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      outputs[i] = Advance(buffers.outputs[outputs_[i].view.buffer], offset(outputs_[i]));
-    }
-    kinds_[grid_.KindOf(tile)].run({.inputs = inputs, .outputs = outputs});
-  }
-
- private:
-  struct Binding {
-    RegionView view;
-    int64_t width;
-  };
-
-  TileGrid grid_;
-  std::vector<Binding> inputs_;
-  std::vector<Binding> outputs_;
-  std::vector<SizedKernel> kinds_;
 };
 
 // Computes each tile where it belongs: in the output, in a worker's scratch memory for the epilogue to take at once,

@@ -4,7 +4,7 @@
 #include <limits>
 #include <type_traits>
 
-#include "opexpand/ir/dispatch.h"
+#include "opexpand/kernels/layout.h"
 #include "opexpand/kernels/tiles/loops.h"
 
 namespace opexpand::tiles {
@@ -223,7 +223,7 @@ Loop FindScalarLoop(RegionOp op, DType dtype) {
 }
 
 Loop FindCopyLoop(size_t width) {
-  return width == 1 ? Copy<uint8_t> : width == 2 ? Copy<uint16_t> : width == 4 ? Copy<uint32_t> : Copy<uint64_t>;
+  return DispatchWidth(width, []<class T>() { return &Copy<T>; });
 }
 
 Loop FindCastLoop(DType from, DType to) {

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "opexpand/ir/error.h"
+#include "opexpand/kernels/layout.h"
 
 namespace opexpand::tiles {
 namespace {
@@ -37,8 +38,6 @@ std::optional<LaneForm> LaneFormOf(DType dtype) {
     default: return std::nullopt;
   }
 }
-
-DType Widened(DType dtype) { return IsHalf(dtype) ? DType::kFloat32 : dtype; }
 
 // The one step that does the op on operands of this type, if there is one.
 std::optional<LaneOp> LaneOpOf(RegionOp op, DType dtype) {
@@ -163,7 +162,7 @@ class Lowering {
     if (step.op == RegionOp::kPow) return Pow(step);
     if (IsReduction(step.op)) return Reduce(step);
 
-    const DType dtype = Widened(values_[step.operands.back()].dtype);
+    const DType dtype = ComputeType(values_[step.operands.back()].dtype);
     if (const std::optional<int> combined = Combined(index, dtype)) return InLanes(step.dtype, *combined);
     const std::optional<LaneOp> op = LaneOpOf(step.op, dtype);
     std::vector<int> operands;
@@ -171,7 +170,7 @@ class Lowering {
     for (const int operand : step.operands)
       operands.push_back(op ? Lanes(values_[operand]) : ForLoop(values_[operand]));
     if (op) return InLanes(step.dtype, AddLanes(*op, std::move(operands)));
-    return FromLoop(step.dtype, AddLoop(RequireLoop(step.op, dtype), Widened(step.dtype), std::move(operands)));
+    return FromLoop(step.dtype, AddLoop(RequireLoop(step.op, dtype), ComputeType(step.dtype), std::move(operands)));
   }
 
   Value Input(const RegionStep& step) {
@@ -253,7 +252,7 @@ class Lowering {
 
   // To a type that is not a 16-bit float.
   Value CastToPlain(Value& from, DType to) {
-    const DType source = Widened(from.dtype);
+    const DType source = ComputeType(from.dtype);
     if (source == to) return InMemory(to, ForLoop(from));
     if (!LaneFormOf(source) || !LaneFormOf(to)) {
       return InMemory(to, AddLoop(FindCastLoop(source, to), to, {ForLoop(from)}));
@@ -279,13 +278,13 @@ class Lowering {
     Value& base = values_[step.operands[0]];
     Value& exponent = values_[step.operands[1]];
     const double power = ConstantOf(step.operands[1]).value_or(0);
-    if (Widened(base.dtype) == DType::kFloat32 && (power == 2 || power == 3 || power == 4)) {
+    if (ComputeType(base.dtype) == DType::kFloat32 && (power == 2 || power == 3 || power == 4)) {
       const int square = AddLanes(LaneOp::kSquare, {Lanes(base)});
       if (power == 3) return InLanes(step.dtype, AddLanes(LaneOp::kMul, {square, Lanes(base)}));
       return InLanes(step.dtype, power == 2 ? square : AddLanes(LaneOp::kSquare, {square}));
     }
-    DType common = Widened(base.dtype);
-    if (common != Widened(exponent.dtype)) {
+    DType common = ComputeType(base.dtype);
+    if (common != ComputeType(exponent.dtype)) {
       common = IsFloat(base.dtype) || IsFloat(exponent.dtype) ? DType::kFloat64 : DType::kInt64;
     }
     Value a = CastToPlain(base, common);
@@ -296,12 +295,12 @@ class Lowering {
 
   // A cast that leaves a 16-bit float unrounded.
   Value AsResult(Value& value, DType dtype) {
-    const Value cast = CastToPlain(value, Widened(dtype));
+    const Value cast = CastToPlain(value, ComputeType(dtype));
     return IsHalf(dtype) ? InLanes(dtype, cast.lanes) : cast;
   }
 
   Value Reduce(const RegionStep& step) {
-    const DType dtype = Widened(step.dtype);
+    const DType dtype = ComputeType(step.dtype);
     Work work = {.kind = Work::kLanes, .extent = kColumns, .width = ByteWidth(dtype), .reduces = true};
     work.operands = {ForLoop(values_[step.operands[0]])};
     if (dtype != DType::kFloat32 || step.op == RegionOp::kReduceProd) {
