@@ -158,7 +158,7 @@ def broadcast_cases() -> Iterator[Case]:
                 for inner in (3, 64, 4096):
                     build = partial(broadcast_model, op, pattern, dtype, inner, IN_CACHE_BYTES)
                     yield Case("broadcasts", f"{op} {pattern}", f"{dtype}, inner {inner}", build)
-            for dtype, inner in (("float32", 3), ("float16", 64), ("int32", 4096)):
+            for dtype, inner in (("float32", 3), ("float16", 3), ("float16", 64), ("int32", 4096)):
                 build = partial(broadcast_model, op, pattern, dtype, inner, BEYOND_CACHE_BYTES)
                 yield Case("large broadcasts", f"{op} {pattern}", f"{dtype}, inner {inner}", build)
 

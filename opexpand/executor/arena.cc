@@ -6,11 +6,11 @@
 #include <tuple>
 
 #include "opexpand/ir/error.h"
+#include "opexpand/kernels/layout.h"
 
 namespace opexpand {
 namespace {
 
-constexpr int64_t kCacheLine = 64;
 constexpr int64_t kMaxBytes = int64_t{1} << 60;
 
 // Best fit, with adjacent gaps merged.
@@ -79,7 +79,7 @@ ArenaPlan PlanArena(const std::vector<Block>& blocks) {
   Allocator allocator;
   std::vector<int64_t> offsets(blocks.size());
   for (const auto& [time, release, i] : events) {
-    const int64_t bytes = (blocks[i].bytes + kCacheLine - 1) / kCacheLine * kCacheLine;
+    const int64_t bytes = RoundUp(blocks[i].bytes, kCacheLine);
     if (release) {
       allocator.Release(offsets[i], bytes);
     } else {

@@ -11,6 +11,8 @@
 
 namespace opexpand {
 
+inline constexpr int64_t kCacheLine = 64;
+
 constexpr int64_t DivideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t RoundUp(int64_t a, int64_t multiple) { return DivideUp(a, multiple) * multiple; }
 
@@ -43,7 +45,7 @@ class ScratchPlan {
   // Returns the part's offset.
   int64_t Reserve(int64_t part_bytes) {
     const int64_t offset = bytes_;
-    bytes_ += RoundUp(part_bytes, 64);
+    bytes_ += RoundUp(part_bytes, kCacheLine);
     return offset;
   }
   int64_t bytes() const { return bytes_; }

@@ -140,6 +140,15 @@ TEST_P(RegionTest, DividesByASumOfAnySize) {
   }
 }
 
+TEST_P(RegionTest, ReducesAnEmptyRowWithoutWalkingItsOtherAxes) {
+  Region region = {.sizes = {2, int64_t{1} << 50, 0}, .row_rank = 2};
+  const int x = region.AddInput(kFloat32, {0, {0, 1, 1}});
+  region.outputs = {{region.AddStep(kReduceMax, kFloat32, {x}), {0, {1, 0, 0}}}};
+  std::vector<float> maxima(2);
+  RunRegion(region, {nullptr}, {maxima.data()});
+  EXPECT_EQ(maxima, (std::vector{-kInfinity, -kInfinity}));
+}
+
 TEST_P(RegionTest, WritesOneValueBothTransposedAndPlain) {
   Region region = {.sizes = {8, 300}};
   const int negated = region.AddStep(kNeg, kInt64, {region.AddInput(kInt64, {0, {300, 1}})});

@@ -1,6 +1,7 @@
 #include "opexpand/kernels/codegen/register_plan.h"
 
 #include <algorithm>
+#include <bit>
 #include <ranges>
 #include <utility>
 
@@ -41,9 +42,14 @@ Groups AssignGroups(const VectorBody& body) {
   return groups;
 }
 
-// A vector that is left over costs about two turns of the loop.
-int VectorsAtATime(int most, int64_t row_vectors) {
-  const auto overhead = [row_vectors](int vectors) { return row_vectors / vectors + 2 * (row_vectors % vectors); };
+// A vector that is left over costs about two turns of the loop. Those that are don't stream, and a cache line that is
+// streamed only in part is very slow; a line is up to four vectors, so a streaming loop that leaves any takes a power
+// of two.
+int VectorsAtATime(int most, int64_t row_vectors, bool streams = false) {
+  const auto overhead = [=](unsigned vectors) {
+    return std::pair(streams && !std::has_single_bit(vectors) && row_vectors % vectors != 0,
+                     row_vectors / vectors + 2 * (row_vectors % vectors));
+  };
   return std::ranges::min(std::views::iota(1, std::min(most, kMostVectors) + 1), {}, overhead);
 }
 
@@ -64,7 +70,8 @@ std::optional<RegisterPlan> PlanOf(const Chain& chain, VectorCode code, int regi
   const Groups quick = AssignGroups(plan.code.quick);
   const Groups careful = AssignGroups(plan.code.careful);
   if (next + std::max(fewest_vectors * quick.count, careful.count) > registers) return std::nullopt;
-  plan.quick = PlaceGroups(quick, next, VectorsAtATime((registers - next) / quick.count, row_vectors));
+  const bool streams = std::ranges::any_of(chain.steps, &ChainStep::streams);
+  plan.quick = PlaceGroups(quick, next, VectorsAtATime((registers - next) / quick.count, row_vectors, streams));
   const int working = std::max(plan.quick.vectors * quick.count, careful.count);
   plan.careful = PlaceGroups(careful, next, VectorsAtATime(working / careful.count, row_vectors));
   plan.single = PlaceGroups(careful, next, 1);

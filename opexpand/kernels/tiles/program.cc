@@ -6,10 +6,11 @@
 #include <span>
 #include <utility>
 
+#include "opexpand/kernels/layout.h"
+
 namespace opexpand::tiles {
 namespace {
 
-constexpr int64_t kCacheLine = 64;
 // A tensor of this size is not in a core's own caches.
 constexpr int64_t kPrefetchedBytes = int64_t{1} << 20;
 
@@ -143,7 +144,7 @@ class Scheduler {
     if (slot.bytes > 0) free_.emplace(std::pair(std::exchange(slot.bytes, 0), slot.is_block), slot.place);
   }
   int64_t TileBytes(const Work& work) const {
-    return (tiling().ElementsOf(work.result_extent()) * work.width + kCacheLine - 1) / kCacheLine * kCacheLine;
+    return RoundUp(tiling().ElementsOf(work.result_extent()) * work.width, kCacheLine);
   }
   void Allocate(int index, bool is_block = false) {
     if (work_[index].home >= 0) return;

@@ -4,14 +4,18 @@
 #include <cmath>
 #include <cstdlib>
 
+#include "opexpand/kernels/layout.h"
+
 namespace opexpand::tiles {
 namespace {
 
 constexpr int64_t kLongestWholeRow = 16384;  // A longer row is reduced in several passes.
 constexpr int64_t kWorthwhileTile = 512;     // A tile of this many elements need not take in a further axis.
 constexpr int64_t kWorthwhileCopy = 4096;    // The same, where a tile is only copied.
-constexpr int64_t kLongLine = 256;           // Loops run at full speed along so many elements, whatever is left over.
-constexpr int64_t kBlock = 64;               // And along any multiple of so many.
+constexpr int64_t kShortLine = 32;           // Loops along fewer elements spend their time on starting and ending.
+constexpr int64_t kLongLine = 256;           // Along so many they run at full speed, whatever is left over.
+constexpr int64_t kWidestVector = 16;
+constexpr int64_t kTransposedLine = 64;
 constexpr int64_t kStreamedBytes = int64_t{16} << 20;
 
 // Of the inputs and outputs; const if the region is.
@@ -28,6 +32,16 @@ auto StridesOf(AnyRegion& region) {
 bool IsTransposing(const Region& region) {
   const auto is_strided = [](const Ints* strides) { return strides->size() > 1 && std::abs(strides->back()) > 4; };
   return std::ranges::any_of(StridesOf(region), is_strided);
+}
+
+// Whether loops had better run along the last axis than along several axes, for which broadcasts must be gathered.
+bool SuitsLoops(const Region& region) {
+  const int64_t line = region.sizes.back();
+  if (line >= kLongLine) return true;
+  // Only whole cache lines can bypass the caches.
+  const auto width = static_cast<int64_t>(ByteWidth(region.steps[region.outputs.front().step].dtype));
+  if (ElementCount(region.sizes) * width >= kStreamedBytes && line * width % kCacheLine != 0) return false;
+  return line >= kShortLine && line % kWidestVector <= line / 8;
 }
 
 void RemoveTrivialReductions(Region& region) {
@@ -59,8 +73,14 @@ Region Simplified(Region region) {
     std::erase_if(region.outputs, [axis](const RegionOutput& output) { return output.view.strides[axis] != 0; });
   }
 
-  const std::vector<Ints*> views = StridesOf(region);
   const int first_row_axis = rank - region.row_rank;
+  // What is left of an empty row, for one, may be of any size.
+  for (int axis = 0; axis < first_row_axis; ++axis) {
+    const auto varies = [axis](const RegionOutput& output) { return output.view.strides[axis] != 0; };
+    if (std::ranges::none_of(region.outputs, varies)) region.sizes[axis] = 1;
+  }
+
+  const std::vector<Ints*> views = StridesOf(region);
   int kept = 0;
   region.row_rank = 0;
   for (int axis = 0; axis < rank; ++axis) {
@@ -115,11 +135,11 @@ Tiling Tiling::Choose(const Region& region, int64_t elements) {
       grow(last, tiling.first_column_axis);
       for (int axis = tiling.first_column_axis; axis <= last; ++axis) tiling.tiles_per_row *= tiling.TilesAlong(axis);
     }
-  } else if (line < kLongLine && line % kBlock != 0) {
+  } else if (!SuitsLoops(region)) {
     grow(last, 0);  // One long row, for which broadcast operands are gathered.
   } else {
     tiling.first_column_axis = last;
-    tiling.tile[last] = std::min(line, IsTransposing(region) ? std::min(kBlock, elements) : elements);
+    tiling.tile[last] = std::min(line, IsTransposing(region) ? std::min(kTransposedLine, elements) : elements);
     grow(last - 1, 0);
   }
   return tiling;
@@ -160,7 +180,7 @@ int64_t Tiling::BytesOf(const Ints& strides, size_t width) const {
 }
 
 bool Tiling::Streams(const Ints& strides, size_t width) const {
-  const bool fills_cache_lines = (ExtentOf(strides) & kColumns) != 0 && ElementsOf(kColumns) * width % 64 == 0;
+  const bool fills_cache_lines = (ExtentOf(strides) & kColumns) != 0 && ElementsOf(kColumns) * width % kCacheLine == 0;
   return fills_cache_lines && BytesOf(strides, width) >= kStreamedBytes;
 }
 

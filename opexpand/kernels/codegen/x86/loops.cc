@@ -7,6 +7,7 @@
 
 #include "opexpand/kernels/codegen/register_plan.h"
 #include "opexpand/kernels/codegen/x86/assembler.h"
+#include "opexpand/kernels/layout.h"
 namespace opexpand::tiles {
 namespace {
 
@@ -23,7 +24,6 @@ constexpr Reg64 kColumn = rcx;
 // The current rows of the first operands in memory. The caller's values of all but the first three must be restored.
 constexpr std::array kPointers = {r9, r10, r11, rbx, rbp, r12, r13, r14, r15};
 constexpr size_t kFreePointers = 3;
-constexpr int kCacheLine = 64;
 
 bool FitsInstruction(int64_t bytes) { return std::abs(bytes) < int64_t{1} << 30; }
 
