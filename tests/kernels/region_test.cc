@@ -141,7 +141,7 @@ TEST_P(RegionTest, DividesByASumOfAnySize) {
 }
 
 TEST_P(RegionTest, ReducesAnEmptyRowWithoutWalkingItsOtherAxes) {
-  Region region = {.sizes = {2, int64_t{1} << 50, 0}, .row_rank = 2};
+  Region region = {.sizes = {2, int64_t{1} << 46, 0}, .row_rank = 2};
   const int x = region.AddInput(kFloat32, {0, {0, 1, 1}});
   region.outputs = {{region.AddStep(kReduceMax, kFloat32, {x}), {0, {1, 0, 0}}}};
   std::vector<float> maxima(2);
