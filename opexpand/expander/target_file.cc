@@ -1,5 +1,6 @@
 // Reads targets from TOML.
 #include <algorithm>
+#include <cctype>
 #include <filesystem>
 
 #include <toml++/toml.h>
@@ -22,6 +23,13 @@ struct BuiltinFile {
 constexpr BuiltinFile kBuiltinFiles[] = {
 #include "builtin_targets.inc"
 };
+
+bool NamesFile(std::string_view name) {
+  constexpr std::string_view kExtension = ".toml";
+  return name.size() >= kExtension.size() &&
+         std::ranges::equal(name.substr(name.size() - kExtension.size()), kExtension,
+                            [](unsigned char a, char b) { return std::tolower(a) == b; });
+}
 
 [[noreturn]] void Refuse(const toml::source_region& where, const std::string& message) {
   ThrowInvalid("{}:{}: {}", where.path ? *where.path : "", where.begin.line, message);
@@ -192,7 +200,7 @@ class TargetReader {
   explicit TargetReader(const OpRegistry* ops, int depth = 0) : ops_(ops), depth_(depth) {}
 
   Target Load(const std::string& name_or_path) const {
-    if (!name_or_path.ends_with(".toml")) return Target::Builtin(name_or_path);
+    if (!NamesFile(name_or_path)) return Target::Builtin(name_or_path);
     if (std::error_code error; !std::filesystem::is_regular_file(name_or_path, error))
       ThrowInvalid("there is no target file '{}'", name_or_path);
     return Build(Parsed(name_or_path, [&] { return toml::parse_file(name_or_path); }), name_or_path);
@@ -205,7 +213,8 @@ class TargetReader {
  private:
   Target Build(const toml::table& file, const std::filesystem::path& path) const {
     if (const toml::node* format = file.get("format"); format != nullptr && format->value_exact<int64_t>() != kFormat) {
-      Refuse(format->source(), Format("this opexpand reads only format {}", kFormat));
+      Refuse(format->source(), format->is_integer() ? Format("this opexpand reads only format {}", kFormat)
+                                                    : "format must be an integer");
     }
     CheckKeys(file,
               {"format", "description", "extends", "opset", "standard_ops", "static_shapes", "explicit_broadcasts",
@@ -230,8 +239,8 @@ class TargetReader {
   Target Base(const toml::node& extends, const std::filesystem::path& path) const {
     const std::string base = AsString(extends);
     if (depth_ == kLongestChain) Refuse(extends.source(), "the files extend each other in a circle");
-    if (!base.ends_with(".toml")) RequireKnown(extends.source(), "target", base, Target::BuiltinNames());
-    return TargetReader(ops_, depth_ + 1).Load(base.ends_with(".toml") ? (path.parent_path() / base).string() : base);
+    if (!NamesFile(base)) RequireKnown(extends.source(), "target", base, Target::BuiltinNames());
+    return TargetReader(ops_, depth_ + 1).Load(NamesFile(base) ? (path.parent_path() / base).string() : base);
   }
 
   std::map<std::string, std::vector<OpLimits>> ReadOps(const toml::table& file) const {

@@ -56,6 +56,8 @@ TEST(TargetFile, AMistakeHasItsLineAndTheNearestName) {
            {"[[allow]]\ntypes = 'bool'", ":1: [[allow]] needs the key 'ops'"},
            {"ops = ['Add']\nremove = ['Add']", ":2: Add is listed twice"},
            {"format = 2\nnew_key = 1", ":1: this opexpand reads only format 1"},
+           {"format = '1'", ":1: format must be an integer"},
+           {"extends = 'absent.TOML'", "there is no target file 'absent.TOML'"},
            {"opset = 99", "opset must be an integer from 11 to"},
            {"static_shapes = 'yes'", "static_shapes must be true or false"},
            {"\nops = [", "mine.toml:2: "},
