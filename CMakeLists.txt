@@ -6,6 +6,7 @@ project(opexpand VERSION ${version} LANGUAGES C CXX)
 option(OPEXPAND_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(OPEXPAND_USE_MPI "Run collective ops across processes, if MPI 4 is found" ON)
 option(OPEXPAND_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
+set(OPEXPAND_SANITIZE "" CACHE STRING "Build with sanitizers: address (with UBSan) or thread")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -20,6 +21,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 include(cmake/Dependencies.cmake)
+include(cmake/Sanitizers.cmake)
 include(cmake/Folders.cmake)
 include(cmake/Plugin.cmake)
 
