@@ -26,14 +26,16 @@ struct Layout {
 };
 
 Layout LayOut(const std::vector<PendingTensor>& tensors) {
-  // Runtimes map large tensors, which must start on a page.
+  // Runtimes map large tensors, which must start on a page. Linux copies between files in blocks of 16 pages, and
+  // does so faster if they are aligned.
   constexpr size_t kPage = 4096;
+  constexpr size_t kBlock = 16 * kPage;
   constexpr size_t kCacheLine = 64;
   Layout layout;
   std::map<std::pair<const void*, size_t>, size_t> placed;
   for (const PendingTensor& pending : tensors) {
     const size_t size = pending.tensor.bytes().size();
-    const size_t alignment = size >= 16 * kPage ? kPage : kCacheLine;
+    const size_t alignment = size >= 64 * kBlock ? kBlock : size >= 16 * kPage ? kPage : kCacheLine;
     const size_t offset = (layout.size + alignment - 1) / alignment * alignment;
     const auto [entry, added] = placed.try_emplace({pending.tensor.data(), size}, offset);
     layout.offsets.push_back(entry->second);
@@ -74,6 +76,7 @@ bool Holds(const std::string& path, const Layout& layout) {
 }
 
 void Write(const Layout& layout, AtomicFile& file) {
+  file.Reserve(layout.size);
   size_t size = 0;
   ForEachPiece(layout, [&](Bytes piece, size_t offset, const MappedFile* source) {
     file.Write(std::string(offset - size, '\0'));

@@ -49,6 +49,8 @@ class AtomicFile {
   AtomicFile& operator=(const AtomicFile&) = delete;
   ~AtomicFile();
 
+  // A hint of how much will be written, which makes that faster.
+  void Reserve(size_t bytes) const;
   void Write(std::span<const std::byte> bytes);
   void Write(std::string_view text) { Write(std::as_bytes(std::span(text))); }
   // A part of the source's bytes, file to file where the system can.
