@@ -15,6 +15,7 @@ dependencies:
   - onednn 3.13.* omp*
   - tbb-devel >=2022
   - libboost-headers
+  - mimalloc
   - fmt
   - cli11
   - tomlplusplus

@@ -12,6 +12,14 @@ function(opexpand_compile_options target level)
   opexpand_instrument(${target})
 endfunction()
 
+# Exported, the copies of the standard library's templates that were compiled with little optimisation would replace
+# those in libstdc++, ONNX and Protobuf.
+function(opexpand_keep_templates_private target)
+  if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT OPEXPAND_SANITIZE)
+    target_link_options(${target} PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/private_symbols.map)
+  endif()
+endfunction()
+
 # opexpand_folder(NAME [OPTIMIZE level] [PUBLIC libraries...] [PRIVATE libraries...])
 # Builds the current folder as the shared library opexpand::NAME. Shared, so that plugins and their host see one copy;
 # with no undefined symbols, so that a folder can't call into a higher one.
@@ -30,5 +38,6 @@ function(opexpand_folder name)
   if(NOT OPEXPAND_SANITIZE)  # A sanitizer's functions are in the program.
     target_link_options(opexpand_${name} PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--no-undefined>)
   endif()
+  opexpand_keep_templates_private(opexpand_${name})
   opexpand_compile_options(opexpand_${name} ${arg_OPTIMIZE})
 endfunction()

@@ -4,9 +4,12 @@ add_executable(opexpand::cli ALIAS opexpand_cli)
 set_target_properties(opexpand_cli PROPERTIES OUTPUT_NAME opexpand)
 target_link_libraries(opexpand_cli PRIVATE opexpand::opexpand CLI11::CLI11 nlohmann_json::nlohmann_json)
 opexpand_compile_options(opexpand_cli 0)
+opexpand_keep_templates_private(opexpand_cli)
 
-# Rewriting a large graph is mostly small allocations, which TBB's allocator serves in half the time. Sanitizers bring
-# their own.
-if(TARGET TBB::tbbmalloc_proxy AND CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
-  target_link_libraries(opexpand_cli PRIVATE -Wl,--push-state,--no-as-needed TBB::tbbmalloc_proxy -Wl,--pop-state)
+# Sanitizers bring their own allocator.
+if(mimalloc_FOUND AND NOT OPEXPAND_SANITIZE AND NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+  target_link_libraries(opexpand_cli PRIVATE mimalloc)
+  set_source_files_properties(allocation.cc PROPERTIES COMPILE_OPTIONS -O2)
+else()
+  set_source_files_properties(allocation.cc PROPERTIES HEADER_FILE_ONLY ON)
 endif()

@@ -1,0 +1,24 @@
+// The program's operator new. Rewriting a large graph is mostly small allocations and the page faults behind them, and
+// mimalloc saves on both. Its own operators abort where these throw, unless it was built as C++.
+#include <new>
+
+#include <mimalloc.h>
+
+namespace {
+
+void* OrThrow(void* memory) {
+  if (memory == nullptr) throw std::bad_alloc();
+  return memory;
+}
+
+}  // namespace
+
+void* operator new(size_t size) { return OrThrow(mi_malloc(size)); }
+void* operator new(size_t size, std::align_val_t alignment) {
+  return OrThrow(mi_malloc_aligned(size, static_cast<size_t>(alignment)));
+}
+
+void operator delete(void* memory) noexcept { mi_free(memory); }
+void operator delete(void* memory, size_t /*size*/) noexcept { mi_free(memory); }
+void operator delete(void* memory, std::align_val_t /*alignment*/) noexcept { mi_free(memory); }
+void operator delete(void* memory, size_t /*size*/, std::align_val_t /*alignment*/) noexcept { mi_free(memory); }
