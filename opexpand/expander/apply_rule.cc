@@ -58,6 +58,14 @@ class InferenceFrame {
   }
 };
 
+// Whether every rule found a node of ONNX's invalid. They can judge only the types that opexpand computes in.
+bool IsMalformed(const Call& call, const std::vector<Error>& refusals) {
+  const auto is_computable = [](const Abstract* input) { return input == nullptr || IsCompute(input->dtype); };
+  const auto is_invalid = [](const Error& error) { return error.kind() == ErrorKind::kInvalid; };
+  return call.op.signature().standard && std::ranges::all_of(call.inputs, is_computable) && !refusals.empty() &&
+         std::ranges::all_of(refusals, is_invalid);
+}
+
 }  // namespace
 
 Graph BuildPatch(const Rule& rule, const Call& call, const std::vector<bool>& wanted, const OpRegistry& ops,
@@ -92,6 +100,7 @@ std::optional<Abstracts> InferThroughRules(const Call& call, const RuleRegistry&
   std::vector<bool> wanted;
   wanted.reserve(call.outputs.size());
   for (const Abstract* output : call.outputs) wanted.push_back(output != nullptr);
+  std::vector<Error> refusals;
   for (const Rule* rule : candidates) {
     if (rule->keeps_op) continue;
     try {
@@ -109,10 +118,12 @@ std::optional<Abstracts> InferThroughRules(const Call& call, const RuleRegistry&
         }
       }
       return abstracts;
-    } catch (const Error&) {
-      continue;  // The driver reports why, should the node need expanding.
+    } catch (const Error& error) {
+      refusals.push_back(error);  // The driver reports why, should the node need expanding.
     }
   }
+  // ONNX's inference would be asked next, and many of its functions crash on a malformed node.
+  if (IsMalformed(call, refusals)) throw Error(refusals.front());
   return std::nullopt;
 }
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <deque>
 #include <map>
 
@@ -19,6 +20,12 @@ void WriteInterface(const Graph& graph, onnx::GraphProto& proto) {
     WriteType(graph.value(input.value).abstract, *proto.add_input()->mutable_type());
   }
   for (const GraphOutput& output : graph.outputs) WriteType(output.declared, *proto.add_output()->mutable_type());
+}
+
+// ONNX divides by these attributes, or by their squares, without looking.
+bool HasBadDivisor(const Operation& op) {
+  const auto is_bad = [&](const char* name) { return op.IntOr(name, 1) < 1 || op.IntOr(name, 1) > INT32_MAX; };
+  return std::ranges::any_of(std::array{"blocksize", "group", "num_outputs", "q_num_heads", "kv_num_heads"}, is_bad);
 }
 
 // Shows a call to the inference function of its schema.
@@ -63,6 +70,9 @@ class CallContext : public onnx::InferenceContext, private onnx::GraphInferencer
       tensor = Tensor::FromInts(input.dtype, input.shape.sizes(), *values);
     }
     if (!tensor || tensor.bytes().size() > kLargest) return nullptr;
+    // ONNX reads the first element of a required input without looking. An empty optional one means an absent one.
+    const Parameter* parameter = call_.op.signature().InputAt(index);
+    if (tensor.element_count() == 0 && (parameter == nullptr || parameter->arity != Arity::kOptional)) return nullptr;
     WriteTensorProto(tensor, data_.emplace_back());
     return &data_.back();
   }
@@ -134,6 +144,7 @@ std::optional<Abstracts> InferWithOnnx(const Call& call, const ExpanderInfer& in
   const onnx::OpSchema& schema = *(own != history->versions.end() ? *own : history->newest()).schema;
   const auto untyped = [](const Abstract* input) { return input != nullptr && !HasType(*input); };
   if (!schema.has_type_and_shape_inference_function() || std::ranges::any_of(call.inputs, untyped)) return std::nullopt;
+  if (HasBadDivisor(call.op)) return std::nullopt;
   CallContext context(call, infer);
   try {
     schema.GetTypeAndShapeInferenceFunction()(context);
