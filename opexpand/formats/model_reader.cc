@@ -284,7 +284,9 @@ class Reader {
     std::vector<std::shared_ptr<Graph>> subgraphs;
     const auto read = [&](const AttributeProto& proto) -> Attribute {
       if (proto.type() == AttributeProto::TENSOR) return TensorOf(proto.t());
-      if (is_constant && proto.has_sparse_tensor()) return tensors_.Densify(proto.sparse_tensor());
+      if (is_constant && (proto.has_sparse_tensor() || proto.type() == AttributeProto::SPARSE_TENSOR)) {
+        return tensors_.Densify(proto.sparse_tensor());
+      }
       if (is_constant && (proto.has_s() || proto.type() == AttributeProto::STRINGS)) return StringTensor(proto);
       if (proto.type() != AttributeProto::GRAPH) return ReadPlainAttribute(proto);
       if (scope.depth >= limits::kSubgraphDepth) {

@@ -11,10 +11,13 @@ namespace {
 void Bind(Abstract& type, const NamedBounds& bounds) {
   if (!type.shape.has_rank()) return;
   Dims dims = type.shape.dims();
+  Ints fixed;
   for (Dim& dim : dims) {
     const auto found = bounds.find(dim.symbol());
     if (found != bounds.end()) dim = Dim::Symbol(found->first, found->second.min, found->second.max);
+    if (dim.is_static()) fixed.push_back(dim.size());
   }
+  ElementCount(fixed);  // Throws above the limit.
   type.shape = std::move(dims);
 }
 
@@ -66,6 +69,13 @@ void SetDims(Model& model, const NamedBounds& dims) {
     if (bounds.min == bounds.max) fixed.insert(model.bounds.extract(name));
   }
   Bind(model.graph, fixed);
+  for (const GraphInput& input : model.graph.inputs) {
+    const GraphValue& value = model.graph.value(input.value);
+    if (input.default_value && !Both(value.abstract.shape, Shape::OfSizes(input.default_value.sizes()))) {
+      ThrowInvalid("input '{}' would be {}, but its initializer has shape [{}]", value.name, value.abstract,
+                   Join(input.default_value.sizes(), ","));
+    }
+  }
 }
 
 Graph GraphWithBounds(const Model& model) {
