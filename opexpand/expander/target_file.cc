@@ -3,9 +3,8 @@
 #include <cctype>
 #include <filesystem>
 
-#include <toml++/toml.h>
-
 #include "opexpand/expander/target.h"
+#include "opexpand/expander/toml_library.h"
 #include "opexpand/ir/error.h"
 #include "opexpand/ir/limits.h"
 
