@@ -18,8 +18,10 @@ class MachineCode {
   MachineCode(const Chain& chain, int64_t columns);
 
   explicit operator bool() const { return entry_ != nullptr; }
-  // For at least one row.
-  void operator()(std::byte* const* places, int64_t rows, int64_t columns) const { entry_(places, rows, columns); }
+  // For at least one row. UBSan would look for a signature in front of the code.
+  [[gnu::no_sanitize("undefined")]] void operator()(std::byte* const* places, int64_t rows, int64_t columns) const {
+    entry_(places, rows, columns);
+  }
 
  private:
   std::shared_ptr<const void> pages_;
