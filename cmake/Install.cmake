@@ -51,6 +51,11 @@ write_basic_package_version_file(opexpandConfigVersion.cmake COMPATIBILITY SameM
 install(FILES ${PROJECT_BINARY_DIR}/opexpandConfig.cmake ${PROJECT_BINARY_DIR}/opexpandConfigVersion.cmake
               cmake/Plugin.cmake DESTINATION ${package_folder})
 install(FILES LICENSE DESTINATION share/doc/opexpand)
+find_path(OPEXPAND_CONDA_RECORDS history PATHS ${fmt_headers}/../conda-meta NO_DEFAULT_PATH)
+if(OPEXPAND_CONDA_RECORDS)
+  install(CODE "set(conda_records [[${OPEXPAND_CONDA_RECORDS}]])")
+  install(SCRIPT cmake/InstallLicenses.cmake)
+endif()
 
 set(CPACK_GENERATOR TGZ)
 set(CPACK_PACKAGE_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -11,7 +11,8 @@ endfunction()
 
 file(REMOVE_RECURSE ${WORK})
 file(MAKE_DIRECTORY ${WORK})
-expect("Installing" ${CMAKE_COMMAND} --install ${BUILD} --prefix ${WORK}/installed)
+expect("Installing[^\n]*third_party/libonnx-|no licence text for libonnx"
+       ${CMAKE_COMMAND} --install ${BUILD} --prefix ${WORK}/installed)
 file(RENAME ${WORK}/installed ${WORK}/moved)
 set(opexpand ${WORK}/moved/bin/opexpand)
 
