@@ -26,6 +26,7 @@ namespace {
 constexpr int kRounds = 8;
 constexpr int kLeastRounds = 2;
 constexpr double kSecondsForRounds = 1;
+constexpr int kLeastWarmUpRuns = 2;  // ONNX Runtime plans its memory in the first run, and allocates it in the second.
 constexpr int kLeastRunsPerRound = 3;
 
 using Clock = std::chrono::steady_clock;
@@ -36,7 +37,8 @@ class Timings {
  public:
   // Runs for that long, after a warm-up in which the other engine's threads also stop spinning.
   void Add(double seconds, const std::function<void()>& run) {
-    for (const auto start = Clock::now(); SecondsSince(start) < seconds / 2;) run();
+    const auto cold = Clock::now();
+    for (int runs = 0; runs < kLeastWarmUpRuns || SecondsSince(cold) < seconds / 2; ++runs) run();
     const auto start = Clock::now();
     for (int runs = 0; runs < kLeastRunsPerRound || SecondsSince(start) < seconds; ++runs) {
       const auto before = Clock::now();

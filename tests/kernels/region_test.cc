@@ -149,6 +149,33 @@ TEST_P(RegionTest, ReducesAnEmptyRowWithoutWalkingItsOtherAxes) {
   EXPECT_EQ(maxima, (std::vector{-kInfinity, -kInfinity}));
 }
 
+// [outer, 1 or 5, 1 or inner] to [outer, 5, inner], over several tiles and a part of one.
+template <class T>
+void ExpectShortRunsBroadcast(DType dtype) {
+  constexpr int64_t kOuter = 4099;
+  for (const int64_t inner : {2, 3, 7}) {
+    for (const Ints& strides : {Ints{5, 1, 0}, Ints{inner, 0, 1}, Ints{2 * inner, 0, 2}}) {
+      std::vector<T> x((kOuter - 1) * strides[0] + 4 * strides[1] + (inner - 1) * strides[2] + 1);
+      std::iota(x.begin(), x.end(), 0);
+      Region region = {.sizes = {kOuter, 5, inner}};
+      region.outputs = {{region.AddInput(dtype, {0, strides}), {0, {5 * inner, inner, 1}}}};
+      std::vector<T> y(kOuter * 5 * inner);
+      RunRegion(region, {x.data()}, {y.data()});
+      int64_t wrong = 0;
+      for (int64_t i = 0; i < std::ssize(y); ++i) {
+        wrong += y[i] != x[i / (5 * inner) * strides[0] + i / inner % 5 * strides[1] + i % inner * strides[2]];
+      }
+      EXPECT_EQ(wrong, 0) << Format("{}, inner size {}, strides {}", dtype, inner, Join(strides));
+    }
+  }
+}
+
+TEST_P(RegionTest, BroadcastsRunsThatAreShorterThanAVector) {
+  ExpectShortRunsBroadcast<uint8_t>(kUInt8);
+  ExpectShortRunsBroadcast<uint16_t>(kUInt16);
+  ExpectShortRunsBroadcast<uint32_t>(kUInt32);
+}
+
 TEST_P(RegionTest, WritesOneValueBothTransposedAndPlain) {
   Region region = {.sizes = {8, 300}};
   const int negated = region.AddStep(kNeg, kInt64, {region.AddInput(kInt64, {0, {300, 1}})});

@@ -2,11 +2,13 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <utility>
 #include <variant>
 #include <vector>
 
 #include "opexpand/kernels/codegen/machine_code.h"
+#include "opexpand/kernels/tiles/shuffles.h"
 #include "opexpand/kernels/tiles/work.h"
 
 namespace opexpand::tiles {
@@ -28,6 +30,7 @@ struct Move {
   Ints offsets;
   // If the next tile often gathers the same elements, the place that remembers which ones are there already.
   int memo = -1;
+  std::optional<Shuffles> shuffles;  // A faster way to gather a whole tile.
 };
 
 struct Instruction {

@@ -15,7 +15,7 @@ namespace {
 constexpr int64_t kLargestTile = 16384;  // In elements.
 constexpr int64_t kSmallestGoodTile = 1024;
 constexpr int64_t kSmallestTile = 16;
-constexpr int64_t kWorthGenerating = 1024;            // The elements of a region.
+constexpr int64_t kWorthSpecialising = 1024;          // The elements of a region.
 constexpr size_t kGoodWorkspace = size_t{16} * 1024;  // Leaves half of a small L1 cache to the inputs.
 constexpr size_t kStackBytes = size_t{256} * 1024;
 
@@ -37,14 +37,31 @@ Program Plan(const Region& region) {
   ThrowUnsupported("a fused region of {} steps has too many values alive at once", region.steps.size());
 }
 
-// Replaces chains with machine code, where that can be made.
-void GenerateCode(Program& program) {
+// In a tile of these sizes.
+Runs RunsOf(const Program& program, const Move& move, std::span<const int64_t> sizes) {
+  const Home& home = program.homes[move.strided];
+  const auto width = static_cast<int64_t>(home.width);
+  Runs runs = {move.offsets.data(), 1, 1, width, width, home.width};
+  if (move.run_axis >= 0) {
+    runs.length = sizes[move.run_axis];
+    runs.step *= home.view.strides[move.run_axis];
+    runs.pitch *= program.tiling.tile[move.run_axis];
+  }
+  if (move.cut_axis >= 0) runs.count = sizes[move.cut_axis] * move.runs_per_index;
+  return runs;
+}
+
+// Takes time now to make instructions faster: chains become machine code, and gathers shuffles, where they can.
+void Specialise(Program& program) {
+  const Tiling& tiling = program.tiling;
   for (std::vector<Instruction>& pass : program.passes) {
-    for (Instruction& instruction : pass) {
-      const Chain* const chain = std::get_if<Chain>(&instruction.action);
-      if (chain == nullptr) continue;
-      const int64_t columns = program.tiling.ElementsOf(instruction.extent == kFull ? kColumns : instruction.extent);
-      if (MachineCode code(*chain, columns); code) instruction.action = std::move(code);
+    for (auto& [extent, action] : pass) {
+      if (const Chain* chain = std::get_if<Chain>(&action)) {
+        if (MachineCode code(*chain, tiling.ElementsOf(extent == kFull ? kColumns : extent)); code)
+          action = std::move(code);
+      } else if (Move* move = std::get_if<Move>(&action); move != nullptr && move->gathers && move->memo < 0) {
+        if (tiling.tile_count() > 1) move->shuffles = PlanShuffles(RunsOf(program, *move, tiling.tile));
+      }
     }
   }
 }
@@ -152,18 +169,10 @@ class Walker {
   }
 
   void RunMove(const Move& move) {
-    const Home& home = program_.homes[move.strided];
-    const Ints& strides = home.view.strides;
-    const auto width = static_cast<int64_t>(home.width);
-    Runs runs = {move.offsets.data(), 1, 1, width, width, home.width};
-    if (move.run_axis >= 0) {
-      runs.length = sizes_[move.run_axis];
-      runs.step *= strides[move.run_axis];
-      runs.pitch *= tiling_.tile[move.run_axis];
-    }
-    if (move.cut_axis >= 0) runs.count = sizes_[move.cut_axis] * move.runs_per_index;
-
     std::byte* const tensor = places_[move.strided];
+    if (move.shuffles && is_whole_) return Gather(*move.shuffles, tensor, places_[move.dense]);
+    const Ints& strides = program_.homes[move.strided].view.strides;
+    const Runs runs = RunsOf(program_, move, sizes_);
     if (!move.gathers) {
       for (int axis = 0; axis < tiling_.rank(); ++axis) {
         if (strides[axis] == 0 && origin_[axis] > 0) return;
@@ -177,7 +186,7 @@ class Walker {
     // Reads stay within the tile's own span, which the tensor surely covers.
     int64_t last = 0;
     for (int axis = 0; axis < tiling_.rank(); ++axis) last += (sizes_[axis] - 1) * std::max<int64_t>(strides[axis], 0);
-    Gather(runs, tensor, tensor + (last + 1) * width, places_[move.dense]);
+    Gather(runs, tensor, tensor + (last + 1) * runs.width, places_[move.dense]);
   }
 
   const Program& program_;
@@ -214,7 +223,7 @@ SizedKernel CompileRegion(const Region& region) {
   if (simple.outputs.empty()) return {.run = [](const Buffers&) {}};
   const auto program = std::make_shared<tiles::Program>(tiles::Plan(simple));
   // Code sums in another order than the interpreter, and a row's result must not depend on the size of its batch.
-  if (simple.row_rank > 0 || ElementCount(simple.sizes) >= tiles::kWorthGenerating) tiles::GenerateCode(*program);
+  if (simple.row_rank > 0 || ElementCount(simple.sizes) >= tiles::kWorthSpecialising) tiles::Specialise(*program);
   const int64_t tasks = program->tiling.tile_count() / program->tiling.tiles_per_row;
   const int64_t cost = ElementCount(simple.sizes) / tasks * tiles::CostPerElement(simple);
   return {.run = [program, tasks, cost](const Buffers& buffers) {
