@@ -58,7 +58,7 @@ void spawn(d1::task& task, d1::task_group_context& group) {
   real(*new Relay(task), group);
 }
 
-void spawn(d1::task& task, d1::task_group_context& group, d1::slot_id /*preferred*/) { spawn(task, group); }
+void spawn(d1::task& task, d1::task_group_context& group, d1::slot_id /*preferred*/) { r1::spawn(task, group); }
 
 void wait(d1::wait_context& context, d1::task_group_context& group) {
   static const auto real = InLibrary(wait);

@@ -427,8 +427,8 @@ class Mutator {
   // Its first input takes the place of its outputs.
   void RemoveNode() {
     const auto node = graph_->mutable_node()->begin() + Below(graph_->node().size());
-    const NodeProto removed = *node;
-    if (removed.input().empty()) return;
+    if (node->input().empty()) return;
+    const NodeProto removed = std::move(*node);
     graph_->mutable_node()->erase(node);
     for (const std::string& name : removed.output()) {
       for (auto& user : *graph_->mutable_node()) std::ranges::replace(*user.mutable_input(), name, removed.input(0));
