@@ -24,10 +24,10 @@ Tensor NaiveMatMul(const Tensor& a, const Tensor& b, const Ints& sizes) {
     return Flat(operand.sizes(), index);
   };
   return Generate(a.dtype(), sizes, [&](const Ints& index) {
-    const double* row = left.data() + start(a, index, 1);
-    const double* column = right.data() + start(b, index, 2);
+    const int64_t row = start(a, index, 1);
+    const int64_t column = start(b, index, 2);
     double sum = 0;
-    for (int64_t k = 0; k < depth; ++k) sum += row[k] * column[k * columns];
+    for (int64_t k = 0; k < depth; ++k) sum += left[row + k] * right[column + k * columns];
     return sum;
   });
 }
