@@ -157,6 +157,7 @@ class Reader {
     const auto initializer = scope.names.find(input.name());
     const bool has_default = initializer != scope.names.end() && graph.value(initializer->second).abstract.constant;
     if (has_default && !inputs_have_defaults_) return;
+    if (has_default && scope.depth > 0) ThrowInvalid("is also an initializer, which ONNX forbids in a subgraph");
     const ValueId id = has_default ? initializer->second : graph.AddValue({.name = scope.frame.prefix + input.name()});
     if (!has_default) scope.Define(input.name(), id);
     GraphValue& value = graph.value(id);

@@ -22,8 +22,14 @@ void WriteInterface(const Graph& graph, onnx::GraphProto& proto) {
   for (const GraphOutput& output : graph.outputs) WriteType(output.declared, *proto.add_output()->mutable_type());
 }
 
-// ONNX divides by these attributes, or by their squares, without looking.
-bool HasBadDivisor(const Operation& op) {
+// ONNX's inference trusts an Einsum's equation, and divides by a split and by some attributes, or by their squares.
+bool MayCrashOnnx(const Call& call) {
+  const Operation& op = call.op;
+  if (op.name() == "Einsum") return true;  // Its rule infers all that ONNX could.
+  if (op.name() == "SplitToSequence" && call.Has(1)) {
+    const Ints split = call.Input(1).ints().value_or(Ints());
+    return split.size() == 1 && split[0] < 1;
+  }
   const auto is_bad = [&](const char* name) { return op.IntOr(name, 1) < 1 || op.IntOr(name, 1) > INT32_MAX; };
   return std::ranges::any_of(std::array{"blocksize", "group", "num_outputs", "q_num_heads", "kv_num_heads"}, is_bad);
 }
@@ -144,7 +150,7 @@ std::optional<Abstracts> InferWithOnnx(const Call& call, const ExpanderInfer& in
   const onnx::OpSchema& schema = *(own != history->versions.end() ? *own : history->newest()).schema;
   const auto untyped = [](const Abstract* input) { return input != nullptr && !HasType(*input); };
   if (!schema.has_type_and_shape_inference_function() || std::ranges::any_of(call.inputs, untyped)) return std::nullopt;
-  if (HasBadDivisor(call.op)) return std::nullopt;
+  if (MayCrashOnnx(call)) return std::nullopt;
   CallContext context(call, infer);
   try {
     schema.GetTypeAndShapeInferenceFunction()(context);
