@@ -90,7 +90,9 @@ def main() -> None:
     folder = Path(sys.argv[1])
     texts = files("tests/**/*.onnxtxt", "examples/**/*.onnxtxt") + sys.stdin.buffer.read().split(b"\0")[:-1]
     nodes = list(node_tests())
-    write(folder / "model", [*binary_models(texts), *(model.SerializeToString() for model in nodes)])
+    models = [*binary_models(texts), *(model.SerializeToString() for model in nodes)]
+    write(folder / "model", models)
+    write(folder / "run", models)
     one_of_each_op = {model.graph.node[0].op_type: model for model in nodes}
     texts += [onnx.printer.to_text(model).encode() for model in one_of_each_op.values()]
     write(folder / "text", [re.sub(rb"(?m)^#.*\n", b"", text) for text in texts])

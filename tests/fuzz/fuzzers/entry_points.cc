@@ -1,5 +1,6 @@
 #include "tests/fuzz/fuzzers/entry_points.h"
 
+#include <algorithm>
 #include <cctype>
 #include <map>
 #include <sstream>
@@ -7,6 +8,7 @@
 
 #include "opexpand/formats/model_file.h"
 #include "opexpand/formats/npy.h"
+#include "opexpand/verify/inputs.h"
 #include "opexpand/verify/temporary_folder.h"
 #include "tests/support/support.h"
 
@@ -84,6 +86,40 @@ std::string ProcessBinary(std::string_view input, size_t variant) { return Proce
 
 std::string ProcessText(std::string_view input, size_t variant) { return ProcessFile(input, variant, "model.onnxtxt"); }
 
+// A run has no limit on time or memory, so only one that is known to be short is worth a fuzzer's while.
+bool RunsBriefly(const Graph& graph) {
+  constexpr int64_t kMostElements = 1 << 16;
+  for (const Node& node : graph.nodes()) {
+    if (node.op.name() == "Loop") return false;
+    for (const auto& [name, attribute] : node.op.attributes()) {
+      if (const auto* body = attribute.As<Subgraph>(); body != nullptr && !RunsBriefly(**body)) return false;
+    }
+  }
+  return std::ranges::all_of(graph.values(), [](const GraphValue& value) {
+    return value.abstract.shape.element_count().max() <= kMostElements;
+  });
+}
+
+std::string ProcessRun(std::string_view input, size_t variant) {
+  const std::string path = ScratchFile(input.starts_with('#') ? "model.onnxtxt" : "model.onnx");
+  test::WriteFile(path, input);
+  return ErrorOf([&] {
+    const Model model = SharedToolkit().Load(path);
+    Model sized = model;
+    NamedBounds bounds;
+    DimSizes sizes;
+    for (const std::string& name : DimNames(model.graph)) {
+      const int64_t size = sizes[name] = static_cast<int64_t>((variant + 2) % 4);
+      bounds[name] = {size, size};
+    }
+    SetDims(sized, bounds);
+    const Model lowered = Rewrite(sized, Variants()[0].target, ContextThatFoldsLittle(), {}).model;
+    if (!RunsBriefly(SharedToolkit().Inferred(lowered).graph)) ThrowUnsupported("it may run for long");
+    const Feeds inputs = SeededSample(model, 0, sizes).inputs;
+    for (const bool fuse : {true, false}) SharedToolkit().Compile(model, {.threads = 1, .fuse = fuse}).Run(inputs);
+  });
+}
+
 std::string ProcessNpy(std::string_view input, size_t /*variant*/) {
   Tensor tensor;
   std::string refusal = ErrorOf([&] { tensor = ParseNpy(input); });
@@ -133,8 +169,8 @@ std::string ProcessEinsum(std::string_view input, size_t variant) {
 
 EntryPoint FindEntryPoint(std::string_view name) {
   const std::map<std::string_view, EntryPoint> entry_points = {
-      {"model", ProcessBinary},  {"text", ProcessText},     {"npy", ProcessNpy},
-      {"target", ProcessTarget}, {"einsum", ProcessEinsum},
+      {"model", ProcessBinary}, {"run", ProcessRun},       {"text", ProcessText},
+      {"npy", ProcessNpy},      {"target", ProcessTarget}, {"einsum", ProcessEinsum},
   };
   return entry_points.at(name);
 }

@@ -14,6 +14,7 @@ using EntryPoint = std::string (*)(std::string_view input, size_t variant);
 // One of:
 //   model   a binary model, which is read, shown, rewritten, written and read back
 //   text    the same for ONNX text
+//   run     a model, binary or text, which is run on seeded inputs if all its tensors are small
 //   npy     a .npy file, which is read, written and read back
 //   target  a target file, for which a model is rewritten
 //   einsum  an equation, then a line for each input with a character for each dim: its size, or else its name
