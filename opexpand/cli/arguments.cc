@@ -37,6 +37,23 @@ void Arguments::Flag(const std::string& names, bool& into, const std::string& he
   app_.add_flag(names, into, help);
 }
 
+namespace {
+
+// A command's positional arguments are the files that it works on.
+ExitCode RunNamingFiles(Command& command, const CLI::App& parsed) {
+  try {
+    return command.Run();
+  } catch (const std::bad_alloc&) {
+    std::string files;
+    for (const CLI::Option* option : parsed.parse_order()) {
+      if (option->get_positional()) files += option->as<std::string>() + ": ";
+    }
+    ThrowUnsupported("{}out of memory", files);
+  }
+}
+
+}  // namespace
+
 ExitCode ParseAndRun(const std::vector<NamedCommand>& commands, int argc, char** argv) {
   CLI::App app("Rewrites ONNX models into the ops that a backend supports, verifies the result, and runs it.",
                "opexpand");
@@ -61,7 +78,7 @@ ExitCode ParseAndRun(const std::vector<NamedCommand>& commands, int argc, char**
     ThrowInvalid("{}", message);
   }
   for (const NamedCommand& entry : commands) {
-    if (app.got_subcommand(entry.name)) return entry.command->Run();
+    if (app.got_subcommand(entry.name)) return RunNamingFiles(*entry.command, *app.get_subcommand(entry.name));
   }
   std::cerr << app.help();
   return ExitCode::kBadUsage;

@@ -38,8 +38,6 @@ int main(int argc, char** argv) {
     return static_cast<int>(code);
   } catch (const Error& error) {
     return cli::Fail(error.what(), error.kind());
-  } catch (const std::bad_alloc&) {
-    return cli::Fail("out of memory", ErrorKind::kUnsupported);
   } catch (const std::exception& error) {
     return cli::Fail(error.what(), ErrorKind::kUnsupported);
   }

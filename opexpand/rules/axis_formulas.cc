@@ -33,8 +33,10 @@ Value PrefixScan(Emitter& e, std::string_view combine, Value x, int64_t axis, Va
   return e.Reshape(last[0], sizes);
 }
 
+Value AxesFromStart(Emitter& e, Value axes, int64_t rank) { return e.Gather(Iota(e, rank), axes); }
+
 Value AxisMask(Emitter& e, Value axes, int64_t rank) {
-  const Value matches = e.Cast(Iota(e, rank, 1) == FromStart(axes, rank), DType::kFloat32);
+  const Value matches = e.Cast(Iota(e, rank, 1) == AxesFromStart(e, axes, rank), DType::kFloat32);
   return e.ReduceSum(matches, {1}, false) > 0;
 }
 

@@ -9,6 +9,9 @@ namespace opexpand {
 // `keys`, a sorted vector along that axis, it starts afresh wherever the key changes.
 Value PrefixScan(Emitter& e, std::string_view combine, Value x, int64_t axis, Value keys = {});
 
+// The vector `axes`, counted from the start. A run fails if one of them is out of range.
+Value AxesFromStart(Emitter& e, Value axes, int64_t rank);
+
 // For each of `rank` axes, whether the vector `axes`, which may be known only at run time, names it.
 Value AxisMask(Emitter& e, Value axes, int64_t rank);
 

@@ -3,11 +3,20 @@
 
 #include "opexpand/emitter/helpers.h"
 #include "opexpand/expander/rule.h"
+#include "opexpand/rules/axis_formulas.h"
 #include "opexpand/rules/coordinates.h"
 #include "opexpand/rules/operands.h"
 
 namespace opexpand {
 namespace {
+
+// 0. A run fails if sizes that come from its data are negative or don't add up, which slices would overlook.
+Value StartOfFirstPart(Emitter& e, const Op& op) {
+  if (!op.Has(1) || op.Input(1).abstract().elements) return e.Cast(0, DType::kInt64);
+  const Value total = op.Input(0).size(op.Int("axis"));
+  const Value sizes = e.Where(IsInside(op.Input(1), total + 1), op.Input(1), total + 1);
+  return e.Gather(e.List({0}), e.Abs(e.ReduceSum(sizes, {0}, false) - total));
+}
 
 Values Split(Emitter& e, const Op& op) {
   const Value x = op.Input(0);
@@ -15,7 +24,7 @@ Values Split(Emitter& e, const Op& op) {
   const auto count = static_cast<int64_t>(op.output_count());
 
   Values parts;
-  Value begin = e.Cast(0, DType::kInt64);
+  Value begin = StartOfFirstPart(e, op);
   for (int64_t i = 0; i < count; ++i) {
     const Value length = op.Has(1) ? e.Gather(op.Input(1), i) : (x.size(axis) + (count - 1)) / count;
 
@@ -107,7 +116,8 @@ Value PadsOfAllAxes(Emitter& e, const Op& op) {
     for (const int64_t axis : NormalizeAxes(*axes, rank)) known[axis] = ++place;
     places = e.List(known);
   } else {
-    places = e.ReduceSum(e.Where(Iota(e, rank, 1) == FromStart(op.Input(3), rank), Iota(e, count) + 1, 0), {1}, false);
+    const Value matches = Iota(e, rank, 1) == AxesFromStart(e, op.Input(3), rank);
+    places = e.ReduceSum(e.Where(matches, Iota(e, count) + 1, 0), {1}, false);
   }
   const auto spread = [&](Value amounts) { return e.Gather(e.List({0, amounts}), places); };
   return e.List({spread(e.Slice(op.Input(1), 0, 0, count)), spread(e.Slice(op.Input(1), 0, count))});

@@ -4,6 +4,7 @@
 
 #include "opexpand/emitter/helpers.h"
 #include "opexpand/ir/limits.h"
+#include "opexpand/rules/coordinates.h"
 #include "opexpand/rules/iteration.h"
 #include "opexpand/rules/operands.h"
 
@@ -142,12 +143,19 @@ Cell LstmCell(Emitter& e, const Op& op, const Layer& layer) {
           }};
 }
 
+// A column, or absent. A run fails if one is negative or beyond the sequence.
+Value Lengths(Emitter& e, const Op& op) {
+  if (!op.Has(kLengths)) return {};
+  const Value possible = Iota(e, op.Input(kX).size(0) + 1);
+  return e.Unsqueeze(e.Gather(possible, NeverFromEnd(e.Cast(op.Input(kLengths), DType::kInt64), possible)), {1});
+}
+
 // Returns the outputs of all steps, then the final states. Beyond a row's length, its states stand still and its
 // output is 0; so a backward pass starts at each row's own end.
 Values RunDirection(Emitter& e, const Op& op, Iterate iterate, const Layer& layer, const Cell& cell, bool backward) {
   const Value x = op.Input(kX);
   const Value projected = Plus(e.MatMul(x, layer.Matrix(kW)), cell.bias);
-  const Value lengths = op.Has(kLengths) ? e.Unsqueeze(e.Cast(op.Input(kLengths), DType::kInt64), {1}) : Value();
+  const Value lengths = Lengths(e, op);
   const Value last = x.size(0) - 1;
   Values initial;
   for (size_t input = kFirstState; initial.size() + 1 < op.signature().outputs.size(); ++input) {

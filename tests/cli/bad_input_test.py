@@ -8,7 +8,7 @@ import zipfile
 
 import numpy as np
 import onnx
-from program import HEADER, ProgramTest, make_external, parse, weighted_model
+from program import HEADER, SANITIZED, ProgramTest, make_external, parse, weighted_model
 
 GOOD = "g (float[2] x) => (float[2] y) { y = Softsign(x) }"
 
@@ -252,6 +252,30 @@ class AtRunTime(ProgramTest):
                 command = ["run", model, "-i", "x=x.npy", "-i", "k=k.npy", "--outputs", "results"]
                 self.expect_refusal(command, 2, model, "culprit", cause)
                 self.assertFalse((self.folder / "results").exists())
+
+    def test_axes_sizes_and_lengths_that_do_not_fit(self) -> None:
+        self.write("x.npy", np.ones((3, 2, 1), np.float32))
+        constants = "<int64[4] pads = {1, 1, 1, 1}, float[1,1,1] w = {0.5}>"
+        for node, dtype, fitting, faults in [
+            ("y = ReduceSum(x, k)", "int64", [0, -1], [[0, 3], [-4, 1]]),
+            ("y = Unsqueeze(x, k)", "int64", [0, 4], [[0, 5]]),
+            ('y = Pad<mode = "edge">(x, pads, "", k)', "int64", [0, -1], [[0, 3]]),
+            ("y, rest = Split(x, k)", "int64", [3, 0], [[1, 1], [2, 2], [4, -1], [-1, 4]]),
+            ('y = RNN<hidden_size = 1>(x, w, w, "", k)', "int32", [3, 0], [[4, 1], [-1, 1]]),
+        ]:
+            graph = f"g (float[3,2,1] x, {dtype}[2] k) => (float[] y) {constants} {{ [culprit] {node} }}"
+            command = ["run", self.write("m.onnx", parse(graph)), "-i", "x=x.npy", "-i", "k=k.npy"]
+            self.write("k.npy", np.array(fitting, dtype))
+            self.succeed(*command)
+            for values in faults:
+                with self.subTest(node, values=values):
+                    self.write("k.npy", np.array(values, dtype))
+                    self.expect_refusal(command, 2, "m.onnx", "culprit")
+
+    @unittest.skipIf(SANITIZED, "it needs the cap on memory")
+    def test_a_tensor_that_memory_does_not_hold(self) -> None:
+        graph = "g (float x) => (float[] y) <int64[1] size = {1000000000}> { y = Expand(x, size) }"
+        self.expect_refusal(["run", self.write("m.onnx", parse(graph))], 1, "m.onnx", "out of memory")
 
     def test_verification_outlives_a_division_by_zero(self) -> None:
         model = self.write("m.onnx", parse("g (int32[2] x, int32[2] k) => (int32[2] y) { [culprit] y = Div(x, k) }"))
