@@ -19,7 +19,9 @@ foreach(record IN LISTS records)
     if(IS_DIRECTORY ${cached}/info/licenses)
       file(INSTALL ${cached}/info/licenses/ DESTINATION ${destination})
     elseif(json MATCHES "\"(share/licenses/[^\"]*)\"")
-      file(INSTALL ${conda_records}/../${CMAKE_MATCH_1} DESTINATION ${destination})
+      # GCC's libraries carry only their exception to the GPL, whose text comes with the compiler.
+      file(INSTALL ${conda_records}/../${CMAKE_MATCH_1} ${conda_records}/../share/man/man7/gpl.7
+           DESTINATION ${destination} OPTIONAL)
     else()
       message(WARNING "conda's package cache has no licence text for ${package}; add it before you distribute this")
     endif()
