@@ -50,8 +50,8 @@ class Executor {
   std::vector<Tensor> Run(const Feeds& inputs) const;
 
   // Overwrites the contents of `outputs`, which must have the types and shapes of the results, as those of an earlier
-  // Run() do, and share no memory with the inputs. Allocates nothing once these input shapes have been run, unless the
-  // model's shapes depend on its data.
+  // Run() do, and share no memory with the inputs. Allocates no tensor once these input shapes have been run, unless
+  // the model's shapes depend on its data.
   void RunInto(const Feeds& inputs, std::span<Tensor> outputs) const;
 
   // Runs the steps one after another, `runs` times after a run to warm up, and times each.

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cctype>
 #include <cmath>
-#include <random>
 
 #include "opexpand/formats/model_file.h"
 #include "opexpand/verify/compare.h"
+#include "opexpand/verify/random.h"
 #include "opexpand/verify/stated_values.h"
 
 namespace opexpand {
@@ -53,20 +53,13 @@ std::string DefaultSample(const OpSignature& op) {
                 Join(inputs));
 }
 
-// Box and Muller's, since the standard library's distributions differ between implementations.
-double Normal(std::mt19937& random) {
-  const auto uniform = [&] { return (static_cast<double>(random()) + 1) / 0x1p32; };
-  const double radius = std::sqrt(-2 * std::log(uniform()));
-  return radius * std::cos(2 * M_PI * uniform());
-}
-
-double Draw(std::mt19937& random, DType dtype, bool is_data, Magnitude magnitude) {
+double Draw(Random& random, DType dtype, bool is_data, Magnitude magnitude) {
   if (!IsFloat(dtype)) {
-    if (dtype == DType::kBool || !is_data) return static_cast<double>(random() % 2);
-    const auto size = static_cast<double>(1 + random() % 4);
-    return IsSigned(dtype) && random() % 2 == 0 ? -size : size;
+    if (dtype == DType::kBool || !is_data) return random.Integer(0, 1);
+    const double size = random.Integer(1, 4);
+    return IsSigned(dtype) && random.Integer(0, 1) == 0 ? -size : size;
   }
-  const double normal = Normal(random);
+  const double normal = random.Normal();
   switch (magnitude) {
     case Magnitude::kLarge: return std::copysign(90, normal) + 100 * normal;
     case Magnitude::kOffset: return (IsHalf(dtype) ? 300 : 3000) + normal;
@@ -149,7 +142,7 @@ std::vector<DimSizes> TypedSample::Sizes() const {
 }
 
 Feeds TypedSample::Inputs(const DimSizes& sizes, Magnitude magnitude) const {
-  std::mt19937 random;  // NOLINT(bugprone-random-generator-seed,cert-msc32-c,cert-msc51-cpp): runs must repeat.
+  Random random(/*seed=*/0);
   Feeds inputs;
   for (const GraphInput& input : model_.graph.inputs) {
     const GraphValue& value = model_.graph.value(input.value);

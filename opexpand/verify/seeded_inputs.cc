@@ -2,14 +2,13 @@
 #include <algorithm>
 #include <cctype>
 #include <cmath>
-#include <numbers>
 #include <optional>
-#include <random>
 #include <set>
 
 #include "opexpand/formats/counts.h"
 #include "opexpand/ir/error.h"
 #include "opexpand/verify/inputs.h"
+#include "opexpand/verify/random.h"
 
 namespace opexpand {
 namespace {
@@ -153,22 +152,6 @@ std::optional<int64_t> IndexLimit(const Graph& graph, ValueId input) {
   }
   return limit;
 }
-
-// The standard library's distributions differ between its implementations; its engines don't.
-class Random {
- public:
-  explicit Random(uint64_t seed) : engine_(seed) {}
-
-  double Uniform() { return static_cast<double>(engine_() >> 11) * 0x1p-53; }
-  double Integer(double min, double max) { return min + std::floor(Uniform() * (max - min + 1)); }
-  double Normal() {
-    const double radius = std::sqrt(-2 * std::log(1 - Uniform()));
-    return radius * std::cos(2 * std::numbers::pi * Uniform());
-  }
-
- private:
-  std::mt19937_64 engine_;
-};
 
 // Gives the element at a flat index. `tokens` is the length of a padded sequence, if the model takes one.
 std::function<double(int64_t)> ElementSource(const Graph& graph, ValueId input, const Ints& sizes, int64_t tokens,

@@ -34,13 +34,17 @@ bool IsTransposing(const Region& region) {
   return std::ranges::any_of(StridesOf(region), is_strided);
 }
 
+bool OutgrowsCaches(int64_t bytes) { return bytes >= kStreamedBytes; }
+
+// Only whole cache lines can bypass the caches.
+bool FillsCacheLines(int64_t elements, size_t width) { return elements * width % kCacheLine == 0; }
+
 // Whether loops had better run along the last axis than along several axes, for which broadcasts must be gathered.
 bool SuitsLoops(const Region& region) {
   const int64_t line = region.sizes.back();
   if (line >= kLongLine) return true;
-  // Only whole cache lines can bypass the caches.
-  const auto width = static_cast<int64_t>(ByteWidth(region.steps[region.outputs.front().step].dtype));
-  if (ElementCount(region.sizes) * width >= kStreamedBytes && line * width % kCacheLine != 0) return false;
+  const DType dtype = region.steps[region.outputs.front().step].dtype;
+  if (OutgrowsCaches(ByteCount(dtype, region.sizes)) && !FillsCacheLines(line, ByteWidth(dtype))) return false;
   return line >= kShortLine && line % kWidestVector <= line / 8;
 }
 
@@ -180,8 +184,8 @@ int64_t Tiling::BytesOf(const Ints& strides, size_t width) const {
 }
 
 bool Tiling::Streams(const Ints& strides, size_t width) const {
-  const bool fills_cache_lines = (ExtentOf(strides) & kColumns) != 0 && ElementsOf(kColumns) * width % kCacheLine == 0;
-  return fills_cache_lines && BytesOf(strides, width) >= kStreamedBytes;
+  return (ExtentOf(strides) & kColumns) != 0 && FillsCacheLines(ElementsOf(kColumns), width) &&
+         OutgrowsCaches(BytesOf(strides, width));
 }
 
 int Tiling::LastCutAxis() const {
