@@ -31,8 +31,11 @@ ValueId GraphBuilder::Constant(const Tensor& tensor) {
 
 const ValueIds* GraphBuilder::FindTwin(const Node& node) const {
   if (!CanMerge(node)) return nullptr;
-  const auto found = twins_.find(TwinKey(node));
-  return found == twins_.end() ? nullptr : &found->second;
+  const std::string key = TwinKey(node);
+  const auto found = twins_.find(std::hash<std::string>()(key));
+  if (found == twins_.end()) return nullptr;
+  const Node& twin = graph_.node(found->second);
+  return TwinKey(twin) == key ? &twin.outputs : nullptr;
 }
 
 const ValueIds& GraphBuilder::Append(Node node, std::vector<GraphValue> outputs) {
@@ -42,8 +45,9 @@ const ValueIds& GraphBuilder::Append(Node node, std::vector<GraphValue> outputs)
     const Abstract& abstract = graph_.value(id).abstract;
     if (HasExactElements(abstract)) by_elements_.try_emplace(FormKey().Add(abstract).Take(), id);
   }
-  const Node& added = graph_.node(graph_.AddNode(std::move(node)));
-  if (CanMerge(added)) twins_.try_emplace(TwinKey(added), added.outputs);
+  const NodeId added_id = graph_.AddNode(std::move(node));
+  const Node& added = graph_.node(added_id);
+  if (CanMerge(added)) twins_.try_emplace(std::hash<std::string>()(TwinKey(added)), added_id);
   return added.outputs;
 }
 

@@ -27,7 +27,7 @@ class GraphBuilder {
  private:
   Graph graph_;
   std::unordered_map<std::string, ValueId> constants_;
-  std::unordered_map<std::string, ValueIds> twins_;
+  std::unordered_map<size_t, NodeId> twins_;  // By the hash of their form, to save memory.
   std::unordered_map<std::string, ValueId> by_elements_;
 };
 

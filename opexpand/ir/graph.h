@@ -1,4 +1,4 @@
-// Nodes and the values between them. A graph only grows: a pass reads one graph and builds another.
+// Nodes and the values between them. A pass reads one graph and builds another; only order.h drops nodes.
 #pragma once
 
 #include <cstdint>
@@ -97,6 +97,8 @@ class Graph {
   std::vector<int> UseCounts() const;
 
  private:
+  friend Graph RemoveDeadNodes(Graph graph);
+
   std::deque<GraphValue> values_;
   std::deque<Node> nodes_;
 };

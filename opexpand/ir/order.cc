@@ -46,6 +46,34 @@ NodeIds ResultNodes(const Graph& graph) {
   return roots;
 }
 
+// Drops the items that are not kept. Returns the new index of each, or -1.
+template <class Item>
+std::vector<int32_t> Compact(std::deque<Item>& items, const std::vector<bool>& kept) {
+  std::vector<int32_t> moved(items.size(), -1);
+  size_t count = 0;
+  for (size_t i = 0; i < items.size(); ++i) {
+    if (!kept[i]) continue;
+    if (count != i) items[count] = std::move(items[i]);
+    moved[i] = static_cast<int32_t>(count++);
+  }
+  items.resize(count);
+  return moved;
+}
+
+template <class Visit>
+void ForEachReference(Graph& graph, const Visit& visit) {
+  const auto visit_present = [&](ValueId& id) {
+    if (id != kNoValue) visit(id);
+  };
+  std::ranges::for_each(graph.inputs, visit_present, &GraphInput::value);
+  std::ranges::for_each(graph.captures, visit_present);
+  for (NodeId id = 0; id < graph.node_count(); ++id) {
+    Node& node = graph.node(id);
+    for (ValueIds* ids : {&node.inputs, &node.captures, &node.outputs}) std::ranges::for_each(*ids, visit_present);
+  }
+  std::ranges::for_each(graph.outputs, visit_present, &GraphOutput::value);
+}
+
 Graph Reordered(Graph& graph, const NodeIds& order) {
   Graph result;
   ValueIds moved(graph.values().size(), kNoValue);
@@ -84,10 +112,17 @@ Graph SortTopologically(Graph graph) {
   return Reordered(graph, DependencyOrder(graph, all));
 }
 
+// In place, since a second graph would be the peak of a rewrite's memory.
 Graph RemoveDeadNodes(Graph graph) {
-  NodeIds live = DependencyOrder(graph, ResultNodes(graph));
-  std::ranges::sort(live);
-  return Reordered(graph, live);
+  const NodeIds moved_nodes = Compact(graph.nodes_, LiveNodes(graph));
+  std::vector<bool> used(graph.values_.size());
+  ForEachReference(graph, [&](ValueId id) { used[id] = true; });
+  const ValueIds moved_values = Compact(graph.values_, used);
+  ForEachReference(graph, [&](ValueId& id) { id = moved_values[id]; });
+  for (GraphValue& value : graph.values_) {
+    if (value.producer != kNoNode) value.producer = moved_nodes[value.producer];
+  }
+  return graph;
 }
 
 Graph OrderFromResults(Graph graph) { return Reordered(graph, DependencyOrder(graph, ResultNodes(graph))); }
