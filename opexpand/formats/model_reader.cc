@@ -1,6 +1,7 @@
 #include "opexpand/formats/model_reader.h"
 
 #include <algorithm>
+#include <array>
 #include <set>
 #include <unordered_map>
 
@@ -98,6 +99,21 @@ void CheckVariadic(const std::vector<Parameter>& parameters, const ValueIds& val
   if (parameters.empty() || parameters.back().arity != Arity::kVariadic || parameters.back().group.empty()) return;
   for (size_t i = parameters.size() - 1; i < std::max(values.size(), parameters.size()); ++i) {
     if (i >= values.size() || (values[i] == kNoValue && kind == "input")) ThrowInvalid("lacks {} {}", kind, i);
+  }
+}
+
+// ONNX Runtime reads any value but 1 of these as false, and of other flags as true. ONNX defines only 0 and 1.
+void CheckFlags(const Operation& op) {
+  constexpr auto kFlags = std::to_array<std::string_view>(
+      {"ceil_mode", "do_rotary", "exclusive", "interleaved", "is_causal", "keepdims", "largest", "noop_with_empty_axes",
+       "reverse", "rotary_interleaved", "saturate", "sorted", "unidirectional"});
+  const OpSignature& signature = op.signature();
+  if (!signature.declared() || (!signature.standard && signature.domain != "com.microsoft")) return;
+  for (const auto& [name, attribute] : op.attributes()) {
+    const auto* value = attribute.As<int64_t>();
+    if (value != nullptr && *value != 0 && *value != 1 && std::ranges::count(kFlags, name) > 0) {
+      ThrowInvalid("{} is {}, but must be 0 or 1", name, *value);
+    }
   }
 }
 
@@ -240,6 +256,7 @@ class Reader {
     const OpVersion* version = VersionOf(name, proto, scope.frame.opsets);
     node.op = {version != nullptr ? version->signature : SignatureOf(name, proto), std::move(attributes)};
     CheckArityAndAttributes(scope.graph.CallOf(node));
+    CheckFlags(node.op);
     // LabelEncoder 1 has attributes of its own, and a rewrite leaves the opsets of other domains alone.
     if (version == nullptr || (version->since == 1 && name == "ai.onnx.ml.LabelEncoder")) {
       scope.graph.AddNode(std::move(node));

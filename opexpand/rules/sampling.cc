@@ -50,6 +50,10 @@ Values AffineGrid(Emitter& e, const Op& op) {
   const Value sizes = AtLeast(InputOfRank(op, 1, 1), 0, "a size");
   const int64_t rank = sizes.dim(0).is_static() ? sizes.static_size(0) - 2 : theta.static_size(1);
   if (rank != 2 && rank != 3) ThrowInvalid("the grid has {} spatial axes, not 2 or 3", rank);
+  if (const std::optional<Dims>& known = sizes.abstract().elements;
+      known && !MayBeEqual(known->front(), theta.dim(0))) {
+    ThrowInvalid("size asks for a batch of {}, but theta has shape {}", known->front(), theta.shape());
+  }
   const auto column = [&](int64_t index) { return e.Unsqueeze(e.Gather(theta, index, 2), AxisRange(1, rank + 1)); };
   Value grid = column(rank);
   for (int64_t axis = 0; axis < rank; ++axis) {
