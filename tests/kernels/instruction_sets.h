@@ -4,18 +4,19 @@
 #include <vector>
 
 #include <gtest/gtest.h>
-#include <hwy/targets.h>
 
 #include "opexpand/kernels/region.h"
+#include "opexpand/kernels/tiles/targets.h"
+// After the list of targets.
+#include <hwy/targets.h>
 
 namespace opexpand {
 
-// All but those that fall back to another in the list.
+// Those that the loops are built for, and that the machine has.
 inline std::vector<int64_t> InstructionSets() {
   std::vector<int64_t> targets;
   for (int64_t bits = hwy::SupportedTargets() & HWY_TARGETS; bits != 0; bits &= bits - 1)
     targets.push_back(bits & -bits);
-  std::erase_if(targets, [](int64_t target) { return target == HWY_SSSE3 || target == HWY_SSE4; });
   return targets;
 }
 
