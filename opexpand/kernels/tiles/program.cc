@@ -11,8 +11,8 @@
 namespace opexpand::tiles {
 namespace {
 
-// A tensor of this size is not in a core's own caches.
-constexpr int64_t kPrefetchedBytes = int64_t{1} << 20;
+// A tensor of this size is not in the L1 cache.
+constexpr int64_t kPrefetchedBytes = int64_t{64} << 10;
 
 // The op that gives the same result with its two operands exchanged.
 LaneOp Mirrored(LaneOp op) {

@@ -25,8 +25,8 @@ size_t StackBytes(const Program& program) {
 }
 
 Program Plan(const Region& region) {
-  // A region that reduces goes over its inputs several times, so they too must stay in the cache.
-  int64_t elements = region.row_rank > 0 ? kLargestTile / 4 : kLargestTile;
+  // A region that reduces goes over its inputs several times, so they too must stay in L1, with the next tile's.
+  int64_t elements = region.row_rank > 0 ? kLargestTile / 8 : kLargestTile;
   for (; elements >= kSmallestTile; elements /= 2) {
     Tiling tiling = Tiling::Choose(region, elements);
     WorkGraph graph = LowerRegion(region, tiling);

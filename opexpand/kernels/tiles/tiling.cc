@@ -17,6 +17,7 @@ constexpr int64_t kLongLine = 256;           // Along so many they run at full s
 constexpr int64_t kWidestVector = 16;
 constexpr int64_t kTransposedLine = 64;
 constexpr int64_t kStreamedBytes = int64_t{16} << 20;
+constexpr int64_t kStreamedTileBytes = 4096;
 
 // Of the inputs and outputs; const if the region is.
 template <class AnyRegion>
@@ -39,12 +40,28 @@ bool OutgrowsCaches(int64_t bytes) { return bytes >= kStreamedBytes; }
 // Only whole cache lines can bypass the caches.
 bool FillsCacheLines(int64_t elements, size_t width) { return elements * width % kCacheLine == 0; }
 
+DType OutputType(const Region& region) { return region.steps[region.outputs.front().step].dtype; }
+
+bool OutgrowsCaches(const Region& region) { return OutgrowsCaches(ByteCount(OutputType(region), region.sizes)); }
+
+// How much of an axis a tile takes, if it has `taken` elements so far, and there is `room` for only a part of the axis.
+int64_t PartOfAxis(const Region& region, int axis, int64_t taken, int64_t room) {
+  // Beyond the caches, the turns of reading, gathering and writing must be short, so that the processor overlaps them.
+  // That does not go for a row that is reduced, whose sum must not depend on the size of its batch.
+  if (axis < std::ssize(region.sizes) - region.row_rank && OutgrowsCaches(region) && !IsTransposing(region)) {
+    const auto width = static_cast<int64_t>(ByteWidth(OutputType(region)));
+    const int64_t fewest = FillsCacheLines(taken, width) ? 1 : 16;
+    room = std::min(room, std::max(fewest, kStreamedTileBytes / width / taken));
+  }
+  // A multiple of 16 keeps the tiles of a dense tensor aligned.
+  return room >= 16 ? room / 16 * 16 : room;
+}
+
 // Whether loops had better run along the last axis than along several axes, for which broadcasts must be gathered.
 bool SuitsLoops(const Region& region) {
   const int64_t line = region.sizes.back();
   if (line >= kLongLine) return true;
-  const DType dtype = region.steps[region.outputs.front().step].dtype;
-  if (OutgrowsCaches(ByteCount(dtype, region.sizes)) && !FillsCacheLines(line, ByteWidth(dtype))) return false;
+  if (OutgrowsCaches(region) && !FillsCacheLines(line, ByteWidth(OutputType(region)))) return false;
   return line >= kShortLine && line % kWidestVector <= line / 8;
 }
 
@@ -122,8 +139,7 @@ Tiling Tiling::Choose(const Region& region, int64_t elements) {
       const int64_t taken = ElementCount(tiling.tile);
       if (axis < inner && taken >= large_enough) break;
       const int64_t room = std::max<int64_t>(1, elements / taken);
-      // A multiple of 16 keeps the tiles of a dense tensor aligned.
-      tiling.tile[axis] = room >= region.sizes[axis] ? region.sizes[axis] : room >= 16 ? room / 16 * 16 : room;
+      tiling.tile[axis] = room >= region.sizes[axis] ? region.sizes[axis] : PartOfAxis(region, axis, taken, room);
       if (room < region.sizes[axis]) break;
     }
   };
@@ -143,7 +159,8 @@ Tiling Tiling::Choose(const Region& region, int64_t elements) {
     grow(last, 0);  // One long row, for which broadcast operands are gathered.
   } else {
     tiling.first_column_axis = last;
-    tiling.tile[last] = std::min(line, IsTransposing(region) ? std::min(kTransposedLine, elements) : elements);
+    const int64_t room = IsTransposing(region) ? std::min(kTransposedLine, elements) : elements;
+    tiling.tile[last] = room >= line ? line : PartOfAxis(region, last, 1, room);
     grow(last - 1, 0);
   }
   return tiling;

@@ -10,6 +10,7 @@ using enum VectorOp;
 // Immediates of the instruction set.
 constexpr uint8_t kRoundToNearest = 0;
 constexpr uint8_t kRoundDownQuietly = 9;
+constexpr uint8_t kAllOnes = 0xFF;
 constexpr uint8_t kSwapPairs = 0x4E;
 constexpr uint8_t kSwapNeighbours = 0xB1;
 
@@ -163,8 +164,14 @@ void VectorAssembler::Accumulate(VectorOp op, const Vector& accumulator, std::sp
 
   const Vector nans = Register(accumulator.getIdx() + 1);
   for (size_t i = 0; i < values.size(); i += 2) {
-    Compare(kUnordered, scratch, values[i], values[std::min(i + 1, values.size() - 1)]);
-    vorps(nans, nans, scratch);
+    const Vector& other = values[std::min(i + 1, values.size() - 1)];
+    if (has_masks()) {
+      vcmpunordps(k1, values[i], other);
+      vpternlogd(nans | k1, nans, nans, kAllOnes);
+    } else {
+      vcmpunordps(scratch, values[i], other);
+      vorps(nans, nans, scratch);
+    }
   }
 }
 
