@@ -64,13 +64,16 @@ constexpr auto kWords = std::to_array<const char*>({"",
 constexpr auto kCommonTypes = std::to_array<int>({TensorProto::FLOAT, TensorProto::INT64, TensorProto::INT32,
                                                   TensorProto::FLOAT16, TensorProto::DOUBLE, TensorProto::BOOL});
 
-std::mt19937 engine;  // NOLINT(bugprone-random-generator-seed,cert-msc32-c,cert-msc51-cpp): SeedDice seeds it.
+std::mt19937& Engine() {
+  static std::mt19937 engine;  // NOLINT(bugprone-random-generator-seed): SeedDice seeds it.
+  return engine;
+}
 
 }  // namespace
 
-void SeedDice(unsigned seed) { engine.seed(seed); }
+void SeedDice(unsigned seed) { Engine().seed(seed); }
 
-int Below(size_t count) { return static_cast<int>(engine() % count); }
+int Below(size_t count) { return static_cast<int>(Engine()() % count); }
 
 int64_t AnyInt() { return OneIn(3) ? Pick(kExtremeInts) : Below(10) - 3; }
 
