@@ -20,6 +20,11 @@ function(opexpand_instrument target)
   if(OPEXPAND_LIBFUZZER AND target MATCHES "^opexpand_(ir|infer|emitter|expander|rules|formats)$")
     target_compile_options(${target} PRIVATE -fsanitize=fuzzer-no-link)
   endif()
+  # AddressSanitizer's frames leave the stack aligned to 32 bytes, and Clang then puts AVX-512 arguments there as if it
+  # were aligned to 64.
+  if(OPEXPAND_LIBFUZZER AND target STREQUAL "opexpand_kernels")
+    target_compile_options(${target} PRIVATE "SHELL:-mllvm -asan-realign-stack=64")
+  endif()
   # Not formats: under ThreadSanitizer, Protobuf's headers lay messages out unlike its library does.
   if(OPEXPAND_SANITIZE STREQUAL "thread" AND target MATCHES "(^opexpand_ir$|kernels|executor|tbb_annotations|planted_race)")
     target_compile_options(${target} PRIVATE -fsanitize=thread -g1 $<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)
