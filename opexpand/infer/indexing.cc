@@ -4,6 +4,7 @@
 #include "opexpand/infer/operands.h"
 #include "opexpand/infer/slice.h"
 #include "opexpand/ir/error.h"
+#include "opexpand/ir/limits.h"
 
 namespace opexpand {
 namespace {
@@ -240,11 +241,12 @@ Shape IndexedShape(const Call& call, int64_t batch_axes) {
   const Shape& data = call.Input(0).shape;
   const Shape& indices = call.Input(1).shape;
   RequireRank(call, 1, 1);
-  if (!data.has_rank() || !indices.has_rank()) return {};
-  if (batch_axes < 0 || batch_axes >= indices.rank() || indices[-1].min() > data.rank() - batch_axes) {
+  if (!indices.has_rank()) return {};
+  const int64_t most_axes = data.has_rank() ? data.rank() : limits::kRank;
+  if (batch_axes < 0 || batch_axes >= indices.rank() || indices[-1].min() > most_axes - batch_axes) {
     ThrowInvalid("indices of shape {} don't fit data of shape {} with {} batch axes", indices, data, batch_axes);
   }
-  if (!indices[-1].is_static()) return {};
+  if (!data.has_rank() || !indices[-1].is_static()) return {};
   Dims dims(indices.dims().begin(), indices.dims().end() - 1);
   dims.insert(dims.end(), data.dims().begin() + batch_axes + indices[-1].size(), data.dims().end());
   return dims;
