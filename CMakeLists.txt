@@ -22,17 +22,12 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 include(cmake/Dependencies.cmake)
 include(cmake/Sanitizers.cmake)
-include(cmake/Folders.cmake)
+include(cmake/Compiling.cmake)
 include(cmake/Plugin.cmake)
 
-# In order of dependency: a folder includes only those before it.
-set(OPEXPAND_FOLDERS ir infer emitter expander rules formats kernels executor verify toolkit cli)
-foreach(folder IN LISTS OPEXPAND_FOLDERS)
-  add_subdirectory(opexpand/${folder})
-endforeach()
-if(MPI_FOUND)
-  add_subdirectory(opexpand/mpi)
-endif()
+# Version 0.1 had a library of each of these names.
+set(OPEXPAND_LIBRARY_ALIASES ir infer emitter expander rules formats kernels executor verify)
+add_subdirectory(opexpand)
 
 if(PROJECT_IS_TOP_LEVEL)
   include(cmake/Install.cmake)

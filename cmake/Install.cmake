@@ -5,20 +5,14 @@ include(CMakePackageConfigHelpers)
 set(private_libraries lib/opexpand)
 set(package_folder lib/cmake/opexpand)
 
-set(libraries ${OPEXPAND_FOLDERS})
-list(REMOVE_ITEM libraries cli)
-foreach(folder IN LISTS libraries)
-  set_target_properties(opexpand_${folder} PROPERTIES EXPORT_NAME ${folder} INSTALL_RPATH $ORIGIN
-                        LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${private_libraries})
-endforeach()
-list(TRANSFORM libraries PREPEND opexpand_)
-set_target_properties(opexpand_toolkit PROPERTIES EXPORT_NAME opexpand)
+set_target_properties(opexpand_library PROPERTIES INSTALL_RPATH $ORIGIN
+                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${private_libraries})
 set_target_properties(opexpand_cli PROPERTIES EXPORT_NAME cli INSTALL_RPATH $ORIGIN/../${private_libraries})
 # The build tree has the installed layout and search paths. To change them on installing, CMake would pad them with
 # empty entries, which make the loader look in the current folder.
-set_target_properties(${libraries} opexpand_cli PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON)
+set_target_properties(opexpand_library opexpand_cli PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON)
 
-install(TARGETS ${libraries} opexpand_cli EXPORT opexpand RUNTIME_DEPENDENCY_SET dependencies
+install(TARGETS opexpand_library opexpand_cli EXPORT opexpand RUNTIME_DEPENDENCY_SET dependencies
         RUNTIME DESTINATION bin LIBRARY DESTINATION ${private_libraries}
         INCLUDES DESTINATION include include/opexpand/third_party)
 install(CODE "if(POLICY CMP0207)\n  cmake_policy(SET CMP0207 NEW)\nendif()")  # Normalise the paths that it finds.
@@ -26,28 +20,18 @@ install(RUNTIME_DEPENDENCY_SET dependencies DESTINATION ${private_libraries}
         PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|util|resolv)\\.so"
         POST_EXCLUDE_REGEXES "^(/usr)?/lib(64)?/")
 
-# The public headers are those that opexpand.h reaches.
-set(pending opexpand/opexpand.h)
-set(headers)
-while(pending)
-  list(POP_FRONT pending header)
-  if(NOT header IN_LIST headers)
-    list(APPEND headers ${header})
-    cmake_path(GET header PARENT_PATH folder)
-    install(FILES ${header} DESTINATION include/${folder})
-    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header})
-    file(STRINGS ${header} includes REGEX "^#include \"opexpand/")
-    list(TRANSFORM includes REPLACE "^#include \"([^\"]*)\".*" "\\1")
-    list(APPEND pending ${includes})
-  endif()
-endwhile()
+include(cmake/PublicHeaders.cmake)
+foreach(header IN LISTS OPEXPAND_PUBLIC_HEADERS)
+  cmake_path(GET header PARENT_PATH folder)
+  install(FILES opexpand/${header} DESTINATION include/opexpand/${folder})
+endforeach()
 get_target_property(fmt_headers fmt::fmt INTERFACE_INCLUDE_DIRECTORIES)
 install(DIRECTORY ${fmt_headers}/fmt DESTINATION include/opexpand/third_party)
 
 install(EXPORT opexpand NAMESPACE opexpand:: FILE opexpandTargets.cmake DESTINATION ${package_folder})
 configure_package_config_file(cmake/opexpandConfig.cmake.in opexpandConfig.cmake INSTALL_DESTINATION ${package_folder}
                               PATH_VARS private_libraries)
-write_basic_package_version_file(opexpandConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(opexpandConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/opexpandConfig.cmake ${PROJECT_BINARY_DIR}/opexpandConfigVersion.cmake
               cmake/Plugin.cmake DESTINATION ${package_folder})
 install(FILES LICENSE DESTINATION share/doc/opexpand)

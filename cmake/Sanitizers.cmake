@@ -17,16 +17,16 @@ endif()
 # Adds the instrumentation that only some targets get.
 function(opexpand_instrument target)
   # The fuzzers steer by the code that reads and rewrites. In the kernels' loops, the counters would take most of the time.
-  if(OPEXPAND_LIBFUZZER AND target MATCHES "^opexpand_(ir|infer|emitter|expander|rules|formats)$")
+  if(OPEXPAND_LIBFUZZER AND target MATCHES "^opexpand_(ir|ops|infer|emitter|target|expander|passes|rules|opsets|formats)$")
     target_compile_options(${target} PRIVATE -fsanitize=fuzzer-no-link)
   endif()
   # AddressSanitizer's frames leave the stack aligned to 32 bytes, and Clang then puts AVX-512 arguments there as if it
   # were aligned to 64.
-  if(OPEXPAND_LIBFUZZER AND target STREQUAL "opexpand_kernels")
+  if(OPEXPAND_LIBFUZZER AND target MATCHES "^opexpand_(loops|kernels)$")
     target_compile_options(${target} PRIVATE "SHELL:-mllvm -asan-realign-stack=64")
   endif()
   # Not formats: under ThreadSanitizer, Protobuf's headers lay messages out unlike its library does.
-  if(OPEXPAND_SANITIZE STREQUAL "thread" AND target MATCHES "(^opexpand_ir$|kernels|executor|tbb_annotations|planted_race)")
+  if(OPEXPAND_SANITIZE STREQUAL "thread" AND target MATCHES "(^opexpand_ir$|loops|kernels|executor|tbb_annotations|planted_race)")
     target_compile_options(${target} PRIVATE -fsanitize=thread -g1 $<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)
   endif()
 endfunction()

@@ -2,7 +2,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_executable(opexpand_cli ${sources})
 add_executable(opexpand::cli ALIAS opexpand_cli)
 set_target_properties(opexpand_cli PROPERTIES OUTPUT_NAME opexpand)
-target_link_libraries(opexpand_cli PRIVATE opexpand::opexpand CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(opexpand_cli PRIVATE opexpand::opexpand CLI11::CLI11)
 opexpand_compile_options(opexpand_cli 0)
 opexpand_keep_templates_private(opexpand_cli)
 

@@ -11,7 +11,6 @@ namespace opexpand::cli {
 namespace {
 
 constexpr std::string_view kGroupForm = "NAME=RANK,RANK...";
-constexpr std::string_view kRankField = "{rank}";
 
 }  // namespace
 
@@ -44,27 +43,6 @@ void JobOptions::Run(const std::function<void(const std::shared_ptr<World>&)>& b
     const auto* error = dynamic_cast<const Error*>(&failure);
     world->Abort(static_cast<int>(error != nullptr ? error->kind() : ErrorKind::kUnsupported));
   }
-}
-
-std::string ForRank(std::string path, const World& world) {
-  for (size_t at = path.find(kRankField); at != std::string::npos; at = path.find(kRankField, at)) {
-    path.replace(at, kRankField.size(), std::to_string(world.rank()));
-  }
-  return path;
-}
-
-void WriteWhenAllAreDone(World& world, const std::string& folder,
-                         const std::function<void(const std::string&)>& write) {
-  world.Any(false, "the end of the model");
-  std::exception_ptr failure;
-  try {
-    const std::string own = ForRank(folder, world);
-    if (!folder.empty() && (own != folder || world.rank() == 0)) write(own);
-  } catch (const std::exception&) {
-    failure = std::current_exception();
-  }
-  world.Any(false, "the end of writing");
-  if (failure) std::rethrow_exception(failure);
 }
 
 }  // namespace opexpand::cli

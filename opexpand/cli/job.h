@@ -7,7 +7,7 @@
 #include <string>
 
 #include "opexpand/cli/arguments.h"
-#include "opexpand/kernels/world.h"
+#include "opexpand/distributed/world.h"
 
 namespace opexpand::cli {
 
@@ -24,12 +24,5 @@ class JobOptions {
   Strings groups_;
   std::optional<double> timeout_;
 };
-
-// The path with this rank's number in the place of each "{rank}".
-std::string ForRank(std::string path, const World& world);
-
-// Once all ranks have got here, calls write(folder) on each rank that has a folder of its own, or else on rank 0. A
-// failure waits for the others, so that the end of the job cuts no file short.
-void WriteWhenAllAreDone(World& world, const std::string& folder, const std::function<void(const std::string&)>& write);
 
 }  // namespace opexpand::cli

@@ -1,8 +1,6 @@
 #include "opexpand/cli/commands.h"
 #include "opexpand/cli/options.h"
 #include "opexpand/cli/print.h"
-#include "opexpand/formats/model_file.h"
-#include "opexpand/toolkit/picture.h"
 
 namespace opexpand::cli {
 namespace {
@@ -19,14 +17,8 @@ class Show : public Command {
 
   ExitCode Run() override {
     const std::unique_ptr<const Toolkit> toolkit = extensions_.MakeToolkit();
-    Model model = toolkit->Load(path_);
-    dims_.ApplyTo(model);
-    const Model inferred = WithContext([&] { return path_; }, [&] { return toolkit->Inferred(model); });
-    if (picture_.empty()) {
-      PrintLine(ModelText(inferred, /*whole=*/false));
-    } else {
-      WritePicture(inferred.graph, picture_);
-    }
+    const std::string text = toolkit->ShowModel({toolkit->Load(path_), path_}, {dims_.Parse(), picture_});
+    if (picture_.empty()) PrintLine(text);
     return ExitCode::kDone;
   }
 

@@ -1,7 +1,7 @@
 // The command that lists the built-in targets, or prints one.
 #include "opexpand/cli/commands.h"
 #include "opexpand/cli/print.h"
-#include "opexpand/expander/target.h"
+#include "opexpand/toolkit/toolkit.h"
 
 namespace opexpand::cli {
 namespace {
@@ -17,13 +17,7 @@ class Targets : public Command {
       fmt::print("{}", Target::BuiltinText(name_));
       return ExitCode::kDone;
     }
-    Table rows = {{"target", "opset", "description"}};
-    for (const std::string& name : Target::BuiltinNames()) {
-      const Target target = Target::Builtin(name);
-      rows.push_back({name, Format("{}", target.opset_ceiling()), target.description()});
-    }
-    PrintTable(rows, "lrl");
-    PrintLine("\nThe vendors' targets follow published lists, and were not run on the vendors' hardware.");
+    PrintLine(ToString(Toolkit().ListTargets()));
     return ExitCode::kDone;
   }
 

@@ -154,7 +154,7 @@ Values Emitter::Emit(const Operation& op, std::span<const Operand> inputs, const
   if (abstracts.size() < outputs) {
     ThrowUnsupported("{}: inference gave {} of {} outputs", op.name(), abstracts.size(), outputs);
   }
-  SkipProducer(node, graph);
+  if (std::optional<Node> shorter = SkippingProducer(node, graph)) node = *std::move(shorter);
 
   if (outputs == 1 && op.effect() == Effect::kPure) {
     Call call = call_of();

@@ -2,7 +2,7 @@
 
 #include <bit>
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 template <class T>
@@ -81,4 +81,4 @@ FormKey& FormKey::Add(const Call& call) {
   return Add(std::ssize(call.outputs));
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -6,7 +6,7 @@
 
 #include "opexpand/ir/graph.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 // Tensors up to this size are keyed by their contents. Larger ones, and subgraphs, are keyed by their address, so a
 // table must keep them alive.
@@ -32,4 +32,4 @@ class FormKey {
   std::string bytes_;
 };
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -4,7 +4,7 @@
 
 #include "opexpand/emitter/form.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 bool CanMerge(const Node& node) { return node.op.signature().effect == Effect::kPure && !node.op.HasSubgraphs(); }
@@ -57,4 +57,4 @@ std::optional<ValueId> GraphBuilder::FindEqualElements(const Abstract& abstract)
   return found == by_elements_.end() ? std::nullopt : std::optional(found->second);
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -7,7 +7,7 @@
 
 #include "opexpand/ir/graph.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 class GraphBuilder {
  public:
@@ -31,4 +31,4 @@ class GraphBuilder {
   std::unordered_map<std::string, ValueId> by_elements_;
 };
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 DType ScalarType(const Operand& scalar, DType beside) {
   if (scalar.kind == Operand::Kind::kFloat) return IsFloat(beside) ? beside : DType::kFloat32;
@@ -24,4 +24,4 @@ Tensor ScalarTensor(const Operand& scalar, DType dtype) {
   return tensor;
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -64,9 +64,9 @@ Value Emitter::SizeOf(Value x, int64_t begin, int64_t end) {
 Value Emitter::Softmax(Value x, int64_t axis) { return Emit("Softmax", {x}, {{"axis", axis}}); }
 
 Value Emitter::Reduce(std::string_view op, Value x, const Ints& axes, bool keepdims) {
-  const bool only_reduces =
-      op == "ReduceSum" || op == "ReduceMean" || op == "ReduceMax" || op == "ReduceMin" || op == "ReduceProd";
-  if (axes.empty()) return only_reduces ? x : Emit(op, {x}, {{"noop_with_empty_axes", 1}});
+  if (axes.empty()) {
+    return ops_.Get(op)->traits.contains(OpTrait::kKeepsSoleOperand) ? x : Emit(op, {x}, {{"noop_with_empty_axes", 1}});
+  }
   // ONNX Runtime ignores a negative axis when the input is empty.
   const Value listed = List(x.shape().has_rank() ? NormalizeAxes(axes, x.rank()) : axes);
   return Emit(op, {x, listed}, keepdims ? Attributes() : Attributes{{"keepdims", 0}});

@@ -4,14 +4,8 @@
 
 #include "opexpand/infer/promotion.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
-
-bool IsOneOf(const std::string& name, std::initializer_list<std::string_view> names) {
-  return std::ranges::find(names, name) != names.end();
-}
-
-bool OnlyReshapes(const Operation& op) { return IsOneOf(op.name(), {"Reshape", "Squeeze", "Unsqueeze", "Flatten"}); }
 
 bool IsScalar(const Abstract& abstract, double number) {
   return abstract.constant && IsCompute(abstract.dtype) && abstract.constant.element_count() == 1 &&
@@ -65,44 +59,49 @@ std::optional<size_t> PassedInput(const Call& call) {
   const Abstract& input = call.Input(0);
   const Abstract& output = call.Output(0);
   const auto first_if = [](bool passes) { return passes ? std::optional<size_t>(0) : std::nullopt; };
-  if (name == "Identity") return 0;
-  if (name == "Add" || name == "Sub") return BesideNeutral(call, 0, name == "Add");
-  if (name == "Mul" || name == "Div" || name == "Pow") return BesideNeutral(call, 1, name == "Mul");
-  if (name == "Cast") return first_if(input.dtype == output.dtype && input.dtype != DType::kUnknown);
+  using enum OpTrait;
+  if (call.op.Is(kIdentity)) return 0;
+  if (const std::optional<double> neutral = call.op.traits().neutral; neutral && call.Has(1)) {
+    return BesideNeutral(call, *neutral, call.op.Is(kCommutative));
+  }
+  if (call.op.Is(kCasts)) return first_if(input.dtype == output.dtype && input.dtype != DType::kUnknown);
+  if (call.op.Is(kKeepsSoleOperand) && !call.op.Is(kReduces)) return first_if(call.inputs.size() == 1);
   if (name == "Transpose") return first_if(call.op.HasAttr("perm") && std::ranges::is_sorted(call.op.IntList("perm")));
   if (name == "Pad") return first_if(AllInts(call.Input(1), 0));
-  if (IsOneOf(name, {"Concat", "Sum", "Max", "Min"})) return first_if(call.inputs.size() == 1);
   const bool forward_slice = name == "Slice" && (!call.Has(4) || AllInts(call.Input(4), 1));
-  const bool shape_decides =
-      forward_slice || OnlyReshapes(call.op) || IsOneOf(name, {"Expand", "Tile", "opexpand.BroadcastTo"});
+  const bool shape_decides = forward_slice || call.op.Is(kOnlyReshapes) || call.op.Is(kOnlyRepeats);
   return first_if(shape_decides && ProvablyEqual(input.shape, output.shape));
 }
 
-bool SkipProducer(Node& node, const Graph& graph) {
-  if (node.inputs.empty() || node.inputs[0] == kNoValue) return false;
+std::optional<Node> SkippingProducer(const Node& node, const Graph& graph) {
+  if (node.inputs.empty() || node.inputs[0] == kNoValue) return std::nullopt;
   const GraphValue& between = graph.value(node.inputs[0]);
-  if (between.producer == kNoNode) return false;
+  if (between.producer == kNoNode) return std::nullopt;
   const Node& producer = graph.node(between.producer);
-  const std::string& name = node.op.name();
-  if (name == "Reshape" && OnlyReshapes(producer.op)) {
+  const auto skipping = [&] {
+    Node shorter = node;
+    shorter.inputs[0] = producer.inputs[0];
+    return shorter;
+  };
+
+  if (producer.op.Is(OpTrait::kOnlyReshapes) && node.op.name() == "Reshape") {
     // Without allowzero, a 0 copies a size of the value in between.
     const auto& sizes = graph.value(node.inputs[1]).abstract.elements;
     const bool never_zero = sizes && std::ranges::none_of(*sizes, [](const Dim& size) { return size.MayBe(0); });
-    if (!node.op.Flag("allowzero") && !never_zero) return false;
-  } else if (name == "Transpose" && producer.op.name() == name) {
+    if (node.op.Flag("allowzero") || never_zero) return skipping();
+  } else if (producer.op.Is(OpTrait::kCasts) && node.op.Is(OpTrait::kCasts)) {
+    const DType source = graph.value(producer.inputs[0]).abstract.dtype;
+    if (Holds(between.abstract.dtype, source) && IsCompute(node.op.DTypeAttr("to"))) return skipping();
+  } else if (node.op.name() == "Transpose" && producer.op.name() == node.op.name()) {
     const std::optional<Ints> first = PermutationOf(producer, graph);
     std::optional<Ints> second = PermutationOf(node, graph);
-    if (!first || !second || first->size() != second->size()) return false;
+    if (!first || !second || first->size() != second->size()) return std::nullopt;
     for (int64_t& axis : *second) axis = (*first)[NormalizeAxis(axis, std::ssize(*first))];
-    node.op.attributes().Set("perm", *second);
-  } else if (name == "Cast" && producer.op.name() == name) {
-    const DType source = graph.value(producer.inputs[0]).abstract.dtype;
-    if (!Holds(between.abstract.dtype, source) || !IsCompute(node.op.DTypeAttr("to"))) return false;
-  } else {
-    return false;
+    Node shorter = skipping();
+    shorter.op.attributes().Set("perm", *second);
+    return shorter;
   }
-  node.inputs[0] = producer.inputs[0];
-  return true;
+  return std::nullopt;
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

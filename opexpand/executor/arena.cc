@@ -6,9 +6,9 @@
 #include <tuple>
 
 #include "opexpand/ir/error.h"
-#include "opexpand/kernels/layout.h"
+#include "opexpand/loops/layout.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 constexpr int64_t kMaxBytes = int64_t{1} << 60;
@@ -89,4 +89,4 @@ ArenaPlan PlanArena(const std::vector<Block>& blocks) {
   return {std::move(offsets), allocator.size()};
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 // In use from time `first` to time `last`, both included.
 struct Block {
@@ -21,4 +21,4 @@ struct ArenaPlan {
 // Blocks that are in use at the same time don't overlap.
 ArenaPlan PlanArena(const std::vector<Block>& blocks);
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -5,7 +5,7 @@
 
 #include "opexpand/ir/error.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 int64_t OnlyElement(const Tensor& tensor, std::string_view what) {
@@ -130,4 +130,4 @@ std::vector<Tensor> RunLoop(const Node& node, const Program& body, const Frame& 
   return carried;
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -5,7 +5,7 @@
 
 #include "opexpand/executor/program.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 // Each reads the node's operands from the frame, and gives a tensor for each of its outputs.
 std::vector<Tensor> RunIf(const Node& node, const Program& then_branch, const Program& else_branch, const Frame& frame,
@@ -13,4 +13,4 @@ std::vector<Tensor> RunIf(const Node& node, const Program& then_branch, const Pr
 std::vector<Tensor> RunLoop(const Node& node, const Program& body, const Frame& frame, Workspace& workspace,
                             const ExpanderInfer& infer);
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

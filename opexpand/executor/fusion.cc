@@ -6,20 +6,21 @@
 
 #include "opexpand/executor/memory_order.h"
 #include "opexpand/ir/error.h"
-#include "opexpand/kernels/region.h"
+#include "opexpand/loops/region.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 bool IsEmpty(const Abstract* value) { return value != nullptr && value->shape.element_count().Is(0); }
 
-bool IsViewOp(const std::string& op) {
-  return op == "Reshape" || op == "Transpose" || op == "Slice" || op == "Expand" || op == "opexpand.BroadcastTo";
+bool IsViewOp(const Operation& op) {
+  return op.Is(OpTrait::kOnlyReshapes) || op.Is(OpTrait::kOnlyExpands) || op.name() == "Transpose" ||
+         op.name() == "Slice";
 }
 
 // The layout of such an op's result, given that of its operand.
 std::optional<Layout> LayoutAfter(const Call& call, const Layout& layout) {
-  if (call.op.name() == "Reshape") return layout;
+  if (call.op.Is(OpTrait::kOnlyReshapes)) return layout;
   const Ints sizes = call.Input(0).shape.sizes();
   if (call.op.name() == "Transpose") {
     Ints reversed = AxisRange(0, std::ssize(sizes));
@@ -55,13 +56,13 @@ class Fuser {
     // Only now is it known which results of a group are read from memory.
     for (auto& item : order_) {
       Step* step = std::get_if<Step>(&item);
-      result.steps.push_back(step != nullptr ? std::move(*step) : std::get<Group>(item).Compile(graph_, stored_));
+      result.steps.push_back(step != nullptr ? std::move(*step) : std::get<FusedGroup>(item).Compile(graph_, stored_));
     }
     return result;
   }
 
  private:
-  using OpenGroup = std::shared_ptr<Group>;
+  using OpenGroup = std::shared_ptr<FusedGroup>;
 
   const Abstract& AbstractOf(ValueId value) const { return graph_.value(value).abstract; }
   View Whole(ValueId value) const { return {value, Layout::Dense(AbstractOf(value).shape.element_count().size())}; }
@@ -78,7 +79,7 @@ class Fuser {
     const Call call = graph_.CallOf(node);
     const bool fusable = fuse_ && call.Has(0) && IsCompute(call.Input(0).dtype) &&
                          std::ranges::none_of(call.outputs, IsEmpty) && !IsEmpty(call.inputs[0]);
-    if (fusable && IsViewOp(node.op.name())) return AddView(node, call);
+    if (fusable && IsViewOp(node.op)) return AddView(node, call);
     if (fusable && CanJoinRegion(call)) return AddMember(id, call);
     if (fusable && kernels_[id]->product) return AddProduct(id, call);
     AddKernel(id, call);
@@ -117,7 +118,7 @@ class Fuser {
     for (int i = 0; i < std::ssize(node.inputs); ++i) {
       const ValueId input = node.inputs[i];
       std::optional<Ints> strides;
-      if (node.op.name() == "MatMul" && !views_[input].layout.contiguous()) {
+      if (IsMatrixProduct(node.op) && !views_[input].layout.contiguous()) {
         strides = views_[input].layout.Strides(AbstractOf(input).shape.sizes());
       }
       if (strides) {
@@ -127,7 +128,7 @@ class Fuser {
       if (as_it_lies) Store(views_[input].root);
       product.reads.push_back(as_it_lies ? Location{views_[input].root} : Locate(input));
     }
-    Open(Group(std::move(product)));
+    Open(FusedGroup(std::move(product)));
   }
 
   // Nullopt if strides can't express the broadcast of an operand.
@@ -149,7 +150,7 @@ class Fuser {
   // An elementwise op on a transposed operand runs in the order of memory instead, and its result is then transposed in
   // the same way; unless it can join a producer as it is.
   void ChooseOrder(Member& member) {
-    const std::optional<Group> alone = Group::Of(member);
+    const std::optional<FusedGroup> alone = FusedGroup::Of(member);
     const View* leader = nullptr;
     for (const View& operand : member.operands) {
       const OpenGroup& producers = open_[operand.root];
@@ -171,12 +172,12 @@ class Fuser {
     std::optional<Member> member = MemberOf(id, call);
     if (!member || member->row_length == 1) return AddKernel(id, call);
     if (member->row_length == 0) ChooseOrder(*member);
-    std::optional<Group> group = Group::Of(*member);
+    std::optional<FusedGroup> group = FusedGroup::Of(*member);
     if (!group) return AddKernel(id, call);
     for (const View& operand : member->operands) {
       if (group->Computes(operand.root)) continue;
       const OpenGroup producers = open_[operand.root];
-      if (std::optional<Group> merged = producers ? group->After(*producers, graph_) : std::nullopt) {
+      if (std::optional<FusedGroup> merged = producers ? group->After(*producers, graph_) : std::nullopt) {
         group = std::move(merged);
       } else {
         Store(operand.root);
@@ -185,8 +186,8 @@ class Fuser {
     Open(std::move(*group));
   }
 
-  void Open(Group group) {
-    const OpenGroup open = std::make_shared<Group>(std::move(group));
+  void Open(FusedGroup group) {
+    const OpenGroup open = std::make_shared<FusedGroup>(std::move(group));
     for (const ValueId result : open->Results()) open_[result] = open;
   }
 
@@ -234,7 +235,7 @@ class Fuser {
   Graph& graph_;
   const std::vector<const Prepared*>& kernels_;
   const bool fuse_;
-  std::vector<std::variant<Step, Group>> order_;
+  std::vector<std::variant<Step, FusedGroup>> order_;
   // By value.
   const std::vector<bool> wanted_channels_last_;
   std::deque<View> views_;
@@ -247,4 +248,4 @@ class Fuser {
 
 Steps MakeSteps(StaticGraph& source, bool fuse) { return Fuser(source, fuse).Run(); }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

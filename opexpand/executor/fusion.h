@@ -3,9 +3,9 @@
 
 #include "opexpand/executor/step.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 // Adds a value to the graph for each copy of a view that a step needs. Without `fuse`, each node is a step.
 Steps MakeSteps(StaticGraph& source, bool fuse);
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

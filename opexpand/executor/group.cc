@@ -6,7 +6,7 @@
 #include "opexpand/ir/error.h"
 #include "opexpand/kernels/strided_copy.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 // Bounds the time to fuse a long chain, and the tiles that a region keeps in cache.
@@ -74,15 +74,15 @@ class RegionBuilder {
 
 }  // namespace
 
-std::optional<Group> Group::Of(Member member) {
-  Group group(member.count);
+std::optional<FusedGroup> FusedGroup::Of(Member member) {
+  FusedGroup group(member.count);
   if (!group.Add(std::move(member))) return std::nullopt;
   return group;
 }
 
-Group::Group(Product product) : space_(ElementCount(product.sizes)), product_(std::move(product)) {}
+FusedGroup::FusedGroup(Product product) : space_(ElementCount(product.sizes)), product_(std::move(product)) {}
 
-bool Group::Add(Member member) {
+bool FusedGroup::Add(Member member) {
   const bool whole = member.count == space_.count();
   if (member.row_length > 0) {
     if (!whole || (row_length_ > 0 && row_length_ != member.row_length)) return false;
@@ -99,10 +99,10 @@ bool Group::Add(Member member) {
   return space_.exists();
 }
 
-std::optional<Group> Group::After(const Group& producers, const Graph& graph) const {
+std::optional<FusedGroup> FusedGroup::After(const FusedGroup& producers, const Graph& graph) const {
   if (members_.size() + producers.members_.size() > kMaxMembers) return std::nullopt;
   if (product_ && (producers.product_ || producers.space_.count() != space_.count())) return std::nullopt;
-  Group merged = producers;
+  FusedGroup merged = producers;
   if (product_) merged.product_ = product_;
   for (const Member& member : members_) {
     if (!merged.Add(member)) return std::nullopt;
@@ -118,33 +118,33 @@ std::optional<Group> Group::After(const Group& producers, const Graph& graph) co
 }
 
 // The epilogue must have the product's own shape, and no row but its last axis, if that is not a spatial one.
-bool Group::SuitsProduct(const Graph& graph) const {
+bool FusedGroup::SuitsProduct(const Graph& graph) const {
   const Ints& sizes = product_->sizes;
-  const bool has_rows = graph.node(product_->node).op.name() == "MatMul" || product_->fusion.writes_channels_last;
+  const bool has_rows = IsMatrixProduct(graph.node(product_->node).op) || product_->fusion.writes_channels_last;
   if (row_length_ > 0 && !(has_rows && row_length_ == sizes.back())) return false;
   IndexSpace own(space_.count());
   for (size_t rank = 1; rank < sizes.size(); ++rank) own.Cut(ElementCount(std::span(sizes).last(rank)));
   return own.Refines(space_);
 }
 
-Layout Group::ResultLayout(const Graph& graph, ValueId result) const {
+Layout FusedGroup::ResultLayout(const Graph& graph, ValueId result) const {
   const int64_t count = CountOf(graph, result);
   return Widened(Layout::Dense(count), count);
 }
 
-ValueIds Group::Results() const {
+ValueIds FusedGroup::Results() const {
   ValueIds results(members_.size());
   std::ranges::transform(members_, results.begin(), &Member::result);
   if (product_) results.push_back(product_->result);
   return results;
 }
 
-bool Group::Computes(ValueId value) const {
+bool FusedGroup::Computes(ValueId value) const {
   return (product_ && product_->result == value) ||
          std::ranges::find(members_, value, &Member::result) != members_.end();
 }
 
-Step Group::Compile(const Graph& graph, const std::vector<bool>& stored) const {
+Step FusedGroup::Compile(const Graph& graph, const std::vector<bool>& stored) const {
   const int row_rank = row_length_ == 0 ? 0 : product_ ? 1 : space_.RankOf(row_length_);
   RegionBuilder builder(graph, product_ ? product_->sizes : space_.sizes(), row_rank);
   std::map<ValueId, int> computed;
@@ -187,4 +187,4 @@ Step CopyStep(const Graph& graph, const View& view, ValueId target) {
           .writes = {target}};
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

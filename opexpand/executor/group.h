@@ -7,7 +7,7 @@
 #include "opexpand/executor/layout.h"
 #include "opexpand/executor/step.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 // A value, as the elements of a value that is given or computed.
 struct View {
@@ -35,16 +35,16 @@ struct Product {
   ProductFusion fusion;  // Without an epilogue.
 };
 
-class Group {
+class FusedGroup {
  public:
   // A group of one. Nullopt if the layouts of its operands have no index space in common.
-  static std::optional<Group> Of(Member member);
+  static std::optional<FusedGroup> Of(Member member);
 
-  explicit Group(Product product);
+  explicit FusedGroup(Product product);
 
   // The producers' members, then this group's. Nullopt unless the two have one index space and one kind of row, and
   // each element that this group takes from the producers is the one that they compute at the same index.
-  std::optional<Group> After(const Group& producers, const Graph& graph) const;
+  std::optional<FusedGroup> After(const FusedGroup& producers, const Graph& graph) const;
 
   ValueIds Results() const;
   bool Computes(ValueId value) const;
@@ -53,7 +53,7 @@ class Group {
   Step Compile(const Graph& graph, const std::vector<bool>& stored) const;
 
  private:
-  explicit Group(int64_t count) : space_(count) {}
+  explicit FusedGroup(int64_t count) : space_(count) {}
 
   // False if the member does not fit.
   bool Add(Member member);
@@ -72,4 +72,4 @@ class Group {
 // A step that writes the view's elements to `target`.
 Step CopyStep(const Graph& graph, const View& view, ValueId target);
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

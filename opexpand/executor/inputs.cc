@@ -4,7 +4,7 @@
 
 #include "opexpand/ir/error.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 bool Fits(const Tensor& tensor, const Abstract& type) {
@@ -79,4 +79,4 @@ void InputBinder::CheckSymbols(const Graph& graph, const Frame& frame) const {
   }
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

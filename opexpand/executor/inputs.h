@@ -7,7 +7,7 @@
 #include "opexpand/executor/executor.h"
 #include "opexpand/executor/plan_cache.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 class InputBinder {
  public:
@@ -39,4 +39,4 @@ class InputBinder {
   std::vector<SymbolUse> symbol_uses_;
 };
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

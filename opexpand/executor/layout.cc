@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 Layout Layout::Dense(int64_t count) {
   Layout layout;
@@ -130,4 +130,4 @@ int IndexSpace::RankOf(int64_t count) const {
   return static_cast<int>(std::distance(cuts_.begin(), cuts_.find(count)));
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -8,7 +8,7 @@
 
 #include "opexpand/infer/slice.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 // A map from the row-major position of an element to its place in memory. It says nothing of the view's shape, so a
 // Reshape leaves it as it is. Equal maps compare equal, since axes of size 1 are dropped and adjacent ones merged.
@@ -74,4 +74,4 @@ class IndexSpace {
   std::set<int64_t> cuts_;  // The products of the trailing sizes.
 };
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

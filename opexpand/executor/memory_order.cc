@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 bool MovesChannelsLast(const Call& call) {
@@ -49,4 +49,4 @@ std::vector<bool> WantedChannelsLast(const Graph& graph) {
   return wanted;
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -6,7 +6,7 @@
 
 #include "opexpand/executor/group.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 // Makes an elementwise member visit its elements in the order in which `leader`, a permutation, holds them. Returns
 // the layout that its result then has; nullopt, with the member unchanged, if strides can't express that order.
@@ -19,4 +19,4 @@ Layout ChannelsLastLayout(const Ints& sizes);
 // last.
 std::vector<bool> WantedChannelsLast(const Graph& graph);
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -8,7 +8,7 @@
 
 #include "opexpand/ir/graph.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 // The tensors of one run of one graph, by value.
 using Frame = std::vector<Tensor>;
@@ -74,4 +74,4 @@ class PlanCache {
   std::vector<std::shared_ptr<const Plan>> plans_;  // The last used comes first.
 };
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -1,13 +1,14 @@
 #include "opexpand/executor/program.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "opexpand/executor/control_flow.h"
+#include "opexpand/expander/fold.h"
+#include "opexpand/expander/rewriter.h"
 #include "opexpand/ir/error.h"
-#include "opexpand/ir/order.h"
+#include "opexpand/ops/queries.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 constexpr std::string_view kTypeNotKnownYet = "the type of its input is not known";
@@ -15,32 +16,26 @@ constexpr std::string_view kTypeNotKnownYet = "the type of its input is not know
 bool IsControlFlow(const Operation& op) { return op.name() == "If" || op.name() == "Loop"; }
 
 Prepared PrepareKernel(const Kernel& kernel, const Call& call) {
-  if (call.op.name() != "MatMul" && call.op.name() != "Conv") return {kernel(call)};
+  if (!IsProduct(call.op)) return {kernel(call)};
   // Both forms share one copy of the packed weights.
   const PreparedProduct product = PrepareProduct(call);
   return {[product](const Call& sized) { return product(sized, {}); }, product};
 }
 
 // Readers of an Identity read its input, and readers of a node whose result is a known constant read that.
-Graph WithoutTrivialNodes(Graph graph) {
-  ValueIds source(graph.value_count());
-  std::iota(source.begin(), source.end(), 0);
-  const auto redirect = [&](ValueId& value) { value = value == kNoValue ? kNoValue : source[value]; };
-  for (NodeId id = 0; id < graph.node_count(); ++id) {
-    Node& node = graph.node(id);
-    std::ranges::for_each(node.inputs, redirect);
-    std::ranges::for_each(node.captures, redirect);
+Graph WithoutTrivialNodes(Graph graph, const Context& context) {
+  Rewriter rewriter(std::move(graph), context);
+  for (const Node& node : rewriter.graph().nodes()) {
     for (const ValueId output : node.outputs) {
       if (output == kNoValue) continue;
-      if (const Tensor& constant = graph.value(output).abstract.constant) {
-        source[output] = graph.AddConstant(constant);
-      } else if (node.op.name() == "Identity") {
-        source[output] = node.inputs[0];
+      if (const Tensor& constant = rewriter.graph().value(output).abstract.constant) {
+        rewriter.Forward(output, rewriter.AddConstant(constant));
+      } else if (node.op.Is(OpTrait::kIdentity)) {
+        rewriter.Forward(output, node.inputs[0]);
       }
     }
   }
-  for (GraphOutput& output : graph.outputs) redirect(output.value);
-  return RemoveDeadNodes(std::move(graph));
+  return std::move(rewriter).Finish();
 }
 
 // A graph of the one node, whose inputs are the values that are assumed, in that order.
@@ -72,7 +67,7 @@ Graph Isolated(const Graph& graph, Node node, const std::vector<Assumption>& ass
 Lowered LowerToKernels(const Graph& graph, const Services& services) {
   const auto legality = [&](const Call& call) -> std::optional<std::string> {
     const std::string& op = call.op.name();
-    if (IsControlFlow(call.op) || op == "Identity" || op == "Constant" || services.kernels.Find(call) != nullptr) {
+    if (IsControlFlow(call.op) || IsTrivial(call.op.signature()) || services.kernels.Find(call) != nullptr) {
       return std::nullopt;
     }
     if (KernelDType(call) == DType::kUnknown) return std::string(kTypeNotKnownYet);
@@ -101,7 +96,9 @@ struct Program::NodeState {
 };
 
 Program::Program(Graph lowered, const Services& services, const std::vector<bool>& captures_from_shapes)
-    : services_(services), prepared_{.graph = WithoutTrivialNodes(std::move(lowered))}, states_(graph().node_count()) {
+    : services_(services),
+      prepared_{.graph = WithoutTrivialNodes(std::move(lowered), services.context)},
+      states_(graph().node_count()) {
   prepared_.kernels.resize(graph().node_count());
   prepared_.last_use.assign(graph().value_count(), kNoNode);
   prepared_.from_shapes.resize(graph().value_count());
@@ -133,7 +130,7 @@ void Program::Prepare(NodeId id) {
   for (const ValueId output : node.outputs) {
     if (output == kNoValue) continue;
     prepared_.last_use[output] = id;
-    prepared_.from_shapes[output] = from_shapes || node.op.name() == "Shape";
+    prepared_.from_shapes[output] = from_shapes || node.op.Is(OpTrait::kReadsOnlyShape);
   }
 
   const Call call = graph().CallOf(node);
@@ -221,7 +218,10 @@ std::vector<Tensor> Program::RunKernel(NodeId id, const Frame& frame, Workspace&
     call.outputs[i] = &outputs[i];
   }
   std::vector<Tensor> results;
-  const auto run = [&] { results = EvaluateNow(call, prepared_.kernels[id].kernel); };
+  const auto run = [&] {
+    std::optional<std::vector<Tensor>> without_kernel = FoldCall(call, nullptr);
+    results = without_kernel ? *std::move(without_kernel) : EvaluatePrepared(call, prepared_.kernels[id].kernel);
+  };
   if (workspace.profiler != nullptr) {
     workspace.profiler->Time(graph(), {id}, outputs.empty() ? Abstract() : outputs[0], run);
   } else {
@@ -256,4 +256,4 @@ std::shared_ptr<const Program::LateNode> Program::LowerLate(const Node& node, co
   return nullptr;
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -8,7 +8,7 @@
 #include "opexpand/executor/stage.h"
 #include "opexpand/expander/lower.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 // Lowers to the ops that have kernels, If and Loop.
 Lowered LowerToKernels(const Graph& graph, const Services& services);
@@ -49,4 +49,4 @@ class Program {
   mutable std::vector<NodeState> states_;
 };
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -6,9 +6,9 @@
 
 #include "opexpand/executor/arena.h"
 #include "opexpand/ir/error.h"
-#include "opexpand/kernels/parallel.h"
+#include "opexpand/loops/parallel.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 // How many waves a step may move ahead of its turn. More finds more to run at once, and keeps more values alive.
@@ -145,4 +145,4 @@ void Schedule::RunStep(int index, Workspace& workspace) const {
                            result == step.writes.end() ? Abstract() : graph_.value(*result).abstract, run);
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -6,7 +6,7 @@
 
 #include "opexpand/executor/step.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 // What one run needs for itself. It only grows, so a warm run allocates nothing.
 struct Workspace {
@@ -52,4 +52,4 @@ class Schedule {
   int64_t arena_bytes_ = 0;
 };
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

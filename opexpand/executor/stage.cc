@@ -4,41 +4,20 @@
 #include <map>
 
 #include "opexpand/executor/fusion.h"
+#include "opexpand/expander/fold.h"
 #include "opexpand/ir/error.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 // A larger result of constants is computed in each run, rather than kept with each plan.
 constexpr int64_t kMaxFoldedBytes = int64_t{256} * 1024;
 
-// Whether the primitives' inputs that decide shapes are known. A static result does not imply it: a reduction of a
+// Whether the inputs that decide shapes are known. A static result does not imply it: a reduction of a
 // [1,1] tensor has the same shape whatever its axes.
 bool KnowsItsParameters(const Call& call) {
-  static const std::map<std::string, std::vector<size_t>> kParameters = {
-      {"Reshape", {1}},        {"Expand", {1}},    {"opexpand.BroadcastTo", {1}},
-      {"Slice", {1, 2, 3, 4}}, {"Pad", {1, 3}},    {"TopK", {1}},
-      {"Range", {0, 1, 2}},    {"NonZero", {0}},   {"ReduceSum", {1}},
-      {"ReduceMax", {1}},      {"ReduceProd", {1}}};
-  const auto found = kParameters.find(call.op.name());
-  return found == kParameters.end() ||
-         std::ranges::all_of(found->second, [&](size_t i) { return !call.Has(i) || call.Input(i).constant; });
-}
-
-// The contents of a result, if inference has found them all.
-Tensor InferredContents(const Abstract& result) {
-  if (result.constant) return result.constant;
-  const std::optional<Ints> values = result.ints();
-  return values ? Tensor::FromInts(result.dtype, result.shape.sizes(), *values) : Tensor();
-}
-
-bool IsWorthFolding(const Call& call) {
-  const auto is_constant = [](const Abstract* input) { return input == nullptr || input->constant; };
-  const auto is_small = [](const Abstract* output) {
-    return output == nullptr || ByteCount(*output) <= kMaxFoldedBytes;
-  };
-  return std::ranges::all_of(call.inputs, is_constant) &&
-         (call.op.name() == "Reshape" || std::ranges::all_of(call.outputs, is_small));
+  return std::ranges::all_of(call.op.traits().shape_inputs,
+                             [&](size_t i) { return !call.Has(i) || call.Input(i).constant; });
 }
 
 // Copies nodes into a graph of static shapes, and folds those that have become constant.
@@ -70,7 +49,7 @@ class Specialiser {
       const GraphValue result{.name = source_.graph.value(node.outputs[i]).name, .abstract = std::move((*results)[i])};
       node.outputs[i] = local_[node.outputs[i]] = graph().AddValue(result);
     }
-    if (node.op.effect() == Effect::kPure && Fold(node, kernel)) return true;
+    if (Fold(node, kernel)) return true;
     for (const ValueId output : node.outputs) {
       if (output != kNoValue) graph().value(output).abstract = graph().value(output).abstract.type();
     }
@@ -135,17 +114,11 @@ class Specialiser {
 
   bool Fold(const Node& node, const PreparedKernel& kernel) {
     const Call call = graph().CallOf(node);
-    std::vector<Tensor> results;
-    if (IsWorthFolding(call)) {
-      results = EvaluateNow(call, kernel);
-    } else if (node.outputs.size() == 1 && call.HasOutput(0)) {
-      results = {InferredContents(call.Output(0))};
-      if (!results[0]) return false;
+    auto results = FoldCall(call, [&](const Call& known) { return EvaluatePrepared(known, kernel); }, kMaxFoldedBytes);
+    for (size_t i = 0; results && i < results->size(); ++i) {
+      if (call.HasOutput(i)) graph().value(node.outputs[i]).abstract = Abstract::Of(std::move((*results)[i]));
     }
-    for (size_t i = 0; i < results.size(); ++i) {
-      if (call.HasOutput(i)) graph().value(node.outputs[i]).abstract = Abstract::Of(std::move(results[i]));
-    }
-    return !results.empty();
+    return results.has_value();
   }
 
   // Folding a Shape may leave its operand unused.
@@ -201,12 +174,4 @@ void Stage::Run(Frame& frame, std::span<const Destination> destinations, Workspa
   schedule.Run(workspace);
 }
 
-std::vector<Tensor> EvaluateNow(const Call& call, const PreparedKernel& kernel) {
-  if (call.op.name() == "Reshape") return {call.Input(0).constant.Reshaped(call.Output(0).shape.sizes())};
-  if (call.outputs.size() == 1 && call.HasOutput(0) && call.op.effect() == Effect::kPure) {
-    if (Tensor contents = InferredContents(call.Output(0))) return {std::move(contents)};
-  }
-  return EvaluatePrepared(call, kernel);
-}
-
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

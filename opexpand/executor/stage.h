@@ -8,7 +8,7 @@
 #include "opexpand/executor/plan_cache.h"
 #include "opexpand/executor/schedule.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 // What all the programs of one executor share.
 struct Services {
@@ -54,7 +54,4 @@ struct Stage {
 // The longest stage from node `begin` on, for the values in the frame. It may be empty.
 Stage PlanStage(const PreparedGraph& source, NodeId begin, const Frame& frame, const Services& services);
 
-// Computes a call whose inputs are all constants, and whose outputs are inferred: one tensor for each of them.
-std::vector<Tensor> EvaluateNow(const Call& call, const PreparedKernel& kernel);
-
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -5,7 +5,7 @@
 
 #include "opexpand/ir/text.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 void AddOnce(Strings& list, const std::string& item) {
@@ -46,4 +46,4 @@ void Profiler::Time(const Graph& graph, const NodeIds& nodes, const Abstract& re
   profile_[entry->second].seconds += elapsed.count();
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

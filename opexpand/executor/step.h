@@ -7,7 +7,7 @@
 #include "opexpand/ir/graph.h"
 #include "opexpand/kernels/product.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 using NodeIds = std::vector<NodeId>;
 
@@ -59,4 +59,4 @@ class Profiler {
   std::map<std::string, size_t> index_;
 };
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

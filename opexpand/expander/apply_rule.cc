@@ -6,7 +6,7 @@
 #include "opexpand/infer/promotion.h"
 #include "opexpand/ir/limits.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 Values PatchInputs(Emitter& e, const std::vector<const Abstract*>& operands, const OpSignature* signature) {
@@ -92,6 +92,20 @@ Graph BuildPatch(const Rule& rule, const Call& call, const std::vector<bool>& wa
   return e.Finish(outputs);
 }
 
+void CheckResults(const Graph& patch, const Call& call, const std::vector<bool>& wanted) {
+  auto output = patch.outputs.begin();
+  for (size_t i = 0; i < wanted.size(); ++i) {
+    if (!wanted[i]) continue;
+    const Abstract& got = patch.value((output++)->value).abstract;
+    const Abstract& expected = call.Output(i);
+    const bool dtype_differs =
+        got.dtype != expected.dtype && got.dtype != DType::kUnknown && expected.dtype != DType::kUnknown;
+    if (dtype_differs || !Both(got.shape, expected.shape)) {
+      ThrowUnsupported("returned {} for output {}, which is {}", got, i, expected);
+    }
+  }
+}
+
 std::optional<Abstracts> InferThroughRules(const Call& call, const RuleRegistry& rules, const ExpanderInfer& infer) {
   const std::vector<const Rule*> candidates = rules.RulesFor(call.op.name());
   if (candidates.empty()) return std::nullopt;
@@ -127,4 +141,4 @@ std::optional<Abstracts> InferThroughRules(const Call& call, const RuleRegistry&
   return std::nullopt;
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

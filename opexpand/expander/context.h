@@ -10,6 +10,7 @@
 
 namespace opexpand {
 
+class PassRegistry;
 class PatternRegistry;
 class RuleRegistry;
 
@@ -30,6 +31,7 @@ struct Context {
   Spelling spelling;
   Evaluator evaluate;
   const PatternRegistry* patterns = nullptr;
+  const PassRegistry* passes = nullptr;
 };
 
 }  // namespace opexpand

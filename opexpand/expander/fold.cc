@@ -2,106 +2,39 @@
 
 #include <algorithm>
 
-#include "opexpand/emitter/form.h"
 #include "opexpand/emitter/simplify.h"
-#include "opexpand/ir/limits.h"
 
-namespace opexpand {
-namespace {
+namespace opexpand::inline internal {
 
-// Latent values are computed although they may never be needed, so only while that is cheap.
-constexpr int64_t kMaxLatentBytes = 1 << 20;
-
-// What inference alone has settled: known integers, and for a node that can't stay, empty tensors.
-std::optional<std::vector<Tensor>> InferredContents(const Call& call, const std::vector<bool>& wanted, bool legal) {
+std::optional<std::vector<Tensor>> InferredResults(const Call& call, const std::vector<bool>& wanted, bool empty_too) {
   std::vector<Tensor> tensors(wanted.size());
   for (size_t i = 0; i < wanted.size(); ++i) {
     if (!wanted[i]) continue;
     const Abstract& output = call.Output(i);
     const bool empty =
-        !legal && IsCompute(output.dtype) && output.shape.is_static() && output.shape.element_count().Is(0);
+        empty_too && IsCompute(output.dtype) && output.shape.is_static() && output.shape.element_count().Is(0);
     tensors[i] = empty ? Tensor::Allocate(output.dtype, output.shape.sizes()) : KnownContents(output);
     if (!tensors[i]) return std::nullopt;
   }
   return tensors;
 }
 
-// Unbounded while a shape is dynamic.
-int64_t OutputBytes(const Call& call) {
+std::optional<std::vector<Tensor>> FoldCall(const Call& call, const Evaluator& evaluate, int64_t most_bytes) {
+  if (call.op.effect() != Effect::kPure) return std::nullopt;
+  std::vector<bool> present;
   Dim bytes = 0;
   for (const Abstract* output : call.outputs) {
+    present.push_back(output != nullptr);
     if (output == nullptr) continue;
-    if (!IsCompute(output->dtype) || !output->shape.is_static()) return Dim::kUnbounded;
-    bytes = bytes + output->shape.element_count() * static_cast<int64_t>(ByteWidth(output->dtype));
+    if (!output->shape.is_static()) return std::nullopt;
+    bytes = bytes + ByteCount(output->dtype, output->shape.sizes());
   }
-  return bytes.max();
+  if (auto inferred = InferredResults(call, present)) return inferred;
+
+  const auto is_constant = [](const Abstract* input) { return input == nullptr || input->constant; };
+  if (!std::ranges::all_of(call.inputs, is_constant)) return std::nullopt;
+  if (call.op.Is(OpTrait::kOnlyReshapes)) return {{call.Input(0).constant.Reshaped(call.Output(0).shape.sizes())}};
+  return evaluate && bytes.max() <= most_bytes ? evaluate(call) : std::nullopt;
 }
 
-}  // namespace
-
-const Tensor* ConstantFolder::Latent(ValueId value) const {
-  const auto found = latent_.find(value);
-  return found == latent_.end() ? nullptr : &found->second;
-}
-
-bool ConstantFolder::HasKnownInputs(const Node& node) const {
-  const auto known = [&](ValueId input) {
-    return input == kNoValue || graph_.value(input).abstract.constant || Latent(input) != nullptr;
-  };
-  return !node.op.HasSubgraphs() && std::ranges::all_of(node.inputs, known);
-}
-
-Tensor ConstantFolder::Force(ValueId value) {
-  if (const Tensor* latent = Latent(value)) return *latent;
-  if (graph_.value(value).producer == kNoNode) return {};
-  const Node& node = graph_.node(graph_.value(value).producer);
-  const bool foldable = node.outputs.size() == 1 && node.op.effect() == Effect::kPure && HasKnownInputs(node);
-  if (!foldable) return {};
-  const std::optional<std::vector<Tensor>> tensors = Compute(node, {true});
-  return tensors ? tensors->front() : Tensor();
-}
-
-int64_t ConstantFolder::BytesFreed(const Node& node) const {
-  int64_t bytes = 0;
-  for (const ValueId input : node.Operands()) {
-    if (input >= std::ssize(uses_) || uses_[input] == 1) {
-      bytes += std::ssize(graph_.value(input).abstract.constant.bytes());
-    }
-  }
-  return bytes;
-}
-
-std::optional<std::vector<Tensor>> ConstantFolder::Compute(const Node& node, const std::vector<bool>& wanted) {
-  Call call = graph_.CallOf(node);
-  const int64_t bytes = OutputBytes(call);
-  if (bytes > limits::kFoldedBytes || !legaliser_.ReserveFolding(bytes)) return std::nullopt;
-  Abstracts latent_inputs(node.inputs.size());
-  for (size_t i = 0; i < node.inputs.size(); ++i) {
-    if (const Tensor* latent = Latent(node.inputs[i])) call.inputs[i] = &(latent_inputs[i] = Abstract::Of(*latent));
-  }
-  return legaliser_.Evaluate(call, wanted);
-}
-
-std::optional<std::vector<Tensor>> ConstantFolder::Fold(const Node& node, const std::vector<bool>& wanted, bool legal) {
-  const bool fold_all = legaliser_.options().folding == Folding::kAll;
-  if (node.op.effect() != Effect::kPure || (node.op.name() == "Constant" && !fold_all)) return std::nullopt;
-  const Call call = graph_.CallOf(node);
-  if (auto known = InferredContents(call, wanted, legal)) return known;
-
-  if (!HasKnownInputs(node)) return std::nullopt;
-  // Backends recognise quantised weights by these ops. Expanded, a dequantisation may still keep its weights small.
-  const std::string_view type = node.op.signature().type();
-  if (!fold_all && (type == "DequantizeLinear" || (legal && type == "QuantizeLinear"))) return std::nullopt;
-
-  const int64_t bytes = OutputBytes(call);
-  const bool stays = legal && !fold_all && bytes > std::max<int64_t>(BytesFreed(node), kSmallTensorBytes);
-  if (stays && bytes > kMaxLatentBytes) return std::nullopt;
-  std::optional<std::vector<Tensor>> tensors = Compute(node, wanted);
-  if (!tensors || !stays) return tensors;
-  for (size_t i = 0; i < wanted.size(); ++i) {
-    if (wanted[i]) latent_[node.outputs[i]] = (*tensors)[i];
-  }
-  return std::nullopt;
-}
-
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -1,37 +1,20 @@
-// Decides which nodes of one graph become constants.
+// The constant folder: computes a node ahead of a run. Its callers decide only what is worth the bytes.
 #pragma once
 
 #include <optional>
-#include <unordered_map>
 #include <vector>
 
-#include "opexpand/expander/legaliser.h"
+#include "opexpand/expander/context.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
-class ConstantFolder {
- public:
-  // `uses` counts the uses of each of the graph's values.
-  ConstantFolder(const Graph& graph, const std::vector<int>& uses, Legaliser& legaliser)
-      : graph_(graph), uses_(uses), legaliser_(legaliser) {}
+// The wanted results, if inference has settled them all. With `empty_too`, one without elements counts as settled.
+std::optional<std::vector<Tensor>> InferredResults(const Call& call, const std::vector<bool>& wanted,
+                                                   bool empty_too = false);
 
-  // The node's wanted outputs, if it should fold.
-  std::optional<std::vector<Tensor>> Fold(const Node& node, const std::vector<bool>& wanted, bool legal);
+// The results of an inferred, pure call: those that inference has settled, a view of a constant that is only reshaped,
+// or else what `evaluate` makes of constant inputs, if that takes at most `most_bytes`. Otherwise nullopt.
+std::optional<std::vector<Tensor>> FoldCall(const Call& call, const Evaluator& evaluate,
+                                            int64_t most_bytes = Dim::kUnbounded);
 
-  // The contents of a value that could have folded, but was left to run time to keep the model small. No tensor for
-  // any other value.
-  Tensor Force(ValueId value);
-
- private:
-  const Tensor* Latent(ValueId value) const;
-  bool HasKnownInputs(const Node& node) const;
-  std::optional<std::vector<Tensor>> Compute(const Node& node, const std::vector<bool>& wanted);
-  int64_t BytesFreed(const Node& node) const;
-
-  const Graph& graph_;
-  const std::vector<int>& uses_;
-  Legaliser& legaliser_;
-  std::unordered_map<ValueId, Tensor> latent_;
-};
-
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <map>
 
-#include "opexpand/expander/fold.h"
-#include "opexpand/expander/splice.h"
+#include "opexpand/expander/folding_policy.h"
+#include "opexpand/expander/successor.h"
 #include "opexpand/infer/promotion.h"
 #include "opexpand/ir/order.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 using Outcome = Decision::Outcome;
@@ -35,7 +35,7 @@ class GraphLowering {
       : work_(RemoveDeadNodes(std::move(graph))),
         uses_(work_.UseCounts()),
         legaliser_(legaliser),
-        folder_(work_, uses_, legaliser),
+        folding_(work_, uses_, legaliser),
         next_(work_) {}
 
   Lowered Run(bool is_main) && {
@@ -67,7 +67,7 @@ class GraphLowering {
       wanted.push_back(output != kNoValue && (output >= std::ssize(uses_) || uses_[output] > 0));
     }
     const std::optional<std::string> why_illegal = options().legality(work_.CallOf(node));
-    if (const auto tensors = folder_.Fold(node, wanted, !why_illegal)) {
+    if (const auto tensors = folding_.Fold(node, wanted, !why_illegal)) {
       // An empty result is known from its shape alone, which inference may give where the node makes no sense.
       if (why_illegal && !legaliser_.in_patch() && std::ranges::any_of(*tensors, IsEmpty)) {
         RequireValid(node, *legaliser_.Expand(work_.CallOf(node), wanted));
@@ -165,7 +165,7 @@ class GraphLowering {
   bool FoldLatentInputs(const Node& node) {
     bool any = false;
     for (const ValueId input : node.Operands()) {
-      const Tensor contents = work_.value(input).abstract.constant ? Tensor() : folder_.Force(input);
+      const Tensor contents = work_.value(input).abstract.constant ? Tensor() : folding_.Force(input);
       if (!contents) continue;
       MakeConstant(input, contents);
       Record(work_.node(work_.value(input).producer), work_.Describe(node) + " needs a constant",
@@ -259,7 +259,7 @@ class GraphLowering {
   Graph work_;  // The source, inferred as the walk goes.
   std::vector<int> uses_;
   Legaliser& legaliser_;
-  ConstantFolder folder_;
+  FoldingPolicy folding_;
   Successor next_;
   std::map<std::pair<ValueId, DType>, ValueId> casts_;
   std::vector<Decision> decisions_;
@@ -272,4 +272,4 @@ Lowered LowerGraph(Graph graph, Legaliser& legaliser, bool is_main) {
   return GraphLowering(std::move(graph), legaliser).Run(is_main);
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

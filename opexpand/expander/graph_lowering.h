@@ -4,9 +4,9 @@
 
 #include "opexpand/expander/legaliser.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 // In a patch, the walk stops at the first blocked node, and the graph that it returns is empty.
 Lowered LowerGraph(Graph graph, Legaliser& legaliser, bool is_main = false);
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -9,7 +9,7 @@
 #include "opexpand/expander/widen.h"
 #include "opexpand/ir/limits.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 constexpr std::string_view kCycle = "leads back to itself";
@@ -26,20 +26,6 @@ bool IsWorthKeeping(const Call& call) {
            (kind == AttributeKind::kTensor && entry.second.As<Tensor>()->bytes().size() > kSmallTensorBytes);
   };
   return std::ranges::none_of(call.inputs, large) && std::ranges::none_of(call.op.attributes(), by_address);
-}
-
-void CheckResults(const Graph& patch, const Call& call, const std::vector<bool>& wanted) {
-  auto output = patch.outputs.begin();
-  for (size_t i = 0; i < wanted.size(); ++i) {
-    if (!wanted[i]) continue;
-    const Abstract& got = patch.value((output++)->value).abstract;
-    const Abstract& expected = call.Output(i);
-    const bool dtype_differs =
-        got.dtype != expected.dtype && got.dtype != DType::kUnknown && expected.dtype != DType::kUnknown;
-    if (dtype_differs || !Both(got.shape, expected.shape)) {
-      ThrowUnsupported("returned {} for output {}, which is {}", got, i, expected);
-    }
-  }
 }
 
 void RequireLegal(const Graph& patch, const std::string& op, const Legality& legality) {
@@ -197,4 +183,4 @@ std::optional<std::vector<Tensor>> Legaliser::Evaluate(const Call& call, const s
   return tensors;
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

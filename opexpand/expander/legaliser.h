@@ -10,7 +10,7 @@
 #include "opexpand/expander/lower.h"
 #include "opexpand/expander/rule.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 struct Expansion {
   std::optional<Graph> patch;  // Legal throughout. Absent if no rule worked.
@@ -60,4 +60,4 @@ class Legaliser {
   bool is_folder_ = false;
 };
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -6,7 +6,7 @@
 
 #include "opexpand/ir/text.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 // "file.cc:12".
 inline std::string LocationText(std::source_location where) {
@@ -14,4 +14,4 @@ inline std::string LocationText(std::source_location where) {
   return Format("{}:{}", path.substr(path.find_last_of('/') + 1), where.line());
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -5,7 +5,7 @@
 #include <functional>
 #include <map>
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 constexpr size_t kMaxProductNodes = 8;
@@ -23,12 +23,6 @@ bool Near(double found, double sought, DType dtype) {
                            : IsFloat(dtype)           ? 1e-5
                                                       : 0;
   return found == sought || std::abs(found - sought) <= tolerance * std::abs(sought);
-}
-
-bool Commutes(const Operation& op) {
-  const std::string& name = op.name();
-  return name == "Add" || name == "Mul" || name == "Max" || name == "Min" || name == "And" || name == "Or" ||
-         name == "Equal";
 }
 
 bool SameAttributes(const Operation& a, const Operation& b) {
@@ -135,7 +129,7 @@ class Matcher {
     }
     return Cover({graph_.value(found).producer}, [&] {
       if (MatchInputs(left.inputs, right.inputs, 0, rest)) return true;
-      return Commutes(left.op) && left.inputs.size() == 2 &&
+      return left.op.Is(OpTrait::kCommutative) && left.inputs.size() == 2 &&
              MatchInputs(left.inputs, {right.inputs[1], right.inputs[0]}, 0, rest);
     });
   }
@@ -221,4 +215,4 @@ std::optional<Match> MatchAt(const Graph& pattern, const Graph& graph, const std
   return Matcher(pattern, graph, uses).At(root);
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -6,7 +6,7 @@
 
 #include "opexpand/ir/graph.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 struct Match {
   ValueIds variables;         // For each input of the pattern.
@@ -19,4 +19,4 @@ std::optional<Match> MatchAt(const Graph& pattern, const Graph& graph, const std
 // Whether the op is one of those that products are spelt with, and so may match any other of them.
 bool IsProductOp(const Operation& op);
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -2,71 +2,15 @@
 
 #include <algorithm>
 #include <deque>
-#include <set>
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
-// Ops that only move, compare or pick elements, so any type that holds them will do.
-bool OnlySelects(const std::string& op) {
-  static const std::set<std::string_view> kOps = {"Abs",
-                                                  "ArgMax",
-                                                  "ArgMin",
-                                                  "Clip",
-                                                  "Compress",
-                                                  "Concat",
-                                                  "DepthToSpace",
-                                                  "Equal",
-                                                  "Expand",
-                                                  "Flatten",
-                                                  "Gather",
-                                                  "GatherElements",
-                                                  "GatherND",
-                                                  "Greater",
-                                                  "GreaterOrEqual",
-                                                  "Less",
-                                                  "LessOrEqual",
-                                                  "Max",
-                                                  "MaxPool",
-                                                  "Min",
-                                                  "NonZero",
-                                                  "OneHot",
-                                                  "Pad",
-                                                  "Relu",
-                                                  "Reshape",
-                                                  "ReverseSequence",
-                                                  "Shape",
-                                                  "Sign",
-                                                  "Size",
-                                                  "Slice",
-                                                  "SpaceToDepth",
-                                                  "Split",
-                                                  "Squeeze",
-                                                  "Tile",
-                                                  "TopK",
-                                                  "Transpose",
-                                                  "Trilu",
-                                                  "Unique",
-                                                  "Unsqueeze",
-                                                  "Where"};
-  return kOps.contains(op);
-}
-
-// Integer ops whose result in a wider integer wraps back to the right one.
-bool WrapsBack(const std::string& op) {
-  static const std::set<std::string_view> kOps = {
-      "Add",       "BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor", "CumSum",     "Div",       "MatMul",
-      "Mod",       "Mul",        "Neg",        "Pow",       "Range",      "ReduceProd", "ReduceSum", "ScatterElements",
-      "ScatterND", "Sub"};
-  return kOps.contains(op);
-}
-
 bool Selects(const Call& call) {
-  const std::string& op = call.op.name();
-  if (op == "ScatterElements" || op == "ScatterND") return call.op.String("reduction") == "none";
+  if (!call.op.Is(OpTrait::kSelects)) return false;
+  if (call.op.HasAttr("reduction")) return call.op.String("reduction") == "none";
   // The maximum of nothing is the type's lowest value, which does not narrow to another type's.
-  if (op == "ReduceMax" || op == "ReduceMin") return !call.Input(0).shape.element_count().Is(0);
-  return OnlySelects(op);
+  return !call.op.Is(OpTrait::kReduces) || !call.Input(0).shape.element_count().Is(0);
 }
 
 std::vector<DType> WiderTypes(const Call& call, DType dtype) {
@@ -74,7 +18,7 @@ std::vector<DType> WiderTypes(const Call& call, DType dtype) {
   std::vector<DType> wider;
   if (!IsCompute(dtype) || IsFloat(dtype) || BitWidth(dtype) == 64) return wider;
   const bool selects = Selects(call);
-  if (selects || (IsInteger(dtype) && WrapsBack(call.op.name()))) {
+  if (selects || (IsInteger(dtype) && call.op.Is(OpTrait::kWrapsAround))) {
     wider.push_back(BitWidth(dtype) < 32 ? DType::kInt32 : DType::kInt64);
   }
   if (selects) wider.push_back(BitWidth(dtype) < 32 ? DType::kFloat32 : DType::kFloat64);
@@ -117,10 +61,9 @@ Rule Widening::AsRule(const std::string& op_name) const {
 std::vector<Widening> WideningsOf(const Call& call) {
   std::vector<Widening> widenings;
   const OpSignature& signature = call.op.signature();
-  // These read their input's type, or its bits, as part of their meaning.
-  const bool type_is_meaning = signature.name == "Cast" || signature.name == "BitCast" ||
-                               signature.name == "DequantizeLinear" || signature.name.ends_with("Like");
-  if (type_is_meaning || !signature.standard || call.op.HasSubgraphs()) return widenings;
+  // Only its traits can tell that an op from elsewhere means the same in another type.
+  const bool is_known = signature.standard || call.op.Is(OpTrait::kSelects) || call.op.Is(OpTrait::kWrapsAround);
+  if (!is_known || call.op.Is(OpTrait::kTypeIsMeaning) || call.op.HasSubgraphs()) return widenings;
   for (size_t i = 0; i < call.inputs.size(); ++i) {
     const Parameter* parameter = signature.InputAt(i);
     if (!call.Has(i) || parameter == nullptr || parameter->group.empty()) continue;
@@ -134,4 +77,4 @@ std::vector<Widening> WideningsOf(const Call& call) {
   return widenings;
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -7,7 +7,7 @@
 #include "opexpand/expander/context.h"
 #include "opexpand/expander/rule.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 // The inputs of one signature group go to one wider type.
 struct Widening {
@@ -24,4 +24,4 @@ struct Widening {
 // Those that leave the call's results as they are, or make them more exact. Narrowest first.
 std::vector<Widening> WideningsOf(const Call& call);
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 // Nullopt unless the text is all digits, and T holds them.
 template <class T = int64_t>
@@ -43,4 +43,4 @@ inline std::optional<std::pair<int64_t, int64_t>> ParseRange(std::string_view te
   return std::pair(*min, *max);
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -8,7 +8,7 @@
 #include "opexpand/formats/file.h"
 #include "opexpand/ir/text.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 namespace fs = std::filesystem;
@@ -112,4 +112,4 @@ std::unique_ptr<AtomicFile> WriteDataFile(const std::vector<PendingTensor>& tens
   return file;
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -3,7 +3,7 @@
 #include "opexpand/formats/counts.h"
 #include "opexpand/ir/error.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 constexpr std::string_view kSourceNodeKey = "opexpand.source_node";
@@ -100,4 +100,4 @@ void RecordBounds(const NamedBounds& bounds, onnx::ModelProto& model) {
   }
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -1,10 +1,10 @@
 // What a file says around the computation: doc strings, metadata, origins and bounds. Private to formats/.
 #pragma once
 
-#include "opexpand/formats/proto.h"
 #include "opexpand/ir/model.h"
+#include "opexpand/ops/proto.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 // The fields that the IR has no place for, as a message of the same type, for Unpack. An initializer's are a
 // ValueInfoProto, like those of any value. Null if there are none.
@@ -22,4 +22,4 @@ void RecordOrigin(const Origin& origin, onnx::NodeProto& node);
 NamedBounds BoundsOf(const onnx::ModelProto& model);
 void RecordBounds(const NamedBounds& bounds, onnx::ModelProto& model);
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -14,7 +14,7 @@
 
 #include "opexpand/ir/error.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 namespace fs = std::filesystem;
@@ -160,10 +160,16 @@ bool HasExtension(std::string_view path, std::string_view extension) {
          strncasecmp(&path[path.size() - extension.size()], extension.data(), extension.size()) == 0;
 }
 
+void MakeFolder(const std::string& path) {
+  std::error_code error;
+  fs::create_directories(path, error);
+  if (error) ThrowInvalid("{}: {}", path, error.message());
+}
+
 void WriteWholeFile(const std::string& path, std::string_view contents) {
   AtomicFile file(path);
   file.Write(contents);
   file.Commit();
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -11,7 +11,7 @@
 
 #include "opexpand/ir/tensor.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 // A read-only view of a regular file. Errors here don't name the file; the caller does.
 class MappedFile : public Storage {
@@ -72,7 +72,10 @@ class AtomicFile {
 // In either case. `extension` is in lower case, with its dot.
 bool HasExtension(std::string_view path, std::string_view extension);
 
+// With the folders above it, unless it exists.
+void MakeFolder(const std::string& path);
+
 // Replaces the file with these contents, or throws and leaves it as it was.
 void WriteWholeFile(const std::string& path, std::string_view contents);
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -6,11 +6,11 @@
 #include <onnx/defs/schema.h>
 
 #include "opexpand/formats/model_reader.h"
-#include "opexpand/formats/op_versions.h"
 #include "opexpand/formats/parse.h"
 #include "opexpand/formats/tensor_reader.h"
+#include "opexpand/ops/op_versions.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 using onnx::AttributeProto;
@@ -226,4 +226,4 @@ void AddOnnxFunctionBodies(RuleRegistry& rules) {
   }
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -5,7 +5,7 @@
 
 #include "opexpand/expander/rule.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 // Makes each function of the file a rule for the op of its name, preferred to the built-in ones, and declares the op if
 // nobody has. The file is a model, or ONNX text with functions alone. Operands of mixed types are cast as in any rule,
@@ -16,4 +16,4 @@ void AddFunctionRules(const std::string& path, RuleRegistry& rules);
 // rules, since several lose accuracy where those decline.
 void AddOnnxFunctionBodies(RuleRegistry& rules);
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

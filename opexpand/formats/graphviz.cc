@@ -8,7 +8,7 @@
 
 #include "opexpand/ir/text.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 // Vertices and edges hold their DOT attributes. The first vertices are the graph's nodes.
@@ -101,4 +101,4 @@ std::string GraphvizText(const Graph& graph) {
   return text.str();
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

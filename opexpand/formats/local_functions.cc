@@ -5,7 +5,7 @@
 #include "opexpand/ir/error.h"
 #include "opexpand/ir/limits.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 constexpr int kDeepestCall = 64;
@@ -63,4 +63,4 @@ LocalFunctions::Cost LocalFunctions::CostOf(const onnx::FunctionProto& function,
   return *entry->second;
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -6,9 +6,9 @@
 #include <string_view>
 #include <tuple>
 
-#include "opexpand/formats/proto.h"
+#include "opexpand/ops/proto.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 // Borrows the model.
 class LocalFunctions {
@@ -33,4 +33,4 @@ class LocalFunctions {
   std::map<const onnx::FunctionProto*, std::optional<Cost>> costs_;  // Nullopt while it is being counted.
 };
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -5,7 +5,7 @@
 
 #include "opexpand/ir/error.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 using onnx::GraphProto;
@@ -65,8 +65,8 @@ class Parts {
     return total;
   }
 
-  void WriteTo(AtomicFile& file) const {
-    for (const Part& part : parts_) file.Write(part.bytes());
+  void WriteTo(const ModelEncoder::Sink& write) const {
+    for (const Part& part : parts_) write(part.bytes());
   }
 
  private:
@@ -99,7 +99,7 @@ size_t ModelEncoder::size() const {
   return total;
 }
 
-void ModelEncoder::Write(onnx::ModelProto& model, const std::vector<PendingTensor>& embedded, AtomicFile& file) const {
+void ModelEncoder::Write(onnx::ModelProto& model, const std::vector<PendingTensor>& embedded, const Sink& write) const {
   GraphProto& graph = *model.mutable_graph();
   // The main graph's initializers are written from where they lie. Other tensors are copied into their messages.
   std::unordered_map<const onnx::TensorProto*, std::string_view> elements;
@@ -135,8 +135,8 @@ void ModelEncoder::Write(onnx::ModelProto& model, const std::vector<PendingTenso
   Append(model, head);
   AppendHeader(onnx::ModelProto::kGraphFieldNumber, parts.size(), head);
   CheckSize(head.size() + parts.size());
-  file.Write(head);
-  parts.WriteTo(file);
+  write(head);
+  parts.WriteTo(write);
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

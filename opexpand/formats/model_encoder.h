@@ -2,13 +2,14 @@
 // messages. Private to formats/.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
 #include "opexpand/formats/file.h"
-#include "opexpand/formats/proto.h"
+#include "opexpand/ops/proto.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 // A large tensor whose message lacks its elements so far. They go into the model, into a data file, or nowhere.
 struct PendingTensor {
@@ -18,6 +19,8 @@ struct PendingTensor {
 
 class ModelEncoder {
  public:
+  using Sink = std::function<void(std::string_view bytes)>;
+
   // These take over from the main graph's own fields. The message may be reused at once.
   void AddNode(const onnx::NodeProto& node);
   void AddValueInfo(const onnx::ValueInfoProto& info);
@@ -27,7 +30,7 @@ class ModelEncoder {
   // Of what was added.
   size_t size() const;
   // Takes the model apart. The tensors of `embedded` get their elements.
-  void Write(onnx::ModelProto& model, const std::vector<PendingTensor>& embedded, AtomicFile& file) const;
+  void Write(onnx::ModelProto& model, const std::vector<PendingTensor>& embedded, const Sink& write) const;
 
  private:
   // Encoded fields. The i-th node of the graph's message comes before `nodes_[i + 1]`.
@@ -35,4 +38,4 @@ class ModelEncoder {
   Strings value_infos_;
 };
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -57,6 +57,23 @@ AtomicFile::Replaces ReplacedBesideData(const std::string& path) {
                                                             : AtomicFile::Replaces::kLink;
 }
 
+void WriteBinary(const Model& model, WriteFor purpose, const std::string& path) {
+  ArenaModel written;
+  ModelEncoder encoder;
+  std::vector<PendingTensor> tensors = ModelToProto(model, purpose, written.proto(), &encoder);
+  const bool external = NeedsDataFile(tensors, encoder.size() + written.proto().ByteSizeLong());
+  AtomicFile file(path, external ? ReplacedBesideData(path) : AtomicFile::Replaces::kTarget);
+  const std::unique_ptr<AtomicFile> data = external ? WriteDataFile(std::exchange(tensors, {}), path) : nullptr;
+  encoder.Write(written.proto(), tensors, [&](std::string_view part) { file.Write(part); });
+  if (data) data->Commit();
+  try {
+    file.Commit();
+  } catch (...) {
+    if (data) std::remove(data->path().c_str());
+    throw;
+  }
+}
+
 }  // namespace
 
 bool HasDataAt(const Graph& graph, const std::string& path) {
@@ -91,22 +108,26 @@ Model ParseModelText(std::string_view text, const OpRegistry& ops) {
   return ModelFromProto(model.proto(), ops, "");
 }
 
+Model ParseModelBytes(std::string_view bytes, const OpRegistry& ops) {
+  ArenaModel model;
+  ParseBytes(bytes, model.proto());
+  return ModelFromProto(model.proto(), ops, "");
+}
+
 void WriteModel(const Model& model, const std::string& path) {
   if (IsTextFile(path)) return WriteWholeFile(path, ModelText(model));
+  WriteBinary(model, WriteFor::kRuntime, path);
+}
+
+void WriteSnapshot(const Model& model, const std::string& path) { WriteBinary(model, WriteFor::kSnapshot, path); }
+
+std::string ModelBytes(const Model& model) {
   ArenaModel written;
   ModelEncoder encoder;
-  std::vector<PendingTensor> tensors = ModelToProto(model, WriteFor::kRuntime, written.proto(), &encoder);
-  const bool external = NeedsDataFile(tensors, encoder.size() + written.proto().ByteSizeLong());
-  AtomicFile file(path, external ? ReplacedBesideData(path) : AtomicFile::Replaces::kTarget);
-  const std::unique_ptr<AtomicFile> data = external ? WriteDataFile(std::exchange(tensors, {}), path) : nullptr;
-  encoder.Write(written.proto(), tensors, file);
-  if (data) data->Commit();
-  try {
-    file.Commit();
-  } catch (...) {
-    if (data) std::remove(data->path().c_str());
-    throw;
-  }
+  const std::vector<PendingTensor> tensors = ModelToProto(model, WriteFor::kRuntime, written.proto(), &encoder);
+  std::string bytes;
+  encoder.Write(written.proto(), tensors, [&](std::string_view part) { bytes += part; });
+  return bytes;
 }
 
 std::string ModelText(const Model& model, bool whole) {

@@ -7,15 +7,15 @@
 
 #include <boost/unordered/unordered_flat_map.hpp>
 
-#include "opexpand/formats/canonical.h"
 #include "opexpand/formats/extras.h"
 #include "opexpand/formats/local_functions.h"
 #include "opexpand/formats/tensor_reader.h"
 #include "opexpand/ir/error.h"
 #include "opexpand/ir/limits.h"
 #include "opexpand/ir/order.h"
+#include "opexpand/opsets/canonical.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 using onnx::AttributeProto;
@@ -250,10 +250,11 @@ class Reader {
     node.origin = OriginOf(proto, last_origin_);
     node.extras = ExtrasOf(proto);
     last_origin_ = node.origin;
-    const std::string name = OpName(proto.domain(), proto.op_type());
+    const bool is_canonical = proto.domain() == kCanonicalDomain;
+    const std::string name = OpName(is_canonical ? "" : proto.domain(), proto.op_type());
     Attributes attributes = ReadAttributes(proto, name == "Constant", scope, node.captures);
 
-    const OpVersion* version = VersionOf(name, proto, scope.frame.opsets);
+    const OpVersion* version = is_canonical ? nullptr : VersionOf(name, proto, scope.frame.opsets);
     node.op = {version != nullptr ? version->signature : SignatureOf(name, proto), std::move(attributes)};
     CheckArityAndAttributes(scope.graph.CallOf(node));
     CheckFlags(node.op);
@@ -427,10 +428,11 @@ Model ModelFromProto(onnx::ModelProto& proto, const OpRegistry& ops, const std::
   }
   model.opset = opsets.try_emplace("", kOldestOpset).first->second;
   opsets.erase("");
+  opsets.erase(std::string(kCanonicalDomain));
   model.other_opsets.insert(opsets.begin(), opsets.end());
   model.bounds = BoundsOf(proto);
   model.extras = ExtrasOf(proto);
   return model;
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

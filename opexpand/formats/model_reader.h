@@ -3,12 +3,12 @@
 
 #include <string>
 
-#include "opexpand/formats/proto.h"
 #include "opexpand/ir/model.h"
+#include "opexpand/ops/proto.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 // Takes the message apart. External data is sought beside `path`, which may be empty.
 Model ModelFromProto(onnx::ModelProto& proto, const OpRegistry& ops, const std::string& path);
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -5,11 +5,12 @@
 
 #include "opexpand/formats/extras.h"
 #include "opexpand/formats/name_table.h"
-#include "opexpand/formats/op_versions.h"
-#include "opexpand/formats/spelling.h"
 #include "opexpand/ir/error.h"
+#include "opexpand/ops/op_versions.h"
+#include "opexpand/opsets/canonical.h"
+#include "opexpand/opsets/spelling.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 // What all the graphs of a model share.
@@ -101,11 +102,11 @@ class GraphWriter {
     kOutput,  // Written under the name of an output.
   };
 
-  Spelling SpellOrThrow(const Call& call) const {
-    Spelling spelling = Spell(call, output_.opset);
+  OpsetSpelling SpellOrThrow(const Call& call) const {
+    OpsetSpelling spelling = Spell(call, output_.opset);
     if (spelling.obstacle.empty()) return spelling;
     if (output_.purpose == WriteFor::kRuntime) ThrowUnsupported("{}", spelling.obstacle);
-    return {.attributes = call.op.attributes(), .input_count = call.inputs.size()};
+    return {.attributes = call.op.attributes(), .input_count = call.inputs.size(), .obstacle = spelling.obstacle};
   }
 
   void SpellNodes() {
@@ -116,7 +117,7 @@ class GraphWriter {
     };
     spellings_.reserve(graph_.nodes().size());
     for (const Node& node : graph_.nodes()) {
-      const Spelling& spelling = spellings_.emplace_back(
+      const OpsetSpelling& spelling = spellings_.emplace_back(
           WithContext([&] { return graph_.Describe(node); }, [&] { return SpellOrThrow(graph_.CallOf(node)); }));
       for (size_t i = 0; i < node.inputs.size(); ++i) {
         raise(node.inputs[i], i < spelling.input_count ? Role::kUsed : Role::kAbsorbed);
@@ -273,14 +274,15 @@ class GraphWriter {
 
   void FillNode(NodeId id, onnx::NodeProto& proto, onnx::GraphProto& graph) {
     const Node& node = graph_.node(id);
-    const Spelling& spelling = spellings_[id];
+    const OpsetSpelling& spelling = spellings_[id];
     const OpSignature& signature = node.op.signature();
     Unpack(node.extras, proto);
     if (!node_names_[id].empty()) proto.set_name(node_names_[id]);
     proto.set_op_type(signature.type());
-    if (!signature.domain.empty()) {
-      proto.set_domain(signature.domain);
-      output_.other_opsets.try_emplace(signature.domain, 1);
+    const bool is_canonical = !spelling.obstacle.empty() && output_.purpose == WriteFor::kSnapshot;
+    if (const std::string_view domain = is_canonical ? kCanonicalDomain : signature.domain; !domain.empty()) {
+      proto.set_domain(domain);
+      output_.other_opsets.try_emplace(std::string(domain), 1);
     }
     const auto name_of = [this](ValueId value) { return value == kNoValue ? Name("") : names_[value]; };
     for (size_t i = 0; i < spelling.input_count; ++i) proto.add_input(name_of(node.inputs[i]));
@@ -332,7 +334,7 @@ class GraphWriter {
   std::vector<Role> roles_;
   std::vector<Name> node_names_;
   std::vector<Name> output_names_;
-  std::vector<Spelling> spellings_;
+  std::vector<OpsetSpelling> spellings_;
   // Reused on the way to the encoder.
   onnx::NodeProto spare_node_;
   onnx::ValueInfoProto spare_info_;
@@ -384,4 +386,4 @@ std::vector<PendingTensor> ModelToProto(const Model& model, WriteFor purpose, on
   return std::move(output.pending);
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -9,7 +9,7 @@
 
 #include "opexpand/ir/text.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 using Name = std::string_view;
 
@@ -49,4 +49,4 @@ class NameTable {
   std::deque<std::string> made_;
 };
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -7,7 +7,7 @@
 
 #include "opexpand/ir/error.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
@@ -121,4 +121,4 @@ std::string NpyHeader(const Tensor& tensor) {
   return std::string(kMagic) + prelude + header;
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -6,11 +6,11 @@
 
 #include "opexpand/ir/tensor.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 // Takes either byte order, and C or Fortran order.
 Tensor ParseNpy(std::string_view file);
 // What precedes the tensor's bytes in a file.
 std::string NpyHeader(const Tensor& tensor);
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -8,7 +8,7 @@
 #include "opexpand/formats/file.h"
 #include "opexpand/ir/error.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 // ONNX's parser recurses on brackets.
@@ -90,9 +90,14 @@ void RefuseLfsPointer(std::string_view bytes) {
 
 void ParseModelFile(const std::string& path, onnx::ModelProto& model) {
   const MappedFile file(path);
+  if (!IsTextFile(path)) return ParseBytes(file.text(), model);
   RefuseLookalikes(file.text());
-  if (IsTextFile(path)) return ParseText(file.text(), model);
-  if (!ParseBinary(file.text(), model)) RefuseBinary(file.text());
+  ParseText(file.text(), model);
+}
+
+void ParseBytes(std::string_view bytes, onnx::ModelProto& model) {
+  RefuseLookalikes(bytes);
+  if (!ParseBinary(bytes, model)) RefuseBinary(bytes);
 }
 
 void ParseFunctionsFile(const std::string& path, onnx::ModelProto& model) {
@@ -117,4 +122,4 @@ void ParseText(std::string_view text, onnx::ModelProto& model) {
   Parse(parser, model);
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

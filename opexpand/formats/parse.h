@@ -4,9 +4,9 @@
 #include <string>
 #include <string_view>
 
-#include "opexpand/formats/proto.h"
+#include "opexpand/ops/proto.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 bool IsTextFile(const std::string& path);
 
@@ -15,6 +15,7 @@ void RefuseLfsPointer(std::string_view bytes);
 void ParseModelFile(const std::string& path, onnx::ModelProto& model);
 // Also takes a text file of functions that has no graph.
 void ParseFunctionsFile(const std::string& path, onnx::ModelProto& model);
+void ParseBytes(std::string_view bytes, onnx::ModelProto& model);
 void ParseText(std::string_view text, onnx::ModelProto& model);
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

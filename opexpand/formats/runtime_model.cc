@@ -7,7 +7,7 @@
 #include "opexpand/formats/tensor_reader.h"
 #include "opexpand/ir/error.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 void Stamp(Repeated<onnx::OperatorSetIdProto>& imports, int newest) {
@@ -94,4 +94,4 @@ std::string RuntimeBytesOfText(std::string_view text, const RuntimeNeeds& needs)
   return Adapted(model, needs);
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

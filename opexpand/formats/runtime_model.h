@@ -7,7 +7,7 @@
 
 #include "opexpand/ir/attribute.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 struct RuntimeNeeds {
   // A model that claims more than these is stamped with them. The runtime then refuses what it does not know.
@@ -22,4 +22,4 @@ struct RuntimeNeeds {
 std::string RuntimeBytesOfFile(const std::string& path, const RuntimeNeeds& needs);
 std::string RuntimeBytesOfText(std::string_view text, const RuntimeNeeds& needs);
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

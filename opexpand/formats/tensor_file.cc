@@ -2,9 +2,9 @@
 
 #include "opexpand/formats/file.h"
 #include "opexpand/formats/npy.h"
-#include "opexpand/formats/proto.h"
 #include "opexpand/formats/tensor_reader.h"
 #include "opexpand/ir/error.h"
+#include "opexpand/ops/proto.h"
 
 namespace opexpand {
 

@@ -9,7 +9,7 @@
 #include "opexpand/ir/error.h"
 #include "opexpand/ir/limits.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 namespace fs = std::filesystem;
@@ -209,4 +209,4 @@ std::shared_ptr<const MappedFile> TensorReader::Open(const std::string& location
   return file = real;
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

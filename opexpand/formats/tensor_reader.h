@@ -7,9 +7,9 @@
 #include <string>
 
 #include "opexpand/formats/file.h"
-#include "opexpand/formats/proto.h"
+#include "opexpand/ops/proto.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 // The file of external data that its bytes came from; null if there is none.
 const MappedFile* DataFileOf(const Tensor& tensor);
@@ -40,4 +40,4 @@ class TensorReader {
   int64_t densified_bytes_ = 0;
 };
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -9,7 +9,7 @@
 
 #include "opexpand/ir/error.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 using onnx::AttributeProto;
@@ -233,4 +233,4 @@ std::string PrintText(const onnx::ModelProto& model, bool brief) {
   return text;
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

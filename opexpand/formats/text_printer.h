@@ -3,13 +3,13 @@
 
 #include <string>
 
-#include "opexpand/formats/proto.h"
+#include "opexpand/ops/proto.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 // Unlike ONNX's own printer, this keeps every bit of every element type, so that the text reads back. The syntax has
 // no place for the doc strings and metadata of nodes and values. `brief` is for people: it leaves out the elements of
 // large tensors, and gives types beside the nodes.
 std::string PrintText(const onnx::ModelProto& model, bool brief);
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

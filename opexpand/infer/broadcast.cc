@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "opexpand/ir/error.h"
+#include "opexpand/ops/onnx_traits.h"
 
 namespace opexpand {
 namespace {
@@ -68,12 +69,9 @@ Shape BroadcastInputs(const Call& call) {
 }
 
 bool Broadcasts(std::string_view op) {
-  // clang-format off
-  constexpr std::string_view kOps[] = {
-      "Add", "Sub", "Mul", "Div", "Mod", "Pow", "Min", "Max", "Sum", "Mean", "PRelu", "Where", "And", "Or", "Xor",
-      "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "BitShift", "BitwiseAnd", "BitwiseOr", "BitwiseXor"};
-  // clang-format on
-  return std::ranges::find(kOps, op) != std::end(kOps);
+  OpSignature signature = {.name = std::string(op)};
+  AddOnnxTraits(signature);
+  return signature.traits.contains(OpTrait::kBroadcasts);
 }
 
 }  // namespace opexpand

@@ -290,7 +290,7 @@ Graph BindSubgraph(const Call& call, std::string_view attribute, const ExpanderI
   return WithCaptures(call, attribute);
 }
 
-void RegisterControlFlowInference(CppInfer& infer) {
+void internal::RegisterControlFlowInference(CppInfer& infer) {
   infer.Register("If", InferIf);
   infer.Register("Loop", InferLoop);
   infer.Register("Scan", InferScan);

@@ -97,6 +97,7 @@ struct CppInfer::Tables {
   }
 
   Abstracts AskFallbacks(const Call& call, const ExpanderInfer& infer) const {
+    if (std::optional<Abstract> result = InferByTraits(call)) return {*std::move(result)};
     Abstracts results(call.outputs.size());
     for (const InferFallback& fallback : fallbacks) {
       if (!LacksTypes(call, results)) break;

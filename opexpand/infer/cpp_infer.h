@@ -1,4 +1,4 @@
-// Inference by per-op C++ functions, with fallbacks for the ops that have none.
+// Inference by per-op C++ functions, or else by the op's traits, with fallbacks for the other ops.
 #pragma once
 
 #include <functional>
@@ -33,7 +33,7 @@ class CppInfer : public ExpanderInfer {
   std::unique_ptr<Tables> tables_;
 };
 
-// The functions for the primitives, and for the other ops that are elementwise or carry shapes.
+// The functions for the primitives, and for the common ops whose rule would know less or cost more.
 void RegisterBuiltinInference(CppInfer& infer);
 
 }  // namespace opexpand

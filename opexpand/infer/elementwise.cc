@@ -6,7 +6,7 @@
 #include "opexpand/infer/promotion.h"
 #include "opexpand/ir/error.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 // One element of the result, from the matching one of each input.
@@ -105,11 +105,10 @@ void RegisterArithmetic(CppInfer& infer) {
   RegisterSimple(infer, {"Mod"}, [](const Call& call) {
     return Elementwise(call, [&](const Dims& x, DType) { return Remainder(x[0], x[1], call.op.Flag("fmod")); });
   });
-  RegisterSimple(infer, {"Pow", "Sum", "Mean", "BitShift", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "StringConcat"},
-                 [](const Call& call) {
-                   RequireOneOf(call.op, "direction", {"LEFT", "RIGHT"});
-                   return Abstract{.shape = BroadcastOperands(call)};
-                 });
+  RegisterSimple(infer, {"BitShift", "StringConcat"}, [](const Call& call) {
+    RequireOneOf(call.op, "direction", {"LEFT", "RIGHT"});
+    return Abstract{.shape = BroadcastOperands(call)};
+  });
 }
 
 Abstract CastTo(const Abstract& input, DType dtype) {
@@ -167,17 +166,7 @@ Abstracts InferLayerNormalization(const Call& call, const ExpanderInfer& /*infer
 }
 
 void RegisterSameShape(CppInfer& infer) {
-  RegisterSimple(infer,
-                 {"Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cos", "Cosh", "Sin", "Sinh", "Tan", "Tanh"},
-                 SameShape);
-  RegisterSimple(infer, {"BitwiseNot", "Ceil", "Clip", "Erf", "Exp", "Floor", "IsInf", "IsNaN", "Log"}, SameShape);
-  RegisterSimple(infer, {"Reciprocal", "Round", "Sign", "Sqrt", "RegexFullMatch"}, SameShape);
-  RegisterSimple(infer, {"Celu", "Elu", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish"}, SameShape);
   RegisterSimple(infer, {"PRelu"}, InferPRelu);
-  RegisterSimple(infer, {"Relu", "Selu", "Shrink", "Sigmoid", "Softplus", "Softsign", "Swish"}, SameShape);
-  RegisterSimple(infer, {"ThresholdedRelu", "GroupNormalization", "InstanceNormalization", "LRN"}, SameShape);
-  RegisterSimple(infer, {"MeanVarianceNormalization", "ReverseSequence", "RotaryEmbedding"}, SameShape);
-  RegisterSimple(infer, {"TensorScatter", "Trilu"}, SameShape);
   RegisterSimple(infer, {"Softmax", "LogSoftmax", "Hardmax", "LpNormalization", "RMSNormalization"}, InferAlongAxis);
   RegisterSimple(infer, {"CumSum", "CumProd"}, InferCumulative);
   infer.Register("LayerNormalization", InferLayerNormalization);
@@ -208,10 +197,23 @@ void RegisterConversions(CppInfer& infer) {
 
 }  // namespace
 
+std::optional<Abstract> InferByTraits(const Call& call) {
+  using enum OpTrait;
+  const OpSignature& signature = call.op.signature();
+  const bool tells_shape = call.op.Is(kElementwise) || call.op.Is(kKeepsShape) || call.op.Is(kReduces);
+  if (!tells_shape || signature.outputs.size() != 1) return std::nullopt;
+  // Where the signature leaves the dtype open, a rule has to tell.
+  const std::string& group = signature.outputs[0].group;
+  const bool follows_input = !group.empty() && std::ranges::count(signature.inputs, group, &Parameter::group) > 0;
+  if (!follows_input && SignatureOutputType(call, 0) == DType::kUnknown) return std::nullopt;
+  if (call.op.Is(kReduces)) return Abstract{.shape = ReducedShape(call)};
+  return call.op.Is(kBroadcasts) ? Abstract{.shape = BroadcastOperands(call)} : SameShape(call);
+}
+
 void RegisterElementwiseInference(CppInfer& infer) {
   RegisterArithmetic(infer);
   RegisterSameShape(infer);
   RegisterConversions(infer);
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -6,7 +6,7 @@
 #include "opexpand/ir/error.h"
 #include "opexpand/ir/limits.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 Dims SlicedElements(const Abstract& input, const std::vector<SliceRange>& ranges) {
@@ -293,4 +293,4 @@ void RegisterIndexingInference(CppInfer& infer) {
   });
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

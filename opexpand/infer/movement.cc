@@ -8,7 +8,7 @@
 #include "opexpand/ir/error.h"
 #include "opexpand/ir/limits.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 Dim Product(Dims::const_iterator begin, Dims::const_iterator end) { return Shape(Dims(begin, end)).element_count(); }
@@ -286,4 +286,4 @@ void RegisterMovementInference(CppInfer& infer) {
   });
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

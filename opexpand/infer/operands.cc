@@ -5,7 +5,7 @@
 #include "opexpand/ir/error.h"
 #include "opexpand/ir/limits.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 bool IsUnbounded(int64_t bound) { return bound == Dim::kUnbounded || bound <= -Dim::kUnbounded; }
@@ -136,4 +136,4 @@ void RegisterSimple(CppInfer& infer, std::initializer_list<std::string_view> ops
   }
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -7,7 +7,7 @@
 
 #include "opexpand/infer/cpp_infer.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 // What is known of each element of an integer or bool tensor; nullopt unless it is a constant or of a small fixed size.
 std::optional<Dims> ElementsOf(const Abstract& value);
@@ -39,6 +39,11 @@ Dim AddElements(const Dim& a, const Dim& b, DType dtype);
 Dim MultiplyElements(const Dim& a, const Dim& b, DType dtype);
 Dim CastElement(const Dim& element, DType dtype);
 
+// Of an op that has OpTrait::kReduces.
+Shape ReducedShape(const Call& call);
+// For an op of one result whose traits tell its shape, and whose signature its dtype. Nullopt for any other.
+std::optional<Abstract> InferByTraits(const Call& call);
+
 void RegisterControlFlowInference(CppInfer& infer);
 void RegisterElementwiseInference(CppInfer& infer);
 void RegisterIndexingInference(CppInfer& infer);
@@ -49,4 +54,4 @@ void RegisterReductionInference(CppInfer& infer);
 void RegisterSimple(CppInfer& infer, std::initializer_list<std::string_view> ops,
                     const std::function<Abstract(const Call& call)>& function);
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

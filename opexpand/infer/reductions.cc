@@ -6,7 +6,7 @@
 #include "opexpand/infer/window.h"
 #include "opexpand/ir/error.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 Shape Reduced(const Shape& shape, Ints axes, bool keep_dims) {
@@ -17,27 +17,6 @@ Shape Reduced(const Shape& shape, Ints axes, bool keep_dims) {
     if (!reduced || keep_dims) dims.push_back(reduced ? 1 : shape[axis]);
   }
   return dims;
-}
-
-Shape ReducedShape(const Call& call) {
-  const Shape& shape = call.Input(0).shape;
-  const bool keep_dims = call.op.Flag("keepdims");
-  const std::optional<Dims> listed = call.Has(1) ? ListInput(call, 1) : Dims{};
-  if (listed && listed->empty()) {
-    if (call.op.IntOr("noop_with_empty_axes", 0) != 0) return shape;
-    if (!keep_dims) return Shape::Scalar();
-    return shape.has_rank() ? Dims(shape.rank(), 1) : Shape();
-  }
-  if (!shape.has_rank()) return {};
-  if (const std::optional<Ints> axes = FixedListInput(call, 1)) return Reduced(shape, *axes, keep_dims);
-  if (keep_dims) {
-    Dims dims = shape.dims();
-    for (Dim& dim : dims) dim = Either(dim, 1);
-    return dims;
-  }
-  if (!listed) return {};
-  if (std::ssize(*listed) > shape.rank()) ThrowInvalid("can't reduce {} axes of {}", listed->size(), shape);
-  return Shape::OfRank(shape.rank() - std::ssize(*listed));
 }
 
 // Carries the element of a reduction to a single one, as of the product of a shape.
@@ -175,11 +154,28 @@ Abstract InferGlobalPool(const Call& call) {
 
 }  // namespace
 
+Shape ReducedShape(const Call& call) {
+  const Shape& shape = call.Input(0).shape;
+  const bool keep_dims = call.op.Flag("keepdims");
+  const std::optional<Dims> listed = call.Has(1) ? ListInput(call, 1) : Dims{};
+  if (listed && listed->empty()) {
+    if (call.op.IntOr("noop_with_empty_axes", 0) != 0) return shape;
+    if (!keep_dims) return Shape::Scalar();
+    return shape.has_rank() ? Dims(shape.rank(), 1) : Shape();
+  }
+  if (!shape.has_rank()) return {};
+  if (const std::optional<Ints> axes = FixedListInput(call, 1)) return Reduced(shape, *axes, keep_dims);
+  if (keep_dims) {
+    Dims dims = shape.dims();
+    for (Dim& dim : dims) dim = Either(dim, 1);
+    return dims;
+  }
+  if (!listed) return {};
+  if (std::ssize(*listed) > shape.rank()) ThrowInvalid("can't reduce {} axes of {}", listed->size(), shape);
+  return Shape::OfRank(shape.rank() - std::ssize(*listed));
+}
+
 void RegisterReductionInference(CppInfer& infer) {
-  RegisterSimple(infer,
-                 {"ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceMax", "ReduceMean", "ReduceMin",
-                  "ReduceSumSquare"},
-                 [](const Call& call) { return Abstract{.shape = ReducedShape(call)}; });
   RegisterSimple(infer, {"ReduceSum"}, [](const Call& call) { return ReducedElements(call, 0, AddElements); });
   RegisterSimple(infer, {"ReduceProd"}, [](const Call& call) { return ReducedElements(call, 1, MultiplyElements); });
   RegisterSimple(infer, {"ArgMax", "ArgMin"}, InferArgExtreme);
@@ -191,4 +187,4 @@ void RegisterReductionInference(CppInfer& infer) {
   for (const char* pool : {"MaxPool", "AveragePool", "LpPool"}) infer.Register(pool, InferPool);
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

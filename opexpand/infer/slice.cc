@@ -5,7 +5,7 @@
 #include "opexpand/ir/error.h"
 #include "opexpand/ir/limits.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 // The index counted from the front, then clamped to [first, last].
@@ -77,4 +77,4 @@ Dim SlicedSize(const Dim& size, const Dim& start, const Dim& end, const Dim& ste
   return CeilDiv(distance, stride).Clamped(0, size.max());
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -5,7 +5,7 @@
 
 #include "opexpand/ir/shape.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 // The indices start, start + step, ..., `count` of them. The step is 1 where count < 2, and the start 0 where it is 0.
 struct SliceRange {
@@ -25,4 +25,4 @@ std::vector<SliceRange> ResolveSlices(const Ints& sizes, const Ints& starts, con
 // The count of ResolveSlice, where not all of its arguments are fixed.
 Dim SlicedSize(const Dim& size, const Dim& start, const Dim& end, const Dim& step);
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -4,7 +4,7 @@
 
 #include "opexpand/ir/error.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 // Keeps every product of two attributes far from overflow.
@@ -83,4 +83,4 @@ Ints Window::PadsFor(const Ints& spatial_sizes) const {
   return result;
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -5,7 +5,7 @@
 
 #include "opexpand/ir/operation.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 enum class AutoPad { kNotSet, kValid, kSameUpper, kSameLower };
 
@@ -33,4 +33,4 @@ struct Window {
   Ints PadsFor(const Ints& spatial_sizes) const;
 };
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -18,6 +18,8 @@ class Operation {
 
   const std::string& name() const { return signature_->name; }
   const OpSignature& signature() const { return *signature_; }
+  const OpTraits& traits() const { return signature_->traits; }
+  bool Is(OpTrait trait) const { return traits().contains(trait); }
   // Those that the node spells out, without defaults.
   const Attributes& attributes() const { return attributes_; }
   Attributes& attributes() { return attributes_; }

@@ -106,11 +106,13 @@ std::vector<bool> LiveNodes(const Graph& graph) {
   return live;
 }
 
-Graph SortTopologically(Graph graph) {
+std::vector<NodeId> TopologicalOrder(const Graph& graph) {
   NodeIds all(graph.nodes().size());
   std::iota(all.begin(), all.end(), 0);
-  return Reordered(graph, DependencyOrder(graph, all));
+  return DependencyOrder(graph, all);
 }
+
+Graph SortTopologically(Graph graph) { return Reordered(graph, TopologicalOrder(graph)); }
 
 // In place, since a second graph would be the peak of a rewrite's memory.
 Graph RemoveDeadNodes(Graph graph) {

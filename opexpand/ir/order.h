@@ -8,6 +8,9 @@ namespace opexpand {
 // For each node, whether an output or an ordered op depends on it.
 std::vector<bool> LiveNodes(const Graph& graph);
 
+// All nodes, producers before consumers, and otherwise in their order. Throws on a cycle, naming a node on it.
+std::vector<NodeId> TopologicalOrder(const Graph& graph);
+
 // The three below renumber values and nodes, and drop the values that nothing refers to. None enters subgraphs.
 
 // Producers before consumers; an order that is already valid stays. Throws on a cycle, naming a node on it.

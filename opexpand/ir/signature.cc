@@ -78,6 +78,31 @@ OpSignature& OpSignature::WithEffect(Effect new_effect) {
   return *this;
 }
 
+OpSignature& OpSignature::Traits(std::initializer_list<OpTrait> added) {
+  traits.Add(added);
+  return *this;
+}
+
+OpSignature& OpSignature::Neutral(double second_input) {
+  traits.neutral = second_input;
+  return *this;
+}
+
+OpSignature& OpSignature::ShapeInputs(std::vector<size_t> indices) {
+  traits.shape_inputs = std::move(indices);
+  return *this;
+}
+
+OpSignature& OpSignature::ClampedInputs(std::vector<size_t> indices) {
+  traits.clamped_inputs = std::move(indices);
+  return *this;
+}
+
+OpSignature& OpSignature::LooksUp(size_t indices, size_t table) {
+  traits.lookups.push_back({indices, table});
+  return *this;
+}
+
 OpSignature& OpRegistry::Declare(std::string_view name) {
   const auto [entry, added] = signatures_.try_emplace(std::string(name), std::make_shared<OpSignature>());
   if (!added) ThrowInvalid("op {} is declared twice", name);

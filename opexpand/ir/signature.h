@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "opexpand/ir/attribute.h"
+#include "opexpand/ir/traits.h"
 
 namespace opexpand {
 
@@ -39,6 +40,7 @@ struct OpSignature {
   std::vector<AttributeSpec> attributes;
   Effect effect = Effect::kPure;
   bool standard = false;  // Defined by ONNX.
+  OpTraits traits;
 
   // The stand-in for an op that nobody declared: any inputs, outputs and attributes, and an unknown effect.
   static std::shared_ptr<const OpSignature> Undeclared(std::string_view domain, std::string_view type);
@@ -62,6 +64,12 @@ struct OpSignature {
   OpSignature& OptionalAttr(std::string attribute, AttributeKind kind);
   OpSignature& RequiredAttr(std::string attribute, AttributeKind kind);
   OpSignature& WithEffect(Effect new_effect);
+  // These fill `traits`. Inputs count from 0.
+  OpSignature& Traits(std::initializer_list<OpTrait> added);
+  OpSignature& Neutral(double second_input);
+  OpSignature& ShapeInputs(std::vector<size_t> indices);
+  OpSignature& ClampedInputs(std::vector<size_t> indices);
+  OpSignature& LooksUp(size_t indices, size_t table);
 };
 
 class OpRegistry {

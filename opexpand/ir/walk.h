@@ -3,7 +3,7 @@
 
 #include "opexpand/ir/graph.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 // Calls visit(owner, node), where `owner` is the graph or subgraph that holds the node.
 template <class Visit>
@@ -16,4 +16,4 @@ void ForEachNode(const Graph& graph, const Visit& visit) {
   }
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

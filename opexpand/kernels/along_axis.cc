@@ -6,10 +6,10 @@
 #include <utility>
 
 #include "opexpand/kernels/builtin.h"
-#include "opexpand/kernels/layout.h"
-#include "opexpand/kernels/parallel.h"
+#include "opexpand/loops/layout.h"
+#include "opexpand/loops/parallel.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 AroundAxis AroundAxisAttribute(const Call& call) {
@@ -158,4 +158,4 @@ void RegisterAxisKernels(KernelRegistry& kernels) {
   kernels.Add("TopK", kComputeTypes, Unprepared(TopK));
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -3,7 +3,7 @@
 
 #include "opexpand/kernels/kernel.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 // Identity, Shape, Reshape, Transpose, Slice, Concat and Pad.
 void RegisterMovementKernels(KernelRegistry& kernels);
@@ -16,4 +16,4 @@ void RegisterPoolingKernels(KernelRegistry& kernels);
 // MatMul and Conv.
 void RegisterProductKernels(KernelRegistry& kernels);
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

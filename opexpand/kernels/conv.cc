@@ -4,12 +4,12 @@
 #include <map>
 #include <optional>
 
-#include "opexpand/kernels/layout.h"
 #include "opexpand/kernels/onednn.h"
 #include "opexpand/kernels/tiled_product.h"
 #include "opexpand/kernels/window_walk.h"
+#include "opexpand/loops/layout.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 // In elements: a tile's input and result together, and its weights.
@@ -311,4 +311,4 @@ TiledProduct TileConv(DType dtype, const Call& call, const ProductFusion& fusion
           [=](const Ints& target_strides) { return CompileOnDnnl(problem, grid, target_strides, weights.get()); }};
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

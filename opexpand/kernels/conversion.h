@@ -1,10 +1,10 @@
 // Copies a strided tensor into a dense one, of the same dtype or another.
 #pragma once
 
-#include "opexpand/kernels/layout.h"
-#include "opexpand/kernels/region.h"
+#include "opexpand/loops/layout.h"
+#include "opexpand/loops/region.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 class Conversion {
  public:
@@ -25,4 +25,4 @@ class Conversion {
   SizedKernel kernel_;
 };
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

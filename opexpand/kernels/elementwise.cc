@@ -4,10 +4,10 @@
 #include <cstring>
 
 #include "opexpand/ir/error.h"
-#include "opexpand/kernels/layout.h"
-#include "opexpand/kernels/region.h"
+#include "opexpand/loops/layout.h"
+#include "opexpand/loops/region.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 RegionView DenseView(size_t buffer, const Ints& sizes, size_t rank) {
@@ -86,19 +86,13 @@ SizedKernel Broadcast(const Call& call) {
 }  // namespace
 
 void RegisterElementwiseKernels(KernelRegistry& kernels) {
-  const auto add = [&](std::initializer_list<const char*> ops, DTypeSet dtypes, const PreparedKernel& resize) {
-    for (const char* op : ops) kernels.Add(op, dtypes, Unprepared(resize));
-  };
-  add({"Add", "Sub", "Mul", "Div", "Mod", "Pow", "Abs", "Max", "Min", "Less"}, kNumericTypes, Elementwise);
-  add({"Neg"}, kFloatTypes | kSignedTypes, Elementwise);
-  add({"Floor", "Sqrt", "Exp", "Log", "Erf", "Tanh", "Sin", "Cos", "Atan"}, kFloatTypes, Elementwise);
-  add({"Equal", "Where", "Cast"}, kComputeTypes, Elementwise);
-  add({"Not", "And", "Or"}, {DType::kBool}, Elementwise);
-  add({"BitShift"}, kUnsignedTypes, Elementwise);
-  add({"BitwiseAnd", "BitwiseXor"}, kIntegerTypes, Elementwise);
-  add({"ReduceSum", "ReduceProd"}, kNumericTypes, Reduction);
-  add({"ReduceMax"}, kComputeTypes, Reduction);
-  add({"Expand", "opexpand.BroadcastTo"}, DTypeSet::All() - DTypeSet{DType::kUnknown, DType::kString}, Broadcast);
+  for (const Primitive& primitive : Primitives()) {
+    kernels.Add(std::string(primitive.onnx_op), primitive.dtypes,
+                Unprepared(primitive.Has(Primitive::kReduces) ? Reduction : Elementwise));
+  }
+  for (const char* op : {"Expand", "opexpand.BroadcastTo"}) {
+    kernels.Add(op, DTypeSet::All() - DTypeSet{DType::kUnknown, DType::kString}, Unprepared(Broadcast));
+  }
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

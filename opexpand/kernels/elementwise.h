@@ -3,9 +3,9 @@
 
 #include "opexpand/kernels/kernel.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 // Every op that can join a region, with reductions over any axes, and Expand and BroadcastTo for every dtype.
 void RegisterElementwiseKernels(KernelRegistry& kernels);
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

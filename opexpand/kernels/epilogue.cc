@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "opexpand/kernels/layout.h"
+#include "opexpand/loops/layout.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 bool ReadsProduct(const RegionStep& step) { return step.op == RegionOp::kInput && step.view.buffer == kProductBuffer; }
 
@@ -80,4 +80,4 @@ void Epilogue::operator()(const Buffers& buffers, int64_t tile, const void* prod
   kinds_[grid_.KindOf(tile)].run({.inputs = inputs, .outputs = outputs});
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -7,7 +7,7 @@
 #include "opexpand/kernels/product.h"
 #include "opexpand/kernels/tile_grid.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 bool ReadsProduct(const RegionStep& step);
 // The region that only stores the product.
@@ -37,4 +37,4 @@ class Epilogue {
   std::vector<SizedKernel> kinds_;
 };
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

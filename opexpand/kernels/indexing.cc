@@ -4,11 +4,11 @@
 #include <utility>
 
 #include "opexpand/kernels/builtin.h"
-#include "opexpand/kernels/layout.h"
-#include "opexpand/kernels/parallel.h"
 #include "opexpand/kernels/strided_copy.h"
+#include "opexpand/loops/layout.h"
+#include "opexpand/loops/parallel.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 // Reads an input of int32 or int64 indices.
@@ -204,4 +204,4 @@ void RegisterIndexingKernels(KernelRegistry& kernels) {
   kernels.Add("NonZero", kComputeTypes, Unprepared(NonZero));
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -10,25 +10,12 @@
 #include <vector>
 
 #include "opexpand/ir/operation.h"
+#include "opexpand/loops/sized_kernel.h"
 
 namespace opexpand {
 
-// Dense, row-major data, in the order of the call's inputs and outputs; null where one is absent.
-struct Buffers {
-  std::span<const void* const> inputs;
-  std::span<void* const> outputs;
-  void* scratch;  // SizedKernel::scratch_bytes, aligned to a cache line.
-};
-
-// Phase 3: run. Several threads may call it at once, each with its own buffers. Unless the op is ordered, it is not
-// called if all outputs are empty. Bad data, such as an index out of range, throws an invalid-input Error.
-struct SizedKernel {
-  std::function<void(const Buffers& buffers)> run;
-  size_t scratch_bytes = 0;
-};
-
-// Phase 2: resize, whenever shapes change. All shapes are static, and each input that decides an output's shape (the
-// starts of a Slice, say) has known contents. Other inputs must be read from the buffers unless they are constants.
+// Phase 2: resize, whenever shapes change; phase 3 runs the result. All shapes are static, and the op's shape_inputs
+// have known contents. Other inputs must be read from the buffers unless they are constants.
 using PreparedKernel = std::function<SizedKernel(const Call& call)>;
 
 // Phase 1: prepare, once per node. Dtypes, attributes and constant inputs are known; shapes may be dynamic. No phase

@@ -2,11 +2,11 @@
 #include <algorithm>
 #include <optional>
 
-#include "opexpand/kernels/layout.h"
 #include "opexpand/kernels/onednn.h"
 #include "opexpand/kernels/tiled_product.h"
+#include "opexpand/loops/layout.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 // A tile's result should stay in the L2 cache beside the rows of A that it reads.
@@ -250,4 +250,4 @@ TiledProduct TileMatMul(DType dtype, const MatrixStack& a, const MatrixStack& b,
   return {grid, depth, [=](const Ints& target_strides) { return Compile(problem, grid, target_strides); }};
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -3,11 +3,11 @@
 #include <limits>
 
 #include "opexpand/kernels/builtin.h"
-#include "opexpand/kernels/layout.h"
-#include "opexpand/kernels/parallel.h"
 #include "opexpand/kernels/window_walk.h"
+#include "opexpand/loops/layout.h"
+#include "opexpand/loops/parallel.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 // Also finds where in the channel each maximum first occurs, or -1.
@@ -106,4 +106,4 @@ SizedKernel MaxPool(const Call& call) {
 
 void RegisterPoolingKernels(KernelRegistry& kernels) { kernels.Add("MaxPool", kNumericTypes, Unprepared(MaxPool)); }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

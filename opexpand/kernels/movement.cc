@@ -4,11 +4,11 @@
 
 #include "opexpand/infer/slice.h"
 #include "opexpand/kernels/builtin.h"
-#include "opexpand/kernels/layout.h"
-#include "opexpand/kernels/parallel.h"
 #include "opexpand/kernels/strided_copy.h"
+#include "opexpand/loops/layout.h"
+#include "opexpand/loops/parallel.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 // The contents of an input that decides the result's shape; empty if the input is absent.
@@ -211,4 +211,4 @@ void RegisterMovementKernels(KernelRegistry& kernels) {
   }
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

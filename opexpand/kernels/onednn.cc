@@ -3,7 +3,7 @@
 #include <omp.h>
 #include <oneapi/tbb/enumerable_thread_specific.h>
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 OneOpenMpThread::OneOpenMpThread() : previous_(omp_get_max_threads()) { omp_set_num_threads(1); }
 
@@ -84,4 +84,4 @@ Tensor PackedWeights::Get(int64_t offset, const DnnlLayout& from, const DnnlLayo
   return packed;
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -11,7 +11,7 @@
 
 #include "opexpand/ir/tensor.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 using DnnlLayout = dnnl::memory::desc;
 
@@ -75,4 +75,4 @@ class PackedWeights {
   std::vector<Part> parts_;
 };
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

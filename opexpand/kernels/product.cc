@@ -7,12 +7,12 @@
 #include "opexpand/kernels/builtin.h"
 #include "opexpand/kernels/conversion.h"
 #include "opexpand/kernels/epilogue.h"
-#include "opexpand/kernels/layout.h"
 #include "opexpand/kernels/onednn.h"
-#include "opexpand/kernels/parallel.h"
 #include "opexpand/kernels/tiled_product.h"
+#include "opexpand/loops/layout.h"
+#include "opexpand/loops/parallel.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 // How many multiply-adds take as long as moving a byte, which is the unit of cost in parallel.h.
@@ -163,7 +163,7 @@ SizedKernel Resize(const Constants& constants, const Call& call, const ProductFu
   }
   if (IsHalf(dtype)) epilogue = ReadingFloat32(epilogue ? *epilogue : StoreProduct(dtype, sizes));
 
-  const bool is_matmul = call.op.name() == "MatMul";
+  const bool is_matmul = IsMatrixProduct(call.op);
   ScratchPlan scratch;
   std::array<Operand, 3> operands;
   for (int i = 0; i < (!is_matmul && call.Has(2) ? 3 : 2); ++i) {
@@ -197,9 +197,12 @@ PreparedProduct PrepareProduct(const Call& call) {
   return [constants](const Call& sized, const ProductFusion& fusion) { return Resize(constants, sized, fusion); };
 }
 
+bool IsMatrixProduct(const Operation& op) { return op.name() == "MatMul"; }
+bool IsProduct(const Operation& op) { return IsMatrixProduct(op) || op.name() == "Conv"; }
+
 void RegisterProductKernels(KernelRegistry& kernels) {
   kernels.Add("MatMul", kNumericTypes, PrepareUnfused);
   kernels.Add("Conv", kFloatTypes, PrepareUnfused);
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -5,9 +5,10 @@
 #include <functional>
 #include <optional>
 
-#include "opexpand/kernels/region.h"
+#include "opexpand/kernels/kernel.h"
+#include "opexpand/loops/region.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 // The RegionView::buffer through which an epilogue reads the product, as if it were a dense tensor.
 inline constexpr int kProductBuffer = -1;
@@ -29,6 +30,10 @@ struct ProductFusion {
   std::optional<Region> epilogue;
 };
 
+bool IsProduct(const Operation& op);
+// A MatMul, and not a Conv.
+bool IsMatrixProduct(const Operation& op);
+
 // Whether the call, of static shapes, is a Conv that can take and give [N, spatial..., C], and is faster that way.
 bool CanRunChannelsLast(const Call& call);
 // Moves what belongs to axis 1 to the end.
@@ -40,4 +45,4 @@ using PreparedProduct = std::function<SizedKernel(const Call& call, const Produc
 // Phase 1, for a MatMul or a Conv. Constant weights are packed on first use, and shared by all later sizes.
 PreparedProduct PrepareProduct(const Call& call);
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -4,10 +4,10 @@
 #include <cstring>
 #include <vector>
 
-#include "opexpand/kernels/layout.h"
-#include "opexpand/kernels/parallel.h"
+#include "opexpand/loops/layout.h"
+#include "opexpand/loops/parallel.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 using Axis = StridedCopy::Axis;
@@ -137,4 +137,4 @@ void StridedCopy::operator()(const void* from, void* to) const {
   });
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

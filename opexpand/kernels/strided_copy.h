@@ -6,7 +6,7 @@
 
 #include "opexpand/ir/shape.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 // Like memcpy, on several threads if it is large. The two may be the same place, and null if there are no bytes.
 void CopyBytes(const void* from, void* to, int64_t bytes);
@@ -39,4 +39,4 @@ class StridedCopy {
   void (*copy_block_)(const void* from, void* to, Axis rows, Axis columns) = nullptr;
 };
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "opexpand/kernels/layout.h"
+#include "opexpand/loops/layout.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 TileGrid::TileGrid(Ints sizes, Ints tile_sizes) : sizes_(std::move(sizes)), tile_sizes_(std::move(tile_sizes)) {
   for (int64_t axis = 0; axis < std::ssize(sizes_); ++axis) {
@@ -46,4 +46,4 @@ int64_t EvenPart(int64_t size, int64_t limit, int64_t multiple) {
   return std::min(size, RoundUp(DivideUp(size, parts), multiple));
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

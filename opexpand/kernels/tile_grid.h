@@ -5,7 +5,7 @@
 
 #include "opexpand/ir/shape.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 class TileGrid {
  public:
@@ -37,4 +37,4 @@ class TileGrid {
 // last a multiple of `multiple`.
 int64_t EvenPart(int64_t size, int64_t limit, int64_t multiple = 1);
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -8,7 +8,7 @@
 #include "opexpand/kernels/product.h"
 #include "opexpand/kernels/tile_grid.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 class PackedWeights;
 
@@ -43,4 +43,4 @@ TiledProduct TileMatMul(DType dtype, const MatrixStack& a, const MatrixStack& b,
 TiledProduct TileConv(DType dtype, const Call& call, const ProductFusion& fusion,
                       const std::shared_ptr<PackedWeights>& weights);
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "opexpand/kernels/layout.h"
+#include "opexpand/loops/layout.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 WindowWalk::WindowWalk(const Window& window, const Ints& input_sizes, const Ints& output_sizes) {
   const Ints inputs(input_sizes.begin() + 2, input_sizes.end());
@@ -34,4 +34,4 @@ std::pair<int64_t, int64_t> WindowWalk::StepsInside(int64_t start, int64_t step,
   return {start >= 0 ? 0 : DivideUp(-start, step), start >= size ? 0 : std::min(count, DivideUp(size - start, step))};
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

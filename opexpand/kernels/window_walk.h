@@ -7,7 +7,7 @@
 
 #include "opexpand/infer/window.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 class WindowWalk {
  public:
@@ -75,4 +75,4 @@ class WindowWalk {
   int64_t output_size_;
 };
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -5,7 +5,7 @@
 #include "opexpand/expander/rule.h"
 #include "opexpand/rules/operands.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 Value Leaky(Value x, Operand slope) { return Select(x < 0, x * slope, x); }
@@ -166,4 +166,4 @@ void AddActivationRules(RuleRegistry& rules) {
   rules.Add("Dropout", "inference", Dropout).Sample("(T[n,3] x) => (y, mask) { y, mask = Dropout(x) }");
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -1,7 +1,7 @@
 // Other forms of an op, for the backends that have it only within limits.
 #include "opexpand/expander/rule.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 // x as [1, before, axis] or, if more axes follow, [1, before, axis, after].
@@ -43,4 +43,4 @@ void AddAlternativeRules(RuleRegistry& rules) {
       .Sample("(T[2,5,n] x) => (y) <int64[1] a = {1}, int64[1] b = {-1}> { y = Slice(x, a, b, a) }");
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

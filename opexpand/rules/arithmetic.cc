@@ -5,7 +5,7 @@
 #include "opexpand/emitter/helpers.h"
 #include "opexpand/expander/rule.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 // From here on x * x + 1 rounds to x * x in every float type, and asinh(x) and acosh(x) are log(2x).
@@ -274,4 +274,4 @@ void AddArithmeticRules(RuleRegistry& rules) {
   AddHyperbolicRules(rules);
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -4,7 +4,7 @@
 #include "opexpand/rules/iteration.h"
 #include "opexpand/rules/operands.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 using attention::HeadCount;
@@ -144,4 +144,4 @@ void AddAttentionRules(RuleRegistry& rules) {
         y = RotaryEmbedding<num_heads = 2, interleaved = 1, rotary_embedding_dim = 4>(x, c, d) })");
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

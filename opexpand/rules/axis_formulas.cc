@@ -5,7 +5,7 @@
 
 #include "opexpand/emitter/helpers.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 Value PrefixScan(Emitter& e, std::string_view combine, Value x, int64_t axis, Value keys) {
   const Value size = x.size(axis);
@@ -46,4 +46,4 @@ Value WithoutAxes(Emitter& e, Value sizes, Value axes) {
   return e.Gather(sizes, e.Reshape(kept, {rank - axes.size(0)}));
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

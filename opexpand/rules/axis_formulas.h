@@ -3,7 +3,7 @@
 
 #include "opexpand/emitter/emitter.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 // Combines each element with all before it along the axis, by a binary op such as "Mul", in log2(size) steps. With
 // `keys`, a sorted vector along that axis, it starts afresh wherever the key changes.
@@ -18,4 +18,4 @@ Value AxisMask(Emitter& e, Value axes, int64_t rank);
 // The entries of `sizes` that the vector `axes` does not name.
 Value WithoutAxes(Emitter& e, Value sizes, Value axes);
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

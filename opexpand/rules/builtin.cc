@@ -2,7 +2,7 @@
 
 #include "opexpand/rules/families.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 void RegisterBuiltinRules(RuleRegistry& rules) {
   AddAlternativeRules(rules);
@@ -39,4 +39,4 @@ void RegisterBuiltinRules(RuleRegistry& rules) {
   AddOrtQuantizedRules(rules);
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -3,7 +3,7 @@
 
 #include "opexpand/rules/families.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 template <class Collective>
@@ -138,4 +138,4 @@ void AddCollectiveRules(RuleRegistry& rules) {
       .Sample(SampleOf("com.microsoft.AllGather"));
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

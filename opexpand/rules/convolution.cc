@@ -7,7 +7,7 @@
 #include "opexpand/rules/interpolation.h"
 #include "opexpand/rules/operands.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 Window ConvWindow(const Op& op) {
@@ -255,4 +255,4 @@ void AddConvolutionRules(RuleRegistry& rules) {
       .Sample("(T[n,2,7] x) => (y, i) { y, i = MaxPool<kernel_shape = [3], pads = [0,1]>(x) }");
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

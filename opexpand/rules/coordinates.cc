@@ -1,6 +1,6 @@
 #include "opexpand/rules/coordinates.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 Value AlongAxis(Value vector, int64_t axis, int64_t rank) {
   return AppendAxes(vector, rank - 1 - NormalizeAxis(axis, rank));
@@ -26,4 +26,4 @@ Value NeverFromEnd(Value indices, Value data, int64_t axis) {
   return e.Where(indices < 0, e.CastLike(data.size(axis), indices), indices);
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

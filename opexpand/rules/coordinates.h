@@ -4,7 +4,7 @@
 #include "opexpand/emitter/helpers.h"
 #include "opexpand/expander/rule.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 // The float type that positions and weights for x are computed in.
 inline DType RealType(Value x) { return x.dtype() == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32; }
@@ -24,4 +24,4 @@ void CheckKnownIndices(Value indices, Value data, int64_t axis, bool may_count_f
 // For an op that refuses negative indices: these, made such that a Gather or ScatterND on that axis does too.
 Value NeverFromEnd(Value indices, Value data, int64_t axis = 0);
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

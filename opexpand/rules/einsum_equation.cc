@@ -6,7 +6,7 @@
 
 #include "opexpand/ir/error.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 constexpr std::string_view kEllipsis = "...";
@@ -70,4 +70,4 @@ EinsumEquation ParseEinsumEquation(std::string_view text, const Ints& ranks) {
   return WithContext([&] { return Format("equation '{}'", text); }, [&] { return Parse(compact, ranks); });
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

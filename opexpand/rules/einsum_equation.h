@@ -6,7 +6,7 @@
 
 #include "opexpand/ir/shape.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 // A letter's label is its character code. The axes of an ellipsis are -n to -1, so that they align on the right.
 struct EinsumEquation {
@@ -17,4 +17,4 @@ struct EinsumEquation {
 // Throws if the text is malformed, or does not fit inputs of these ranks.
 EinsumEquation ParseEinsumEquation(std::string_view text, const Ints& ranks);
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

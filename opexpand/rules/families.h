@@ -3,7 +3,7 @@
 
 #include "opexpand/expander/rule.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 // They keep their op, so they go before the rules that expand it.
 void AddAlternativeRules(RuleRegistry& rules);
@@ -39,4 +39,4 @@ void AddOrtGroupQueryRules(RuleRegistry& rules);
 void AddOrtFusedRules(RuleRegistry& rules);
 void AddOrtQuantizedRules(RuleRegistry& rules);
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

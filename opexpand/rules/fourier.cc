@@ -5,7 +5,7 @@
 
 #include "opexpand/emitter/helpers.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 constexpr int64_t kLargestMatrix = 256;  // A length up to this is not split.
@@ -106,4 +106,4 @@ Complex Fourier(const Complex& x, Value length, Value bins) {
   return Map(y, [&](Value part) { return e.Reshape(e.Slice(part, 1, 0, bins), {e.ShapeOf(x.re, 0, last), bins}); });
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

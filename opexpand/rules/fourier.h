@@ -3,7 +3,7 @@
 
 #include "opexpand/expander/rule.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 struct Complex {
   Value re;
@@ -16,4 +16,4 @@ Complex FourierMatrix(Value rows, Value columns, Value length, DType dtype);
 // The first `bins` frequencies of the last axis of x, which is padded with zeros to a positive `length`.
 Complex Fourier(const Complex& x, Value length, Value bins);
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -7,7 +7,7 @@
 #include "opexpand/rules/coordinates.h"
 #include "opexpand/rules/operands.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 // A place in a tensor: a position on each of its first axes. They broadcast against each other.
@@ -245,4 +245,4 @@ void AddIndexingRules(RuleRegistry& rules) {
   AddScatterRules(rules);
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

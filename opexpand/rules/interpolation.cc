@@ -2,7 +2,7 @@
 
 #include "opexpand/rules/coordinates.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 constexpr size_t kMostPixelsPerSample = 4096;
@@ -68,4 +68,4 @@ Value Interpolate(Value image, Value batch, const std::vector<Taps>& axes) {
   return pixels.size() == 1 ? pixels[0] : image.emitter().Emit("Sum", pixels);
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

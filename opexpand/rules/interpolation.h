@@ -5,7 +5,7 @@
 
 #include "opexpand/expander/rule.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 // The pixels along one axis that make up a sample. Positions are whole numbers in a float type.
 struct Tap {
@@ -26,4 +26,4 @@ Values WeightedPixels(Value image, Value batch, const std::vector<Taps>& axes);
 // Their sum.
 Value Interpolate(Value image, Value batch, const std::vector<Taps>& axes);
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -1,6 +1,6 @@
 #include "opexpand/rules/iteration.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 constexpr int64_t kAlwaysUnrolled = 3;
@@ -43,4 +43,4 @@ Rule& AddIteratingRules(RuleRegistry& rules, std::string_view op, IteratingRule 
   return first;
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -5,7 +5,7 @@
 
 #include "opexpand/expander/rule.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 using StepBody = std::function<Emitter::LoopStep(Value step, const Values& carried)>;
 // As Emitter::Loop, for a number of steps and without a condition.
@@ -16,4 +16,4 @@ using IteratingRule = Values (*)(Emitter& e, const Op& op, Iterate iterate);
 Rule& AddIteratingRules(RuleRegistry& rules, std::string_view op, IteratingRule rule, bool compute_in_float32,
                         std::source_location where = std::source_location::current());
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

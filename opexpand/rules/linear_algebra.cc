@@ -6,7 +6,7 @@
 #include "opexpand/rules/einsum_equation.h"
 #include "opexpand/rules/iteration.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 constexpr size_t kMostEinsumInputs = 64;
@@ -178,4 +178,4 @@ void AddLinearAlgebraRules(RuleRegistry& rules) {
       .Sample("# x = [[0, 2, 1], [0, 4, 3], [0, 6, 5]]\n(T[3,3] x) => (y) { y = Det(x) }");
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -4,7 +4,7 @@
 #include "opexpand/emitter/helpers.h"
 #include "opexpand/expander/rule.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 Value AsNumber(Value flag) { return flag.emitter().Cast(flag, DType::kFloat32); }
@@ -164,4 +164,4 @@ void AddLogicRules(RuleRegistry& rules) {
   AddBitwiseRules(rules);
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -7,7 +7,7 @@
 #include "opexpand/rules/coordinates.h"
 #include "opexpand/rules/operands.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 // 0. A run fails if sizes that come from its data are negative or don't add up, which slices would overlook.
@@ -205,4 +205,4 @@ void AddMovementRules(RuleRegistry& rules) {
   AddPaddingRules(rules);
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -3,7 +3,7 @@
 #include "opexpand/expander/rule.h"
 #include "opexpand/rules/operands.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 struct Moments {
@@ -195,4 +195,4 @@ void AddNormalizationRules(RuleRegistry& rules) {
   AddLossRules(rules);
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 std::string_view Choice(const Op& op, std::string_view attribute, std::initializer_list<std::string_view> choices) {
   const std::string& value = op.String(attribute);
@@ -43,4 +43,4 @@ Value AsScalar(Value x, DType dtype) { return x.emitter().Reshape(x.emitter().Ca
 
 Value Plus(Value a, Value b) { return !a.present() ? b : !b.present() ? a : a + b; }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

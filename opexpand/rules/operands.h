@@ -6,7 +6,7 @@
 
 #include "opexpand/expander/rule.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 // A string attribute, which must be one of the choices.
 std::string_view Choice(const Op& op, std::string_view attribute, std::initializer_list<std::string_view> choices);
@@ -24,4 +24,4 @@ Value AsScalar(Value x, DType dtype = DType::kInt64);
 // a + b, where an absent one is 0.
 Value Plus(Value a, Value b);
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

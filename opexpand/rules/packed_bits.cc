@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 Tensor Unpack(const Tensor& packed, int64_t bits, DType dtype, Ints sizes) {
@@ -54,4 +54,4 @@ Value UnpackFields(Value bytes, int64_t bits, Operand count) {
   return e.Cast(e.Slice(e.MergeAxes(shifted % (1 << bits), -2), -1, 0, count), DType::kUInt8);
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

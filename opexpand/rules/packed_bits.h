@@ -3,7 +3,7 @@
 
 #include "opexpand/expander/rule.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 inline constexpr DTypeSet kSubByteIntegers = {DType::kInt4, DType::kUInt4, DType::kInt2, DType::kUInt2};
 
@@ -14,4 +14,4 @@ Value NarrowToNibbles(Value x);
 // The fields of `bits` bits in a uint8 tensor, as uint8 along its last axis, cut to `count`.
 Value UnpackFields(Value bytes, int64_t bits, Operand count);
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -6,7 +6,7 @@
 #include "opexpand/expander/rule.h"
 #include "opexpand/rules/builtin.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 Value GeluByErf(Emitter& e, Value x) { return 0.5 * x * (1 + e.Erf(x / std::numbers::sqrt2)); }
@@ -96,4 +96,4 @@ void RegisterBuiltinPatterns(PatternRegistry& patterns) {
   AddNormalizations(patterns, "rms-norm", "RMSNormalization", ByRms);
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

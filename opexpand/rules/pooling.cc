@@ -5,7 +5,7 @@
 #include "opexpand/rules/coordinates.h"
 #include "opexpand/rules/operands.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 Window PoolWindow(const Op& op) {
@@ -218,4 +218,4 @@ void AddPoolingRules(RuleRegistry& rules) {
       .Approximate("reads the indices in output_shape, as ONNX Runtime does and ONNX's reference does not");
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

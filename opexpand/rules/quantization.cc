@@ -1,7 +1,7 @@
 // Quantisation, and the products of quantised operands.
 #include "opexpand/rules/packed_bits.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 bool IsPerTensor(Value parameter) { return parameter.shape().element_count().Is(1); }
@@ -181,4 +181,4 @@ void AddQuantizationRules(RuleRegistry& rules) {
         y = QLinearMatMul(a, s, z, b, s, z, u, z) })");
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

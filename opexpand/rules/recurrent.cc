@@ -8,7 +8,7 @@
 #include "opexpand/rules/iteration.h"
 #include "opexpand/rules/operands.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 constexpr size_t kX = 0, kW = 1, kR = 2, kBias = 3, kLengths = 4, kFirstState = 5, kPeepholes = 7;
@@ -274,4 +274,4 @@ void AddRecurrentRules(RuleRegistry& rules) {
             out = Neg(next) }>(start, x) })");
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

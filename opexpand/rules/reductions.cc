@@ -3,7 +3,7 @@
 #include "opexpand/expander/rule.h"
 #include "opexpand/rules/axis_formulas.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 bool ListsNoAxes(const Op& op) { return !op.Has(1) || (op.Input(1).rank() == 1 && op.Input(1).dim(0).Is(0)); }
@@ -189,4 +189,4 @@ void AddReductionRules(RuleRegistry& rules) {
           " y = CumProd<exclusive = 1, reverse = 1>(x, axis) }");
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

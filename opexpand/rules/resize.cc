@@ -6,7 +6,7 @@
 #include "opexpand/rules/interpolation.h"
 #include "opexpand/rules/operands.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 // Positions are computed in float32, as in ONNX Runtime, so that ties between two nearest pixels break the same way.
@@ -246,4 +246,4 @@ void AddResizeRules(RuleRegistry& rules) {
       .Approximate("aligns the corners of the rounded output size, as ONNX Runtime does and ONNX's reference does not");
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -3,7 +3,7 @@
 #include "opexpand/rules/interpolation.h"
 #include "opexpand/rules/operands.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 // Mirrors a pixel's position into [0, size), about the centres of the outer pixels or about their edges.
@@ -178,4 +178,4 @@ void AddSamplingRules(RuleRegistry& rules) {
         (T[2,3,6,7] x, T[2,5] rois) => (y) { y = MaxRoiPool<pooled_shape = [3,2]>(x, rois) })");
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

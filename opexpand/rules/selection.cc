@@ -4,7 +4,7 @@
 #include "opexpand/rules/iteration.h"
 #include "opexpand/rules/operands.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 // The positions of a vector's elements in ascending order; equal ones keep theirs.
@@ -107,4 +107,4 @@ void AddSelectionRules(RuleRegistry& rules) {
         y = NonMaxSuppression(boxes, scores, most, overlap, least) })");
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

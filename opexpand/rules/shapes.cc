@@ -6,7 +6,7 @@
 #include "opexpand/rules/axis_formulas.h"
 #include "opexpand/rules/operands.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 Value Squeeze(Emitter& e, const Op& op) {
@@ -114,7 +114,13 @@ Value ExpandByTiling(Emitter& e, const Op& op) {
 }
 
 void AddBroadcastingRules(RuleRegistry& rules) {
-  rules.Declare("opexpand.BroadcastTo").Input("x").Input("shape", "S").Output("y").Types("S", {DType::kInt64});
+  rules.Declare("opexpand.BroadcastTo")
+      .Input("x")
+      .Input("shape", "S")
+      .Output("y")
+      .Types("S", {DType::kInt64})
+      .Traits({OpTrait::kOnlyExpands})
+      .ShapeInputs({1});
   rules.Add("opexpand.BroadcastTo", "expand", BroadcastTo)
       .Sample(
           "# x = [[1], [0]]\n# y = [[[1, 1, 1], [0, 0, 0]]]\n"
@@ -187,4 +193,4 @@ void AddShapeRules(RuleRegistry& rules) {
   AddGeneratingRules(rules);
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

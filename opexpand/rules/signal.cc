@@ -5,7 +5,7 @@
 #include "opexpand/rules/fourier.h"
 #include "opexpand/rules/operands.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 constexpr int64_t kLongestConvFrame = 512;
@@ -147,4 +147,4 @@ void AddSignalRules(RuleRegistry& rules) {
         y = MelWeightMatrix(bands, length, rate, low, high) })");
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <unordered_map>
 #include <utility>
 
 namespace opexpand {
@@ -71,6 +72,7 @@ Strings FixShapes(Model& model) {
 
 std::vector<Trial> RunTrials(const Toolkit& toolkit, const Model& model, const Target& target, RewriteOptions options) {
   options.lowering.trace = nullptr;
+  options.after_pass = nullptr;
   std::vector<Trial> trials;
   const auto attempt = [&](const std::function<std::string(Model&, RewriteOptions&)>& change) {
     Model changed_model = model;
@@ -203,16 +205,19 @@ Strings NodesToKeepInFloat32(const Graph& rewritten, const RuleRegistry& rules) 
       if (rule->compute_in_float32) widening.push_back(Format("> {} >", rule->id()));
     }
   }
+  std::unordered_map<std::string_view, bool> widens;  // By chain of rules.
   Strings names;
   for (const Node& node : rewritten.nodes()) {
     const auto is_float32 = [&](ValueId id) {
       return id != kNoValue && rewritten.value(id).abstract.dtype == DType::kFloat32;
     };
     if (!node.origin || std::ranges::none_of(node.outputs, is_float32)) continue;
-    const std::string chain = Format("> {} >", node.origin->rule);
-    if (std::ranges::any_of(widening, [&](const std::string& id) { return chain.find(id) != std::string::npos; })) {
-      names.push_back(node.name);
+    const auto [entry, added] = widens.try_emplace(node.origin->rule);
+    if (added) {
+      const std::string chain = Format("> {} >", node.origin->rule);
+      entry->second = std::ranges::any_of(widening, [&](const auto& id) { return chain.find(id) != chain.npos; });
     }
+    if (entry->second) names.push_back(node.name);
   }
   return names;
 }

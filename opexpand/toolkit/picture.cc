@@ -10,8 +10,8 @@
 
 #include "opexpand/formats/file.h"
 #include "opexpand/formats/graphviz.h"
+#include "opexpand/formats/temporary_folder.h"
 #include "opexpand/ir/error.h"
-#include "opexpand/verify/temporary_folder.h"
 
 namespace opexpand {
 namespace {

@@ -5,13 +5,16 @@
 #include "opexpand/expander/apply_rule.h"
 #include "opexpand/formats/function_rules.h"
 #include "opexpand/formats/model_file.h"
-#include "opexpand/formats/onnx_ops.h"
+#include "opexpand/infer/onnx_infer.h"
+#include "opexpand/ops/onnx_ops.h"
+#include "opexpand/opsets/spelling.h"
 #include "opexpand/rules/builtin.h"
 
 namespace opexpand {
 
 Toolkit::Toolkit(const std::shared_ptr<World>& world)
-    : job_infer_([this]() -> const ExpanderInfer& { return infer(); },
+    : world_(world),
+      job_infer_([this]() -> const ExpanderInfer& { return infer(); },
                  [world](const std::string& group) { return world->SizeOf(group); }) {
   DeclareOnnxOps(ops_);
   RegisterBuiltinRules(rules_);
@@ -35,7 +38,8 @@ Context Toolkit::ContextWith(const ExpanderInfer& inference) const {
           .infer = inference,
           .spelling = WhyUnspellable,
           .evaluate = [this](const Call& call) { return kernels_.Evaluate(call); },
-          .patterns = &patterns_};
+          .patterns = &patterns_,
+          .passes = &passes_};
 }
 
 void Toolkit::LoadRules(const std::string& path) { AddFunctionRules(path, rules_); }
@@ -45,6 +49,9 @@ Model Toolkit::Load(const std::string& path) const { return ReadModel(path, ops_
 Model Toolkit::Parse(std::string_view text) const { return ParseModelText(text, ops_); }
 
 void Toolkit::Save(const Model& model, const std::string& path) { WriteModel(model, path); }
+
+Model Toolkit::LoadBytes(std::string_view bytes) const { return ParseModelBytes(bytes, ops_); }
+std::string Toolkit::SaveBytes(const Model& model) { return ModelBytes(model); }
 
 void Toolkit::AddTarget(Target target) {
   const std::string name = target.name();

@@ -6,12 +6,15 @@
 #include <string>
 #include <string_view>
 
+#include "opexpand/distributed/world.h"
 #include "opexpand/executor/executor.h"
 #include "opexpand/expander/pattern.h"
-#include "opexpand/expander/rewrite.h"
 #include "opexpand/expander/rule.h"
 #include "opexpand/infer/cpp_infer.h"
-#include "opexpand/kernels/world.h"
+#include "opexpand/passes/pass.h"
+#include "opexpand/passes/rewrite.h"
+#include "opexpand/toolkit/reports.h"
+#include "opexpand/toolkit/requests.h"
 #include "opexpand/verify/verify.h"
 
 namespace opexpand {
@@ -29,6 +32,7 @@ class Toolkit {
   RuleRegistry& rules() { return rules_; }
   const RuleRegistry& rules() const { return rules_; }
   PatternRegistry& patterns() { return patterns_; }
+  PassRegistry& passes() { return passes_; }
   KernelRegistry& kernels() { return kernels_; }
   const KernelRegistry& kernels() const { return kernels_; }
   // Takes per-op inference functions.
@@ -55,7 +59,26 @@ class Toolkit {
   Model Load(const std::string& path) const;
   Model Parse(std::string_view text) const;
   static void Save(const Model& model, const std::string& path);
+  // Binary ONNX in memory, with its weights inside, and so of at most 2 GiB.
+  Model LoadBytes(std::string_view bytes) const;
+  static std::string SaveBytes(const Model& model);
 
+  // One call for each command. A subject's path, if it has one, is the file that its model was loaded from.
+  RewriteReport RewriteModel(const Subject& model, const RewriteRequest& request) const;
+  CheckReport CheckModel(const Subject& model, const CheckRequest& request) const;
+  Verification VerifyModels(const Subject& original, const Subject& rewritten, const VerifyRequest& request = {}) const;
+  RunReport RunModel(const Subject& model, const RunRequest& request = {}) const;
+  BenchReport BenchModel(const Subject& model, const BenchRequest& request = {}) const;
+  // ONNX text with inferred types, or nothing if a picture is drawn.
+  std::string ShowModel(const Subject& model, const ShowRequest& request = {}) const;
+  RuleList ListRules() const;
+  OpReport DescribeOp(std::string_view op) const;
+  // Those of these ops or, with none, all.
+  RuleTestReport TestRules(const Strings& ops = {}, const Strings& ort_ops = {},
+                           const std::function<void(const RuleTest&)>& on_result = nullptr) const;
+  TargetList ListTargets() const;
+
+  // The steps that those are made of.
   // A copy in which every value has its type, and dims carry the model's bounds. For showing, not for rewriting.
   Model Inferred(const Model& model) const;
   Rewritten Rewrite(const Model& model, const Target& target, const RewriteOptions& options = {}) const;
@@ -65,9 +88,11 @@ class Toolkit {
  private:
   Context ContextWith(const ExpanderInfer& inference) const;
 
+  std::shared_ptr<World> world_;
   OpRegistry ops_;
   RuleRegistry rules_{ops_};
   PatternRegistry patterns_{ops_};
+  PassRegistry passes_;
   KernelRegistry kernels_;
   CppInfer cpp_infer_;
   std::unique_ptr<const ExpanderInfer> other_infer_;

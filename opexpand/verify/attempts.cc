@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 // One end of a pipe between a process and its fork.
@@ -146,4 +146,4 @@ std::vector<Attempt> TryEach(size_t count, const std::function<Feeds(size_t)>& r
   return attempts;
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -8,7 +8,7 @@
 #include "opexpand/executor/executor.h"
 #include "opexpand/ir/error.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 struct Attempt {
   Feeds outputs;
@@ -22,4 +22,4 @@ Attempt Try(const std::function<Feeds()>& run);
 // can't change this process, and must not need its other threads.
 std::vector<Attempt> TryEach(size_t count, const std::function<Feeds(size_t)>& run, bool isolated);
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

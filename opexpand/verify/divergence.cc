@@ -5,7 +5,7 @@
 
 #include "opexpand/ir/text.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 // By name, the values that nodes give. An output goes by the name that the graph gives it.
@@ -62,4 +62,4 @@ Divergence Blame(const Graph& rewritten, const std::string& value, std::string m
   return divergence;
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

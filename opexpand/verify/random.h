@@ -7,7 +7,7 @@
 #include <numbers>
 #include <random>
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 class Random {
  public:
@@ -25,4 +25,4 @@ class Random {
   std::mt19937_64 engine_;
 };
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

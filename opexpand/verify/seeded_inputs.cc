@@ -110,7 +110,7 @@ class DimChooser {
 int64_t TableSize(const Graph& graph, ValueId table, int64_t axis) {
   while (table != kNoValue && graph.value(table).producer != kNoNode) {
     const Node& node = graph.node(graph.value(table).producer);
-    const bool keeps_shape = node.op.name() == "DequantizeLinear" || node.op.name() == "Cast";
+    const bool keeps_shape = node.op.Is(OpTrait::kElementwise) && !node.op.Is(OpTrait::kBroadcasts);
     table = keeps_shape && !node.inputs.empty() ? node.inputs[0] : kNoValue;
   }
   if (table == kNoValue) return 1;
@@ -121,31 +121,16 @@ int64_t TableSize(const Graph& graph, ValueId table, int64_t axis) {
 
 // The smallest table that the input indexes, directly or after being moved about; nullopt if it indexes none.
 std::optional<int64_t> IndexLimit(const Graph& graph, ValueId input) {
-  struct Lookup {
-    std::string_view op;
-    size_t indices;
-    size_t table;
-  };
-  static constexpr Lookup kLookups[] = {{"Gather", 1, 0},
-                                        {"GatherElements", 1, 0},
-                                        {"ScatterElements", 1, 0},
-                                        {"GatherBlockQuantized", 1, 0},
-                                        {"RotaryEmbedding", 3, 1},
-                                        {"EmbedLayerNormalization", 0, 2},
-                                        {"EmbedLayerNormalization", 1, 4},
-                                        {"EmbedLayerNormalization", 8, 3}};
-  static const std::set<std::string_view> moves = {"Cast",  "Expand",  "Flatten",   "Identity", "Reshape",
-                                                   "Slice", "Squeeze", "Transpose", "Unsqueeze"};
   std::set<ValueId> reached = {input};
   std::optional<int64_t> limit;
   for (const Node& node : graph.nodes()) {
-    const std::string_view op = node.op.signature().type();
     const auto carries = [&](size_t slot) { return slot < node.inputs.size() && reached.contains(node.inputs[slot]); };
-    if (moves.contains(op) && carries(0) && !node.outputs.empty() && node.outputs[0] != kNoValue) {
-      reached.insert(node.outputs[0]);
+    if ((node.op.Is(OpTrait::kMovesData) || node.op.Is(OpTrait::kCasts)) && carries(0)) {
+      reached.insert(node.outputs.begin(), node.outputs.end());
+      reached.erase(kNoValue);
     }
-    for (const Lookup& lookup : kLookups) {
-      if (lookup.op != op || !carries(lookup.indices) || lookup.table >= node.inputs.size()) continue;
+    for (const TableLookup& lookup : node.op.traits().lookups) {
+      if (!carries(lookup.indices) || lookup.table >= node.inputs.size()) continue;
       const int64_t size = TableSize(graph, node.inputs[lookup.table], node.op.IntOr("axis", 0));
       limit = std::min(limit.value_or(size), size);
     }

@@ -7,7 +7,7 @@
 
 #include "opexpand/ir/error.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 using Json = nlohmann::json;
@@ -81,4 +81,4 @@ Tensor TensorFromJson(std::string json, DType dtype) try {
   ThrowInvalid("{}", error.what());
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -7,7 +7,7 @@
 
 #include "opexpand/ir/tensor.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 // The JSON of each line of the form "# name = JSON", by name.
 std::map<std::string, std::string> StatedValues(std::string_view text);
@@ -16,4 +16,4 @@ std::map<std::string, std::string> StatedValues(std::string_view text);
 // numbers.
 Tensor TensorFromJson(std::string json, DType dtype);
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -7,11 +7,11 @@
 #include <utility>
 
 #include "opexpand/formats/model_file.h"
+#include "opexpand/formats/temporary_folder.h"
 #include "opexpand/ir/error.h"
 #include "opexpand/verify/attempts.h"
 #include "opexpand/verify/divergence.h"
 #include "opexpand/verify/ort_session.h"
-#include "opexpand/verify/temporary_folder.h"
 
 namespace opexpand {
 namespace {
@@ -140,9 +140,8 @@ DType Precision(const Graph& graph) {
   for (const GraphInput& input : graph.inputs) passes(graph.value(input.value).abstract.dtype);
   for (const Node& node : graph.nodes()) {
     if (node.inputs.empty() || node.inputs[0] == kNoValue || graph.value(node.inputs[0]).abstract.constant) continue;
-    if (node.op.name() == "Cast") passes(node.op.DTypeAttr("to"));
-    const std::string_view type = node.op.signature().type();
-    if (type == "QuantizeLinear" || type.starts_with("DynamicQuantize")) precision = DType::kInt8;
+    if (node.op.Is(OpTrait::kCasts)) passes(node.op.DTypeAttr("to"));
+    if (node.op.Is(OpTrait::kRoundsToGrid)) precision = DType::kInt8;
   }
   return precision;
 }

@@ -6,8 +6,8 @@
 #include <nlohmann/json.hpp>
 #include <sys/wait.h>
 
+#include "opexpand/formats/temporary_folder.h"
 #include "opexpand/formats/tensor_file.h"
-#include "opexpand/verify/temporary_folder.h"
 #include "tests/support/support.h"
 
 namespace opexpand::test {

@@ -1,1 +1,1 @@
-opexpand_tests(executor opexpand::toolkit opexpand::verify TBB::tbb)
+opexpand_tests(executor opexpand::opexpand TBB::tbb)

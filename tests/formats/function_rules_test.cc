@@ -1,7 +1,7 @@
 #include "opexpand/formats/function_rules.h"
 
 #include "opexpand/expander/apply_rule.h"
-#include "opexpand/formats/onnx_ops.h"
+#include "opexpand/ops/onnx_ops.h"
 #include "tests/formats/protos.h"
 
 namespace opexpand::test {

@@ -1,7 +1,8 @@
 #include <onnx/defs/printer.h>
 #include <onnx/defs/schema.h>
 
-#include "opexpand/formats/onnx_ops.h"
+#include "opexpand/ops/onnx_ops.h"
+#include "opexpand/opsets/spelling.h"
 #include "tests/formats/protos.h"
 
 namespace opexpand::test {

@@ -7,7 +7,7 @@
 #include <onnx/checker.h>
 #include <onnx/defs/parser.h>
 
-#include "opexpand/verify/temporary_folder.h"
+#include "opexpand/formats/temporary_folder.h"
 #include "tests/support/support.h"
 
 namespace opexpand::test {

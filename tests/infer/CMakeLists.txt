@@ -1,1 +1,1 @@
-opexpand_tests(infer opexpand::infer opexpand::formats)
+opexpand_tests(infer opexpand::opexpand)

@@ -2,9 +2,9 @@
 #include <gmock/gmock.h>
 
 #include "opexpand/formats/model_file.h"
-#include "opexpand/formats/onnx_ops.h"
 #include "opexpand/infer/cpp_infer.h"
 #include "opexpand/ir/error.h"
+#include "opexpand/ops/onnx_ops.h"
 
 namespace opexpand {
 namespace {

@@ -1,1 +1,1 @@
-opexpand_tests(ir opexpand::ir opexpand_boost)
+opexpand_tests(ir opexpand::opexpand opexpand_boost)

@@ -1,5 +1,5 @@
 // Generated code against the interpreter, whose steps are Highway's and a compiler's work.
-#include "opexpand/kernels/codegen/machine_code.h"
+#include "opexpand/loops/codegen/machine_code.h"
 
 #include <algorithm>
 #include <bit>
@@ -13,7 +13,7 @@
 namespace opexpand::tiles {
 namespace {
 
-using enum LaneOp;
+using enum LaneOp::Kind;
 
 constexpr int64_t kRowCount = 3;
 constexpr int64_t kRowBytes = 2048;
@@ -78,7 +78,8 @@ void ExpectSameResults(Chain chain, Preparation prepare = nullptr) {
   chain.spare = Block(kSpare);
   LinkSteps(chain);
   for (const int64_t columns : {1, 15, 64, 203, 384}) {
-    SCOPED_TRACE(testing::Message() << "step " << static_cast<int>(chain.steps[0].op) << ", rows of " << columns);
+    SCOPED_TRACE(testing::Message() << "step " << int{chain.steps[0].op.kind} << " "
+                                    << ToString(chain.steps[0].op.primitive) << ", rows of " << columns);
     const MachineCode code(chain, columns);
     ASSERT_TRUE(code);
     for (std::vector<Memory> generated : kInputs) {
@@ -108,22 +109,40 @@ std::vector<int64_t> SetsWithAGenerator() {
 INSTANTIATE_TEST_SUITE_P(, MachineCodeTest, testing::ValuesIn(SetsWithAGenerator()), InstructionSetName);
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(MachineCodeTest);
 
+// The steps of the primitives with that many operands, in each order of them.
+std::vector<LaneOp> PrimitiveSteps(int operands) {
+  std::vector<LaneOp> steps;
+  for (const Primitive& primitive : Primitives()) {
+    if (primitive.operands != operands) continue;
+    for (const bool mirrored : {false, true}) {
+      if (mirrored && !primitive.Has(Primitive::kOrdered)) continue;
+      if (primitive.lanes.contains(DType::kFloat32)) steps.emplace_back(kOnFloats, primitive.op, mirrored);
+      if (!(primitive.lanes - kFloatTypes).empty()) steps.emplace_back(kOnInts, primitive.op, mirrored);
+    }
+  }
+  return steps;
+}
+
 TEST_P(MachineCodeTest, ComputesEveryStep) {
-  for (const LaneOp op : {kSquare, kFloor, kSqrt, kExp, kErf, kTanh, kIntToFloat}) ExpectSameStep({.op = op});
+  using R = RegionOp;
+  for (const LaneOp op : PrimitiveSteps(1)) {
+    const bool is_interpreted = std::ranges::count(std::array{R::kLog, R::kSin, R::kCos, R::kAtan}, op.primitive) > 0;
+    if (!is_interpreted) ExpectSameStep({.op = op});
+  }
+  for (const LaneOp op : {kSquare, kIntToFloat}) ExpectSameStep({.op = op});
   ExpectSameStep<uint32_t>({.op = kFloatToInt});
   for (const Operand& a : {Rows(kSecond), PerRow(kSecond), Operand{.place = kSecond}}) {
-    for (const LaneOp op : {kLoad, kAdd, kSub, kSubFrom, kMul, kDiv, kDivInto, kMax, kMin}) {
-      ExpectSameStep({.op = op, .a = a});
-    }
-    for (const LaneOp op : {kEqual, kLess, kGreater, kAnd, kOr, kXor, kAddInt, kSubInt, kSubFromInt, kMulInt, kMaxInt,
-                            kMinInt, kEqualInt, kLessInt, kGreaterInt}) {
-      ExpectSameStep<uint32_t>({.op = op, .a = a});
+    ExpectSameStep({.op = kLoad, .a = a});
+    for (const LaneOp op : PrimitiveSteps(2)) {
+      const bool gives_floats = op.kind == kOnFloats && op.primitive != R::kEqual && op.primitive != R::kLess;
+      (gives_floats ? ExpectSameStep<float> : ExpectSameStep<uint32_t>)({.op = op, .a = a}, nullptr);
     }
     for (const Operand& b : {Rows(kThird), PerRow(kThird)}) {
       for (const LaneOp op : {kMulAdd, kAddMul}) ExpectSameStep({.op = op, .a = a, .b = b});
-      ExpectSameResults<uint32_t>(
-          {.source = Rows(kFirst),
-           .steps = {{.op = kLess, .a = a}, {.op = kSelect, .a = a, .b = b}, {.op = kStore, .a = Rows(kResults)}}});
+      ExpectSameResults<uint32_t>({.source = Rows(kFirst),
+                                   .steps = {{.op = OnFloats(R::kLess), .a = a},
+                                             {.op = OnFloats(R::kWhere), .a = a, .b = b},
+                                             {.op = kStore, .a = Rows(kResults)}}});
     }
   }
 }
@@ -158,7 +177,7 @@ TEST_P(MachineCodeTest, ReducesEachElementOnce) {
     ExpectSameResults({.source = Rows(kFirst),
                        .steps = {{.op = op, .a = partial},
                                  {.op = kLoad, .a = Rows(kSecond)},
-                                 {.op = kExp},
+                                 {.op = OnFloats(RegionOp::kExp)},
                                  {.op = kStore, .a = Rows(kThird)}},
                        .reductions = reductions},
                       [](std::vector<Memory>& memories) {
@@ -174,10 +193,11 @@ TEST_P(MachineCodeTest, KeepsAnyNumberOfValuesAlive) {
   for (const int count : {1, 5, 13, 14, 30}) {
     Chain chain = {.source = Rows(kFirst)};
     for (int i = 0; i < count; ++i) {
-      chain.steps.push_back({.op = kAdd, .a = PerRow(kSecond)});
+      chain.steps.push_back({.op = OnFloats(RegionOp::kAdd), .a = PerRow(kSecond)});
       chain.steps.push_back({.op = kStore, .a = Block(kBlocks + i)});
     }
-    for (int i = 0; i < count; ++i) chain.steps.push_back({.op = kSubFrom, .a = Block(kBlocks + i)});
+    for (int i = 0; i < count; ++i)
+      chain.steps.push_back({.op = {kOnFloats, RegionOp::kSub, true}, .a = Block(kBlocks + i)});
     chain.steps.push_back({.op = kStore, .a = Rows(kResults)});
     ExpectSameResults(chain);
   }

@@ -1,6 +1,6 @@
 // Regions against a plain element-by-element evaluation, and the error bound of each function, on every instruction
 // set.
-#include "opexpand/kernels/region.h"
+#include "opexpand/loops/region.h"
 
 #include <algorithm>
 #include <bit>

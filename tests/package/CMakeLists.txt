@@ -5,6 +5,6 @@ if(PROJECT_IS_TOP_LEVEL)
 endif()
 
 # So that the linter knows how to compile them.
-file(GLOB_RECURSE examples CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/examples/*.cc)
+file(GLOB_RECURSE examples CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/examples/*.cc released_*/*.cc)
 add_library(examples OBJECT EXCLUDE_FROM_ALL ${examples})
 target_link_libraries(examples PRIVATE opexpand::opexpand)

@@ -1,4 +1,5 @@
-# Installs opexpand, moves the installation, builds examples/ against it, and follows docs/rules.md.
+# Installs opexpand, moves the installation, builds examples/ against it, and follows docs/rules.md. Then
+# builds and runs a program that was written for the first release.
 
 # expect(PATTERN COMMAND...): the command succeeds, and what it prints matches.
 function(expect pattern)
@@ -39,6 +40,16 @@ expect("5 nodes at opset 18 became 1 .*Verified" ${opexpand} rewrite snake/spelt
        --target snake/my_npu.toml --verify ${plugin} --plugin build/fuse_snake.so)
 # softmax(1, 1, 1), and softmax(2, 2, 1) = (e, e, 1) / (2e + 1).
 expect("shares = float32.2,3. {0.333333, 0.333333, 0.333333, 0.422319, 0.422319, 0.155362}" build/build_and_run)
+
+set(released ${SOURCE}/tests/package/released_0_1)
+file(SHA1 ${released}/program.cc checksum)
+if(NOT checksum STREQUAL "008dddfc9409f602a82dbc8e1781525592cad2a7")
+  message(FATAL_ERROR "${released}/program.cc stands for users' programs, and must not change")
+endif()
+expect("Generating done" ${CMAKE_COMMAND} -S ${released} -B released -G ${GENERATOR} -DCMAKE_CXX_COMPILER=${COMPILER}
+       -DCMAKE_PREFIX_PATH=${WORK}/moved)
+expect("opexpand [0-9]" ${CMAKE_COMMAND} --build released)
+expect("All of it works" released/released)
 
 file(READ ${SOURCE}/docs/rules.md tutorial)
 foreach(quoted snake/snake.cc snake/model.onnxtxt snake/rules.onnxtxt snake/fuse_snake.cc snake/my_npu.toml)

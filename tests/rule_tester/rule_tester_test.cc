@@ -1,4 +1,4 @@
-#include "opexpand/verify/rule_tester.h"
+#include "opexpand/testing/rule_tester.h"
 
 #include <gmock/gmock.h>
 

@@ -1,8 +1,8 @@
 // Target files, the limits that they state, the passes that meet their demands, and the preparation of models.
 #include <gmock/gmock.h>
 
-#include "opexpand/expander/prepare.h"
 #include "opexpand/ir/walk.h"
+#include "opexpand/passes/prepare.h"
 #include "tests/support/support.h"
 
 namespace opexpand::test {

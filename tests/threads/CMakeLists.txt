@@ -4,7 +4,7 @@ target_link_libraries(tbb_annotations PUBLIC TBB::tbb ${CMAKE_DL_LIBS})
 opexpand_compile_options(tbb_annotations 0)
 
 add_executable(planted_race EXCLUDE_FROM_ALL planted_race.cc)
-target_link_libraries(planted_race PRIVATE opexpand::kernels tbb_annotations)
+target_link_libraries(planted_race PRIVATE opexpand::opexpand tbb_annotations)
 opexpand_compile_options(planted_race 0)
 
 if(OPEXPAND_SANITIZE STREQUAL "thread")

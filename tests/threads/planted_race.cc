@@ -5,7 +5,7 @@
 #include <oneapi/tbb/global_control.h>
 #include <oneapi/tbb/task_arena.h>
 
-#include "opexpand/kernels/parallel.h"
+#include "opexpand/loops/parallel.h"
 
 int main() {
   const tbb::global_control allowance(tbb::global_control::max_allowed_parallelism, 2);

@@ -1,7 +1,7 @@
 // Prints the samples of the built-in rules as ONNX text, each followed by a zero byte. They seed the fuzzers.
 #include <iostream>
 
-#include "opexpand/verify/rule_cases.h"
+#include "opexpand/testing/rule_cases.h"
 #include "tests/support/support.h"
 
 int main() {

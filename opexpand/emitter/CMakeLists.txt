@@ -1,1 +1,0 @@
-opexpand_folder(emitter PUBLIC opexpand::infer)

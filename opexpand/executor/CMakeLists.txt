@@ -1,1 +1,0 @@
-opexpand_folder(executor PUBLIC opexpand::expander opexpand::kernels PRIVATE TBB::tbb)

@@ -1,0 +1,93 @@
+#include "opexpand/expander/folding_policy.h"
+
+#include <algorithm>
+
+#include "opexpand/emitter/form.h"
+#include "opexpand/expander/fold.h"
+#include "opexpand/ir/limits.h"
+
+namespace opexpand::inline internal {
+namespace {
+
+// Latent values are computed although they may never be needed, so only while that is cheap.
+constexpr int64_t kMaxLatentBytes = 1 << 20;
+
+// Unbounded while a shape is dynamic.
+int64_t OutputBytes(const Call& call) {
+  Dim bytes = 0;
+  for (const Abstract* output : call.outputs) {
+    if (output == nullptr) continue;
+    if (!IsCompute(output->dtype) || !output->shape.is_static()) return Dim::kUnbounded;
+    bytes = bytes + output->shape.element_count() * static_cast<int64_t>(ByteWidth(output->dtype));
+  }
+  return bytes.max();
+}
+
+}  // namespace
+
+const Tensor* FoldingPolicy::Latent(ValueId value) const {
+  const auto found = latent_.find(value);
+  return found == latent_.end() ? nullptr : &found->second;
+}
+
+bool FoldingPolicy::HasKnownInputs(const Node& node) const {
+  const auto known = [&](ValueId input) {
+    return input == kNoValue || graph_.value(input).abstract.constant || Latent(input) != nullptr;
+  };
+  return !node.op.HasSubgraphs() && std::ranges::all_of(node.inputs, known);
+}
+
+Tensor FoldingPolicy::Force(ValueId value) {
+  if (const Tensor* latent = Latent(value)) return *latent;
+  if (graph_.value(value).producer == kNoNode) return {};
+  const Node& node = graph_.node(graph_.value(value).producer);
+  const bool foldable = node.outputs.size() == 1 && node.op.effect() == Effect::kPure && HasKnownInputs(node);
+  if (!foldable) return {};
+  const std::optional<std::vector<Tensor>> tensors = Compute(node, {true});
+  return tensors ? tensors->front() : Tensor();
+}
+
+int64_t FoldingPolicy::BytesFreed(const Node& node) const {
+  int64_t bytes = 0;
+  for (const ValueId input : node.Operands()) {
+    if (input >= std::ssize(uses_) || uses_[input] == 1) {
+      bytes += std::ssize(graph_.value(input).abstract.constant.bytes());
+    }
+  }
+  return bytes;
+}
+
+std::optional<std::vector<Tensor>> FoldingPolicy::Compute(const Node& node, const std::vector<bool>& wanted) {
+  Call call = graph_.CallOf(node);
+  const int64_t bytes = OutputBytes(call);
+  if (bytes > limits::kFoldedBytes || !legaliser_.ReserveFolding(bytes)) return std::nullopt;
+  Abstracts latent_inputs(node.inputs.size());
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    if (const Tensor* latent = Latent(node.inputs[i])) call.inputs[i] = &(latent_inputs[i] = Abstract::Of(*latent));
+  }
+  return FoldCall(call, [&](const Call& known) { return legaliser_.Evaluate(known, wanted); });
+}
+
+std::optional<std::vector<Tensor>> FoldingPolicy::Fold(const Node& node, const std::vector<bool>& wanted, bool legal) {
+  const bool fold_all = legaliser_.options().folding == Folding::kAll;
+  if (node.op.effect() != Effect::kPure || (node.op.name() == "Constant" && !fold_all)) return std::nullopt;
+  const Call call = graph_.CallOf(node);
+  if (auto known = InferredResults(call, wanted, /*empty_too=*/!legal)) return known;
+
+  if (!HasKnownInputs(node)) return std::nullopt;
+  // Backends recognise quantised weights by these ops. Expanded, a dequantisation may still keep its weights small.
+  const bool marks_weights = node.op.Is(OpTrait::kDequantizes) || (legal && node.op.Is(OpTrait::kQuantizes));
+  if (marks_weights && !fold_all) return std::nullopt;
+
+  const int64_t bytes = OutputBytes(call);
+  const bool stays = legal && !fold_all && bytes > std::max<int64_t>(BytesFreed(node), kSmallTensorBytes);
+  if (stays && bytes > kMaxLatentBytes) return std::nullopt;
+  std::optional<std::vector<Tensor>> tensors = Compute(node, wanted);
+  if (!tensors || !stays) return tensors;
+  for (size_t i = 0; i < wanted.size(); ++i) {
+    if (wanted[i]) latent_[node.outputs[i]] = (*tensors)[i];
+  }
+  return std::nullopt;
+}
+
+}  // namespace opexpand::inline internal

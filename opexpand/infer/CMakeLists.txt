@@ -1,1 +1,0 @@
-opexpand_folder(infer PUBLIC opexpand::ir)

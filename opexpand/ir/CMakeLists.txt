@@ -1,1 +1,0 @@
-opexpand_folder(ir PUBLIC $<BUILD_INTERFACE:fmt::fmt> PRIVATE opexpand_boost)

@@ -1,0 +1,71 @@
+// What passes, the executor and the input seeder need to know of an op. They ask this, and not the op's name.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <optional>
+#include <vector>
+
+namespace opexpand {
+
+// An op's data is its first input, or all its inputs if they are variadic or broadcast. The others are parameters.
+// A trait is a promise: a false one gives wrong results, and a missing one only forgoes what depends on it.
+enum class OpTrait {
+  // Which elements a result depends on.
+  kElementwise,     // On those at the same index of the data.
+  kBroadcasts,      // Elementwise, on inputs that all broadcast with each other.
+  kKeepsShape,      // On any, but the result has the shape of the first input.
+  kAlongAxis,       // On those along the attribute `axis`. All other axes are treated alike.
+  kReduces,         // As ReduceSum: with axes in input 1, `keepdims` and `noop_with_empty_axes`.
+  kReadsOnlyShape,  // On none.
+
+  // Algebra.
+  kCommutative,
+  kKeepsSoleOperand,  // Of one input, or a reduction of one element, it gives just that.
+
+  // Movement. Each of the last four implies the first.
+  kMovesData,     // Its results hold elements of its data, and nothing else.
+  kIdentity,      // Its result is its input.
+  kOnlyReshapes,  // The same elements in the same order.
+  kOnlyRepeats,   // Each element once or more, so a result of the input's shape is the input.
+  kOnlyExpands,   // It repeats as broadcasting does.
+
+  // Types.
+  kSelects,           // It only moves, compares or picks elements, so any type that holds them will do.
+  kWrapsAround,       // On integers, its result in a wider type narrows to the right one.
+  kTypeIsMeaning,     // The type of an input decides what it computes, so it is never widened.
+  kCasts,             // Elementwise: the same values, in the type of the attribute `to`.
+  kReinterpretsBits,  // No type of it can be converted.
+
+  // Quantisation.
+  kRoundsToGrid,  // It rounds its first input to 16 bits or fewer, whatever it does next.
+  kQuantizes,     // And gives the codes, for the scale in input 1.
+  kDequantizes,   // The reverse.
+};
+
+// An input whose elements pick rows of another, or its entries along the attribute `axis` if the op has that.
+struct TableLookup {
+  size_t indices;
+  size_t table;
+};
+
+class OpTraits {
+ public:
+  // Also adds those that they imply.
+  void Add(std::initializer_list<OpTrait> traits);
+  bool contains(OpTrait trait) const { return ((bits_ >> static_cast<int>(trait)) & 1) != 0; }
+
+  // A second input that leaves the first as it is, as 0 does in a sum.
+  std::optional<double> neutral;
+  // The inputs whose contents decide the shape of a result. A kernel is planned for each value of them.
+  std::vector<size_t> shape_inputs;
+  // The inputs that are clamped to the size of an axis, so that all values beyond it mean the same.
+  std::vector<size_t> clamped_inputs;
+  std::vector<TableLookup> lookups;
+
+ private:
+  uint64_t bits_ = 0;
+};
+
+}  // namespace opexpand

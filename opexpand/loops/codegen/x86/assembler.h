@@ -1,0 +1,54 @@
+// The AVX2 and AVX-512 instructions for each VectorOp.
+#pragma once
+
+#include <span>
+
+#include <xbyak/xbyak.h>
+
+#include "opexpand/loops/codegen/vector_code.h"
+
+namespace opexpand::tiles {
+
+// It works on whole vectors or on their first lane alone, and overwrites rax, k1 and the two scratch vectors.
+class VectorAssembler : public Xbyak::CodeGenerator {
+ public:
+  using Vector = Xbyak::Xmm;
+
+  explicit VectorAssembler(int lanes);
+
+  int lanes() const { return lanes_; }
+  bool is_scalar() const { return is_scalar_; }
+  void set_scalar(bool is_scalar) { is_scalar_ = is_scalar; }
+  Vector Register(int index) const;
+
+  // For kMove and the loads.
+  void Load(VectorOp op, const Vector& to, const Xbyak::Address& from);
+  // What streams must be aligned to the bytes that it writes.
+  void Store(VectorOp op, const Xbyak::Address& to, const Vector& from, bool streams = false);
+  void Unary(VectorOp op, const Vector& to, const Vector& a, int number);
+  void Binary(VectorOp op, const Vector& to, const Vector& a, const Xbyak::Operand& b);
+  void MulAdd(const Vector& to, const Vector& a, const Vector& b, const Vector& c);
+
+  // For kSum, kSumSquares and kMaximum.
+  void Accumulate(VectorOp op, const Vector& accumulator, std::span<const Vector> values);
+  // Combines all lanes into the first.
+  void Fold(VectorOp op, const Vector& lanes);
+  // Leaves the bits of each lane's largest |value| in the first scratch vector. A NaN is the largest.
+  void LargestMagnitude(std::span<const Vector> values);
+  void JumpIfAnyGreaterInt(const Vector& a, const Vector& b, const Xbyak::Label& label);
+
+ private:
+  bool has_masks() const { return lanes_ == 16; }
+  // A register as wide as the lanes are at `width` bytes each.
+  Vector Narrowed(int index, int width) const;
+  void Pack(VectorOp op, const Vector& to, const Vector& from);
+  void Compare(VectorOp op, const Vector& to, const Vector& a, const Xbyak::Operand& b);
+
+  const int lanes_;
+  bool is_scalar_ = false;
+};
+
+// Of an element in memory, for kMove, a load or a store.
+int MemoryWidth(VectorOp op);
+
+}  // namespace opexpand::tiles

@@ -1,0 +1,99 @@
+#include "opexpand/loops/region.h"
+
+#include <algorithm>
+#include <optional>
+#include <string_view>
+
+#include "opexpand/ir/error.h"
+
+namespace opexpand::inline internal {
+namespace {
+
+// Attributes are not looked at.
+std::optional<RegionOp> OpNamed(std::string_view name) {
+  const auto found = std::ranges::find(Primitives(), name, &Primitive::onnx_op);
+  return found == Primitives().end() ? std::nullopt : std::optional(found->op);
+}
+
+RegionOp OpOf(const Operation& operation) {
+  const std::optional<RegionOp> op = OpNamed(operation.name());
+  if (!op) ThrowUnsupported("{} can't be part of a fused region", operation.name());
+  if (op == RegionOp::kMod && operation.Flag("fmod")) return RegionOp::kFmod;
+  if (op == RegionOp::kShiftLeft) {
+    const std::string& direction = operation.String("direction");
+    if (direction == "RIGHT") return RegionOp::kShiftRight;
+    if (direction != "LEFT") ThrowInvalid("BitShift: the direction must be LEFT or RIGHT, got '{}'", direction);
+  }
+  return *op;
+}
+
+bool Broadcasts(const Call& call) { return call.op.Is(OpTrait::kOnlyExpands); }
+bool Reduces(const Call& call) { return IsReduction(OpNamed(call.op.name()).value_or(RegionOp::kInput)); }
+
+}  // namespace
+
+int Region::AddInput(DType dtype, RegionView view) {
+  steps.push_back({.op = RegionOp::kInput, .dtype = dtype, .view = std::move(view)});
+  return static_cast<int>(steps.size()) - 1;
+}
+
+int Region::AddConstant(Tensor scalar) {
+  steps.push_back({.op = RegionOp::kConstant, .dtype = scalar.dtype(), .constant = std::move(scalar)});
+  return static_cast<int>(steps.size()) - 1;
+}
+
+int Region::AddStep(RegionOp op, DType dtype, std::vector<int> operands) {
+  steps.push_back({.op = op, .dtype = dtype, .operands = std::move(operands)});
+  return static_cast<int>(steps.size()) - 1;
+}
+
+int Region::AddCall(const Call& call, std::span<const int> operands) {
+  if (Broadcasts(call)) return operands[0];
+  const RegionOp op = OpOf(call.op);
+  const DType dtype = call.Output(0).dtype;
+  if (op != RegionOp::kMax && op != RegionOp::kMin) return AddStep(op, dtype, {operands.begin(), operands.end()});
+  int result = operands[0];
+  for (const int operand : operands.subspan(1)) result = AddStep(op, dtype, {result, operand});
+  return result;
+}
+
+std::optional<Ints> ReducedAxes(const Call& call) {
+  const Shape& shape = call.Input(0).shape;
+  const bool has_axes = call.Has(1) && !call.Input(1).shape.element_count().Is(0);
+  std::optional<Ints> axes = has_axes ? call.Input(1).ints() : Ints();
+  if (!axes || !shape.has_rank()) return std::nullopt;
+  if (axes->empty()) return call.op.Flag("noop_with_empty_axes") ? Ints() : AxisRange(0, shape.rank());
+  for (int64_t& axis : *axes) axis = NormalizeAxis(axis, shape.rank());
+  std::ranges::sort(*axes);
+  axes->erase(std::unique(axes->begin(), axes->end()), axes->end());
+  return axes;
+}
+
+bool CanJoinRegion(const Call& call) {
+  if (!Broadcasts(call) && !OpNamed(call.op.name())) return false;
+  for (size_t i = 0; i < RegionOperandCount(call); ++i) {
+    if (!call.Has(i) || !IsCompute(call.Input(i).dtype)) return false;
+  }
+  if (!call.HasOutput(0) || !IsCompute(call.Output(0).dtype)) return false;
+  if (!Reduces(call)) return true;
+  const std::optional<Ints> axes = ReducedAxes(call);
+  return axes && !axes->empty() && axes->front() + std::ssize(*axes) == call.Input(0).shape.rank();
+}
+
+int ReducedRank(const Call& call) { return Reduces(call) ? static_cast<int>(ReducedAxes(call).value().size()) : 0; }
+
+size_t RegionOperandCount(const Call& call) { return Broadcasts(call) || Reduces(call) ? 1 : call.inputs.size(); }
+
+Ints BroadcastStrides(std::span<const int64_t> sizes, size_t rank) {
+  Ints strides(rank);
+  // Unsigned, since the other sizes of an empty tensor may have any product.
+  uint64_t stride = 1;
+  for (size_t i = 1; i <= sizes.size(); ++i) {
+    const int64_t size = sizes[sizes.size() - i];
+    strides[rank - i] = size == 1 ? 0 : static_cast<int64_t>(stride);
+    stride = size == 0 ? 1 : stride * size;
+  }
+  return strides;
+}
+
+}  // namespace opexpand::inline internal

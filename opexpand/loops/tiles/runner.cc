@@ -1,0 +1,238 @@
+// CompileRegion: picks a tile size, and walks the tiles.
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <memory>
+#include <utility>
+
+#include "opexpand/ir/error.h"
+#include "opexpand/ir/limits.h"
+#include "opexpand/loops/parallel.h"
+#include "opexpand/loops/tiles/program.h"
+namespace opexpand::tiles {
+namespace {
+
+constexpr int64_t kLargestTile = 16384;  // In elements.
+constexpr int64_t kSmallestGoodTile = 1024;
+constexpr int64_t kSmallestTile = 16;
+constexpr int64_t kWorthSpecialising = 1024;          // The elements of a region.
+constexpr size_t kGoodWorkspace = size_t{16} * 1024;  // Leaves half of a small L1 cache to the inputs.
+constexpr size_t kStackBytes = size_t{256} * 1024;
+
+// The workspace, then a total for each home, then the places.
+size_t StackBytes(const Program& program) {
+  return program.workspace_bytes + (2 * program.homes.size() + program.workspace_offsets.size()) * sizeof(uint64_t);
+}
+
+Program Plan(const Region& region) {
+  // A region that reduces goes over its inputs several times, so they too must stay in L1, with the next tile's.
+  int64_t elements = region.row_rank > 0 ? kLargestTile / 8 : kLargestTile;
+  for (; elements >= kSmallestTile; elements /= 2) {
+    Tiling tiling = Tiling::Choose(region, elements);
+    WorkGraph graph = LowerRegion(region, tiling);
+    Program program = Schedule(std::move(graph), std::move(tiling));
+    const bool fits_cache = program.workspace_bytes <= kGoodWorkspace || elements <= kSmallestGoodTile;
+    if (fits_cache && StackBytes(program) <= kStackBytes) return program;
+  }
+  ThrowUnsupported("a fused region of {} steps has too many values alive at once", region.steps.size());
+}
+
+// In a tile of these sizes.
+Runs RunsOf(const Program& program, const Move& move, std::span<const int64_t> sizes) {
+  const Home& home = program.homes[move.strided];
+  const auto width = static_cast<int64_t>(home.width);
+  Runs runs = {move.offsets.data(), 1, 1, width, width, home.width};
+  if (move.run_axis >= 0) {
+    runs.length = sizes[move.run_axis];
+    runs.step *= home.view.strides[move.run_axis];
+    runs.pitch *= program.tiling.tile[move.run_axis];
+  }
+  if (move.cut_axis >= 0) runs.count = sizes[move.cut_axis] * move.runs_per_index;
+  return runs;
+}
+
+// Takes time now to make instructions faster: chains become machine code, and gathers shuffles, where they can.
+void Specialise(Program& program) {
+  const Tiling& tiling = program.tiling;
+  for (std::vector<Instruction>& pass : program.passes) {
+    for (auto& [extent, action] : pass) {
+      if (const Chain* chain = std::get_if<Chain>(&action)) {
+        if (MachineCode code(*chain, tiling.ElementsOf(extent == kFull ? kColumns : extent)); code)
+          action = std::move(code);
+      } else if (Move* move = std::get_if<Move>(&action); move != nullptr && move->gathers && move->memo < 0) {
+        if (tiling.tile_count() > 1) move->shuffles = PlanShuffles(RunsOf(program, *move, tiling.tile));
+      }
+    }
+  }
+}
+
+// One thread's walk over tiles.
+class Walker {
+ public:
+  Walker(const Program& program, const Buffers& buffers)
+      : program_(program), tiling_(program.tiling), buffers_(buffers) {
+    const size_t homes = program.homes.size();
+    std::byte* const totals = stack_.data() + program.workspace_bytes;
+    places_ = reinterpret_cast<std::byte**>(totals + homes * sizeof(uint64_t));
+    for (size_t i = 0; i < homes; ++i) {
+      places_[i] = totals + i * sizeof(uint64_t);
+      std::memcpy(places_[i], &program.homes[i].bits, sizeof(uint64_t));
+    }
+    for (size_t i = 0; i < program.workspace_offsets.size(); ++i) {
+      places_[homes + i] = stack_.data() + program.workspace_offsets[i];
+    }
+  }
+
+  // A task is a tile, or all the tiles of a long row.
+  void RunTask(int64_t task) {
+    const int64_t tiles = tiling_.tiles_per_row;
+    for (size_t i = 0; tiles > 1 && i < program_.homes.size(); ++i) {
+      const Home& home = program_.homes[i];
+      if (home.kind == Home::kTotal) std::memcpy(places_[i], &home.bits, sizeof(uint64_t));
+    }
+    for (const std::vector<Instruction>& pass : program_.passes) {
+      for (int64_t tile = task * tiles; tile < (task + 1) * tiles; ++tile) {
+        Enter(tile);
+        for (const Instruction& instruction : pass) Run(instruction);
+      }
+    }
+  }
+
+ private:
+  std::byte* Start(const Home& home) const {
+    const void* const buffer =
+        home.kind == Home::kInput ? buffers_.inputs[home.view.buffer] : buffers_.outputs[home.view.buffer];
+    return static_cast<std::byte*>(const_cast<void*>(buffer));
+  }
+
+  // Without a division if it is the next tile.
+  void MoveOriginTo(int64_t tile) {
+    if (std::exchange(next_tile_, tile + 1) == tile) {
+      int axis = tiling_.rank() - 1;
+      while ((origin_[axis] += tiling_.tile[axis]) >= tiling_.sizes[axis]) origin_[axis--] = 0;
+      return;
+    }
+    for (int axis = tiling_.rank() - 1; axis > 0; --axis) {
+      const int64_t count = tiling_.TilesAlong(axis);
+      origin_[axis] = tile % count * tiling_.tile[axis];
+      tile /= count;
+    }
+    origin_[0] = tile * tiling_.tile[0];
+  }
+
+  // Goes on to the next tile, if it has the same sizes and only its origin on one axis differs.
+  bool Slide(int64_t tile) {
+    const int axis = program_.sliding_axis;
+    if (tile != next_tile_ || origin_[axis] + 2 * tiling_.tile[axis] > tiling_.sizes[axis]) return false;
+    ++next_tile_;
+    origin_[axis] += tiling_.tile[axis];
+    for (const auto& [home, bytes] : program_.slides) places_[home] += bytes;
+    return true;
+  }
+
+  void Enter(int64_t tile) {
+    if (Slide(tile)) return;
+    MoveOriginTo(tile);
+    rows_ = columns_ = 1;
+    is_whole_ = true;
+    for (int axis = 0; axis < tiling_.rank(); ++axis) {
+      sizes_[axis] = std::min(tiling_.tile[axis], tiling_.sizes[axis] - origin_[axis]);
+      is_whole_ &= sizes_[axis] == tiling_.tile[axis];
+      (axis < tiling_.first_column_axis ? rows_ : columns_) *= sizes_[axis];
+    }
+    for (size_t i = 0; i < program_.homes.size(); ++i) {
+      const Home& home = program_.homes[i];
+      if (home.kind != Home::kInput && home.kind != Home::kOutput) continue;
+      int64_t offset = home.view.offset;
+      for (int axis = 0; axis < tiling_.rank(); ++axis) offset += origin_[axis] * home.view.strides[axis];
+      places_[i] = Start(home) + offset * home.width;
+    }
+  }
+
+  void Run(const Instruction& instruction) {
+    if (const Move* move = std::get_if<Move>(&instruction.action)) return RunMove(*move);
+    const Extent extent = instruction.extent;
+    const int64_t rows = extent == kFull ? rows_ : 1;
+    const int64_t columns = extent == kOne ? 1 : extent == kRows ? rows_ : columns_;
+    if (const auto* code = std::get_if<MachineCode>(&instruction.action)) return (*code)(places_, rows, columns);
+    if (const Chain* chain = std::get_if<Chain>(&instruction.action)) return RunChain(*chain, places_, rows, columns);
+
+    const auto& call = std::get<LoopCall>(instruction.action);
+    for (int64_t row = 0; row < rows; ++row) {
+      LoopRow arguments = {.out = call.out.Row(places_, row), .count = columns};
+      for (size_t i = 0; i < call.in.size(); ++i) {
+        arguments.in[i] = call.in[i].Row(places_, row);
+        arguments.mask[i] = call.in[i].column_mask;
+      }
+      call.loop(arguments);
+    }
+  }
+
+  void RunMove(const Move& move) {
+    std::byte* const tensor = places_[move.strided];
+    if (move.shuffles && is_whole_) return Gather(*move.shuffles, tensor, places_[move.dense]);
+    const Ints& strides = program_.homes[move.strided].view.strides;
+    const Runs runs = RunsOf(program_, move, sizes_);
+    if (!move.gathers) {
+      for (int axis = 0; axis < tiling_.rank(); ++axis) {
+        if (strides[axis] == 0 && origin_[axis] > 0) return;
+      }
+      return Scatter(runs, places_[move.dense], tensor);
+    }
+    if (move.memo >= 0) {
+      if (places_[move.memo] == tensor) return;
+      places_[move.memo] = is_whole_ ? tensor : nullptr;
+    }
+    // Reads stay within the tile's own span, which the tensor surely covers.
+    int64_t last = 0;
+    for (int axis = 0; axis < tiling_.rank(); ++axis) last += (sizes_[axis] - 1) * std::max<int64_t>(strides[axis], 0);
+    Gather(runs, tensor, tensor + (last + 1) * runs.width, places_[move.dense]);
+  }
+
+  const Program& program_;
+  const Tiling& tiling_;
+  const Buffers& buffers_;
+  std::byte** places_;
+  int64_t next_tile_ = -1;
+  // Of the current tile.
+  std::array<int64_t, limits::kRank> origin_;
+  std::array<int64_t, limits::kRank> sizes_;
+  int64_t rows_ = 1;
+  int64_t columns_ = 1;
+  bool is_whole_ = true;
+  alignas(64) std::array<std::byte, kStackBytes> stack_;
+};
+
+// In the units of kTaskCost.
+int64_t CostPerElement(const Region& region) {
+  int64_t cost = 2 * std::ssize(region.outputs);
+  for (const RegionStep& step : region.steps) {
+    const bool is_dear = step.op == RegionOp::kPow || (step.op >= RegionOp::kSqrt && step.op <= RegionOp::kAtan);
+    cost += is_dear ? 4 : step.op == RegionOp::kConstant ? 0 : 1;
+  }
+  return std::max<int64_t>(1, cost / 2);
+}
+
+}  // namespace
+}  // namespace opexpand::tiles
+
+namespace opexpand::inline internal {
+
+SizedKernel CompileRegion(const Region& region) {
+  const Region simple = tiles::Simplified(region);
+  if (simple.outputs.empty()) return {.run = [](const Buffers&) {}};
+  const auto program = std::make_shared<tiles::Program>(tiles::Plan(simple));
+  // Code sums in another order than the interpreter, and a row's result must not depend on the size of its batch.
+  if (simple.row_rank > 0 || ElementCount(simple.sizes) >= tiles::kWorthSpecialising) tiles::Specialise(*program);
+  const int64_t tasks = program->tiling.tile_count() / program->tiling.tiles_per_row;
+  const int64_t cost = ElementCount(simple.sizes) / tasks * tiles::CostPerElement(simple);
+  return {.run = [program, tasks, cost](const Buffers& buffers) {
+    ParallelFor(tasks, cost, [&](int64_t begin, int64_t end) {
+      tiles::Walker walker(*program, buffers);
+      for (int64_t task = begin; task < end; ++task) walker.RunTask(task);
+      if (program->streams) tiles::FinishStreaming();
+    });
+  }};
+}
+
+}  // namespace opexpand::inline internal

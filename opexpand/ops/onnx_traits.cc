@@ -1,0 +1,122 @@
+#include "opexpand/ops/onnx_traits.h"
+
+#include <string_view>
+#include <unordered_map>
+
+namespace opexpand::inline internal {
+namespace {
+
+// Of each signature, only the traits and the effect count.
+using Table = std::unordered_map<std::string_view, OpSignature>;
+using Names = std::initializer_list<std::string_view>;
+using enum OpTrait;
+
+void AddAll(Table& table, Names ops, std::initializer_list<OpTrait> traits) {
+  for (const std::string_view op : ops) table[op].Traits(traits);
+}
+
+void AddElementwise(Table& table) {
+  AddAll(table, {"Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cos", "Cosh", "Sin", "Sinh", "Tan", "Tanh"},
+         {kElementwise});
+  AddAll(table, {"Ceil", "Erf", "Exp", "Floor", "IsInf", "IsNaN", "Log", "Not", "Reciprocal", "Round", "Sqrt"},
+         {kElementwise});
+  AddAll(table, {"Celu", "Elu", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "Selu", "Shrink"},
+         {kElementwise});
+  AddAll(table, {"Sigmoid", "Softplus", "Softsign", "Swish", "ThresholdedRelu"}, {kElementwise});
+  AddAll(table, {"Abs", "Clip", "Relu", "Sign"}, {kElementwise, kSelects});
+  AddAll(table, {"BitwiseNot", "Neg"}, {kElementwise, kWrapsAround});
+
+  table["Add"].Traits({kBroadcasts, kWrapsAround, kCommutative}).Neutral(0);
+  table["Sub"].Traits({kBroadcasts, kWrapsAround}).Neutral(0);
+  table["Mul"].Traits({kBroadcasts, kWrapsAround, kCommutative}).Neutral(1);
+  table["Div"].Traits({kBroadcasts, kWrapsAround}).Neutral(1);
+  table["Pow"].Traits({kBroadcasts, kWrapsAround}).Neutral(1);
+  table["Mod"].Traits({kBroadcasts, kWrapsAround});
+  AddAll(table, {"BitwiseAnd", "BitwiseOr", "BitwiseXor"}, {kBroadcasts, kWrapsAround, kCommutative});
+  AddAll(table, {"And", "Or", "Xor"}, {kBroadcasts, kCommutative});
+  AddAll(table, {"Max", "Min"}, {kBroadcasts, kSelects, kCommutative, kKeepsSoleOperand});
+  AddAll(table, {"Mean", "Sum"}, {kBroadcasts, kCommutative, kKeepsSoleOperand});
+  table["Equal"].Traits({kBroadcasts, kSelects, kCommutative});
+  AddAll(table, {"Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Where"}, {kBroadcasts, kSelects});
+  AddAll(table, {"BitShift", "PRelu"}, {kBroadcasts});
+}
+
+void AddMovement(Table& table) {
+  table["Identity"].Traits({kIdentity});
+  table["Flatten"].Traits({kOnlyReshapes, kSelects});
+  for (const std::string_view op : {"Reshape", "Squeeze", "Unsqueeze"}) {
+    table[op].Traits({kOnlyReshapes, kSelects}).ShapeInputs({1});
+  }
+  table["Expand"].Traits({kOnlyExpands, kSelects}).ShapeInputs({1});
+  table["Tile"].Traits({kOnlyRepeats, kSelects}).ShapeInputs({1});
+  table["Slice"].Traits({kMovesData, kSelects}).ShapeInputs({1, 2, 3, 4}).ClampedInputs({1, 2, 3, 4});
+  table["Concat"].Traits({kMovesData, kSelects, kAlongAxis, kKeepsSoleOperand});
+  table["Split"].Traits({kMovesData, kSelects, kAlongAxis}).ShapeInputs({1});
+  table["Compress"].Traits({kMovesData, kSelects}).ShapeInputs({1});
+  table["ReverseSequence"].Traits({kMovesData, kSelects, kKeepsShape});
+  AddAll(table, {"DepthToSpace", "GatherND", "SpaceToDepth", "Transpose"}, {kMovesData, kSelects});
+  for (const std::string_view op : {"Gather", "GatherElements"}) table[op].Traits({kMovesData, kSelects}).LooksUp(1, 0);
+
+  // With a `reduction`, the scatters compute and don't select.
+  table["ScatterElements"].Traits({kSelects, kWrapsAround}).LooksUp(1, 0);
+  table["ScatterND"].Traits({kSelects, kWrapsAround});
+  table["Pad"].Traits({kSelects}).ShapeInputs({1, 3});
+  table["OneHot"].Traits({kSelects}).ShapeInputs({1});
+  table["Trilu"].Traits({kSelects, kKeepsShape});
+  table["TensorScatter"].Traits({kKeepsShape});
+  AddAll(table, {"Shape", "Size"}, {kReadsOnlyShape, kSelects});
+  table["ConstantOfShape"].ShapeInputs({0});
+  table["Range"].Traits({kWrapsAround}).ShapeInputs({0, 1, 2});
+}
+
+void AddReductions(Table& table) {
+  const Names reductions = {"ReduceL1",   "ReduceL2",  "ReduceLogSum", "ReduceLogSumExp", "ReduceMax",
+                            "ReduceMean", "ReduceMin", "ReduceProd",   "ReduceSum",       "ReduceSumSquare"};
+  for (const std::string_view op : reductions) table[op].Traits({kReduces}).ShapeInputs({1});
+  AddAll(table, {"ReduceMax", "ReduceMin"}, {kKeepsSoleOperand, kSelects});
+  AddAll(table, {"ReduceProd", "ReduceSum"}, {kKeepsSoleOperand, kWrapsAround});
+  table["ReduceMean"].Traits({kKeepsSoleOperand});
+
+  AddAll(table, {"ArgMax", "ArgMin", "MaxPool"}, {kSelects});
+  table["TopK"].Traits({kSelects}).ShapeInputs({1});
+  for (const std::string_view op : {"NonZero", "Unique"}) table[op].Traits({kSelects}).ShapeInputs({0});
+  AddAll(table, {"CumSum", "MatMul"}, {kWrapsAround});
+  AddAll(table, {"LogSoftmax", "Softmax"}, {kAlongAxis, kKeepsShape});
+  AddAll(table, {"GroupNormalization", "InstanceNormalization", "LRN", "MeanVarianceNormalization"}, {kKeepsShape});
+  table["RegexFullMatch"].Traits({kKeepsShape});
+  table["RotaryEmbedding"].Traits({kKeepsShape}).LooksUp(3, 1);
+}
+
+void AddConversions(Table& table) {
+  table["Cast"].Traits({kCasts});
+  table["BitCast"].Traits({kReinterpretsBits});
+  AddAll(table, {"CastLike", "EyeLike", "RandomNormalLike", "RandomUniformLike"}, {kTypeIsMeaning});
+  table["QuantizeLinear"].Traits({kElementwise, kQuantizes});
+  table["DequantizeLinear"].Traits({kElementwise, kDequantizes, kTypeIsMeaning});
+  table["DynamicQuantizeLinear"].Traits({kRoundsToGrid});
+}
+
+Table MakeTable() {
+  Table table;
+  AddElementwise(table);
+  AddMovement(table);
+  AddReductions(table);
+  AddConversions(table);
+  for (const std::string_view op : {"Bernoulli", "Dropout", "Multinomial", "RandomNormal", "RandomNormalLike",
+                                    "RandomUniform", "RandomUniformLike"}) {
+    table[op].WithEffect(Effect::kRandom);
+  }
+  return table;
+}
+
+}  // namespace
+
+void AddOnnxTraits(OpSignature& signature) {
+  static const Table kTable = MakeTable();
+  const auto found = kTable.find(signature.name);
+  if (found == kTable.end()) return;
+  signature.traits = found->second.traits;
+  signature.effect = found->second.effect;
+}
+
+}  // namespace opexpand::inline internal

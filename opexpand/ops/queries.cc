@@ -1,0 +1,27 @@
+#include "opexpand/ops/queries.h"
+
+#include <algorithm>
+
+namespace opexpand::inline internal {
+
+size_t DataInputCount(const Call& call) {
+  const Parameter* first = call.op.signature().InputAt(0);
+  const bool variadic = first != nullptr && first->arity == Arity::kVariadic;
+  return variadic || call.op.Is(OpTrait::kBroadcasts) ? call.inputs.size() : 1;
+}
+
+bool IsTrivial(const OpSignature& op) { return op.name == "Constant" || op.name == "Identity"; }
+
+bool BroadcastsImplicitly(const Call& call) {
+  const auto differs = [&](const Abstract* input) { return input != nullptr && input->shape != call.Input(0).shape; };
+  return call.op.Is(OpTrait::kBroadcasts) && std::ranges::any_of(call.inputs, differs);
+}
+
+bool IsAboveRank(const Call& call, int64_t max_rank) {
+  const auto is_above = [&](const Abstract* value) {
+    return value != nullptr && value->shape.has_rank() && value->shape.rank() > max_rank;
+  };
+  return std::ranges::any_of(call.inputs, is_above) || std::ranges::any_of(call.outputs, is_above);
+}
+
+}  // namespace opexpand::inline internal

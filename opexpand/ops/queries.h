@@ -1,0 +1,20 @@
+// What follows for one node from the traits of its op.
+#pragma once
+
+#include "opexpand/ir/operation.h"
+
+namespace opexpand::inline internal {
+
+// The leading inputs that hold data, and not axes, bounds or scales.
+size_t DataInputCount(const Call& call);
+
+// Constant and Identity, which compute nothing, and which every backend has.
+bool IsTrivial(const OpSignature& op);
+
+// Whether the op broadcasts its inputs with each other, and they differ in shape.
+bool BroadcastsImplicitly(const Call& call);
+
+// Whether an operand or a result is known to have more axes.
+bool IsAboveRank(const Call& call, int64_t max_rank);
+
+}  // namespace opexpand::inline internal

@@ -1,0 +1,36 @@
+// The pass that shortens the chains of Cast, Reshape and Transpose that form where expansions meet. A chain changes
+// only if a rule emitted part of it, and only into legal nodes.
+#include "opexpand/emitter/simplify.h"
+#include "opexpand/passes/pipeline.h"
+
+namespace opexpand::passes {
+namespace {
+
+bool InvolvesRule(const Node& node, const Graph& graph) {
+  if (node.origin) return true;
+  const NodeId producer =
+      node.inputs.empty() || node.inputs[0] == kNoValue ? kNoNode : graph.value(node.inputs[0]).producer;
+  return producer != kNoNode && graph.node(producer).origin;
+}
+
+}  // namespace
+
+bool CleanUp(RewriteState& state) {
+  const Legality legality = state.LegalityAt(RewriteState::Strictness::kFinal);
+  state.Apply([&](Rewriter& rewriter) {
+    const Graph& graph = rewriter.graph();
+    for (NodeId id = 0; id < graph.node_count(); ++id) {
+      const Node& node = rewriter.node(id);
+      std::optional<Node> shorter = InvolvesRule(node, graph) ? SkippingProducer(node, graph) : std::nullopt;
+      if (!shorter) continue;
+      if (PassedInput(graph.CallOf(*shorter))) {
+        rewriter.Forward(node.outputs[0], shorter->inputs[0]);
+      } else if (!legality(graph.CallOf(*shorter))) {
+        rewriter.Replace(id, *std::move(shorter));
+      }
+    }
+  });
+  return true;
+}
+
+}  // namespace opexpand::passes

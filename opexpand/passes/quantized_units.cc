@@ -1,0 +1,73 @@
+#include "opexpand/passes/quantized_units.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "opexpand/ir/error.h"
+
+namespace opexpand::inline internal {
+namespace {
+
+std::string FirstFew(const std::set<std::string>& labels) {
+  constexpr size_t kShown = 5;
+  Strings shown;
+  for (auto label = labels.begin(); label != labels.end() && shown.size() < kShown; ++label) {
+    shown.push_back(Format("'{}'", *label));
+  }
+  return labels.size() > kShown ? Format("{} and {} more", Join(shown), labels.size() - kShown) : Join(shown);
+}
+
+}  // namespace
+
+const Node* ProducerOf(const Graph& graph, ValueId value, std::string_view op) {
+  const NodeId id = graph.value(value).producer;
+  return id != kNoNode && graph.node(id).op.name() == op ? &graph.node(id) : nullptr;
+}
+
+bool HasZeroPoint(const Node& node) { return node.inputs.size() > 2 && node.inputs[2] != kNoValue; }
+
+std::vector<std::vector<NodeId>> Readers(const Graph& graph) {
+  std::vector<std::vector<NodeId>> readers(graph.values().size());
+  for (NodeId id = 0; id < graph.node_count(); ++id) {
+    for (const ValueId operand : graph.node(id).Operands()) readers[operand].push_back(id);
+  }
+  for (const GraphOutput& output : graph.outputs) readers[output.value].push_back(kNoNode);
+  return readers;
+}
+
+bool IsQuantized(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes(), [](const Node& node) { return node.op.name() == kDequantize; });
+}
+
+Strings QuantizationWarnings(const Graph& result, const std::vector<Decision>& decisions) {
+  std::set<std::string> in_floats;
+  for (const Decision& decision : decisions) {
+    const auto is_arithmetic = [](const std::string& rule) { return rule.ends_with("uantizeLinear/arithmetic"); };
+    const bool folded = decision.outcome == Decision::Outcome::kFolded && decision.op == kDequantize;
+    if (folded || std::ranges::any_of(decision.rules, is_arithmetic)) in_floats.insert(decision.node);
+  }
+  // A unit is broken if a rule's last op feeds a QuantizeLinear, and reads another op of that rule in floats.
+  std::set<std::string> broken;
+  for (const Node& node : result.nodes()) {
+    const NodeId last = node.op.name() == kQuantize ? result.value(node.inputs[0]).producer : kNoNode;
+    if (last == kNoNode || !result.node(last).origin) continue;
+    const std::string& source = result.node(last).origin->node;
+    for (const ValueId operand : result.node(last).Operands()) {
+      const NodeId inner = result.value(operand).producer;
+      if (inner == kNoNode || !IsFloat(result.value(operand).abstract.dtype) ||
+          result.node(inner).op.name() == kDequantize) {
+        continue;
+      }
+      if (result.node(inner).origin && result.node(inner).origin->node == source) broken.insert(source);
+    }
+  }
+  Strings warnings;
+  if (!in_floats.empty()) warnings.push_back("quantisation became float arithmetic at " + FirstFew(in_floats));
+  if (!broken.empty()) {
+    warnings.push_back("a quantised unit became several ops, with floats between them, at " + FirstFew(broken));
+  }
+  return warnings;
+}
+
+}  // namespace opexpand::inline internal

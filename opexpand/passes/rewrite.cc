@@ -1,0 +1,64 @@
+#include "opexpand/passes/rewrite.h"
+
+#include <algorithm>
+#include <iterator>
+#include <tuple>
+
+#include "opexpand/ir/error.h"
+#include "opexpand/passes/pipeline.h"
+#include "opexpand/passes/quantized_units.h"
+
+namespace opexpand {
+namespace {
+
+// Dynamic inputs block nearly every node on such a target, and their list would hide the one cause.
+void RequireFixedInputs(const Graph& graph, const Target& target) {
+  Strings fixes;
+  for (const std::string& name : DimNames(graph)) fixes.push_back(Format("--dim {}=SIZE", name));
+  const auto is_nameless = [](const Dim& dim) { return !dim.is_static() && dim.symbol().empty(); };
+  for (const GraphInput& input : graph.inputs) {
+    const auto& [name, shape] = std::tie(graph.value(input.value).name, graph.value(input.value).abstract.shape);
+    if (!shape.has_rank() || std::ranges::any_of(shape.dims(), is_nameless)) {
+      fixes.push_back(Format("--shape {}=SIZES", name));
+    }
+  }
+  if (!fixes.empty()) ThrowUnsupported("target {} needs fixed shapes; give {}", target.name(), Join(fixes, " "));
+}
+
+Rewritten Finish(RewriteState& state, const Model& source) {
+  Lowered lowered = {state.TakeGraph(), std::move(state.decisions)};
+  if (!state.options.partial && !lowered.complete()) {
+    if (state.target.demands().static_shapes) RequireFixedInputs(source.graph, state.target);
+    lowered.RequireComplete();
+  }
+  Strings warnings = QuantizationWarnings(lowered.graph, lowered.decisions);
+  Model model{std::move(lowered.graph), state.opset,   source.other_opsets,
+              source.ir_version,        source.bounds, source.extras};
+  return {std::move(model), std::move(lowered.decisions), std::move(warnings), std::move(state.fusions)};
+}
+
+}  // namespace
+
+Rewritten Rewrite(const Model& model, const Target& target, const Context& context, const RewriteOptions& options) {
+  const int ceiling = target.opset_ceiling();
+  const int opset = options.opset.value_or(std::clamp(model.opset, kOldestOpset, ceiling));
+  if (opset < kOldestOpset || opset > ceiling) {
+    ThrowInvalid("opset {} is outside what target {} can be written in, {} to {}", opset, target.name(), kOldestOpset,
+                 ceiling);
+  }
+  RewriteState first(model.graph, opset, target, context, options);
+  RunPipeline(first);
+  if (first.blocked_count() > 0 && !options.opset && opset < ceiling) {
+    RewriteState second(model.graph, ceiling, target, context, options);
+    RunPipeline(second);
+    if (second.blocked_count() < first.blocked_count()) {
+      Rewritten result = Finish(second, model);
+      result.warnings.push_back(
+          Format("the opset rises from {} to {}, since some nodes can't be lowered otherwise", opset, ceiling));
+      return result;
+    }
+  }
+  return Finish(first, model);
+}
+
+}  // namespace opexpand

@@ -1,0 +1,58 @@
+#include "opexpand/passes/rewrite_state.h"
+
+#include <algorithm>
+#include <iterator>
+
+#include "opexpand/ir/walk.h"
+#include "opexpand/passes/quantized_units.h"
+
+namespace opexpand::inline internal {
+namespace {
+
+bool IsBlocked(const Decision& decision) { return decision.outcome == Decision::Outcome::kBlocked; }
+
+}  // namespace
+
+RewriteState::RewriteState(const Graph& source, int output_opset, Target backend, const Context& services,
+                           const RewriteOptions& settings)
+    : opset(output_opset),
+      target(std::move(backend)),
+      context(services),
+      options(settings),
+      quantized(IsQuantized(source)),
+      source_(source) {}
+
+Legality RewriteState::LegalityAt(Strictness level) const {
+  return [this, level](const Call& call) -> std::optional<std::string> {
+    if (level == Strictness::kAnything) return std::nullopt;
+    auto why = level == Strictness::kFinal ? target.WhyIllegal(call) : target.WhyIllegalBeforeFitting(call);
+    return why || !context.spelling ? why : context.spelling(call, opset);
+  };
+}
+
+size_t RewriteState::blocked_count() const { return std::ranges::count_if(decisions, IsBlocked); }
+
+void RewriteState::Lower() {
+  LowerOptions lowering = options.lowering;
+  lowering.legality = LegalityAt(strictness);
+  Lowered lowered = opexpand::Lower(graph(), context, lowering);
+  graph_ = std::move(lowered.graph);
+  std::erase_if(decisions, IsBlocked);  // They were met again.
+  std::ranges::move(lowered.decisions, std::back_inserter(decisions));
+}
+
+bool RewriteState::NeedsFitting(std::string_view rule, const std::string& why,
+                                const std::function<bool(const Graph&, const Node&)>& needs_it) {
+  bool needed = false;
+  ForEachNode(graph(), [&](const Graph& owner, const Node& node) {
+    if (!needs_it(owner, node)) return;
+    needed = true;
+    if (node.origin) return;
+    const std::string& op = node.op.name();
+    decisions.push_back({owner.Label(node), op, why, Decision::Outcome::kExpanded, {Format("{}/{}", op, rule)}});
+  });
+  fitted |= needed;
+  return needed;
+}
+
+}  // namespace opexpand::inline internal

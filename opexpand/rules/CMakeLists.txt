@@ -1,1 +1,0 @@
-opexpand_folder(rules OPTIMIZE 1 PUBLIC opexpand::expander)

@@ -1,0 +1,138 @@
+// ONNX Runtime's GroupQueryAttention: causal attention over a cache that each row has filled to its own length.
+#include "opexpand/rules/attention_core.h"
+
+namespace opexpand::inline internal {
+namespace {
+
+using attention::HeadCount;
+
+enum Input { kQuery, kKey, kValue, kPastKey, kPastValue, kLastPositions, kTotal, kCos, kSin, kPositions, kBias, kSink };
+
+Values QueryKeyValue(Emitter& e, const Op& op) {
+  const int64_t heads = HeadCount(op, "num_heads");
+  const int64_t kv_heads = HeadCount(op, "kv_num_heads");
+  if (op.Has(kKey)) {
+    return {attention::SplitHeads(op.Input(kQuery), heads), attention::SplitHeads(op.Input(kKey), kv_heads),
+            attention::SplitHeads(op.Input(kValue), kv_heads)};
+  }
+  const Value packed = attention::SplitHeads(op.Input(kQuery), heads + 2 * kv_heads);
+  return e.EmitMany("Split", {packed, e.List({heads, kv_heads, kv_heads})}, {{"axis", 1}}, 3);
+}
+
+Value Rotate(Emitter& e, const Op& op, Value x, Value positions) {
+  if (!op.Flag("do_rotary")) return x;
+  return e.Emit(
+      "RotaryEmbedding", {x, op.Input(kCos), op.Input(kSin), positions},
+      {{"interleaved", op.Int("rotary_interleaved")}, {"rotary_embedding_dim", 2 * op.Input(kCos).static_size(1)}});
+}
+
+// Each row keeps its first `start` tokens and gains the new ones. The rest is cleared, since it may hold anything.
+Value UpdateCache(Emitter& e, Value past, Value x, Value start, Value capacity) {
+  if (!past.present()) return x;
+  const Value kept = e.Where(e.Unsqueeze(e.Range(0, past.size(2)), {1}) < e.Unsqueeze(start, {1, 2, 3}), past, 0);
+  return e.Emit("TensorScatter", {e.Pad(kept, 2, 0, capacity - past.size(2)), x, start}, {{"axis", 2}});
+}
+
+// A sink is one more logit in the softmax, whose weight goes to no value.
+Value Weights(Emitter& e, const Op& op, Value logits) {
+  if (!op.Has(kSink) && op.Int("smooth_softmax") != 1) return e.Softmax(logits);
+  const Value sink = op.Has(kSink) ? e.Unsqueeze(op.Input(kSink), {1, 2}) : e.CastLike(0, logits);
+  return e.Slice(e.Softmax(e.Concat({logits, e.Expand(sink, {e.ShapeOf(logits, 0, 3), 1})}, 3)), 3, 0, logits.size(3));
+}
+
+// `capacity` is how many tokens the updated caches hold.
+Values Attend(Emitter& e, const Op& op, Value capacity) {
+  if (op.String("k_quant_type") != "NONE" || op.String("v_quant_type") != "NONE") Decline("has a quantised cache");
+  if (op.Wants(3)) Decline("gives output_qk");
+  const Values qkv = QueryKeyValue(e, op);
+  const Value tokens = qkv[0].size(2);
+  // A first prompt starts at 0 in every row, and is padded at its end; later tokens end at the row's last position.
+  const Value last = e.Cast(e.MergeAxes(op.Input(kLastPositions), 0), DType::kInt64);
+  const Value is_prompt = e.Reshape(op.Input(kTotal), {}) == tokens;
+  const Value start = e.Where(is_prompt, 0, last + 1 - tokens);
+  const Value positions = e.Unsqueeze(start, {1}) + e.Range(0, tokens);
+  // Of a first prompt's position ids, ONNX Runtime reads only the first, and counts on from there.
+  const Value ids = op.Input(kPositions);
+  const Value angles =
+      ids.present() ? e.Where(is_prompt, e.Gather(e.MergeAxes(ids, 0), 0) + positions, ids) : positions;
+
+  const Value k = UpdateCache(e, op.Input(kPastKey), Rotate(e, op, qkv[1], angles), start, capacity);
+  const Value v = UpdateCache(e, op.Input(kPastValue), qkv[2], start, capacity);
+  const Value scores =
+      attention::SoftCap(attention::Scores(Rotate(e, op, qkv[0], angles), k, op.Float("scale")), op.Float("softcap"));
+  const Value age = e.Unsqueeze(positions, {1, 3}) - attention::KeyPositions(scores);
+  const int64_t window = op.Int("local_window_size");
+  Value bias = attention::Bias(window >= 0 ? age > -1 && age < window : age > -1, scores);
+  if (op.Has(kBias)) bias = bias + e.Pad(op.Input(kBias), 3, 0, scores.size(3) - op.Input(kBias).size(3));
+  return {attention::JoinHeads(attention::Mix(Weights(e, op, scores + bias), v)), k, v};
+}
+
+}  // namespace
+
+void AddOrtGroupQueryRules(RuleRegistry& rules) {
+  constexpr std::string_view kOp = "com.microsoft.GroupQueryAttention";
+  rules.Declare(kOp)
+      .Input("query")
+      .OptionalInput("key")
+      .OptionalInput("value")
+      .OptionalInput("past_key", "C")
+      .OptionalInput("past_value", "C")
+      .Input("seqlens_k", "M")
+      .Input("total_sequence_length", "M")
+      .OptionalInput("cos_cache")
+      .OptionalInput("sin_cache")
+      .OptionalInput("position_ids", "P")
+      .OptionalInput("attention_bias")
+      .OptionalInput("head_sink")
+      .OptionalInput("k_scale", "S")
+      .OptionalInput("v_scale", "S")
+      .Output("output")
+      .OptionalOutput("present_key")
+      .OptionalOutput("present_value")
+      .OptionalOutput("output_qk")
+      .RequiredAttr("num_heads", AttributeKind::kInt)
+      .RequiredAttr("kv_num_heads", AttributeKind::kInt)
+      .Attr("scale", 0.0)
+      .Attr("softcap", 0.0)
+      .Attr("local_window_size", -1)
+      .Attr("do_rotary", 0)
+      .Attr("rotary_interleaved", 0)
+      .Attr("smooth_softmax", -1)
+      .Attr("qk_output", 0)
+      .Attr("k_quant_type", "NONE")
+      .Attr("v_quant_type", "NONE")
+      .OptionalAttr("kv_cache_bit_width", AttributeKind::kInt)
+      .Types("T", kFloatTypes)
+      .Types("M", {DType::kInt32})
+      .Types("P", {DType::kInt64});
+
+  // The caches grow to total_sequence_length, unless they have room already.
+  rules
+      .Add(kOp, "any-cache",
+           [](Emitter& e, const Op& op) {
+             if (!op.Has(kPastKey)) return Attend(e, op, Value());
+             const Value size = op.Input(kPastKey).size(2);
+             if (!op.Wants(1) && !op.Wants(2)) return Attend(e, op, size + op.Input(kQuery).size(1));
+             return Attend(e, op, e.Max(size, e.Reshape(op.Input(kTotal), {})));
+           })
+      .ComputeInFloat32()
+      .Sample(R"((T[2,1,32] q, T[2,1,16] k, T[2,1,16] v, T[2,2,6,8] pk, T[2,2,6,8] pv) => (y, nk, nv)
+        <int32[2] last = {2, 4}, int32 total = {5}> {
+        y, nk, nv = com.microsoft.GroupQueryAttention<num_heads = 4, kv_num_heads = 2>(q, k, v, pk, pv, last, total) })");
+
+  // For backends with static shapes, where a cache can't grow with an input. A write past its end is out of range.
+  rules
+      .Add(kOp, "fixed-size-cache",
+           [](Emitter& e, const Op& op) {
+             if (op.Input(kPastKey).static_size(2) < op.Input(kQuery).static_size(1)) {
+               Decline("has no room in its cache");
+             }
+             if (op.Input(kTotal).is_constant() && op.Input(kTotal).number() > op.Input(kPastKey).static_size(2)) {
+               Decline("outgrows its cache");
+             }
+             return Attend(e, op, op.Input(kPastKey).size(2));
+           })
+      .ComputeInFloat32();
+}
+
+}  // namespace opexpand::inline internal

@@ -1,0 +1,214 @@
+// ONNX Runtime's ops on quantised weights.
+#include "opexpand/rules/coordinates.h"
+#include "opexpand/rules/operands.h"
+#include "opexpand/rules/packed_bits.h"
+
+namespace opexpand::inline internal {
+namespace {
+
+int64_t Count(const Op& op, std::string_view attribute) { return Positive(op, attribute, INT32_MAX); }
+
+// The zero point that a missing one stands for: the middle of the unsigned range.
+int64_t Midpoint(const Op& op) { return int64_t{1} << (Positive(op, "bits", 8) - 1); }
+
+// A constant is reshaped at once, so that the rule can go on to read its bytes.
+Value Reshaped(Value x, const Ints& sizes) {
+  return x.is_constant() ? x.emitter().Constant(x.constant().Reshaped(sizes)) : x.emitter().Reshape(x, sizes);
+}
+
+// The weights of a MatMulNBits as [N, K or more]. B is [N, blocks, bytes of a block]. Scales and zero points are
+// [N, blocks]; the zero points are floats, or are packed row by row.
+Value DequantizedWeights(Emitter& e, const Op& op) {
+  const int64_t n = Count(op, "N");
+  const int64_t block = Count(op, "block_size");
+  const int64_t blocks = (Count(op, "K") - 1) / block + 1;
+  const int64_t midpoint = Midpoint(op);
+  const int64_t bits = op.Int("bits");
+  if (block * bits % 8 != 0) ThrowInvalid("a block of {} weights of {} bits is not whole bytes", block, bits);
+  const Value scales = e.Reshape(op.Input(2), {n * blocks});
+  const Value bytes = Reshaped(op.Input(1), {n * blocks, block * bits / 8});
+  Value zeros = op.Input(3);
+  if (!zeros.present()) {
+    // Only constant weights show that N and K are no larger than the file.
+    zeros = bytes.is_constant() ? e.Constant(Tensor::FromInts(DType::kUInt8, {n * blocks}, {midpoint}))
+                                : e.Full({n * blocks}, midpoint, DType::kUInt8);
+  } else if (!IsFloat(zeros.dtype())) {
+    if (op.Has(4)) {
+      Decline("has g_idx with packed zero points, on which ONNX Runtime departs from the op's description");
+    }
+    zeros = Reshaped(UnpackFields(Reshaped(zeros, {n, (blocks * bits + 7) / 8}), bits, blocks), {n * blocks});
+  }
+
+  if (IsFloat(zeros.dtype()) || op.Has(4)) {
+    const auto by_block = [&](Value x) { return e.Reshape(e.CastLike(x, scales), {n, blocks}); };
+    const Value block_of = op.Has(4) ? e.Slice(NeverFromEnd(op.Input(4), by_block(scales), 1), 0, 0, op.Int("K"))
+                                     : e.Range(0, op.Int("K")) / block;
+    const auto per_weight = [&](Value x) { return e.Gather(by_block(x), block_of, 1); };
+    const Value codes = e.Slice(e.Reshape(UnpackFields(bytes, bits, block), {n, blocks * block}), 1, 0, op.Int("K"));
+    return (codes - per_weight(zeros)) * per_weight(scales);
+  }
+  // Each block is a row of a DequantizeLinear, so that the weights stay quantised.
+  const bool nibbles = bits == 4 && bytes.is_constant() && zeros.is_constant();
+  const Value codes =
+      nibbles ? e.Constant({DType::kUInt4, {n * blocks, block}, bytes.constant().storage(), bytes.constant().bytes()})
+              : UnpackFields(bytes, bits, block);
+  const Value rows =
+      e.Emit("DequantizeLinear", {codes, scales, nibbles ? NarrowToNibbles(zeros) : zeros}, {{"axis", 0}});
+  return e.Reshape(rows, {n, blocks * block});
+}
+
+Values MatMulNBits(Emitter& e, const Op& op) {
+  const Value y = e.MatMul(op.Input(0), e.Transpose(e.Slice(DequantizedWeights(e, op), 1, 0, op.Int("K")), {1, 0}));
+  return Plus(y, op.Input(5));
+}
+
+// Gathers first, so that only the rows in use are dequantised.
+Values GatherBlockQuantized(Emitter& e, const Op& op) {
+  const int64_t rank = op.Input(0).rank();
+  const int64_t axis = NormalizeAxis(op.Int("gather_axis"), rank);
+  const int64_t blocked = NormalizeAxis(op.Int("quantize_axis"), rank);
+  const int64_t block = Count(op, "block_size");
+  const bool packed = op.Input(0).dtype() == DType::kUInt8;
+  if (packed && (axis != 0 || blocked != rank - 1 || rank < 2)) Decline("packs bytes along another axis than the last");
+  const Value indices = e.Cast(op.Input(1), DType::kInt64);
+  const Value rows = axis == blocked ? indices % op.Input(0).size(axis) / block : indices;
+
+  Value codes = e.Gather(WidenToBytes(op.Input(0)), indices, axis);
+  const Value scales = e.Gather(op.Input(2), rows, axis);
+  Value zeros = op.Has(3) ? e.Gather(WidenToBytes(op.Input(3)), rows, axis) : Value();
+  if (packed) {
+    if (op.Has(3) && scales.static_size(-1) * Positive(op, "bits", 8) % 8 != 0) {
+      Decline("has rows of zero points that end within a byte, which runtimes index differently");
+    }
+    codes = UnpackFields(codes, Positive(op, "bits", 8), Emitter::kEnd);
+    zeros = op.Has(3) ? UnpackFields(zeros, op.Int("bits"), scales.size(-1))
+                      : e.Full(e.ShapeOf(scales), Midpoint(op), DType::kUInt8);
+  }
+  if (axis == blocked) {
+    return (e.CastLike(codes, scales) - e.CastLike(zeros.present() ? Operand(zeros) : 0, scales)) * scales;
+  }
+  return e.Emit("DequantizeLinear", {codes, scales, zeros},
+                {{"axis", blocked < axis ? blocked : blocked + indices.rank() - 1}, {"block_size", block}});
+}
+
+// The int32 product of two quantised matrices, scaled, plus a bias.
+Value ScaledProduct(Emitter& e, const Values& operands, Value a_scale, Value b_scale, Value bias) {
+  return Plus(e.Cast(e.Emit("MatMulInteger", operands), DType::kFloat32) * (a_scale * b_scale), bias);
+}
+
+// These differ from ONNX's in the types that they take, and in having no default axis.
+void AddLinearRules(RuleRegistry& rules) {
+  rules.Declare("com.microsoft.QuantizeLinear")
+      .Input("x")
+      .Input("y_scale")
+      .OptionalInput("y_zero_point", "Q")
+      .Output("y", "Q")
+      .Types("T", kFloatTypes - DTypeSet{DType::kFloat64})
+      .OptionalAttr("axis", AttributeKind::kInt)
+      .Traits({OpTrait::kQuantizes});
+  rules
+      .Add("com.microsoft.QuantizeLinear", "standard",
+           [](Emitter& e, const Op& op) { return e.Emit("QuantizeLinear", op.Inputs(), op.attributes()); })
+      .Sample(
+          "(float[n,3] x) => (y) <float s = {0.001}, uint16 z = {30000}> { y = com.microsoft.QuantizeLinear(x, s, z) "
+          "}");
+
+  rules.Declare("com.microsoft.DequantizeLinear")
+      .Input("x", "Q")
+      .Input("x_scale")
+      .OptionalInput("x_zero_point", "Q")
+      .Output("y")
+      .Types("T", kFloatTypes - DTypeSet{DType::kFloat64})
+      .OptionalAttr("axis", AttributeKind::kInt)
+      .Traits({OpTrait::kDequantizes});
+  rules
+      .Add("com.microsoft.DequantizeLinear", "standard",
+           [](Emitter& e, const Op& op) { return e.Emit("DequantizeLinear", op.Inputs(), op.attributes()); })
+      .Sample(
+          "(uint16[n,3] x) => (y) <float s = {0.001}, uint16 z = {30000}> { y = com.microsoft.DequantizeLinear(x, s, "
+          "z) }");
+}
+
+}  // namespace
+
+void AddOrtQuantizedRules(RuleRegistry& rules) {
+  AddLinearRules(rules);
+
+  rules.Declare("com.microsoft.MatMulNBits")
+      .Input("A")
+      .Input("B", "B")
+      .Input("scales")
+      .OptionalInput("zero_points", "Z")
+      .OptionalInput("g_idx", "G")
+      .OptionalInput("bias")
+      .Output("Y")
+      .Types("T", kFloatTypes - DTypeSet{DType::kFloat64})
+      .RequiredAttr("K", AttributeKind::kInt)
+      .RequiredAttr("N", AttributeKind::kInt)
+      .RequiredAttr("block_size", AttributeKind::kInt)
+      .Attr("bits", 4)
+      .Attr("accuracy_level", 0);
+  rules.Add("com.microsoft.MatMulNBits", "dequantize", MatMulNBits)
+      .Sample(R"((T[n,40] a, uint8[3,3,8] b, T[3,3] s, uint8[3,2] z, T[3] c) => (y) {
+        y = com.microsoft.MatMulNBits<K = 40, N = 3, block_size = 16>(a, b, s, z, "", c) })")
+      .Sample(R"((T[n,16] a, T[1,1] s) => (y) <uint8[1,1,8] b = {1, 35, 69, 103, 137, 171, 205, 239}> {
+        y = com.microsoft.MatMulNBits<K = 16, N = 1, block_size = 16>(a, b, s) })");
+
+  rules.Declare("com.microsoft.GatherBlockQuantized")
+      .Input("data", "Q")
+      .Input("indices", "I")
+      .Input("scales")
+      .OptionalInput("zero_points", "Q")
+      .Output("output")
+      .Types("T", kFloatTypes - DTypeSet{DType::kFloat64})
+      .Types("I", kIndexTypes)
+      .Attr("bits", 4)
+      .Attr("block_size", 128)
+      .Attr("gather_axis", 0)
+      .Attr("quantize_axis", 1)
+      .LooksUp(1, 0);
+  rules.Add("com.microsoft.GatherBlockQuantized", "gather-first", GatherBlockQuantized)
+      .Sample(R"((uint8[5,16] w, T[5,2] s, uint8[5,1] z) => (y) <int64[2,2] i = {4, 0, 2, -1}> {
+        y = com.microsoft.GatherBlockQuantized<block_size = 16>(w, i, s, z) })");
+
+  rules.Declare("com.microsoft.DynamicQuantizeMatMul")
+      .Input("A")
+      .Input("B", "Q")
+      .Input("b_scale")
+      .OptionalInput("b_zero_point", "Q")
+      .OptionalInput("bias")
+      .Output("Y")
+      .Types("T", {DType::kFloat32})
+      .Traits({OpTrait::kRoundsToGrid});
+  rules
+      .Add("com.microsoft.DynamicQuantizeMatMul", "quantize",
+           [](Emitter& e, const Op& op) {
+             const Values a = e.EmitMany("DynamicQuantizeLinear", {op.Input(0)}, {}, 3);
+             return ScaledProduct(e, {a[0], op.Input(1), a[2], op.Input(3)}, a[1], op.Input(2), op.Input(4));
+           })
+      .Sample(
+          "(float[2,5] a, uint8[5,3] b, float[3] s, uint8[3] z, float[3] c) => (y) { y = "
+          "com.microsoft.DynamicQuantizeMatMul(a, b, s, z, c) }");
+
+  rules.Declare("com.microsoft.MatMulIntegerToFloat")
+      .Input("A", "A")
+      .Input("B", "B")
+      .Input("a_scale")
+      .Input("b_scale")
+      .OptionalInput("a_zero_point", "A")
+      .OptionalInput("b_zero_point", "B")
+      .OptionalInput("bias")
+      .Output("Y")
+      .Types("T", kFloatTypes - DTypeSet{DType::kFloat64});
+  rules
+      .Add("com.microsoft.MatMulIntegerToFloat", "scale",
+           [](Emitter& e, const Op& op) {
+             return ScaledProduct(e, {op.Input(0), op.Input(1), op.Input(4), op.Input(5)}, op.Input(2), op.Input(3),
+                                  op.Input(6));
+           })
+      .ComputeInFloat32()
+      .Sample(R"((uint8[n,5] a, uint8[5,3] b, float[1] s, float[3] t, uint8[1] y0, uint8[3] z, float[3] c) => (y) {
+        y = com.microsoft.MatMulIntegerToFloat(a, b, s, t, y0, z, c) })");
+}
+
+}  // namespace opexpand::inline internal

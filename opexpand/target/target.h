@@ -1,0 +1,76 @@
+// What a backend accepts: ops with their limits, and demands on the whole graph. Read from TOML; see docs/targets.md.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "opexpand/ir/model.h"
+#include "opexpand/target/op_limits.h"
+
+namespace opexpand {
+
+// What holds for every node, whatever its op.
+struct GraphDemands {
+  bool static_shapes = false;
+  bool explicit_broadcasts = false;
+  std::optional<int64_t> max_rank;
+  // Types that must not occur inside the graph, with those to use instead. The graph's inputs and outputs keep theirs.
+  TypeMap replaced_types;
+};
+
+class Target {
+ public:
+  // One of the files in targets/, which are compiled in. Throws for another name.
+  static Target Builtin(std::string_view name);
+  static Strings BuiltinNames();
+  static std::string_view BuiltinText(std::string_view name);
+  // A built-in target, or the file at a path that ends in ".toml".
+  static Target Load(const std::string& name_or_path, const OpRegistry& ops);
+  // Checks the names of ops, attributes, inputs and outputs against `ops`. `path` names the target, and is where a
+  // relative `extends` starts.
+  static Target Parse(std::string_view toml, const std::string& path, const OpRegistry& ops);
+
+  const std::string& name() const { return name_; }
+  const std::string& description() const { return description_; }
+  int opset_ceiling() const { return opset_ceiling_; }
+  const GraphDemands& demands() const { return demands_; }
+  // Whether some form of the op is legal.
+  bool Has(const OpSignature& op) const;
+  // What the user should know, since it can't be told from the model: of the backend, then of the graph's ops.
+  Strings NotesFor(const Graph& graph) const;
+
+  // Why the backend refuses the node; nullopt if it accepts it. Constant and Identity are always legal.
+  std::optional<std::string> WhyIllegal(const Call& call) const;
+  // The same, overlooking the demands that passes meet after legalising.
+  std::optional<std::string> WhyIllegalBeforeFitting(const Call& call) const;
+
+  // A node alone does not show where its weights come from. In the copy that this returns, an input that must be
+  // weights need not be a constant if, in all of the graph's nodes, it is one or is dequantised from one.
+  Target ForQuantized(const Graph& graph) const;
+
+  // Make an op illegal, or legal with no limits.
+  void Expand(const std::string& op);
+  void Keep(const std::string& op);
+
+ private:
+  friend class TargetReader;
+
+  std::optional<std::string> WhyIllegal(const Call& call, bool fitted) const;
+
+  std::string name_;
+  std::string description_;
+  int opset_ceiling_ = kNewestOpset;
+  bool has_standard_ops_ = false;
+  GraphDemands demands_;
+  TypeMap narrowed_types_;  // By the backend's importer.
+  Strings notes_;
+  // A node is legal if it meets any of its op's entries. With none, the op is illegal even if it is a standard one.
+  std::map<std::string, std::vector<OpLimits>, std::less<>> ops_;
+  std::set<std::string, std::less<>> kept_;
+};
+
+}  // namespace opexpand

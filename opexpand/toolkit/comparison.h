@@ -1,0 +1,12 @@
+// From what a user asks of a comparison to what the verifier takes.
+#pragma once
+
+#include "opexpand/toolkit/requests.h"
+#include "opexpand/verify/verify.h"
+
+namespace opexpand::inline internal {
+
+// The user's samples are matched to the inputs and outputs of `model`. Throws if it takes none of them.
+VerifyOptions MakeVerifyOptions(const ComparisonRequest& request, const Model& model);
+
+}  // namespace opexpand::inline internal

@@ -1,0 +1,94 @@
+// The commands that execute a model: run and bench.
+#include <algorithm>
+#include <chrono>
+#include <filesystem>
+
+#include "opexpand/distributed/rank_files.h"
+#include "opexpand/formats/file.h"
+#include "opexpand/toolkit/preparation.h"
+#include "opexpand/toolkit/toolkit.h"
+
+namespace opexpand {
+namespace {
+
+// The user's inputs or, if there are none, seeded ones.
+Sample MakeSample(Model& model, const std::string& path, const ExecutionRequest& request, const World& world) {
+  const DimSizes sizes = BoundAndGetSizes(model, request.dims);
+  if (!request.inputs.empty() && !request.values.empty()) ThrowInvalid("give --inputs or -i, not both");
+  const std::string folder = ForRank(request.inputs, world);
+  if (!folder.empty()) return {.label = folder, .inputs = ReadInputs(model.graph, folder)};
+  if (request.values.empty()) return NamingFile(path, [&] { return SeededSample(model, 0, sizes); });
+  Sample sample = {.label = "the given inputs"};
+  for (const auto& [name, tensor, file] : request.values) {
+    if (!tensor && !file) ThrowInvalid("-i takes NAME=FILE, not '{}'", name);
+    if (!sample.inputs.emplace(name, tensor ? tensor : ReadTensor(ForRank(*file, world)).tensor).second) {
+      ThrowInvalid("-i: '{}' is given twice", name);
+    }
+  }
+  return sample;
+}
+
+// Returns use(executor, sample).
+template <class Use>
+auto Execute(const Toolkit& toolkit, const Subject& subject, const ExecutionRequest& request, const World& world,
+             const Use& use) {
+  Model model = subject.model;
+  Sample sample = MakeSample(model, subject.path, request, world);
+  if (world.is_job()) sample.label += Format(" as rank {} of {}", world.rank(), world.size());
+  return NamingFile(subject.path, [&] { return use(toolkit.Compile(model, {.threads = request.threads}), sample); });
+}
+
+Profile ProfileOfOneRun(const Executor& executor, const Feeds& inputs) {
+  constexpr int kRuns = 5;
+  Profile profile = executor.RunProfiled(inputs, kRuns);
+  for (StepProfile& step : profile) {
+    step.calls /= kRuns;
+    step.seconds /= kRuns;
+  }
+  return profile;
+}
+
+// The time of each run, sorted. There are at least `runs`, and as many on each rank.
+std::vector<double> Measure(const std::function<void()>& run, double seconds, size_t runs, World& world) {
+  std::vector<double> times;
+  double total = 0;
+  while (world.Any(total < seconds || times.size() < runs, "a timed run")) {
+    const auto start = std::chrono::steady_clock::now();
+    run();
+    times.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    total += times.back();
+  }
+  std::ranges::sort(times);
+  return times;
+}
+
+}  // namespace
+
+RunReport Toolkit::RunModel(const Subject& model, const RunRequest& request) const {
+  return Execute(*this, model, request.execution, *world_, [&](const Executor& executor, const Sample& sample) {
+    RunReport report = {.inputs = sample.label};
+    for (Tensor& output : executor.Run(sample.inputs)) {
+      report.outputs.push_back({model.model.graph.outputs[report.outputs.size()].name, std::move(output)});
+    }
+    WriteWhenAllAreDone(*world_, request.outputs, [&](const std::string& folder) {
+      MakeFolder(folder);
+      for (size_t i = 0; i < report.outputs.size(); ++i) {
+        WriteTensor(report.outputs[i], std::filesystem::path(folder) / Format("output_{}.pb", i));
+      }
+      report.written_to = folder;
+    });
+    if (request.profile) report.profile = ProfileOfOneRun(executor, sample.inputs);
+    return report;
+  });
+}
+
+BenchReport Toolkit::BenchModel(const Subject& model, const BenchRequest& request) const {
+  return Execute(*this, model, request.execution, *world_, [&](const Executor& executor, const Sample& sample) {
+    const auto run = [&] { executor.Run(sample.inputs); };
+    Measure(run, request.seconds / 5, 1, *world_);
+    const std::vector<double> times = Measure(run, request.seconds, 5, *world_);
+    return BenchReport{sample.label, times[times.size() / 2], times[0], times[times.size() * 9 / 10], times.size()};
+  });
+}
+
+}  // namespace opexpand

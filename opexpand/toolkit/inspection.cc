@@ -1,0 +1,64 @@
+// The commands that show what there is: a model, the rules and the targets.
+#include <algorithm>
+
+#include "opexpand/formats/model_file.h"
+#include "opexpand/toolkit/picture.h"
+#include "opexpand/toolkit/preparation.h"
+#include "opexpand/toolkit/toolkit.h"
+
+namespace opexpand {
+
+std::string Toolkit::ShowModel(const Subject& model, const ShowRequest& request) const {
+  Model bounded = model.model;
+  ApplyDims(bounded, request.dims);
+  const Model inferred = NamingFile(model.path, [&] { return Inferred(bounded); });
+  if (request.picture.empty()) return ModelText(inferred, /*whole=*/false);
+  WritePicture(inferred.graph, request.picture);
+  return "";
+}
+
+RuleList Toolkit::ListRules() const {
+  RuleList list;
+  for (const std::string& op : rules_.Ops()) {
+    Strings& names = list.ops.emplace_back(op, Strings()).second;
+    for (const Rule* rule : rules_.RulesFor(op)) names.push_back(rule->name);
+  }
+  return list;
+}
+
+OpReport Toolkit::DescribeOp(std::string_view op) const {
+  OpReport report = {ops_.Get(op)};
+  for (const Rule* rule : rules_.RulesFor(op)) report.rules.emplace_back(rule, RecipeOf(*rule, context()));
+  return report;
+}
+
+RuleTestReport Toolkit::TestRules(const Strings& ops, const Strings& ort_ops,
+                                  const std::function<void(const RuleTest&)>& on_result) const {
+  RuleTestReport report;
+  for (const std::string& op : ops.empty() ? rules_.Ops() : ops) {
+    for (RuleTest& test : opexpand::TestRules(op, job_context(), kernels_, ort_ops)) {
+      if (on_result) on_result(test);
+      report.tests.push_back(std::move(test));
+    }
+  }
+  return report;
+}
+
+int64_t RuleTestReport::CountOf(RuleTest::Outcome outcome) const {
+  return std::ranges::count(tests, outcome, &RuleTest::outcome);
+}
+
+Verdict RuleTestReport::verdict() const {
+  using enum RuleTest::Outcome;
+  if (CountOf(kFailed) > 0) return Verdict::kFailed;
+  return CountOf(kNotRun) > 0 || CountOf(kPassed) == 0 ? Verdict::kNotVerified : Verdict::kPassed;
+}
+
+TargetList Toolkit::ListTargets() const {
+  TargetList list;
+  for (const std::string& name : Target::BuiltinNames()) list.targets.push_back(Target::Builtin(name));
+  for (const auto& [name, target] : targets_) list.targets.push_back(target);
+  return list;
+}
+
+}  // namespace opexpand

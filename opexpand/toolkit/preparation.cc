@@ -1,0 +1,82 @@
+#include "opexpand/toolkit/preparation.h"
+
+#include <algorithm>
+
+#include "opexpand/formats/file.h"
+#include "opexpand/formats/tensor_file.h"
+#include "opexpand/passes/prepare.h"
+#include "opexpand/verify/stated_values.h"
+
+namespace opexpand::inline internal {
+namespace {
+
+// A single number fills an input of a fixed shape.
+Tensor ParseValue(const std::string& text, const Abstract& type) {
+  if (HasExtension(text, ".npy") || HasExtension(text, ".pb")) return ReadTensor(text).tensor;
+  if (!IsCompute(type.dtype)) ThrowInvalid("JSON can't give a value of {}", type);
+  Tensor value = TensorFromJson(text, type.dtype);
+  if (IsInteger(type.dtype) && value.ToDoubles() != TensorFromJson(text, DType::kFloat64).ToDoubles()) {
+    ThrowInvalid("{} can't hold that", type.dtype);
+  }
+  if (value.rank() > 0 || !type.shape.is_static()) return value;
+  return IsFloat(type.dtype) ? Tensor::FromDoubles(type.dtype, type.shape.sizes(), value.ToDoubles())
+                             : Tensor::FromInts(type.dtype, type.shape.sizes(), value.ToInts());
+}
+
+void Freeze(const InputValue& given, PreparedModel& prepared) {
+  const Graph& graph = prepared.model.graph;
+  Tensor value = given.tensor;
+  if (!value && given.text) value = ParseValue(*given.text, graph.value(InputNamed(graph, given.name).value).abstract);
+  if (value) prepared.frozen_inputs[given.name] = value;
+  FreezeInput(prepared.model, given.name, value);
+}
+
+void FixShapes(Model& model, const ModelPreparation& preparation, bool of_cut_inputs) {
+  for (const auto& shape : preparation.shapes) {
+    if ((std::ranges::count(preparation.from, shape.first) > 0) != of_cut_inputs) continue;
+    WithContext([] { return "--shape"; }, [&] { FixInputShape(model, shape.first, shape.second); });
+  }
+}
+
+}  // namespace
+
+PreparedModel Prepare(const Model& original, const ModelPreparation& preparation, const Context& context) {
+  PreparedModel prepared{original};
+  Model& model = prepared.model;
+  ApplyDims(model, preparation.dims);
+  FixShapes(model, preparation, /*of_cut_inputs=*/false);
+  for (const InputValue& given : preparation.constants) {
+    WithContext([&] { return Format("--const {}{}", given.name, given.text ? "=" + *given.text : ""); },
+                [&] { Freeze(given, prepared); });
+  }
+  if (!preparation.from.empty() || !preparation.to.empty()) {
+    WithContext([] { return "--from and --to"; },
+                [&] { CutModel(model, preparation.from, preparation.to, context.infer); });
+    FixShapes(model, preparation, /*of_cut_inputs=*/true);
+    prepared.frozen_inputs.clear();
+    prepared.cut_original = model;
+    InferGraph(prepared.cut_original->graph, context.infer);
+  }
+  if (!preparation.conversions.empty()) {
+    WithContext([] { return "--convert"; }, [&] { ConvertModel(model, preparation.conversions, context); });
+  }
+  return prepared;
+}
+
+void ApplyDims(Model& model, const NamedBounds& dims) {
+  WithContext([] { return "--dim"; }, [&] { SetDims(model, dims); });
+}
+
+DimSizes BoundAndGetSizes(Model& model, const NamedBounds& dims) {
+  if (dims.empty()) return {};
+  Model checked = model;
+  ApplyDims(checked, dims);
+  DimSizes sizes;
+  for (const auto& [name, bounds] : dims) {
+    model.bounds[name] = bounds;
+    if (bounds.min == bounds.max) sizes[name] = bounds.min;
+  }
+  return sizes;
+}
+
+}  // namespace opexpand::inline internal

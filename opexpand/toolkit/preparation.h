@@ -1,0 +1,31 @@
+// Changes a model's interface as a request asks.
+#pragma once
+
+#include <optional>
+
+#include "opexpand/ir/error.h"
+#include "opexpand/toolkit/requests.h"
+
+namespace opexpand::inline internal {
+
+struct PreparedModel {
+  Model model;
+  // To verify against: the values of the inputs that became constants, or the part of the original that a cut left.
+  Feeds frozen_inputs;
+  std::optional<Model> cut_original;
+};
+
+PreparedModel Prepare(const Model& original, const ModelPreparation& preparation, const Context& context);
+
+// Fixes or bounds the model's dims.
+void ApplyDims(Model& model, const NamedBounds& dims);
+// For making up inputs: leaves the model's dims dynamic, and returns the sizes that were fixed.
+DimSizes BoundAndGetSizes(Model& model, const NamedBounds& dims);
+
+// Returns body(). An error names the file, if there is one.
+template <class Body>
+decltype(auto) NamingFile(const std::string& path, const Body& body) {
+  return path.empty() ? body() : WithContext([&] { return path; }, body);
+}
+
+}  // namespace opexpand::inline internal

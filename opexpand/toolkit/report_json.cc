@@ -1,0 +1,86 @@
+// Gives the reports to scripts. docs/cli.md has the fields.
+#include <map>
+
+#include <nlohmann/json.hpp>
+
+#include "opexpand/ir/walk.h"
+#include "opexpand/toolkit/reports.h"
+#include "opexpand/toolkit/wording.h"
+
+namespace opexpand {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Json DecisionJson(const Decision& decision) {
+  Json json = {{"op", decision.op},
+               {"why_illegal", decision.why_illegal},
+               {"outcome", Word(decision.outcome)},
+               {"rules", decision.rules},
+               {"attempts", Json::array()}};
+  for (const auto& [rule, failure] : decision.attempts) {
+    json["attempts"].push_back({{"rule", rule}, {"failure", failure}});
+  }
+  return json;
+}
+
+Json Header(const Rewritten& rewritten, const std::string& target) {
+  Json json = {{"target", target},
+               {"opset", rewritten.model.opset},
+               {"warnings", rewritten.warnings},
+               {"fusions", Json::array()}};
+  for (const Fusion& fusion : rewritten.fusions) {
+    json["fusions"].push_back({{"pattern", fusion.pattern}, {"nodes", fusion.nodes}});
+  }
+  return json;
+}
+
+// Names in a model need not be UTF-8.
+std::string Text(const Json& json) { return json.dump(2, ' ', false, Json::error_handler_t::replace); }
+
+}  // namespace
+
+std::string ToJson(const CheckReport& report) {
+  const Assessment& assessment = report.assessment;
+  Json json = Header(assessment.rewritten, report.target);
+  json["notes"] = report.notes;
+  json["illegal_nodes"] = assessment.rewritten.decisions.size();
+  json["blocked_nodes"] = assessment.blocked_nodes;
+  json["projected_nodes"] = assessment.rewritten.model.graph.node_count();
+  json["projected_bytes"] = assessment.projected_bytes;
+  json["findings"] = Json::array();
+  for (const auto& [decision, nodes, advice] : assessment.findings) {
+    Json& entry = json["findings"].emplace_back(DecisionJson(decision));
+    entry["advice"] = advice;
+    entry["count"] = nodes.size();
+    entry["nodes"] = nodes;
+  }
+  return Text(json);
+}
+
+std::string ToJson(const RewriteReport& report) {
+  const Rewritten& rewritten = report.rewritten;
+  std::map<std::string, std::vector<const Node*>> by_source;
+  ForEachNode(rewritten.model.graph, [&](const Graph&, const Node& node) {
+    if (node.origin) by_source[node.origin->node].push_back(&node);
+  });
+  Json json = Header(rewritten, report.target);
+  json["nodes"] = Json::array();
+  for (const Decision& decision : rewritten.decisions) {
+    Json& entry = json["nodes"].emplace_back(Json{{"name", decision.node}});
+    entry.update(DecisionJson(decision));
+    entry["became"] = Json::array();
+    for (const Node* node : by_source[decision.node]) {
+      entry["became"].push_back({{"name", node->name}, {"op", node->op.name()}});
+    }
+  }
+  json["keep_in_float32"] = report.keep_in_float32;
+  return Text(json);
+}
+
+std::string ToJson(const BenchReport& report) {
+  return Format(R"({{"median_us": {:.3f}, "min_us": {:.3f}, "p90_us": {:.3f}, "runs": {}}})",
+                report.median_seconds * 1e6, report.min_seconds * 1e6, report.p90_seconds * 1e6, report.runs);
+}
+
+}  // namespace opexpand

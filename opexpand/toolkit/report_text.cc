@@ -1,0 +1,169 @@
+// Words the reports for people.
+#include <map>
+
+#include "opexpand/toolkit/reports.h"
+#include "opexpand/toolkit/wording.h"
+
+namespace opexpand {
+namespace {
+
+void AddBlocked(const Finding& finding, Strings& lines) {
+  const Decision& decision = finding.decision;
+  const size_t others = finding.nodes.size() - 1;
+  lines.push_back(Format("\n{} is blocked, at '{}'{}: {}", decision.op, decision.node,
+                         others > 0 ? Format(" and {} more", others) : "", decision.why_illegal));
+  if (decision.attempts.empty()) lines.emplace_back("  it has no rule");
+  for (const auto& [rule, failure] : decision.attempts) lines.push_back(Format("  {}: {}", rule, failure));
+}
+
+// Findings that share their advice tend to share their cause, as when a target needs fixed shapes.
+void AddBlockedWithAdvice(const std::vector<Finding>& findings, Strings& lines) {
+  constexpr size_t kMostExplained = 2;
+  std::map<Strings, std::vector<const Finding*>> by_advice;
+  for (const Finding& finding : findings) {
+    if (finding.decision.outcome == Decision::Outcome::kBlocked) by_advice[finding.advice].push_back(&finding);
+  }
+  for (const auto& [advice, group] : by_advice) {
+    for (size_t i = 0; i < std::min(group.size(), kMostExplained); ++i) AddBlocked(*group[i], lines);
+    if (group.size() > kMostExplained) {
+      lines.push_back(Format("\nFor these and {}:", Count(group.size() - kMostExplained, "more blocked op")));
+    }
+    for (const std::string& each : advice) lines.push_back("  Try: " + each);
+  }
+}
+
+void AddFindings(const std::vector<Finding>& findings, bool with_reasons, Strings& lines) {
+  if (findings.empty()) return;
+  Table rows = {{"op", "nodes", "why", "becomes"}};
+  for (const auto& [decision, nodes, advice] : findings) {
+    const std::string fate = decision.rules.empty() ? Word(decision.outcome) : Join(decision.rules, " > ");
+    rows.push_back({decision.op, Format("{}", nodes.size()), decision.why_illegal, fate});
+  }
+  for (auto& row : rows) {
+    if (!with_reasons) row.erase(row.begin() + 2);
+  }
+  lines.push_back(TableText(rows, "lrll"));
+  if (with_reasons) AddBlockedWithAdvice(findings, lines);
+}
+
+void AddFusions(const std::vector<Fusion>& fusions, Strings& lines) {
+  std::map<std::string, int> counts;
+  for (const Fusion& fusion : fusions) ++counts[fusion.pattern];
+  for (const auto& [pattern, count] : counts) {
+    lines.push_back(Format("  Pattern {} is fused in {}.", pattern, Count(count, "place")));
+  }
+}
+
+std::string ProfileText(const Profile& profile) {
+  double total = 0;
+  for (const StepProfile& step : profile) total += step.seconds;
+  Table rows = {{"time", "share", "calls", "result", "from", "kernel"}};
+  for (const StepProfile& step : profile) {
+    rows.push_back({Duration(step.seconds), Format("{:.1f}%", 100 * step.seconds / total), Format("{}", step.calls),
+                    step.result, Join(step.ops, " "), step.kernel});
+  }
+  return Format("{}, {} when run one after another:\n{}", Count(std::ssize(profile), "step"), Duration(total),
+                TableText(rows, "rrrlll"));
+}
+
+// "x: T, [bias: T], rest...: T".
+std::string ParameterList(const std::vector<Parameter>& parameters) {
+  Strings items;
+  for (const auto& [name, group, arity] : parameters) {
+    const std::string item =
+        Format("{}{}{}{}", name, arity == Arity::kVariadic ? "..." : "", group.empty() ? "" : ": ", group);
+    items.push_back(arity == Arity::kOptional ? "[" + item + "]" : item);
+  }
+  return Join(items);
+}
+
+}  // namespace
+
+std::string ToString(const CheckReport& report) {
+  const Assessment& assessment = report.assessment;
+  const Rewritten& result = assessment.rewritten;
+  const std::string tally =
+      result.decisions.empty()
+          ? "every node is legal"
+          : Format("{} illegal, {} blocked", Count(std::ssize(result.decisions), "node"), assessment.blocked_nodes);
+  Strings lines = {Format("{} on target {} at opset {}: {}", report.model.empty() ? "The model" : report.model,
+                          report.target, result.model.opset, tally)};
+  AddFusions(result.fusions, lines);
+  AddFindings(assessment.findings, /*with_reasons=*/true, lines);
+  lines.emplace_back();
+  for (const std::string& warning : result.warnings) lines.push_back("Warning: " + warning);
+  for (const std::string& note : report.notes) lines.push_back("Note: " + note);
+  lines.push_back(Format("Rewritten, it would have {} and take about {}.",
+                         Count(result.model.graph.node_count(), "node"), Bytes(assessment.projected_bytes)));
+  return Join(lines, "\n");
+}
+
+std::string ToString(const RewriteReport& report) {
+  const Model& result = report.rewritten.model;
+  Strings lines = {Format("{} at opset {} became {} for target {} at opset {}", Count(report.original_nodes, "node"),
+                          report.original_opset, result.graph.node_count(), report.target, result.opset)};
+  AddFusions(report.rewritten.fusions, lines);
+  AddFindings(report.findings, /*with_reasons=*/false, lines);
+  return Join(lines, "\n");
+}
+
+std::string ToString(const RunReport& report) {
+  Strings lines = {"Ran on " + report.inputs};
+  for (const auto& [name, tensor] : report.outputs) lines.push_back(Format("  {} = {}", name, tensor));
+  if (!report.written_to.empty()) {
+    lines.push_back(Format("Wrote {} to {}", Count(std::ssize(report.outputs), "output"), report.written_to));
+  }
+  if (report.profile) lines.push_back(ProfileText(*report.profile));
+  return Join(lines, "\n");
+}
+
+std::string ToString(const BenchReport& report) {
+  return Format("Median {} (fastest {}, 90th percentile {}) over {} warm runs on {}", Duration(report.median_seconds),
+                Duration(report.min_seconds), Duration(report.p90_seconds), report.runs, report.inputs);
+}
+
+std::string ToString(const RuleList& list) {
+  Table rows = {{"op", "rules, in the order tried"}};
+  for (const auto& [op, rules] : list.ops) rows.push_back({op, Join(rules)});
+  return TableText(rows, "ll");
+}
+
+std::string ToString(const OpReport& report) {
+  const OpSignature& op = *report.signature;
+  Strings lines = {Format("{}({}) => ({})", op.name, ParameterList(op.inputs), ParameterList(op.outputs))};
+  for (const AttributeSpec& attribute : op.attributes) {
+    lines.push_back(Format("  attribute {}: {}{}", attribute.name, attribute.kind,
+                           attribute.default_value ? Format(" = {}", *attribute.default_value) : ""));
+  }
+  if (report.rules.empty()) lines.emplace_back("\nIt has no rule.");
+  for (const auto& [rule, recipe] : report.rules) {
+    lines.push_back(
+        Format("\n{}, at {}{}", rule->id(), rule->location, rule->provider.empty() ? "" : ", from " + rule->provider));
+    if (rule->compute_in_float32) lines.emplace_back("  It computes 16-bit floats in float32.");
+    if (!rule->approximation.empty()) lines.push_back("  It needs --allow-approximate: " + rule->approximation);
+    lines.push_back(recipe);
+  }
+  return Join(lines, "\n");
+}
+
+std::string ToString(const RuleTestReport& report) {
+  using enum RuleTest::Outcome;
+  return Format("{} passed, {} without an independent reference, {} not run, {} failed",
+                Count(report.CountOf(kPassed), "rule"), report.CountOf(kNoReference), report.CountOf(kNotRun),
+                report.CountOf(kFailed));
+}
+
+std::string ToString(const TargetList& list) {
+  Table rows = {{"target", "opset", "description"}};
+  for (const Target& target : list.targets) {
+    rows.push_back({target.name(), Format("{}", target.opset_ceiling()), target.description()});
+  }
+  return TableText(rows, "lrl") +
+         "\n\nThe vendors' targets follow published lists, and were not run on the vendors' hardware.";
+}
+
+std::string ToString(const PassRecord& pass) {
+  return Format("pass {}: {}, {}", pass.name, Count(pass.nodes, "node"), Duration(pass.seconds));
+}
+
+}  // namespace opexpand

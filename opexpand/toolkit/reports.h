@@ -1,0 +1,102 @@
+// What the commands find, as data. ToString() words a report as the command line does, and ToJson() is for scripts.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "opexpand/formats/tensor_file.h"
+#include "opexpand/passes/rewrite.h"
+#include "opexpand/testing/rule_tester.h"
+#include "opexpand/verify/verify.h"
+
+namespace opexpand {
+
+// The nodes of one op that meet the same fate.
+struct Finding {
+  Decision decision;  // That of the first.
+  Strings nodes;
+  Strings advice;  // For blocked nodes: what to try.
+};
+
+struct Assessment {
+  Rewritten rewritten;  // With the blocked nodes left in.
+  std::vector<Finding> findings;
+  int64_t blocked_nodes = 0;
+  int64_t projected_bytes = 0;  // An estimate of the rewritten model's file size, external data included.
+};
+
+struct CheckReport {
+  std::string model;  // Its path, if it has one.
+  std::string target;
+  Assessment assessment;
+  Strings notes;  // What can't be told from the model.
+};
+
+struct RewriteReport {
+  std::string target;
+  int64_t original_nodes = 0;
+  int original_opset = 0;
+  Rewritten rewritten;
+  std::vector<Finding> findings;
+  Strings warnings;  // Those of `rewritten`, and one for each op that stays illegal.
+  Strings keep_in_float32;
+  std::optional<Verification> verification;
+
+  // If not, nothing was written.
+  bool accepted() const { return !verification || verification->verdict() == Verdict::kPassed; }
+};
+
+struct RunReport {
+  std::string inputs;  // Where they came from.
+  std::vector<NamedTensor> outputs;
+  std::string written_to;          // The folder, if this rank wrote the outputs.
+  std::optional<Profile> profile;  // Of one run.
+};
+
+// Of warm runs.
+struct BenchReport {
+  std::string inputs;
+  double median_seconds = 0;
+  double min_seconds = 0;
+  double p90_seconds = 0;
+  size_t runs = 0;
+};
+
+struct RuleList {
+  std::vector<std::pair<std::string, Strings>> ops;  // With the names of their rules, in the order tried.
+};
+
+struct OpReport {
+  std::shared_ptr<const OpSignature> signature;
+  std::vector<std::pair<const Rule*, std::string>> rules;  // With what each emits, in ONNX text.
+};
+
+struct RuleTestReport {
+  std::vector<RuleTest> tests;
+
+  int64_t CountOf(RuleTest::Outcome outcome) const;
+  Verdict verdict() const;
+};
+
+struct TargetList {
+  std::vector<Target> targets;
+};
+
+std::string ToString(const CheckReport& report);
+// Without the warnings and the verification.
+std::string ToString(const RewriteReport& report);
+std::string ToString(const RunReport& report);
+std::string ToString(const BenchReport& report);
+std::string ToString(const RuleList& list);
+std::string ToString(const OpReport& report);
+// The tally.
+std::string ToString(const RuleTestReport& report);
+std::string ToString(const TargetList& list);
+std::string ToString(const PassRecord& pass);
+
+std::string ToJson(const CheckReport& report);
+std::string ToJson(const RewriteReport& report);
+std::string ToJson(const BenchReport& report);
+
+}  // namespace opexpand

@@ -1,0 +1,103 @@
+// The options of the commands, as data. Each field is a flag of the command line; see docs/cli.md.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "opexpand/passes/rewrite.h"
+#include "opexpand/verify/inputs.h"
+
+namespace opexpand {
+
+// A value for an input: `tensor`, or else `text`, which is the path of a .npy or .pb file or, to freeze one, JSON.
+struct InputValue {
+  std::string name;
+  Tensor tensor;
+  std::optional<std::string> text;
+};
+
+// Changes to a model's interface, made in this order before it is rewritten.
+struct ModelPreparation {
+  NamedBounds dims;
+  std::vector<std::pair<std::string, Ints>> shapes;
+  std::vector<InputValue> constants;  // One without a value is frozen at its default.
+  Strings from;
+  Strings to;
+  TypeMap conversions;
+};
+
+// Told what a long command is doing. Any may be unset.
+struct CommandObserver {
+  // `total` is 0 where it is not known.
+  std::function<void(std::string_view activity, size_t done, size_t total)> progress;
+  // Each rule tried, and each pass with its node count and time.
+  std::function<void(const std::string& line)> trace;
+};
+
+// What `check` takes, and `rewrite` too.
+struct CheckRequest {
+  std::string target;  // As for Toolkit::FindTarget.
+  std::optional<int> opset;
+  Strings expand;
+  Strings keep;
+  bool allow_approximate = false;
+  bool implicit_casts = false;
+  ModelPreparation preparation;
+  std::string dump_passes;  // A folder for a model file after each pass.
+  CommandObserver observer;
+};
+
+struct ComparisonRequest {
+  // Seeded samples serve if there are none here.
+  std::string inputs;  // A folder in ONNX's test layout.
+  std::vector<Sample> samples;
+  std::optional<double> rtol;
+  std::optional<double> atol;
+  Strings ort_ops;
+  bool isolate_ort = false;  // As in VerifyOptions.
+};
+
+struct RewriteRequest {
+  CheckRequest fit;
+  bool partial = false;
+  std::optional<ComparisonRequest> verify;  // If set, nothing is written unless the result passes.
+  // Files to write. Either may be empty.
+  std::string output;
+  std::string report;
+};
+
+struct VerifyRequest {
+  ComparisonRequest comparison;
+  NamedBounds dims;
+};
+
+// In a job of several ranks, "{rank}" in a path stands for this one's number.
+struct ExecutionRequest {
+  // Seeded inputs serve if there are none here.
+  std::string inputs;  // A folder of input_N.pb.
+  std::vector<InputValue> values;
+  NamedBounds dims;
+  int threads = 0;
+};
+
+struct RunRequest {
+  ExecutionRequest execution;
+  std::string outputs;  // A folder to write them to.
+  bool profile = false;
+};
+
+struct BenchRequest {
+  ExecutionRequest execution;
+  double seconds = 1;
+};
+
+struct ShowRequest {
+  NamedBounds dims;
+  std::string picture;  // A file to draw into, in the place of the text.
+};
+
+}  // namespace opexpand

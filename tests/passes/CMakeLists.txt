@@ -1,0 +1,1 @@
+opexpand_tests(passes test_support)
