@@ -23,6 +23,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 include(cmake/Dependencies.cmake)
 include(cmake/Sanitizers.cmake)
 include(cmake/Compiling.cmake)
+include(cmake/Onnx.cmake)
 include(cmake/Plugin.cmake)
 
 # Version 0.1 had a library of each of these names.

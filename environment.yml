@@ -1,4 +1,4 @@
-# What builds and runs opexpand. The checks' own tools are in environment-tools.yml.
+# What builds and runs opexpand, with requirements.txt. The linters are in environment-tools.yml.
 channels:
   - conda-forge
 dependencies:
@@ -7,9 +7,10 @@ dependencies:
   - cmake >=3.28
   - ninja
   - ccache
-  - libonnx 1.22.*
+  - python 3.11.*
+  - pip
   - libprotobuf
-  - onnxruntime-cpp 1.24.* *cpu
+  - onnxruntime-cpp 1.24.* *cpu  # Only for its headers: the library of requirements.txt has none.
   - libhwy 1.4.*
   - xbyak 7.*
   - onednn 3.13.* omp*

@@ -5,13 +5,15 @@ include(CMakePackageConfigHelpers)
 set(private_libraries lib/opexpand)
 set(package_folder lib/cmake/opexpand)
 
-set_target_properties(opexpand_library PROPERTIES INSTALL_RPATH $ORIGIN
-                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${private_libraries})
+set_target_properties(opexpand_library opexpand_onnx opexpand_ort_worker PROPERTIES INSTALL_RPATH $ORIGIN)
 set_target_properties(opexpand_cli PROPERTIES EXPORT_NAME cli INSTALL_RPATH $ORIGIN/../${private_libraries})
 # The build tree has the installed layout and search paths. To change them on installing, CMake would pad them with
 # empty entries, which make the loader look in the current folder.
-set_target_properties(opexpand_library opexpand_cli PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON)
+set_target_properties(opexpand_library opexpand_onnx opexpand_ort_worker opexpand_cli PROPERTIES BUILD_WITH_INSTALL_RPATH ON
+                      INSTALL_RPATH_USE_LINK_PATH ON)
 
+install(TARGETS opexpand_onnx EXPORT opexpand LIBRARY DESTINATION ${private_libraries})
+install(TARGETS opexpand_ort_worker RUNTIME DESTINATION ${private_libraries})
 install(TARGETS opexpand_library opexpand_cli EXPORT opexpand RUNTIME_DEPENDENCY_SET dependencies
         RUNTIME DESTINATION bin LIBRARY DESTINATION ${private_libraries}
         INCLUDES DESTINATION include include/opexpand/third_party)
@@ -35,6 +37,14 @@ write_basic_package_version_file(opexpandConfigVersion.cmake COMPATIBILITY AnyNe
 install(FILES ${PROJECT_BINARY_DIR}/opexpandConfig.cmake ${PROJECT_BINARY_DIR}/opexpandConfigVersion.cmake
               cmake/Plugin.cmake DESTINATION ${package_folder})
 install(FILES LICENSE DESTINATION share/doc/opexpand)
+file(GLOB onnx_licences ${OPEXPAND_ONNX_SOURCES}/onnx-*.dist-info/licenses/* ${OPEXPAND_ONNX_SOURCES}/LICENSE)
+install(FILES ${onnx_licences} DESTINATION share/doc/opexpand/third_party/onnx)
+if(OPEXPAND_ORT_LIBRARY)
+  file(REAL_PATH ${OPEXPAND_ORT_LIBRARY} ort)
+  install(FILES ${ort} DESTINATION ${private_libraries} RENAME libonnxruntime.so.1)
+  cmake_path(GET ort PARENT_PATH ort)
+  install(FILES ${ort}/../LICENSE ${ort}/../ThirdPartyNotices.txt DESTINATION share/doc/opexpand/third_party/onnxruntime OPTIONAL)
+endif()
 find_path(OPEXPAND_CONDA_RECORDS history PATHS ${fmt_headers}/../conda-meta NO_DEFAULT_PATH)
 if(OPEXPAND_CONDA_RECORDS)
   install(CODE "set(conda_records [[${OPEXPAND_CONDA_RECORDS}]])")

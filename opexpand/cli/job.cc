@@ -2,10 +2,12 @@
 
 #include <cstdio>
 #include <exception>
+#include <cstdlib>
 
 #include "opexpand/cli/options.h"
 #include "opexpand/cli/print.h"
 #include "opexpand/formats/counts.h"
+#include "opexpand/distributed/rank_files.h"
 
 namespace opexpand::cli {
 namespace {
@@ -28,6 +30,19 @@ void JobOptions::SetUp(World& world) const {
     world.AddGroup(name, *ranks);
   }
   if (timeout_) world.SetTimeout(*timeout_);
+}
+
+bool JobOptions::NeedsJob(const std::string& model_path, const Model& model) const {
+  const auto is_collective = [](const Node& node) { return node.op.effect() == Effect::kOrdered; };
+  return !groups_.empty() || timeout_ || ForLaunchedRank(model_path) != model_path || std::ranges::any_of(model.graph.nodes(), is_collective);
+}
+
+void JobOptions::Fail(const Error& error) {
+  // A rank's number may be left over from an outer job. A way to reach the launcher is not.
+  for (const char* variable : {"PMI_FD", "PMI_PORT"}) {
+    if (std::getenv(variable) != nullptr) JobOptions().Run([&](const std::shared_ptr<World>&) { throw Error(error); });
+  }
+  throw Error(error);
 }
 
 void JobOptions::Run(const std::function<void(const std::shared_ptr<World>&)>& body) const {

@@ -1,5 +1,7 @@
+#include <csignal>
 #include <cstdio>
 #include <new>
+#include <unistd.h>
 
 #include "opexpand/cli/commands.h"
 #include "opexpand/cli/print.h"
@@ -22,6 +24,13 @@ std::vector<NamedCommand> Commands() {
   return commands;
 }
 
+// The system's only way to say that a mapped file has become shorter.
+extern "C" void OnBusError(int /*signal*/) {
+  constexpr std::string_view kMessage = "error: a model or its weights file was cut short or lost while opexpand was reading it\n";
+  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kMessage.data(), kMessage.size());
+  _exit(static_cast<int>(ErrorKind::kInvalid));
+}
+
 int Fail(const char* message, ErrorKind kind) {
   PrintError(message);
   return static_cast<int>(kind);
@@ -32,6 +41,7 @@ int Fail(const char* message, ErrorKind kind) {
 
 int main(int argc, char** argv) {
   using namespace opexpand;
+  std::signal(SIGBUS, cli::OnBusError);
   try {
     const cli::ExitCode code = cli::ParseAndRun(cli::Commands(), argc, argv);
     if (std::fflush(stdout) != 0) ThrowUnsupported("can't write to standard output");

@@ -68,6 +68,7 @@ void DeclareComparison(Arguments& arguments, ComparisonRequest& request) {
                    "Verify on these input_N.pb, against any output_N.pb beside them");
   arguments.Option("--rtol", "R", request.rtol, "Relative tolerance for floats (default: by dtype)");
   arguments.Option("--atol", "A", request.atol, "Absolute tolerance for floats (default: by dtype and magnitude)");
+  arguments.Option("--ort", "LIB", request.ort, "Another ONNX Runtime library than the one that comes with opexpand");
   arguments.Option("--ort-ops", "LIB", request.ort_ops, "A library of custom ops for ONNX Runtime");
 }
 

@@ -95,12 +95,19 @@ class RewriteModel : public FittingCommand {
  private:
   ExitCode Fit(const Toolkit& toolkit, const Subject& model, const CheckRequest& fit) override {
     if (request_.output.empty()) ThrowInvalid("-o needs the name of a file");
+    request_.fit = fit;
+    const bool converts = !fit.preparation.conversions.empty();
+    if (converts) {
+      request_.fit.preparation.range_inputs = comparison_.inputs;
+      request_.fit.preparation.range_values = comparison_.values;
+    }
     if (verify_) {
       request_.verify = comparison_;
-    } else if (!comparison_.inputs.empty() || comparison_.rtol || comparison_.atol || !comparison_.ort_ops.empty()) {
-      ThrowInvalid("--inputs, --rtol, --atol and --ort-ops need --verify");
+    } else if (comparison_.rtol || comparison_.atol || !comparison_.ort.empty() || !comparison_.ort_ops.empty() || !comparison_.save_failure.empty()) {
+      ThrowInvalid("--rtol, --atol, --ort, --ort-ops and --save-failure need --verify");
+    } else if (!converts && (!comparison_.inputs.empty() || !comparison_.values.empty())) {
+      ThrowInvalid("--inputs and -i need --verify or --convert");
     }
-    request_.fit = fit;
     const RewriteReport report = toolkit.RewriteModel(model, request_);
     PrintLine(ToString(report));
     for (const std::string& warning : report.warnings) Warn(warning);

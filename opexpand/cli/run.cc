@@ -22,25 +22,41 @@ class ExecutingCommand : public Command {
   }
 
   ExitCode Run() final {
-    job_.Run([&](const std::shared_ptr<World>& world) {
-      const std::unique_ptr<const Toolkit> toolkit = extensions_.MakeToolkit(world);
-      const std::string path = ForRank(path_, *world);
-      const Model model = toolkit->Load(path);
-      Execute(*toolkit, {model, path},
-              {.inputs = folder_,
-               .values = ParseInputValues(files_, model.graph),
-               .dims = dims_.Parse(),
-               .threads = threads_.value_or(0)});
-    });
+    std::optional<Loaded> alone;
+    try {
+      alone = Load(std::make_shared<World>());
+    } catch (const Error& error) {
+      JobOptions::Fail(error);
+    }
+    if (job_.NeedsJob(path_, alone->model)) {
+      alone.reset();
+      job_.Run([&](const std::shared_ptr<World>& world) { Start(Load(world)); });
+    } else {
+      Start(*alone);
+    }
     return ExitCode::kDone;
   }
 
-  // Under mpiexec the other ranks wait for this one to join, so it does that before it fails.
-  void OnBadUsage(const std::string& message) final {
-    JobOptions().Run([&](const std::shared_ptr<World>&) { ThrowInvalid("{}", message); });
-  }
+  void OnBadUsage(const std::string& message) final { JobOptions::Fail(Error(ErrorKind::kInvalid, message)); }
 
  private:
+  struct Loaded {
+    std::unique_ptr<const Toolkit> toolkit;
+    std::string path;
+    Model model;
+  };
+
+  Loaded Load(const std::shared_ptr<World>& world) const {
+    Loaded loaded = {extensions_.MakeToolkit(world), ForRank(path_, *world)};
+    loaded.model = loaded.toolkit->Load(loaded.path);
+    return loaded;
+  }
+
+  void Start(const Loaded& loaded) {
+    Execute(*loaded.toolkit, {loaded.model, loaded.path},
+            {.inputs = folder_, .values = ParseInputValues(files_, loaded.model.graph), .dims = dims_.Parse(), .threads = threads_.value_or(0)});
+  }
+
   virtual void Execute(const Toolkit& toolkit, const Subject& model, const ExecutionRequest& execution) = 0;
 
   std::string path_;

@@ -1,15 +1,32 @@
 #include "opexpand/distributed/rank_files.h"
+#include "opexpand/formats/counts.h"
 
 #include <exception>
+#include <cstdlib>
 
 namespace opexpand::inline internal {
 
-std::string ForRank(std::string path, const World& world) {
+namespace {
+
+std::string WithRank(std::string path, int rank) {
   constexpr std::string_view kRankField = "{rank}";
   for (size_t at = path.find(kRankField); at != std::string::npos; at = path.find(kRankField, at)) {
-    path.replace(at, kRankField.size(), std::to_string(world.rank()));
+    path.replace(at, kRankField.size(), std::to_string(rank));
   }
   return path;
+}
+
+}  // namespace
+
+std::string ForRank(std::string path, const World& world) {
+  return world.is_job() ? WithRank(std::move(path), world.rank()) : ForLaunchedRank(std::move(path));
+}
+
+std::string ForLaunchedRank(std::string path) {
+  for (const char* variable : {"PMI_RANK", "PMIX_RANK"}) {
+    if (const char* rank = std::getenv(variable)) return WithRank(std::move(path), ParseCount<int>(rank).value_or(0));
+  }
+  return WithRank(std::move(path), 0);
 }
 
 void WriteWhenAllAreDone(World& world, const std::string& folder,

@@ -161,7 +161,6 @@ Values Emitter::Emit(const Operation& op, std::span<const Operand> inputs, const
     call.outputs = {abstracts.data()};
     if (const Tensor contents = KnownContents(abstracts[0])) return Constant(contents);
     if (const auto passed = PassedInput(call)) return Wrap(node.inputs[*passed]);
-    if (const auto equal = scope.FindEqualElements(abstracts[0])) return Wrap(*equal);
   }
 
   node.outputs.assign(outputs, 0);

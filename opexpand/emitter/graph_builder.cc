@@ -16,11 +16,6 @@ std::string TwinKey(const Node& node) {
   return key.Take();
 }
 
-bool HasExactElements(const Abstract& abstract) {
-  return abstract.elements && !abstract.constant &&
-         std::ranges::all_of(*abstract.elements, [](const Dim& dim) { return ProvablyEqual(dim, dim); });
-}
-
 }  // namespace
 
 ValueId GraphBuilder::Constant(const Tensor& tensor) {
@@ -40,21 +35,12 @@ const ValueIds* GraphBuilder::FindTwin(const Node& node) const {
 
 const ValueIds& GraphBuilder::Append(Node node, std::vector<GraphValue> outputs) {
   for (size_t i = 0; i < node.outputs.size(); ++i) {
-    if (node.outputs[i] == kNoValue) continue;
-    const ValueId id = node.outputs[i] = graph_.AddValue(std::move(outputs.at(i)));
-    const Abstract& abstract = graph_.value(id).abstract;
-    if (HasExactElements(abstract)) by_elements_.try_emplace(FormKey().Add(abstract).Take(), id);
+    if (node.outputs[i] != kNoValue) node.outputs[i] = graph_.AddValue(std::move(outputs.at(i)));
   }
   const NodeId added_id = graph_.AddNode(std::move(node));
   const Node& added = graph_.node(added_id);
   if (CanMerge(added)) twins_.try_emplace(std::hash<std::string>()(TwinKey(added)), added_id);
   return added.outputs;
-}
-
-std::optional<ValueId> GraphBuilder::FindEqualElements(const Abstract& abstract) const {
-  if (!HasExactElements(abstract)) return std::nullopt;
-  const auto found = by_elements_.find(FormKey().Add(abstract).Take());
-  return found == by_elements_.end() ? std::nullopt : std::optional(found->second);
 }
 
 }  // namespace opexpand::inline internal

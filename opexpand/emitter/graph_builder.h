@@ -1,7 +1,7 @@
-// Appends to a graph without repeating itself: equal constants, equal pure nodes and equal sizes are one value.
+// Appends to a graph without repeating itself: equal constants and equal pure nodes are one value. Sizes that only
+// share a name are not, since exporters give unrelated dims one name.
 #pragma once
 
-#include <optional>
 #include <string>
 #include <unordered_map>
 
@@ -21,14 +21,10 @@ class GraphBuilder {
   // Gives the node an output value for each of `outputs` that it has room for, and appends it.
   const ValueIds& Append(Node node, std::vector<GraphValue> outputs);
 
-  // An earlier value whose symbolic elements are provably those of `abstract`, such as another tensor's batch size.
-  std::optional<ValueId> FindEqualElements(const Abstract& abstract) const;
-
  private:
   Graph graph_;
   std::unordered_map<std::string, ValueId> constants_;
   std::unordered_map<size_t, NodeId> twins_;  // By the hash of their form, to save memory.
-  std::unordered_map<std::string, ValueId> by_elements_;
 };
 
 }  // namespace opexpand::inline internal

@@ -5,6 +5,7 @@
 #include "opexpand/emitter/form.h"
 #include "opexpand/infer/promotion.h"
 #include "opexpand/ir/limits.h"
+#include "opexpand/ops/newer_forms.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -70,6 +71,7 @@ bool IsMalformed(const Call& call, const std::vector<Error>& refusals) {
 
 Graph BuildPatch(const Rule& rule, const Call& call, const std::vector<bool>& wanted, const OpRegistry& ops,
                  const ExpanderInfer& infer) {
+  if (const auto newer = WhyNewerThan(call, rule.opset)) Decline("{}", *newer);
   Emitter e(ops, infer);
   Values inputs = PatchInputs(e, call.inputs, &call.op.signature());
   Values captures = PatchInputs(e, call.captures, nullptr);

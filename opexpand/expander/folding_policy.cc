@@ -12,6 +12,9 @@ namespace {
 // Latent values are computed although they may never be needed, so only while that is cheap.
 constexpr int64_t kMaxLatentBytes = 1 << 20;
 
+// Up to this size, a constant is better than the nodes that a rule would compute it with.
+constexpr int64_t kWorthNodes = 16 << 10;
+
 // Unbounded while a shape is dynamic.
 int64_t OutputBytes(const Call& call) {
   Dim bytes = 0;
@@ -68,6 +71,19 @@ std::optional<std::vector<Tensor>> FoldingPolicy::Compute(const Node& node, cons
   return FoldCall(call, [&](const Call& known) { return legaliser_.Evaluate(known, wanted); });
 }
 
+bool FoldingPolicy::ExpandsToLess(const Call& call, const std::vector<bool>& wanted, int64_t bytes) {
+  constexpr int64_t kBytesPerNode = 256;
+  const std::shared_ptr<const Expansion> expansion = legaliser_.Expand(call, wanted);
+  if (!expansion->patch) return false;
+  const Graph& patch = *expansion->patch;
+  const std::vector<int> uses = patch.UseCounts();
+  int64_t patch_bytes = patch.node_count() * kBytesPerNode;
+  for (ValueId id = 0; id < patch.value_count(); ++id) {
+    if (uses[id] > 0) patch_bytes += std::ssize(patch.value(id).abstract.constant.bytes());
+  }
+  return patch_bytes < bytes;
+}
+
 std::optional<std::vector<Tensor>> FoldingPolicy::Fold(const Node& node, const std::vector<bool>& wanted, bool legal) {
   const bool fold_all = legaliser_.options().folding == Folding::kAll;
   if (node.op.effect() != Effect::kPure || (node.op.name() == "Constant" && !fold_all)) return std::nullopt;
@@ -82,6 +98,8 @@ std::optional<std::vector<Tensor>> FoldingPolicy::Fold(const Node& node, const s
   const int64_t bytes = OutputBytes(call);
   const bool stays = legal && !fold_all && bytes > std::max<int64_t>(BytesFreed(node), kSmallTensorBytes);
   if (stays && bytes > kMaxLatentBytes) return std::nullopt;
+  const bool grows = bytes > std::max(BytesFreed(node), kWorthNodes);
+  if (!legal && !fold_all && grows && ExpandsToLess(call, wanted, bytes)) return std::nullopt;
   std::optional<std::vector<Tensor>> tensors = Compute(node, wanted);
   if (!tensors || !stays) return tensors;
   for (size_t i = 0; i < wanted.size(); ++i) {

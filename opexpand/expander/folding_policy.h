@@ -27,6 +27,7 @@ class FoldingPolicy {
   bool HasKnownInputs(const Node& node) const;
   std::optional<std::vector<Tensor>> Compute(const Node& node, const std::vector<bool>& wanted);
   int64_t BytesFreed(const Node& node) const;
+  bool ExpandsToLess(const Call& call, const std::vector<bool>& wanted, int64_t bytes);
 
   const Graph& graph_;
   const std::vector<int>& uses_;

@@ -147,6 +147,7 @@ std::optional<Error> Legaliser::Try(const Rule& rule, const Call& call, const st
       }
     }
     CheckResults(lowered.graph, call, wanted);
+    RequireNoWidening(lowered.graph, options_.narrowed_later);
     expansion = {.patch = std::move(lowered.graph), .rules = std::move(applied)};
     return std::nullopt;
   } catch (const Error& error) {

@@ -10,7 +10,7 @@
 namespace opexpand {
 
 enum class Folding {
-  kSmall,  // Illegal constant nodes fold; legal ones only if the model does not grow.
+  kSmall,  // A constant node that would grow the model folds only if it is illegal, and no rule does better.
   kAll,    // All constant nodes fold, up to limits::kFoldedBytes: for running rather than writing.
 };
 
@@ -21,6 +21,7 @@ struct LowerOptions {
   bool allow_approximate = false;  // Also use the rules that are less exact than float32 rounding.
   std::function<void(const std::string& line)> trace;       // Told of each decision.
   std::function<void(size_t done, size_t total)> progress;  // In nodes of the main graph.
+  TypeMap narrowed_later;  // A rule that needs one of these types for its width is not used.
 };
 
 // What happened to one node that was not legal as it stood.

@@ -211,6 +211,7 @@ bool IsProductOp(const Operation& op) {
 std::optional<Match> MatchAt(const Graph& pattern, const Graph& graph, const std::vector<int>& uses, ValueId root) {
   const Operation& sought = pattern.nodes().back().op;
   const Operation& found = graph.node(graph.value(root).producer).op;
+  if (!found.signature().unknown_part.empty()) return std::nullopt;
   if (sought.name() != found.name() && !(IsProductOp(sought) && IsProductOp(found))) return std::nullopt;
   return Matcher(pattern, graph, uses).At(root);
 }

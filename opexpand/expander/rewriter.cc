@@ -25,7 +25,7 @@ const Node& Rewriter::node(NodeId id) {
 bool Rewriter::Expand(NodeId id, std::string_view name, const RuleBody& body) {
   const Node& expanded = node(id);
   const Call call = graph_.CallOf(expanded);
-  const Rule rule{.op = expanded.op.name(), .name = std::string(name), .body = body};
+  const Rule rule{.op = expanded.op.name(), .name = std::string(name), .body = body, .opset = kNewestOpset};
   std::vector<bool> wanted;
   ValueIds results;
   for (const ValueId output : expanded.outputs) {

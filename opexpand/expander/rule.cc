@@ -28,6 +28,11 @@ Rule& Rule::Approximate(std::string how) {
   return *this;
 }
 
+Rule& Rule::WrittenFor(int newest_opset) {
+  opset = newest_opset;
+  return *this;
+}
+
 Rule& Rule::Sample(std::string text) {
   samples.push_back(std::move(text));
   return *this;
@@ -38,7 +43,8 @@ Rule& RuleRegistry::Add(std::string_view op, std::string_view name, RuleBody bod
             .name = std::string(name),
             .body = std::move(body),
             .location = LocationText(where),
-            .provider = provider_};
+            .provider = provider_,
+ .opset = opset_};
   std::deque<Rule>& rules = rules_[rule.op];
   if (const auto twin = std::ranges::find(rules, name, &Rule::name); twin != rules.end()) {
     ThrowInvalid("rule {} is registered twice: at {} and at {}", rule.id(), twin->location, rule.location);

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "opexpand/emitter/emitter.h"
+#include "opexpand/ir/model.h"
 
 namespace opexpand {
 
@@ -53,6 +54,7 @@ struct Rule {
   bool keeps_op = false;
   std::string approximation;  // How it falls short of float32 rounding; empty if it does not.
   Strings samples;
+  int opset = kBaseOpset;
 
   // "Softmax/shifted".
   std::string id() const { return op + "/" + name; }
@@ -66,6 +68,8 @@ struct Rule {
   Rule& Preferred() { return Priority(1); }
   // The rule is used only where approximations are allowed.
   Rule& Approximate(std::string how);
+  // The rule knows what ONNX has added to its op up to that opset. It is never given a newer form.
+  Rule& WrittenFor(int newest_opset);
   // A use of the op for the rule tester, shared by all the op's rules; one isn't needed where inputs of one shape and
   // default attributes make sense. It is a graph in ONNX text, in which the type T stands for each dtype that the op
   // takes, and a named dim for several sizes:  "(T[n,3] x) => (y) <int64[1] axes = {1}> { y = ReduceL2(x, axes) }".
@@ -90,11 +94,14 @@ class RuleRegistry {
   const OpRegistry& ops() const { return ops_; }
   // Recorded in each rule that is added from now on.
   void SetProvider(std::string provider) { provider_ = std::move(provider); }
+  // The same for Rule::WrittenFor().
+  void SetOpset(int opset) { opset_ = opset; }
 
  private:
   OpRegistry& ops_;
   std::map<std::string, std::deque<Rule>, std::less<>> rules_;
   std::string provider_;
+  int opset_ = kBaseOpset;
 };
 
 }  // namespace opexpand

@@ -82,9 +82,6 @@ void Successor::Bind(ValueId value, ValueId successor) {
 ValueIds Successor::Add(Node node, const Graph& owner) {
   if (node.origin || (node.name.empty() && owner.Label(node).empty())) {
     if (const ValueIds* twin = builder_.FindTwin(node)) return *twin;
-    if (node.outputs.size() == 1 && node.outputs[0] != kNoValue && node.op.effect() == Effect::kPure) {
-      if (const auto equal = builder_.FindEqualElements(owner.value(node.outputs[0]).abstract)) return {*equal};
-    }
   }
   std::vector<GraphValue> outputs;
   for (const ValueId output : node.outputs) outputs.push_back(output == kNoValue ? GraphValue() : owner.value(output));

@@ -55,7 +55,34 @@ Rule Widening::AsRule(const std::string& op_name) const {
     }
     return outputs;
   };
-  return {.op = op_name, .name = Format("{}-as-{}", from, to), .body = body};
+  return {.op = op_name, .name = Format("{}-as-{}", from, to), .body = body, .opset = kNewestOpset};
+}
+
+void RequireNoWidening(const Graph& patch, const TypeMap& narrowed) {
+  if (narrowed.empty()) return;
+  // Indices are cast to int64 only because an op takes nothing else, and are never cast back.
+  enum State : uint8_t { kOther, kWidened, kComputedWide };
+  std::vector<State> states(patch.value_count(), kOther);
+  const auto type_of = [&](ValueId value) { return patch.value(value).abstract.dtype; };
+  const auto decline = [](DType wide) { Decline("computes in {}, which the target forbids", wide); };
+  for (const Node& node : patch.nodes()) {
+    if (node.op.Is(OpTrait::kCasts)) {
+      const DType from = type_of(node.inputs[0]);
+      const DType to = type_of(node.outputs[0]);
+      if (states[node.inputs[0]] == kComputedWide && to != DType::kBool) decline(from);
+      if (!narrowed.contains(to) || from == DType::kBool || IsFloat(from) > IsFloat(to)) continue;
+      if (IsInteger(from) && BitWidth(from) >= 32 && from != narrowed.at(to)) decline(to);
+      states[node.outputs[0]] = kWidened;
+      continue;
+    }
+    const bool computes = !node.op.Is(OpTrait::kSelects) || node.op.HasAttr("reduction");
+    for (const ValueId output : node.outputs) {
+      for (const ValueId input : node.Operands()) {
+        if (output == kNoValue || states[input] == kOther || type_of(input) != type_of(output)) continue;
+        states[output] = std::max(states[output], computes ? kComputedWide : states[input]);
+      }
+    }
+  }
 }
 
 std::vector<Widening> WideningsOf(const Call& call) {

@@ -21,6 +21,9 @@ struct Widening {
   Rule AsRule(const std::string& op_name) const;
 };
 
+// Declines if the patch casts a value to one of the types that will be narrowed, because it needs the width.
+void RequireNoWidening(const Graph& patch, const TypeMap& narrowed);
+
 // Those that leave the call's results as they are, or make them more exact. Narrowest first.
 std::vector<Widening> WideningsOf(const Call& call);
 

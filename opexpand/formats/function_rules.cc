@@ -191,7 +191,7 @@ void AddFunctionRules(const std::string& path, RuleRegistry& rules) {
       const std::string op = OpName(function.domain(), function.name());
       const auto imports_default = [](const auto& import) { return PlainDomain(import.domain()).empty(); };
       if (std::ranges::none_of(function.opset_import(), imports_default)) {
-        function.add_opset_import()->set_version(kNewestOpset);
+        function.add_opset_import()->set_version(kBaseOpset);
       }
       const auto declare = [&] {
         CheckNames(function);
@@ -203,6 +203,7 @@ void AddFunctionRules(const std::string& path, RuleRegistry& rules) {
         return EmitFunction(function, e, use, ops);
       };
       Rule& rule = rules.Add(op, name, body).Preferred();
+      rule.WrittenFor(static_cast<int>(std::min<int64_t>(std::ranges::find_if(function.opset_import(), imports_default)->version(), kNewestOpset)));
       rule.location = file;
       rule.provider = path;
     }
@@ -222,7 +223,7 @@ void AddOnnxFunctionBodies(RuleRegistry& rules) {
     const auto body = [&schema, &ops](Emitter& e, const Op& op) {
       return EmitFunction(BodyOf(schema, op), e, op, ops);
     };
-    rules.Add(name, "onnx-function", body).Priority(std::numeric_limits<int>::min());
+    rules.Add(name, "onnx-function", body).WrittenFor(kNewestOpset).Priority(std::numeric_limits<int>::min());
   }
 }
 

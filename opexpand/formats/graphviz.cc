@@ -96,6 +96,7 @@ std::string GraphvizText(const Graph& graph) {
   const Drawing drawing = Draw(graph);
   const auto write_attributes = [&](std::ostream& out, auto element) { out << " [" << drawing[element] << "]"; };
   std::ostringstream text;
+  text.imbue(std::locale::classic());
   boost::write_graphviz(text, drawing, write_attributes, write_attributes,
                         [&](std::ostream& out) { WriteStyleAndBoxes(graph, out); });
   return text.str();

@@ -14,6 +14,7 @@
 #include "opexpand/ir/limits.h"
 #include "opexpand/ir/order.h"
 #include "opexpand/opsets/canonical.h"
+#include "opexpand/formats/node_checks.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -76,7 +77,7 @@ Opsets ReadOpsets(const Repeated<onnx::OperatorSetIdProto>& imports) {
       ThrowInvalid("domain '{}' is imported with version {}", domain, import.version());
     }
     if (domain.empty() && import.version() > kNewestOpset) {
-      ThrowUnsupported("opset {} is newer than opexpand's newest, {}", import.version(), kNewestOpset);
+      ThrowUnsupported("opset {} is newer than opexpand's newest, {}; export the model with an older one, or update opexpand", import.version(), kNewestOpset);
     }
     opsets[domain] = std::max(opsets[domain], static_cast<int>(import.version()));
   }
@@ -95,28 +96,6 @@ const OpVersion* VersionOf(const std::string& name, const NodeProto& node, const
   ThrowInvalid("is not in opset {}; it came with {}", opset->second, history->versions.back().since);
 }
 
-void CheckVariadic(const std::vector<Parameter>& parameters, const ValueIds& values, std::string_view kind) {
-  if (parameters.empty() || parameters.back().arity != Arity::kVariadic || parameters.back().group.empty()) return;
-  for (size_t i = parameters.size() - 1; i < std::max(values.size(), parameters.size()); ++i) {
-    if (i >= values.size() || (values[i] == kNoValue && kind == "input")) ThrowInvalid("lacks {} {}", kind, i);
-  }
-}
-
-// ONNX Runtime reads any value but 1 of these as false, and of other flags as true. ONNX defines only 0 and 1.
-void CheckFlags(const Operation& op) {
-  constexpr auto kFlags = std::to_array<std::string_view>(
-      {"ceil_mode", "do_rotary", "exclusive", "interleaved", "is_causal", "keepdims", "largest", "noop_with_empty_axes",
-       "reverse", "rotary_interleaved", "saturate", "sorted", "unidirectional"});
-  const OpSignature& signature = op.signature();
-  if (!signature.declared() || (!signature.standard && signature.domain != "com.microsoft")) return;
-  for (const auto& [name, attribute] : op.attributes()) {
-    const auto* value = attribute.As<int64_t>();
-    if (value != nullptr && *value != 0 && *value != 1 && std::ranges::count(kFlags, name) > 0) {
-      ThrowInvalid("{} is {}, but must be 0 or 1", name, *value);
-    }
-  }
-}
-
 class Reader {
  public:
   Reader(const onnx::ModelProto& model, const OpRegistry& ops, const std::string& path)
@@ -127,7 +106,9 @@ class Reader {
 
   Graph ReadMainGraph(const onnx::GraphProto& proto, const Frame& frame) {
     for (const auto& input : proto.input()) {
-      for (const auto& dim : input.type().tensor_type().shape().dim()) input_dims_.insert(dim.dim_param());
+      for (const auto& dim : input.type().tensor_type().shape().dim()) {
+        if (!IsPlaceholder(dim.dim_param())) input_dims_.insert(dim.dim_param());
+      }
     }
     Graph graph;
     Scope scope{graph, frame};
@@ -186,7 +167,9 @@ class Reader {
       }
     }
     if (scope.depth == 0 && type.dtype == DType::kUnknown && !type.other_type) ThrowInvalid("has no type");
-    value.declared = std::make_shared<const Abstract>(type);
+    const auto labelled = [](const std::string& name) { return Dim::Symbol(name); };
+    const bool has_labels = scope.depth == 0 && input.type().tensor_type().elem_type() != 0;
+    value.declared = std::make_shared<const Abstract>(has_labels ? ReadType(input.type(), labelled) : type);
     value.abstract = std::move(type);
     value.extras = Pack(input);
   }
@@ -256,6 +239,7 @@ class Reader {
 
     const OpVersion* version = is_canonical ? nullptr : VersionOf(name, proto, scope.frame.opsets);
     node.op = {version != nullptr ? version->signature : SignatureOf(name, proto), std::move(attributes)};
+    StandInForLaterForm(node);
     CheckArityAndAttributes(scope.graph.CallOf(node));
     CheckFlags(node.op);
     // LabelEncoder 1 has attributes of its own, and a rewrite leaves the opsets of other domains alone.

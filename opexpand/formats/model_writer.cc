@@ -41,7 +41,7 @@ void UpdateType(const Abstract& type, bool is_model_input, onnx::TypeProto& prot
     const bool holds = !old.dim_param().empty() || (old.has_dim_value() && dim.MayBe(old.dim_value()));
     if (dim.is_static()) {
       old.set_dim_value(dim.min());
-    } else if (is_model_input || !holds) {
+    } else if (!holds || (is_model_input && !(dim.formula().empty() && IsPlaceholder(old.dim_param())))) {
       old.clear_value();
       if (!dim.formula().empty()) old.set_dim_param(dim.formula());
     }
@@ -56,6 +56,13 @@ void ShowBounds(const Abstract& type, onnx::TypeProto& proto) {
     if (!dim.is_static() && dim.max() != Dim::kUnbounded) dims[axis].set_dim_param(ToString(dim));
     if (dim.min() > 0 && dim.max() == Dim::kUnbounded) dims[axis].set_dim_param(ToString(dim));
   }
+}
+
+// An older version of an op may have fewer optional outputs.
+bool HasOutputSlot(const OpSignature& op, size_t index, int opset) {
+  const OpHistory* history = op.standard && op.domain.empty() ? FindOpHistory(op.name) : nullptr;
+  const OpVersion* version = history != nullptr ? history->At(opset) : nullptr;
+  return version == nullptr || version->signature->OutputAt(index) != nullptr;
 }
 
 class GraphWriter {
@@ -203,8 +210,12 @@ class GraphWriter {
   void WriteTensor(const Tensor& tensor, onnx::TensorProto& proto) {
     // Runtimes read shapes and axes only from the model file itself.
     constexpr size_t kLarge = 1024;
+    constexpr size_t kLongestList = size_t{1} << 20;
+    const bool may_be_sizes = kIndexTypes.contains(tensor.dtype()) && tensor.rank() == 1;
     output_.dtypes = output_.dtypes | DTypeSet{tensor.dtype()};
-    if (tensor.bytes().size() < kLarge || tensor.dtype() == DType::kString) return WriteTensorProto(tensor, proto);
+    if (tensor.bytes().size() < (may_be_sizes ? kLongestList : kLarge) || tensor.dtype() == DType::kString) {
+      return WriteTensorProto(tensor, proto);
+    }
     WriteTensorHeader(tensor, proto);
     output_.pending.push_back({&proto, tensor});
   }
@@ -290,7 +301,9 @@ class GraphWriter {
       while (proto.input_size() <= index) proto.add_input();
       proto.set_input(static_cast<int>(index), WriteInitializer(table_.Fresh("empty"), tensor, graph).name());
     }
-    for (const ValueId output : node.outputs) proto.add_output(name_of(output));
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      if (node.outputs[i] != kNoValue || HasOutputSlot(signature, i, output_.opset)) proto.add_output(name_of(node.outputs[i]));
+    }
     for (const auto& [name, attribute] : spelling.attributes) {
       onnx::AttributeProto& written = *proto.add_attribute();
       if (const auto* tensor = attribute.As<Tensor>()) {
@@ -348,6 +361,7 @@ int64_t IrVersion(const Output& output) {
     DTypeSet dtypes;
   };
   constexpr auto kReleases = std::to_array<Release>({
+      {14, 28, {DType::kFloat6E2M3, DType::kFloat6E3M2}},
       {13, 25, {DType::kInt2, DType::kUInt2}},
       {12, 24, {DType::kFloat8E8M0}},
       {11, 23, {DType::kFloat4E2M1}},

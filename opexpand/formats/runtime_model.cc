@@ -1,21 +1,122 @@
 #include "opexpand/formats/runtime_model.h"
 
 #include <algorithm>
+#include <array>
+#include <filesystem>
 #include <set>
+
+#include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/wire_format_lite.h>
 
 #include "opexpand/formats/parse.h"
 #include "opexpand/formats/tensor_reader.h"
 #include "opexpand/ir/error.h"
+#include "opexpand/formats/file.h"
+#include "opexpand/opsets/canonical.h"
+#include "opexpand/ir/model.h"
 
 namespace opexpand::inline internal {
 namespace {
 
-void Stamp(Repeated<onnx::OperatorSetIdProto>& imports, int newest) {
-  for (onnx::OperatorSetIdProto& import : imports) {
-    if (PlainDomain(import.domain()).empty()) {
-      import.set_version(std::min<int64_t>(import.version(), newest));
-    }
+using google::protobuf::internal::WireFormatLite;
+
+enum class Message { kOther, kModel, kFunction, kGraph, kNode, kAttribute, kTensor };
+
+// Of the fields that may lead to a large tensor.
+Message MessageAt(Message outer, int field) {
+  using enum Message;
+  constexpr std::tuple<Message, int, Message> kFields[] = {
+      {kModel, onnx::ModelProto::kGraphFieldNumber, kGraph},
+      {kModel, onnx::ModelProto::kFunctionsFieldNumber, kFunction},
+      {kFunction, onnx::FunctionProto::kNodeFieldNumber, kNode},
+      {kGraph, onnx::GraphProto::kNodeFieldNumber, kNode},
+      {kGraph, onnx::GraphProto::kInitializerFieldNumber, kTensor},
+      {kNode, onnx::NodeProto::kAttributeFieldNumber, kAttribute},
+      {kAttribute, onnx::AttributeProto::kTFieldNumber, kTensor},
+      {kAttribute, onnx::AttributeProto::kGFieldNumber, kGraph},
+  };
+  for (const auto& [owner, number, inner] : kFields) {
+    if (owner == outer && number == field) return inner;
   }
+  return kOther;
+}
+
+// Copies encoded messages, but for the raw data of large tensors.
+class Skimmer {
+ public:
+  Skimmer(std::string_view file, std::string name) : file_(file), name_(std::move(name)) {}
+
+  std::string Skim(std::string_view bytes, Message kind, int depth = 0) const {
+    // Runtimes read sizes and axes only from the message.
+    constexpr uint32_t kLarge = 64 << 10;
+    constexpr int kDeepest = 100;
+    google::protobuf::io::CodedInputStream input(reinterpret_cast<const uint8_t*>(bytes.data()), static_cast<int>(bytes.size()));
+    std::string kept;
+    std::string_view raw_data;
+    for (int start = 0; const uint32_t tag = input.ReadTag(); start = input.CurrentPosition()) {
+      uint32_t length = 0;
+      const bool delimited = WireFormatLite::GetTagWireType(tag) == WireFormatLite::WIRETYPE_LENGTH_DELIMITED;
+      if (!(delimited ? input.ReadVarint32(&length) && input.Skip(static_cast<int>(length)) : WireFormatLite::SkipField(&input, tag))) {
+        return std::string(bytes);  // The parser says what is wrong.
+      }
+      const int field = WireFormatLite::GetTagFieldNumber(tag);
+      const std::string_view contents = bytes.substr(input.CurrentPosition() - length, length);
+      if (length >= kLarge && kind == Message::kTensor && field == onnx::TensorProto::kRawDataFieldNumber) {
+        raw_data = contents;
+      } else if (length >= kLarge && depth < kDeepest && MessageAt(kind, field) != Message::kOther) {
+        const std::string inner = Skim(contents, MessageAt(kind, field), depth + 1);
+        kept += Varint(tag) + Varint(inner.size()) + inner;
+      } else {
+        kept += bytes.substr(start, input.CurrentPosition() - start);
+      }
+    }
+    return raw_data.empty() ? kept : WithReference(kept, raw_data);
+  }
+
+ private:
+  static std::string Varint(uint64_t number) {
+    std::array<uint8_t, 10> bytes{};
+    return {bytes.data(), google::protobuf::io::CodedOutputStream::WriteVarint64ToArray(number, bytes.data())};
+  }
+
+  std::string WithReference(const std::string& header, std::string_view data) const {
+    onnx::TensorProto tensor;
+    if (!ParseBinary(header, tensor)) ThrowInvalid("has a damaged tensor");
+    if (tensor.data_location() == onnx::TensorProto::EXTERNAL) return header;
+    tensor.set_data_location(onnx::TensorProto::EXTERNAL);
+    tensor.clear_external_data();
+    AddEntry(*tensor.mutable_external_data(), "location", name_);
+    AddEntry(*tensor.mutable_external_data(), "offset", std::to_string(data.data() - file_.data()));
+    AddEntry(*tensor.mutable_external_data(), "length", std::to_string(data.size()));
+    return tensor.SerializeAsString();
+  }
+
+  std::string_view file_;
+  std::string name_;
+};
+
+bool ChangesVersions(const Repeated<onnx::NodeProto>& nodes, int claimed, int newest) {
+  bool changes = false;
+  for (const onnx::NodeProto& node : nodes) {
+    for (const onnx::AttributeProto& attribute : node.attribute()) changes |= ChangesVersions(attribute.g().node(), claimed, newest);
+    const OpHistory* history = PlainDomain(node.domain()).empty() ? FindOpHistory(node.op_type()) : nullptr;
+    if (history == nullptr || history->At(claimed) == history->At(newest)) continue;
+    if (history->At(newest) == nullptr || !ReadsAlike(*history->At(newest), *history->At(claimed))) {
+      ThrowUnsupported("ONNX Runtime has opsets up to {}, and so lacks version {} of {}", newest, history->At(claimed)->since, node.op_type());
+    }
+    changes = true;
+  }
+  return changes;
+}
+
+bool Stamp(Repeated<onnx::OperatorSetIdProto>& imports, const Repeated<onnx::NodeProto>& nodes, int newest) {
+  bool changes = false;
+  for (onnx::OperatorSetIdProto& import : imports) {
+    if (!PlainDomain(import.domain()).empty() || import.version() <= newest) continue;
+    changes |= ChangesVersions(nodes, static_cast<int>(std::min<int64_t>(import.version(), kNewestOpset)), newest);
+    import.set_version(newest);
+  }
+  return changes;
 }
 
 void Relocate(onnx::TensorProto& tensor, const std::string& path) {
@@ -59,39 +160,38 @@ void Relocate(onnx::ModelProto& model, const std::string& path) {
   }
 }
 
-std::string Adapted(onnx::ModelProto& model, const RuntimeNeeds& needs) {
-  model.set_ir_version(std::min<int64_t>(model.ir_version(), needs.newest_ir_version));
-  Stamp(*model.mutable_opset_import(), needs.newest_opset);
+}  // namespace
+
+void SkimModelFile(const std::string& path, onnx::ModelProto& model) {
+  const auto skim = [&] {
+    const MappedFile file(path);
+    if (IsTextFile(path) || file.bytes().size() > kLargestMessage) {
+      ParseModelFile(path, model);
+    } else {
+      ParseBytes(Skimmer(file.text(), std::filesystem::path(path).filename()).Skim(file.text(), Message::kModel), model);
+    }
+    Relocate(model, path);
+  };
+  WithContext([&] { return path; }, skim);
+}
+
+bool StampFor(const RuntimeLimits& runtime, onnx::ModelProto& model) {
+  model.set_ir_version(std::min<int64_t>(model.ir_version(), runtime.newest_ir_version));
+  bool changes = Stamp(*model.mutable_opset_import(), model.graph().node(), runtime.newest_opset);
   for (onnx::FunctionProto& function : *model.mutable_functions()) {
-    Stamp(*function.mutable_opset_import(), needs.newest_opset);
+    changes |= Stamp(*function.mutable_opset_import(), function.node(), runtime.newest_opset);
   }
-  std::set<std::string> wanted(needs.exposed.begin(), needs.exposed.end());
-  onnx::GraphProto& graph = *model.mutable_graph();
+  return changes;
+}
+
+void Expose(const Strings& values, onnx::GraphProto& graph) {
+  std::set<std::string> wanted(values.begin(), values.end());
   for (const onnx::ValueInfoProto& output : graph.output()) wanted.erase(output.name());
   for (const onnx::NodeProto& node : graph.node()) {
     for (const std::string& name : node.output()) {
       if (wanted.erase(name) > 0) graph.add_output()->set_name(name);
     }
   }
-  return model.SerializeAsString();
-}
-
-}  // namespace
-
-std::string RuntimeBytesOfFile(const std::string& path, const RuntimeNeeds& needs) {
-  onnx::ModelProto model;
-  WithContext([&] { return path; },
-              [&] {
-                ParseModelFile(path, model);
-                Relocate(model, path);
-              });
-  return Adapted(model, needs);
-}
-
-std::string RuntimeBytesOfText(std::string_view text, const RuntimeNeeds& needs) {
-  onnx::ModelProto model;
-  ParseText(text, model);
-  return Adapted(model, needs);
 }
 
 }  // namespace opexpand::inline internal

@@ -3,23 +3,26 @@
 #pragma once
 
 #include <string>
-#include <string_view>
 
-#include "opexpand/ir/attribute.h"
+#include "opexpand/ops/proto.h"
 
 namespace opexpand::inline internal {
 
-struct RuntimeNeeds {
-  // A model that claims more than these is stamped with them. The runtime then refuses what it does not know.
+// The message of the file, without its weights: large tensors become external data that lies in the file itself. All
+// locations are checked, and become real paths from the root folder, since a runtime may refuse the links of a Hugging
+// Face cache.
+void SkimModelFile(const std::string& path, onnx::ModelProto& model);
+
+struct RuntimeLimits {
   int newest_opset;
   int newest_ir_version;
-  // Values of the main graph to make outputs too. Names that no node of it gives are ignored.
-  Strings exposed;
 };
 
-// Binary ONNX. External data stays where it is. Its locations are checked, and become real paths from the root folder,
-// since a runtime may refuse the links of a Hugging Face cache.
-std::string RuntimeBytesOfFile(const std::string& path, const RuntimeNeeds& needs);
-std::string RuntimeBytesOfText(std::string_view text, const RuntimeNeeds& needs);
+// A model that claims more than the runtime has is stamped with that. Throws an unsupported-model Error if a node would
+// then mean something else. Returns whether any has another version now, which the runtime may refuse.
+bool StampFor(const RuntimeLimits& runtime, onnx::ModelProto& model);
+
+// Makes values of the main graph outputs too. Names that no node of it gives are ignored.
+void Expose(const Strings& values, onnx::GraphProto& graph);
 
 }  // namespace opexpand::inline internal

@@ -50,6 +50,16 @@ std::string LowBytes(const google::protobuf::RepeatedField<T>& entries, size_t w
   return bytes;
 }
 
+// Unlike narrower types, these have an entry for each element.
+std::string PackedSixBits(const google::protobuf::RepeatedField<int32_t>& entries) {
+  std::string bytes((static_cast<size_t>(entries.size()) * 6 + 7) / 8, '\0');
+  for (size_t bit = 0; bit < static_cast<size_t>(entries.size()) * 6; ++bit) {
+    const int set = (entries[static_cast<int>(bit / 6)] >> (bit % 6)) & 1;
+    bytes[bit / 8] = static_cast<char>(bytes[bit / 8] | (set << (bit % 8)));
+  }
+  return bytes;
+}
+
 std::string PackedStrings(const TensorProto& proto) {
   if (const int64_t count = ElementCount(SizesOf(proto.dims())); count != proto.string_data_size()) {
     ThrowInvalid("needs {} strings, but has {}", count, proto.string_data_size());
@@ -70,6 +80,8 @@ std::string TypedBytes(const TensorProto& proto) {
     case DType::kUInt32:
     case DType::kUInt64: return LowBytes(proto.uint64_data(), ByteWidth(dtype));
     case DType::kString: return PackedStrings(proto);
+    case DType::kFloat6E2M3:
+    case DType::kFloat6E3M2: return PackedSixBits(proto.int32_data());
     default: return LowBytes(proto.int32_data(), std::max<size_t>(ByteWidth(dtype), 1));
   }
 }

@@ -253,7 +253,7 @@ Shape IndexedShape(const Call& call, int64_t batch_axes) {
 }
 
 Abstract Scattered(const Call& call, const Shape& needed) {
-  RequireOneOf(call.op, "reduction", {"none", "add", "mul", "max", "min"});
+  RequireOneOf(call.op, "reduction", {"none", "add", "mul", "max", "min", "mean"});
   const Shape& updates = call.Input(2).shape;
   if (!Both(updates, needed)) ThrowInvalid("updates have shape {}, but the indices ask for {}", updates, needed);
   return {.shape = call.Input(0).shape};

@@ -71,16 +71,16 @@ Abstract InferMatMul(const Call& call) {
 }
 
 Abstract InferGemm(const Call& call) {
-  const auto matrix = [&](size_t index, const char* transposed) {
-    const Shape& given = call.Input(index).shape;
-    const std::optional<Shape> shape = Both(given, Shape::OfRank(2));
-    if (!shape) ThrowInvalid("input {} must be a matrix, but has shape {}", index, given);
-    return call.op.Flag(transposed) ? Dims{(*shape)[1], (*shape)[0]} : shape->dims();
-  };
-  const Dims a = matrix(0, "transA");
-  const Dims b = matrix(1, "transB");
-  SameDim(a[1], b[0], "the inner sizes");
-  const Shape shape = Dims{a[0], b[1]};
+  const std::optional<Shape> matrix = Both(call.Input(1).shape, Shape::OfRank(2));
+  if (!matrix) ThrowInvalid("input 1 must be a matrix, but has shape {}", call.Input(1).shape);
+  const int64_t inner = call.op.Flag("transB") ? 1 : 0;
+  RequireRank(call, 0, 1);
+  if (!call.Input(0).shape.has_rank()) return {.shape = call.op.Flag("any_rank") ? Shape() : Dims{Dim(), (*matrix)[1 - inner]}};
+  Dims dims = call.Input(0).shape.dims();
+  if (call.op.Flag("transA") && dims.size() > 1) std::swap(dims.back(), dims[dims.size() - 2]);
+  SameDim(dims.back(), (*matrix)[inner], "the inner sizes");
+  dims.back() = (*matrix)[1 - inner];
+  const Shape shape = dims;
   if (call.Has(2)) {
     const std::optional<Shape> sum = BroadcastShapes(shape, call.Input(2).shape);
     if (!sum || !Both(*sum, shape)) ThrowInvalid("C of shape {} does not broadcast to {}", call.Input(2).shape, shape);

@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 #include <vector>
+#include <map>
 
 namespace opexpand {
 
@@ -40,6 +41,8 @@ enum class DType : uint8_t {
   kFloat8E8M0,
   kUInt2,
   kInt2,
+  kFloat6E2M3,
+  kFloat6E3M2,
 };
 
 class DTypeSet {
@@ -78,6 +81,9 @@ constexpr bool IsSigned(DType dtype) { return kSignedTypes.contains(dtype); }
 constexpr bool IsUnsigned(DType dtype) { return kUnsignedTypes.contains(dtype); }
 constexpr bool IsInteger(DType dtype) { return kIntegerTypes.contains(dtype); }
 constexpr bool IsCompute(DType dtype) { return kComputeTypes.contains(dtype); }
+
+// From a type to the one that takes its place.
+using TypeMap = std::map<DType, DType>;
 
 // 8 for bool; 0 for strings and the unknown type.
 int BitWidth(DType dtype);

@@ -21,9 +21,34 @@ void Bind(Abstract& type, const NamedBounds& bounds) {
   type.shape = std::move(dims);
 }
 
+void BindPlaceholders(GraphValue& input, const NamedBounds& bounds) {
+  if (!input.abstract.shape.has_rank()) return;
+  Dims dims = input.abstract.shape.dims();
+  for (int64_t axis = 0; axis < std::ssize(dims); ++axis) {
+    const auto found = bounds.find(DimLabel(input, axis));
+    if (found != bounds.end() && dims[axis] == Dim()) dims[axis] = Dim::Between(found->second.min, found->second.max);
+  }
+  input.abstract.shape = std::move(dims);
+}
+
+Strings DimLabels(const Graph& graph) {
+  Strings labels;
+  std::set<std::string> seen = {""};
+  for (const GraphInput& input : graph.inputs) {
+    const GraphValue& value = graph.value(input.value);
+    for (int64_t axis = 0; value.abstract.shape.has_rank() && axis < value.abstract.shape.rank(); ++axis) {
+      if (std::string label = DimLabel(value, axis); seen.insert(label).second) labels.push_back(std::move(label));
+    }
+  }
+  return labels;
+}
+
 void Bind(Graph& graph, const NamedBounds& bounds) {
   if (bounds.empty()) return;
-  for (const GraphInput& input : graph.inputs) Bind(graph.value(input.value).abstract, bounds);
+  for (const GraphInput& input : graph.inputs) {
+    BindPlaceholders(graph.value(input.value), bounds);
+    Bind(graph.value(input.value).abstract, bounds);
+  }
   for (GraphOutput& output : graph.outputs) Bind(output.declared, bounds);
   for (ValueId id = 0; id < graph.value_count(); ++id) {
     auto& declared = graph.value(id).declared;
@@ -50,8 +75,15 @@ Strings DimNames(const Graph& graph) {
   return names;
 }
 
+std::string DimLabel(const GraphValue& input, int64_t axis) {
+  const Shape& shape = input.abstract.shape;
+  if (shape[axis].is_static() || !shape[axis].symbol().empty() || !input.declared) return shape[axis].symbol();
+  const Shape& declared = input.declared->shape;
+  return declared.has_rank() && declared.rank() == shape.rank() ? declared[axis].symbol() : "";
+}
+
 void SetDims(Model& model, const NamedBounds& dims) {
-  const Strings names = DimNames(model.graph);
+  const Strings names = DimLabels(model.graph);
   NamedBounds fixed;
   for (const auto& [name, bounds] : dims) {
     if (std::ranges::find(names, name) == names.end()) {

@@ -10,7 +10,9 @@ namespace opexpand {
 
 // The default domain's opsets that opexpand writes. It reads from 1 on. Ops are held as the newest one spells them.
 inline constexpr int kOldestOpset = 11;
-inline constexpr int kNewestOpset = 27;
+inline constexpr int kNewestOpset = 29;
+// What a model, rule, kernel or target is taken to be written for if it names no opset. It never rises.
+inline constexpr int kBaseOpset = 27;
 
 struct DimBounds {
   int64_t min = 0;
@@ -23,7 +25,7 @@ using NamedBounds = std::map<std::string, DimBounds>;
 
 struct Model {
   Graph graph;
-  int opset = kNewestOpset;                 // Of the default domain: the one that was read, and will be written.
+  int opset = kBaseOpset;                 // Of the default domain: the one that was read, and will be written.
   std::map<std::string, int> other_opsets;  // By domain. A domain that is used but not listed is written as version 1.
   int64_t ir_version = 0;                   // As read. The writer picks one that suits the opset and the contents.
   // Kept apart from the graph's dims, so that they can never justify a rewrite. Stored as metadata.
@@ -33,6 +35,9 @@ struct Model {
 
 // The names of the dynamic dims of the graph's inputs, in order of first use.
 Strings DimNames(const Graph& graph);
+
+// What the file calls an input's dim: its symbol, or a placeholder such as "-1", which makes it equal to no other.
+std::string DimLabel(const GraphValue& input, int64_t axis);
 
 // Fixes each named dim whose bounds are one size, and records the other bounds. Throws if no input has such a dim, or
 // the new bounds contradict the recorded ones. Types must be inferred again afterwards.

@@ -98,6 +98,16 @@ OpSignature& OpSignature::ClampedInputs(std::vector<size_t> indices) {
   return *this;
 }
 
+OpSignature& OpSignature::Int64Inputs(std::vector<size_t> indices) {
+  traits.int64_inputs = std::move(indices);
+  return *this;
+}
+
+OpSignature& OpSignature::Latitude(std::string attribute, int64_t strictest) {
+  traits.latitude = {std::move(attribute), strictest};
+  return *this;
+}
+
 OpSignature& OpSignature::LooksUp(size_t indices, size_t table) {
   traits.lookups.push_back({indices, table});
   return *this;

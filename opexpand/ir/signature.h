@@ -41,6 +41,8 @@ struct OpSignature {
   Effect effect = Effect::kPure;
   bool standard = false;  // Defined by ONNX.
   OpTraits traits;
+  // Of a stand-in for a declared op: what the node has that the declaration lacks.
+  std::string unknown_part;
 
   // The stand-in for an op that nobody declared: any inputs, outputs and attributes, and an unknown effect.
   static std::shared_ptr<const OpSignature> Undeclared(std::string_view domain, std::string_view type);
@@ -69,7 +71,9 @@ struct OpSignature {
   OpSignature& Neutral(double second_input);
   OpSignature& ShapeInputs(std::vector<size_t> indices);
   OpSignature& ClampedInputs(std::vector<size_t> indices);
+  OpSignature& Int64Inputs(std::vector<size_t> indices);
   OpSignature& LooksUp(size_t indices, size_t table);
+  OpSignature& Latitude(std::string attribute, int64_t strictest);
 };
 
 class OpRegistry {

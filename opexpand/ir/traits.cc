@@ -11,7 +11,7 @@ void OpTraits::Add(std::initializer_list<OpTrait> traits) {
       {kCasts, kTypeIsMeaning},     {kIdentity, kMovesData},
       {kOnlyReshapes, kMovesData},  {kOnlyRepeats, kMovesData},
       {kOnlyExpands, kOnlyRepeats}, {kReinterpretsBits, kTypeIsMeaning},
-      {kQuantizes, kRoundsToGrid},
+      {kQuantizes, kRoundsToGrid}, {kRoundsToGrid, kDiscontinuous}, {kRoundsToWhole, kDiscontinuous},
   };
   for (const OpTrait trait : traits) {
     bits_ |= uint64_t{1} << static_cast<int>(trait);

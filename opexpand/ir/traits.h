@@ -6,6 +6,7 @@
 #include <initializer_list>
 #include <optional>
 #include <vector>
+#include <string>
 
 namespace opexpand {
 
@@ -42,6 +43,19 @@ enum class OpTrait {
   kRoundsToGrid,  // It rounds its first input to 16 bits or fewer, whatever it does next.
   kQuantizes,     // And gives the codes, for the scale in input 1.
   kDequantizes,   // The reverse.
+
+  // Rounding and range.
+  kDiscontinuous,  // The least change of a float input can make a result jump. Implied by kRoundsToGrid.
+  kRoundsToWhole,  // Its results are whole numbers. It implies kDiscontinuous.
+  kRoundsNearOne,  // Runtimes compute it to within a rounding of 1, however small the result.
+  kBounded,        // Its results are moderate, however large its inputs.
+  kFlattensOut,    // All inputs far below the others give the same result, as those that a mask hides.
+  kPeriodic,       // It needs the absolute precision of its input, however large that is.
+  kGrowsFast,      // Its results may be far larger than its inputs, as squares and exponentials are.
+  kAccumulates,    // Its results grow with the number of elements.
+  kAdds,           // It adds or subtracts its inputs.
+  kMultiplies,
+  kDivides,        // The first input by the second.
 };
 
 // An input whose elements pick rows of another, or its entries along the attribute `axis` if the op has that.
@@ -62,7 +76,11 @@ class OpTraits {
   std::vector<size_t> shape_inputs;
   // The inputs that are clamped to the size of an axis, so that all values beyond it mean the same.
   std::vector<size_t> clamped_inputs;
+  // The inputs that ONNX's checker or runtimes read only as int64, though the schema allows int32.
+  std::vector<size_t> int64_inputs;
   std::vector<TableLookup> lookups;
+  // An integer attribute that lets a runtime choose among results, and the value of it that leaves no choice.
+  std::optional<std::pair<std::string, int64_t>> latitude;
 
  private:
   uint64_t bits_ = 0;

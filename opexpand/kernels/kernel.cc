@@ -5,6 +5,8 @@
 #include "opexpand/ir/error.h"
 #include "opexpand/kernels/builtin.h"
 #include "opexpand/kernels/elementwise.h"
+#include "opexpand/ops/newer_forms.h"
+#include "opexpand/ir/model.h"
 
 namespace opexpand {
 
@@ -27,6 +29,11 @@ void KernelRegistry::Add(const std::string& op, DTypeSet dtypes, const Kernel& k
 const Kernel* KernelRegistry::Find(const std::string& op, DType dtype) const {
   const auto found = kernels_.find({op, dtype});
   return found == kernels_.end() ? nullptr : &found->second;
+}
+
+const Kernel* KernelRegistry::Find(const Call& call) const {
+  const Kernel* kernel = Find(call.op.name(), KernelDType(call));
+  return kernel != nullptr && WhyNewerThan(call, kBaseOpset) ? nullptr : kernel;
 }
 
 const Kernel& KernelRegistry::Get(const Call& call) const {
@@ -68,6 +75,7 @@ std::vector<Tensor> EvaluatePrepared(const Call& call, const PreparedKernel& ker
 }
 
 void RegisterBuiltinKernels(KernelRegistry& kernels) {
+  UndoOpenMpBinding();
   RegisterElementwiseKernels(kernels);
   RegisterMovementKernels(kernels);
   RegisterIndexingKernels(kernels);

@@ -38,7 +38,8 @@ class KernelRegistry {
 
   // Null if there is none.
   const Kernel* Find(const std::string& op, DType dtype) const;
-  const Kernel* Find(const Call& call) const { return Find(call.op.name(), KernelDType(call)); }
+  // Also null for a form that is newer than kBaseOpset, which rules turn into older ones.
+  const Kernel* Find(const Call& call) const;
   // Throws, naming op and dtype.
   const Kernel& Get(const Call& call) const;
 

@@ -1,13 +1,31 @@
 #include "opexpand/kernels/onednn.h"
+#include "opexpand/kernels/builtin.h"
 
 #include <omp.h>
 #include <oneapi/tbb/enumerable_thread_specific.h>
+#include <sched.h>
 
 namespace opexpand::inline internal {
 
 OneOpenMpThread::OneOpenMpThread() : previous_(omp_get_max_threads()) { omp_set_num_threads(1); }
 
 OneOpenMpThread::~OneOpenMpThread() { omp_set_num_threads(previous_); }
+
+void UndoOpenMpBinding() {
+#ifdef __linux__
+  cpu_set_t pinned;
+  if (omp_get_num_places() < 2 || sched_getaffinity(0, sizeof(pinned), &pinned) != 0) return;
+  cpu_set_t all;
+  CPU_ZERO(&all);
+  for (int place = 0; place < omp_get_num_places(); ++place) {
+    std::vector<int> cpus(omp_get_place_num_procs(place));
+    omp_get_place_proc_ids(place, cpus.data());
+    for (const int cpu : cpus) CPU_SET(cpu, &all);
+    if (place == 0 && !CPU_EQUAL(&all, &pinned)) return;  // Something else has chosen this thread's cores.
+  }
+  sched_setaffinity(0, sizeof(all), &all);
+#endif
+}
 
 const dnnl::engine& DnnlEngine() {
   static const dnnl::engine engine(dnnl::engine::kind::cpu, 0);

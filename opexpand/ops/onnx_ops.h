@@ -5,11 +5,13 @@
 
 namespace opexpand::inline internal {
 
-// Declares every op of ONNX's domains in its canonical form: as the newest opset spells it, with three attributes added
-// for meanings that only older opsets have.
+// Declares every op of ONNX's domains in its canonical form: as the newest opset spells it, but with the defaults and
+// also the types of kBaseOpset. Attributes are added for what only older opsets have.
 //   Softmax, LogSoftmax, Hardmax: flatten = 1 acts over all the axes from `axis` on, as before opset 13.
 //   GroupNormalization: per_group = 1 has one scale and bias for each group, as before opset 21.
-//   AveragePool: count_overhang = 1 also counts what ceil_mode adds beyond the padding, as ONNX Runtime does before 19.
+//   Gemm: an A of unknown rank is a matrix, as before opset 29, unless any_rank = 1.
+//   AveragePool: count_overhang = 1 also counts what ceil_mode adds beyond the padding, as old runtimes do before opset
+//   19. No file reads so. before_19 = 1 marks a node that was read from such an opset, and may stay in one.
 void DeclareOnnxOps(OpRegistry& ops);
 
 }  // namespace opexpand::inline internal

@@ -20,6 +20,7 @@ void AddElementwise(Table& table) {
          {kElementwise});
   AddAll(table, {"Ceil", "Erf", "Exp", "Floor", "IsInf", "IsNaN", "Log", "Not", "Reciprocal", "Round", "Sqrt"},
          {kElementwise});
+  AddAll(table, {"Expm1", "Log1p"}, {kElementwise});
   AddAll(table, {"Celu", "Elu", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "Selu", "Shrink"},
          {kElementwise});
   AddAll(table, {"Sigmoid", "Softplus", "Softsign", "Swish", "ThresholdedRelu"}, {kElementwise});
@@ -60,7 +61,8 @@ void AddMovement(Table& table) {
   // With a `reduction`, the scatters compute and don't select.
   table["ScatterElements"].Traits({kSelects, kWrapsAround}).LooksUp(1, 0);
   table["ScatterND"].Traits({kSelects, kWrapsAround});
-  table["Pad"].Traits({kSelects}).ShapeInputs({1, 3});
+  table["Pad"].Traits({kSelects}).ShapeInputs({1, 3}).Int64Inputs({3});
+  table["CenterCropPad"].Int64Inputs({1});
   table["OneHot"].Traits({kSelects}).ShapeInputs({1});
   table["Trilu"].Traits({kSelects, kKeepsShape});
   table["TensorScatter"].Traits({kKeepsShape});
@@ -78,11 +80,12 @@ void AddReductions(Table& table) {
   table["ReduceMean"].Traits({kKeepsSoleOperand});
 
   AddAll(table, {"ArgMax", "ArgMin", "MaxPool"}, {kSelects});
-  table["TopK"].Traits({kSelects}).ShapeInputs({1});
+  table["TopK"].Traits({kSelects}).ShapeInputs({1}).Latitude("sorted", 1);
   for (const std::string_view op : {"NonZero", "Unique"}) table[op].Traits({kSelects}).ShapeInputs({0});
   AddAll(table, {"CumSum", "MatMul"}, {kWrapsAround});
   AddAll(table, {"LogSoftmax", "Softmax"}, {kAlongAxis, kKeepsShape});
   AddAll(table, {"GroupNormalization", "InstanceNormalization", "LRN", "MeanVarianceNormalization"}, {kKeepsShape});
+  table["GroupedMatMul"].LooksUp(2, 1);
   table["RegexFullMatch"].Traits({kKeepsShape});
   table["RotaryEmbedding"].Traits({kKeepsShape}).LooksUp(3, 1);
 }
@@ -93,7 +96,28 @@ void AddConversions(Table& table) {
   AddAll(table, {"CastLike", "EyeLike", "RandomNormalLike", "RandomUniformLike"}, {kTypeIsMeaning});
   table["QuantizeLinear"].Traits({kElementwise, kQuantizes});
   table["DequantizeLinear"].Traits({kElementwise, kDequantizes, kTypeIsMeaning});
-  table["DynamicQuantizeLinear"].Traits({kRoundsToGrid});
+  AddAll(table, {"DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul"}, {kRoundsToGrid});
+}
+
+void AddNumerics(Table& table) {
+  AddAll(table, {"Ceil", "Floor", "Round"}, {kRoundsToWhole});
+  AddAll(table, {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Mod", "Shrink", "Sign", "ThresholdedRelu"},
+         {kDiscontinuous});
+  AddAll(table, {"ArgMax", "ArgMin", "Hardmax", "NonMaxSuppression", "NonZero", "TopK", "Unique"}, {kDiscontinuous});
+  AddAll(table, {"Celu", "Elu", "Expm1", "GeGLU", "Gelu", "Log1p", "Mish", "Selu", "Sigmoid", "Softplus", "SwiGLU", "Swish"},
+         {kRoundsNearOne});
+  AddAll(table, {"GRU", "LSTM", "LogSoftmax", "RNN", "SoftmaxCrossEntropyLoss"}, {kRoundsNearOne});
+  AddAll(table, {"Atan", "Cos", "Erf", "HardSigmoid", "Log", "Log1p", "Sigmoid", "Sign", "Sin", "Softmax", "Softsign", "Tanh"},
+         {kBounded});
+  AddAll(table, {"GroupNormalization", "InstanceNormalization", "LayerNormalization", "LpNormalization",
+                 "MeanVarianceNormalization", "RMSNormalization"}, {kBounded});
+  AddAll(table, {"Attention", "Exp", "LogSoftmax", "ReduceLogSumExp", "Sigmoid", "Softmax", "Tanh"}, {kFlattensOut});
+  AddAll(table, {"Cos", "Sin", "Tan"}, {kPeriodic});
+  AddAll(table, {"Cosh", "CumProd", "Exp", "Expm1", "Pow", "ReduceProd", "ReduceSumSquare", "Sinh"}, {kGrowsFast});
+  AddAll(table, {"CumSum", "Range", "ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceSum"}, {kAccumulates});
+  AddAll(table, {"Add", "Neg", "Sub", "Sum"}, {kAdds});
+  table["Mul"].Traits({kMultiplies});
+  table["Div"].Traits({kDivides});
 }
 
 Table MakeTable() {
@@ -102,6 +126,7 @@ Table MakeTable() {
   AddMovement(table);
   AddReductions(table);
   AddConversions(table);
+  AddNumerics(table);
   for (const std::string_view op : {"Bernoulli", "Dropout", "Multinomial", "RandomNormal", "RandomNormalLike",
                                     "RandomUniform", "RandomUniformLike"}) {
     table[op].WithEffect(Effect::kRandom);

@@ -9,6 +9,7 @@
 #include "opexpand/ops/onnx_ops.h"
 #include "opexpand/ops/onnx_traits.h"
 #include "opexpand/ops/proto.h"
+#include "opexpand/ir/model.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -71,6 +72,13 @@ OpVersion VersionOf(const OpSchema& schema, const std::string& name) {
           .schema = &schema};
 }
 
+// A later version may have dropped types.
+void KeepTypes(const OpSignature& older, OpSignature& signature) {
+  for (auto& [group, types] : signature.group_types) {
+    if (older.group_types.contains(group)) types = types | older.TypesOf(group);
+  }
+}
+
 const std::unordered_map<std::string, OpHistory>& Histories() {
   static const auto kHistories = [] {
     std::unordered_map<std::string, OpHistory> histories;
@@ -104,9 +112,15 @@ const OpHistory* FindOpHistory(const std::string& name) {
 void DeclareOnnxOps(OpRegistry& ops) {
   for (const auto& [name, history] : Histories()) {
     OpSignature& signature = ops.Declare(name) = *history.newest().signature;
+    if (const OpVersion* base = history.At(kBaseOpset)) KeepTypes(*base->signature, signature);
     if (name == "Softmax" || name == "LogSoftmax" || name == "Hardmax") signature.Attr("flatten", 0);
-    if (name == "AveragePool") signature.Attr("count_overhang", 0);
+    if (name == "AveragePool") signature.Attr("count_overhang", 0).Attr("before_19", 0);
+    if (name == "Gemm") signature.Attr("any_rank", 0);
     if (name == "GroupNormalization") signature.Attr("per_group", 0);
+    if (name == "HammingWindow") {
+      std::ranges::find(signature.attributes, "alpha", &AttributeSpec::name)->default_value = 25.0 / 46;
+      std::ranges::find(signature.attributes, "beta", &AttributeSpec::name)->default_value = 21.0 / 46;
+    }
   }
 }
 

@@ -40,6 +40,18 @@ std::string Describe(const onnx::NodeProto& node) {
   return Format("node '{}' ({})", Label(node), OpName(node.domain(), node.op_type()));
 }
 
+bool IsPlaceholder(std::string_view dim_name) {
+  constexpr auto kWords = std::to_array<std::string_view>(
+      {"any", "dyn", "dynamic", "dynamicdim", "dynamicaxes", "dynamicaxis", "na", "nan", "nil", "none", "null", "undefined", "unk", "unknown", "variable"});
+  std::string letters;
+  for (const char each : dim_name) {
+    if (each >= 'A' && each <= 'Z') letters += static_cast<char>(each - 'A' + 'a');
+    if ((each >= 'a' && each <= 'z') || (each >= '0' && each <= '9') || static_cast<unsigned char>(each) > 127) letters += each;
+  }
+  const bool is_negative = dim_name.starts_with('-') && letters.find_first_not_of("0123456789") == std::string::npos;
+  return letters.empty() || is_negative || std::ranges::count(kWords, letters) > 0;
+}
+
 Abstract ReadType(const onnx::TypeProto& proto, const DimLookup& lookup) {
   if (proto.value_case() == onnx::TypeProto::VALUE_NOT_SET) return {};
   if (!proto.has_tensor_type()) return {.other_type = Pack(proto)};
@@ -48,7 +60,7 @@ Abstract ReadType(const onnx::TypeProto& proto, const DimLookup& lookup) {
   Dims dims;
   Ints fixed;
   for (const auto& dim : proto.tensor_type().shape().dim()) {
-    // Some exporters write a dynamic dim as -1, or name it "?".
+    // Some exporters write a dynamic dim as -1.
     if (dim.has_dim_value() && dim.dim_value() != -1) {
       dims.emplace_back(fixed.emplace_back(dim.dim_value()));
     } else {

@@ -36,6 +36,9 @@ std::string Label(const onnx::NodeProto& node);
 // "node 'ln1' (LayerNormalization)", for messages.
 std::string Describe(const onnx::NodeProto& node);
 
+// Whether it is what exporters call any dim that they don't know: "-1", "None", "?".
+bool IsPlaceholder(std::string_view dim_name);
+
 // Says what a dim's name stands for.
 using DimLookup = std::function<Dim(const std::string& name)>;
 Abstract ReadType(const onnx::TypeProto& proto, const DimLookup& lookup);

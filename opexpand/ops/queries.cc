@@ -17,6 +17,12 @@ bool BroadcastsImplicitly(const Call& call) {
   return call.op.Is(OpTrait::kBroadcasts) && std::ranges::any_of(call.inputs, differs);
 }
 
+bool IsLimit(const Call& call) {
+  const auto is_float = [](const Abstract* value) { return value == nullptr || IsFloat(value->dtype); };
+  return call.op.Is(OpTrait::kElementwise) && call.op.Is(OpTrait::kSelects) && std::ranges::all_of(call.inputs, is_float) &&
+         std::ranges::all_of(call.outputs, is_float);
+}
+
 bool IsAboveRank(const Call& call, int64_t max_rank) {
   const auto is_above = [&](const Abstract* value) {
     return value != nullptr && value->shape.has_rank() && value->shape.rank() > max_rank;

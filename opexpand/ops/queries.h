@@ -14,6 +14,9 @@ bool IsTrivial(const OpSignature& op);
 // Whether the op broadcasts its inputs with each other, and they differ in shape.
 bool BroadcastsImplicitly(const Call& call);
 
+// Whether it only holds floats within limits, as Clip and Max do.
+bool IsLimit(const Call& call);
+
 // Whether an operand or a result is known to have more axes.
 bool IsAboveRank(const Call& call, int64_t max_rank);
 

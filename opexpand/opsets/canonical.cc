@@ -211,7 +211,7 @@ void UpgradeCast(const Upgrade& u) {
 }
 
 void UpgradeAveragePool(const Upgrade& u) {
-  if (u.node.op.Flag("ceil_mode") && u.node.op.Flag("count_include_pad")) u.SetDefault("count_overhang", 1);
+  if (u.node.op.Flag("ceil_mode") && u.node.op.Flag("count_include_pad")) u.SetDefault("before_19", 1);
 }
 
 void UpgradeLpPool(const Upgrade& u) {
@@ -223,6 +223,17 @@ void UpgradeLpPool(const Upgrade& u) {
 void UpgradeSelu(const Upgrade& u) {
   u.SetDefault("alpha", 1.6732F);
   u.SetDefault("gamma", 1.0507F);
+}
+
+void UpgradeGemm(const Upgrade& u) {
+  if (u.since < 7) UpgradeBroadcast(u);
+  if (u.since >= 29) u.attributes().Set("any_rank", 1);
+}
+
+// Version 29 has other coefficients by default.
+void UpgradeHammingWindow(const Upgrade& u) {
+  u.SetDefault("alpha", 0.54F);
+  u.SetDefault("beta", 0.46F);
 }
 
 // Every operand of Scan 8 has a leading batch axis. An outer Scan runs over that, around a Scan without it.
@@ -261,8 +272,9 @@ void UpgradeConstant(const Upgrade& u) {
 }
 
 struct Translation {
-  int before;  // It applies to the op's versions before this one.
+  int before;  // It applies to the op's versions before this one,
   void (*apply)(const Upgrade&);
+  int from = 0;  // and from this one on.
 };
 
 constexpr int kAlways = std::numeric_limits<int>::max();
@@ -282,11 +294,12 @@ const Translation* FindTranslation(const Operation& op) {
       {"Div", {7, UpgradeBroadcast}},
       {"Dropout", {12, UpgradeDropout}},
       {"Equal", {7, UpgradeBroadcast}},
-      {"Gemm", {7, UpgradeBroadcast}},
+      {"Gemm", {kAlways, UpgradeGemm}},
       {"GlobalLpPool", {2, UpgradeLpPool}},
       {"Greater", {7, UpgradeBroadcast}},
       {"GridSample", {20, UpgradeGridSample}},
       {"GroupNormalization", {21, [](const Upgrade& u) { u.SetDefault("per_group", 1); }}},
+      {"HammingWindow", {kAlways, UpgradeHammingWindow, 29}},
       {"Hardmax", {13, UpgradeSoftmax}},
       {"Less", {7, UpgradeBroadcast}},
       {"LogSoftmax", {13, UpgradeSoftmax}},
@@ -321,12 +334,18 @@ const Translation* FindTranslation(const Operation& op) {
 
 }  // namespace
 
+bool ReadsAlike(const OpVersion& older, const OpVersion& newer) {
+  const Translation* translation = FindTranslation(Operation(newer.signature));
+  const auto lies_between = [&](int version) { return older.since < version && version <= newer.since; };
+  return translation == nullptr || !(lies_between(translation->before) || lies_between(translation->from));
+}
+
 void AddCanonical(Node node, const OpVersion& version, const OpRegistry& ops, Graph& graph) {
   const Upgrade upgrade{node, version.since, ops, graph};
   // Hints to the runtimes of the time. Models that have is_test were exported for inference, whatever it says.
   if (version.since < 7) upgrade.attributes().Erase("consumed_inputs").Erase("is_test").Erase("output_sequence");
   const Translation* translation = FindTranslation(node.op);
-  if (translation != nullptr && version.since < translation->before) {
+  if (translation != nullptr && version.since < translation->before && version.since >= translation->from) {
     translation->apply(upgrade);
     CheckArityAndAttributes(graph.CallOf(node));
   }

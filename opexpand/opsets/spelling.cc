@@ -7,6 +7,7 @@
 #include "opexpand/ir/text.h"
 #include "opexpand/ops/op_versions.h"
 #include "opexpand/ops/proto.h"
+#include "opexpand/ops/newer_forms.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -150,11 +151,15 @@ void SpellPool(Draft& d) {
 
 void SpellAveragePool(Draft& d) {
   SpellPool(d);
-  if (d.since >= 19) return;
-  if (d.op.Flag("ceil_mode") && d.op.Flag("count_include_pad") && !d.op.Flag("count_overhang")) {
-    d.Refuse("counts what ceil_mode adds beyond the padding");
+  d.attributes.Erase("before_19");
+  if (d.since < 19 && d.op.Flag("ceil_mode") && d.op.Flag("count_include_pad") && !d.op.Flag("before_19")) {
+    d.Refuse("counts what ceil_mode adds beyond the padding on some runtimes");
   }
-  d.attributes.Erase("count_overhang");
+}
+
+void SpellHammingWindow(Draft& d) {
+  if (d.since < 29) return;
+  for (const char* name : {"alpha", "beta"}) d.Insert(name, d.op.Float(name));
 }
 
 void SpellGridSample(Draft& d) {
@@ -243,8 +248,10 @@ Translation FindTranslation(const Operation& op) {
       {"DFT", SpellDft},
       {"DequantizeLinear", SpellQuantization},
       {"Dropout", SpellDropout},
+      {"Gemm", [](Draft& d) { d.attributes.Erase("any_rank"); }},
       {"GridSample", SpellGridSample},
       {"GroupNormalization", SpellGroupNormalization},
+      {"HammingWindow", SpellHammingWindow},
       {"Hardmax", SpellSoftmax},
       {"LogSoftmax", SpellSoftmax},
       {"LpPool", SpellPool},
@@ -292,6 +299,12 @@ void FitInputs(Draft& d) {
   }
 }
 
+void FitOutputs(Draft& d) {
+  for (size_t i = 0; i < d.call.outputs.size(); ++i) {
+    if (d.version.OutputAt(i) == nullptr && d.call.HasOutput(i)) d.Refuse(Format("lacks output {}", i));
+  }
+}
+
 void CheckTypes(Draft& d, std::span<const Abstract* const> values, const std::vector<AllowedTypes>& types,
                 const std::vector<Parameter>& parameters) {
   for (size_t i = 0; i < values.size() && !types.empty(); ++i) {
@@ -317,8 +330,10 @@ void CheckTypes(Draft& d, std::span<const Abstract* const> values, const std::ve
 
 void Translate(Draft& d, const OpVersion& version) {
   if (const Translation translation = FindTranslation(d.op)) translation(d);
+  if (const std::string newer = NewerValue(d.call, d.since); !newer.empty()) d.Refuse("lacks " + newer);
   FitAttributes(d);
   FitInputs(d);
+  FitOutputs(d);
   CheckTypes(d, std::span(d.call.inputs).first(d.input_count), version.inputs, version.signature->inputs);
   CheckTypes(d, d.call.outputs, version.outputs, version.signature->outputs);
 }

@@ -5,6 +5,7 @@
 #include "opexpand/ir/error.h"
 #include "opexpand/ir/order.h"
 #include "opexpand/passes/convert.h"
+#include "opexpand/passes/mixed_precision.h"
 
 namespace opexpand {
 namespace {
@@ -131,13 +132,7 @@ void CutModel(Model& model, const Strings& from, const Strings& to, const Expand
 }
 
 void ConvertModel(Model& model, const TypeMap& types, const Context& context) {
-  for (const auto& [from, to] : types) {
-    if (!(IsFloat(from) && IsFloat(to)) && !(kIndexTypes.contains(from) && kIndexTypes.contains(to))) {
-      ThrowInvalid("can't convert {} to {}: only a float type to another, or int64 and int32 to each other", from, to);
-    }
-  }
-  InferGraph(model.graph, context.infer);
-  model.graph = ConvertTypes(model.graph, types, Interface::kConverted, context);
+  ConvertSafely(model, types, {}, context);
 }
 
 }  // namespace opexpand

@@ -23,6 +23,7 @@ void FreezeInput(Model& model, const std::string& input, Tensor value = {});
 void CutModel(Model& model, const Strings& from, const Strings& to, const ExpanderInfer& infer);
 
 // Changes weights, inputs, outputs and all between: a float type to another, or int64 and int32 to each other.
+// What a narrower float type would spoil keeps its type.
 void ConvertModel(Model& model, const TypeMap& types, const Context& context);
 
 }  // namespace opexpand

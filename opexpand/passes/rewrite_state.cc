@@ -35,6 +35,7 @@ size_t RewriteState::blocked_count() const { return std::ranges::count_if(decisi
 void RewriteState::Lower() {
   LowerOptions lowering = options.lowering;
   lowering.legality = LegalityAt(strictness);
+  lowering.narrowed_later = target.demands().replaced_types;
   Lowered lowered = opexpand::Lower(graph(), context, lowering);
   graph_ = std::move(lowered.graph);
   std::erase_if(decisions, IsBlocked);  // They were met again.

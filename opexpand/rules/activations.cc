@@ -107,6 +107,25 @@ void AddSmoothRules(RuleRegistry& rules) {
   rules.Add("Celu", "expm1", Celu).ComputeInFloat32().Sample("(T[n,5] x) => (y) { y = Celu<alpha = 2.0>(x) }");
 }
 
+// The activation of the first input, with the op's attributes, times the second.
+RuleBody Gated(const char* activation) {
+  return [activation](Emitter& e, const Op& op) {
+    if (!Both(op.Input(0).shape(), op.Input(1).shape())) {
+      ThrowInvalid("the inputs have shapes {} and {}, which must be the same", op.Input(0).shape(), op.Input(1).shape());
+    }
+    return e.Emit(activation, {op.Input(0)}, op.attributes()) * op.Input(1);
+  };
+}
+
+void AddGatedRules(RuleRegistry& rules) {
+  rules.Add("SwiGLU", "gate", Gated("Swish"))
+      .ComputeInFloat32()
+      .Sample("(T[n,5] a, T[n,5] b) => (y) { y = SwiGLU<alpha = 1.5>(a, b) }");
+  rules.Add("GeGLU", "gate", Gated("Gelu"))
+      .ComputeInFloat32()
+      .Sample("# a = [1, -1]\n# b = [2, 3]\n# y = [1.6826895, -0.4759658]\n(float[2] a, float[2] b) => (y) { y = GeGLU(a, b) }");
+}
+
 Ints SoftmaxAxes(const Op& op) {
   return op.Flag("flatten") ? AxesFrom(op.Int("axis"), op.Input(0)) : Ints{op.Int("axis")};
 }
@@ -162,6 +181,7 @@ Values Dropout(Emitter& e, const Op& op) {
 void AddActivationRules(RuleRegistry& rules) {
   AddPiecewiseRules(rules);
   AddSmoothRules(rules);
+  AddGatedRules(rules);
   AddSoftmaxRules(rules);
   rules.Add("Dropout", "inference", Dropout).Sample("(T[n,3] x) => (y, mask) { y, mask = Dropout(x) }");
 }

@@ -124,6 +124,15 @@ Value ModQuotient(Emitter&, const Op& op) {
   return Select((rest < 0 && b > 0) || (rest > 0 && b < 0), rest + b, rest);
 }
 
+// Older opsets have only the remainder with the dividend's sign for floats.
+Value ModThroughTruncation(Emitter& e, const Op& op) {
+  const Value b = op.Input(1);
+  if (!IsFloat(b.dtype()) || op.Flag("fmod")) Decline("it is not fmod = 0 on floats");
+  const Value rest = e.Emit("Mod", op.Inputs(), {{"fmod", 1}});
+  const Value zero = e.Where(b < 0, e.CastLike(-1, b), 1) * 0.0;
+  return e.Where(rest == 0, zero, e.Where((rest < 0 && b > 0) || (rest > 0 && b < 0), rest + b, rest));
+}
+
 Value ModFloor(Emitter& e, const Op& op) {
   if (!IsFloat(op.Input(0).dtype()) || !op.Flag("fmod")) Decline("it is not fmod on floats");
   const Value a = e.Abs(op.Input(0));
@@ -146,6 +155,9 @@ void AddPowerRules(RuleRegistry& rules) {
       .Sample("# b = [3, 1, 7]\n(T[n,3] a, T[3] b) => (y) { y = Mod<fmod = 1>(a, b) }")
       .Sample("# b = [3, -2, -7]\n(int32[n,3] a, int32[3] b) => (y) { y = Mod(a, b) }");
 
+  rules.Add("Mod", "truncated", ModThroughTruncation)
+      .ComputeInFloat32()
+      .Sample("# opset = 28\n# a = [5.5, -5.5, 5.5, -4]\n# b = [2, 2, -2, -2]\n# y = [1.5, 0.5, -0.5, 0]\n(float[4] a, float[4] b) => (y) { y = Mod(a, b) }");
   rules.Add("Mod", "floor", ModFloor)
       .ComputeInFloat32()
       .Approximate("the remainder loses the digits that the quotient takes");
@@ -223,6 +235,20 @@ void AddHyperbolicRules(RuleRegistry& rules) {
       .ComputeInFloat32();
 }
 
+Value LogOfOnePlus(Emitter& e, const Op& op) {
+  const Value x = op.Input(0);
+  return e.Where(x != 0 && x != kInfinity, Log1p(x), x);
+}
+
+void AddNearZeroRules(RuleRegistry& rules) {
+  rules.Add("Expm1", "tanh", [](Emitter&, const Op& op) { return Expm1(op.Input(0)); })
+      .ComputeInFloat32()
+      .Sample("# x = [0, 1, -Infinity]\n# y = [0, 1.7182818, -1]\n(float[3] x) => (y) { y = Expm1(x) }");
+  rules.Add("Log1p", "corrected", LogOfOnePlus)
+      .ComputeInFloat32()
+      .Sample("# x = [0, 1, -1, Infinity]\n# y = [0, 0.6931472, -Infinity, Infinity]\n(float[4] x) => (y) { y = Log1p(x) }");
+}
+
 // An integer factor keeps an integer product exact.
 Value Scaled(Value x, float factor) {
   if (factor == 1) return x;
@@ -235,7 +261,9 @@ Value Gemm(Emitter& e, const Op& op) {
   const auto matrix = [&](size_t index, std::string_view transposed) {
     const Value x = op.Input(index);
 
-    return op.Flag(transposed) ? e.Transpose(x, {1, 0}) : x;
+    if (!op.Flag(transposed)) return x;
+    if (!x.shape().has_rank() && (index == 1 || !op.Flag("any_rank"))) return e.Transpose(x, {1, 0});
+    return x.rank() == 1 ? x : e.SwapAxes(x, -2, -1);
   };
   const Value product = Scaled(e.MatMul(matrix(0, "transA"), matrix(1, "transB")), op.Float("alpha"));
   const bool has_bias = op.Has(2) && op.Float("beta") != 0;
@@ -272,6 +300,7 @@ void AddArithmeticRules(RuleRegistry& rules) {
   AddPowerRules(rules);
   AddCircularRules(rules);
   AddHyperbolicRules(rules);
+  AddNearZeroRules(rules);
 }
 
 }  // namespace opexpand::inline internal

@@ -24,6 +24,25 @@ Value MaskBias(Emitter& e, Value mask, Value scores, bool has_lengths) {
   return e.Pad(bias, -1, 0, scores.size(3) - bias.size(-1), -kInfinity);
 }
 
+int64_t WindowSize(const Op& op, std::string_view attribute) {
+  const int64_t size = op.Int(attribute);
+  if (size < -1) ThrowInvalid("{} is {}, but must be at least -1", attribute, size);
+  return std::min(size, limits::kElements);
+}
+
+// Hides the keys that are too far before or after each query. The queries follow the past keys, or end with the last
+// key that is no padding.
+Value PositionBias(Emitter& e, const Op& op, Value scores) {
+  const int64_t left = WindowSize(op, "left_window_size");
+  const int64_t right = op.Flag("is_causal") ? 0 : WindowSize(op, "right_window_size");
+  const Value offset = op.Has(4)   ? op.Input(4).size(2)
+                       : op.Has(6) ? e.Unsqueeze(op.Input(6), {1, 2, 3}) - scores.size(2)
+                                   : e.Cast(0, DType::kInt64);
+  const Value after = right >= 0 ? attention::CausalBias(scores, offset + right) : Value();
+  if (left < 0) return after;
+  return Plus(after, attention::Bias(Iota(e, scores.size(2), 1) + (offset - (left + 1)) < attention::KeyPositions(scores), scores));
+}
+
 Values Attention(Emitter& e, const Op& op) {
   const bool joined = op.Input(0).rank() == 3;
   const auto heads = [&](int i, const char* count) {
@@ -36,15 +55,14 @@ Values Attention(Emitter& e, const Op& op) {
   const Value capped = attention::SoftCap(scores, op.Float("softcap"));
 
   Value bias = op.Has(3) ? MaskBias(e, op.Input(3), scores, op.Has(6)) : Value();
-  if (op.Flag("is_causal")) {
-    bias = Plus(bias, attention::CausalBias(scores, op.Has(4) ? Operand(op.Input(4).size(2)) : 0));
-  }
+  bias = Plus(bias, PositionBias(e, op, scores));
   if (op.Has(6)) {
     bias = Plus(bias, attention::Bias(attention::KeyPositions(scores) < e.Unsqueeze(op.Input(6), {1, 2, 3}), scores));
   }
 
   // A query that sees no key gives zeros. Its row is unmasked so that the softmax stays finite, then multiplied by 0.
-  const Value blind = op.Has(3) || op.Has(6) ? e.ReduceMax(bias, {-1}) == -kInfinity : Value();
+  const bool may_be_blind = op.Has(3) || op.Has(6) || op.Int("left_window_size") >= 0;
+  const Value blind = may_be_blind ? e.ReduceMax(bias, {-1}) == -kInfinity : Value();
   const auto zero_if_blind = [&](Value x) { return blind.present() ? x * e.Where(blind, e.CastLike(0, x), 1) : x; };
   Value logits = Plus(capped, blind.present() ? e.Where(blind, 0, bias) : bias);
   if (op.HasAttr("softmax_precision") && op.DTypeAttr("softmax_precision") == DType::kFloat64) {
@@ -76,13 +94,18 @@ Values LinearAttention(Emitter& e, const Op& op, Iterate iterate) {
   if ((!gated && !delta && rule != "linear") || gated != op.Has(4) || delta != op.Has(5)) {
     ThrowInvalid("update_rule '{}' does not go with the decay and beta inputs given", rule);
   }
-  const int64_t heads = HeadCount(op, "kv_num_heads");
-  const int64_t group = HeadCount(op, "q_num_heads") / heads;
+  const int64_t key_heads = HeadCount(op, "kv_num_heads");
+  const int64_t heads = op.Flag("v_num_heads") ? HeadCount(op, "v_num_heads") : key_heads;
+  const int64_t group = HeadCount(op, "q_num_heads") / key_heads;
+  if (heads % key_heads != 0 || (op.Flag("v_num_heads") && op.Int("q_num_heads") != key_heads)) {
+    ThrowInvalid("{} value heads don't go with {} query and {} key heads", heads, op.Int("q_num_heads"), key_heads);
+  }
+  const auto for_each_value_head = [&](Value x) { return heads == key_heads ? x : e.Gather(x, Iota(e, heads) / (heads / key_heads), 1); };
   const auto widened = [&](int i) {
     return IsHalf(op.Input(i).dtype()) ? e.Cast(op.Input(i), DType::kFloat32) : op.Input(i);
   };
-  const Value q = SplitHeads(widened(0), heads);  // The heads of a group lie side by side.
-  const Value k = SplitHeads(widened(1), heads);
+  const Value q = for_each_value_head(SplitHeads(widened(0), key_heads));  // The heads of a group lie side by side.
+  const Value k = for_each_value_head(SplitHeads(widened(1), key_heads));
   const Value v = SplitHeads(widened(2), heads);
   const Value decay = gated ? e.Exp(SplitHeads(widened(4), heads)) : Value();
   const Value beta = delta ? e.Unsqueeze(e.SwapAxes(widened(5), 1, 2), {3}) : Value();
@@ -93,11 +116,16 @@ Values LinearAttention(Emitter& e, const Op& op, Iterate iterate) {
     const auto row = [&](Value x) { return e.Gather(x, e.Reshape(t, {1}), 2); };
     Value state = gated ? carried[0] * e.SwapAxes(row(decay), 2, 3) : carried[0];
     state = state + e.SwapAxes(row(k), 2, 3) * (delta ? row(beta) * (row(v) - e.MatMul(row(k), state)) : row(v));
-    return Emitter::LoopStep{state, e.MatMul(e.ReshapeAxes(row(q), 2, 4, {group, k.size(3)}), state)};
+    Values scanned = e.MatMul(e.ReshapeAxes(row(q), 2, 4, {group, k.size(3)}), state);
+    if (op.Wants(2)) scanned.push_back(state);
+    return Emitter::LoopStep{state, scanned};
   });
   const Value y = e.SwapAxes(e.Reshape(results[1], {k.size(2), k.size(0), v.size(3) * heads * group}), 0, 1);
   const Value scaled = op.Float("scale") != 0 ? y * op.Float("scale") : y / e.Sqrt(e.CastLike(k.size(3), y));
-  return {e.CastLike(scaled, op.Input(0)), e.CastLike(results[0], op.Input(op.Has(3) ? 3 : 0))};
+  const DType state_type = op.Input(op.Has(3) ? 3 : 0).dtype();
+  Values outputs = {e.CastLike(scaled, op.Input(0)), e.Cast(results[0], state_type)};
+  if (op.Wants(2)) outputs.push_back(e.Cast(e.SwapAxes(e.Reshape(results[2], {k.size(2), e.ShapeOf(start)}), 0, 1), state_type));
+  return outputs;
 }
 
 // Turns each pair (a, b) of the leading features into (a cos - b sin, a sin + b cos).

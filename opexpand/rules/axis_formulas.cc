@@ -8,10 +8,14 @@
 namespace opexpand::inline internal {
 
 Value PrefixScan(Emitter& e, std::string_view combine, Value x, int64_t axis, Value keys) {
+  return PrefixScan(e, [&](Value a, Value b) { return e.Emit(combine, {a, b}); }, x, axis, keys);
+}
+
+Value PrefixScan(Emitter& e, const std::function<Value(Value, Value)>& combine, Value x, int64_t axis, Value keys) {
   const Value size = x.size(axis);
   const auto step = [&](Value totals, Value distance) {
     const Value later = e.Slice(totals, axis, distance);
-    Value combined = e.Emit(combine, {e.Slice(totals, axis, 0, -distance), later});
+    Value combined = combine(e.Slice(totals, axis, 0, -distance), later);
     if (keys.present()) {
       const Value same = e.Slice(keys, 0, 0, -distance) == e.Slice(keys, 0, distance);
       combined = Select(AppendAxes(same, x.rank() - 1 - NormalizeAxis(axis, x.rank())), combined, later);

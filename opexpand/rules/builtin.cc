@@ -5,6 +5,7 @@
 namespace opexpand::inline internal {
 
 void RegisterBuiltinRules(RuleRegistry& rules) {
+  rules.SetOpset(kNewestOpset);
   AddAlternativeRules(rules);
 
   // Elementwise ops, reductions and data movement.
@@ -33,10 +34,13 @@ void RegisterBuiltinRules(RuleRegistry& rules) {
   // Attention, quantisation and ONNX Runtime's ops.
   AddAttentionRules(rules);
   AddQuantizationRules(rules);
+  AddPackingRules(rules);
+  AddBlockFormatRules(rules);
   AddOrtAttentionRules(rules);
   AddOrtGroupQueryRules(rules);
   AddOrtFusedRules(rules);
   AddOrtQuantizedRules(rules);
+  rules.SetOpset(kBaseOpset);
 }
 
 }  // namespace opexpand::inline internal

@@ -6,6 +6,7 @@
 #include "opexpand/rules/coordinates.h"
 #include "opexpand/rules/interpolation.h"
 #include "opexpand/rules/operands.h"
+#include "opexpand/ir/limits.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -189,10 +190,18 @@ Values Col2Im(Emitter& e, const Op& op) {
 Values CausalConvWithState(Emitter& e, const Op& op) {
   const Value x = InputOfRank(op, 0, 3);
   const Value weights = InputOfRank(op, 1, 3);
-  const Value history = op.Has(3) ? e.Concat({op.Input(3), x}, 2) : e.Pad(x, 2, weights.size(2) - 1, 0);
+  const int64_t dilation = Positive(op, "dilation", limits::kElements);
+  const Value reach = (AtLeast(weights.size(2), 1, "the kernel's size") - 1) * dilation;
+  const Value history = op.Has(3) ? e.Concat({op.Input(3), x}, 2) : e.Pad(x, 2, reach, 0);
   const int64_t channels = weights.dim(0).is_static() ? weights.static_size(0) : x.static_size(1);
-  const Value y = e.Emit("Conv", {history, weights, op.Input(2)}, {{"group", channels}});
-  const Value state = e.Reshape(e.Slice(history, 2, x.size(2)), {x.size(0), channels, weights.size(2) - 1});
+  Attributes attributes = {{"group", channels}};
+  if (dilation > 1) attributes.Set("dilations", Ints{dilation});
+  const auto convolve = [&](Value samples) { return e.Emit("Conv", {samples, weights, op.Input(2)}, attributes); };
+  // Runtimes refuse a convolution with no result.
+  const Value y = x.dim(2).Is(0)      ? x
+                  : x.dim(2).MayBe(0) ? e.Slice(convolve(e.Pad(history, 2, 0, 1)), 2, 0, x.size(2))
+                                      : convolve(history);
+  const Value state = e.Reshape(e.Slice(history, 2, x.size(2)), {x.size(0), channels, reach});
   return {Choice(op, "activation", {"none", "silu", "swish"}) == "none" ? y : y * e.Sigmoid(y), state};
 }
 

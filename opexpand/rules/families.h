@@ -34,6 +34,8 @@ void AddCollectiveRules(RuleRegistry& rules);
 // Attention, quantisation and ONNX Runtime's ops.
 void AddAttentionRules(RuleRegistry& rules);
 void AddQuantizationRules(RuleRegistry& rules);
+void AddPackingRules(RuleRegistry& rules);
+void AddBlockFormatRules(RuleRegistry& rules);
 void AddOrtAttentionRules(RuleRegistry& rules);
 void AddOrtGroupQueryRules(RuleRegistry& rules);
 void AddOrtFusedRules(RuleRegistry& rules);

@@ -141,7 +141,16 @@ Value SliceByGathering(Emitter& e, const Op& op) {
   return x;
 }
 
+// Opsets before 29 take only int64 tuples.
+Value WithWideIndices(Emitter& e, const Op& op) {
+  if (op.Input(1).dtype() == DType::kInt64) Decline("the indices are int64 already");
+  return e.Emit(op.name(), {op.Input(0), e.Cast(op.Input(1), DType::kInt64), op.Input(2)}, op.attributes());
+}
+
 void AddGatherRules(RuleRegistry& rules) {
+  rules.Add("GatherND", "wide-indices", WithWideIndices)
+      .KeepsOp()
+      .Sample("# opset = 29\n# x = [5, 6, 7]\n# i = [[-1], [0]]\n# y = [7, 5]\n(float[3] x, int32[2,1] i) => (y) { y = GatherND(x, i) }");
   rules.Add("GatherND", "flat", GatherND)
       .Sample("# i = [[1, -1], [0, 0]]\n(T[2,3,n] x, int64[2,2] i) => (y) { y = GatherND(x, i) }")
       .Sample(
@@ -176,6 +185,7 @@ std::string_view CombiningOp(const std::string& reduction, DType dtype) {
 // spare row.
 Value ScatterWithReduction(Emitter& e, const Op& op) {
   if (op.String("reduction") == "none") Decline("it has no reduction");
+  if (op.String("reduction") == "mean") Decline("a mean can't be taken pair by pair");
   const Value data = op.Input(0);
   const std::string_view combine = CombiningOp(op.String("reduction"), data.dtype());
   const Coordinates place = TupleCoordinates(e, data, op.Input(1), 0);
@@ -191,6 +201,36 @@ Value ScatterWithReduction(Emitter& e, const Op& op) {
       e.Emit("ScatterND", {e.Pad(rows, 0, 0, 1), AppendAxes(e.Where(is_last, targets, rows.size(0)), 1),
                            e.Emit(combine, {e.Gather(rows, targets), totals})});
   return e.Reshape(e.Slice(written, 0, 0, -1), e.ShapeOf(data));
+}
+
+// An empty tuple stands for the whole tensor.
+Value ScatterOnNewAxis(Emitter& e, const Op& op) {
+  const Value tuples = op.Input(1);
+  if (!tuples.dim(-1).Is(0)) Decline("the index tuples are not empty");
+  const Value zeros = e.Full({e.ShapeOf(tuples, 0, tuples.rank() - 1), 1}, 0, DType::kInt64);
+  return e.Squeeze(e.Emit("ScatterND", {e.Unsqueeze(op.Input(0), {0}), zeros, op.Input(2)}, op.attributes()), {0});
+}
+
+// An element's old value counts too. Integers round down.
+Value ScatterMean(Emitter& e, const Op& op) {
+  if (op.String("reduction") != "mean") Decline("its reduction is not 'mean'");
+  const Value data = op.Input(0);
+  const Value updates = op.Input(2);
+  if (!kNumericTypes.contains(data.dtype())) ThrowInvalid("{} has no mean", data.dtype());
+  const auto sum = [&](Value old, Value added) { return e.Emit("ScatterND", {old, op.Input(1), added}, {{"reduction", "add"}}); };
+  const DType counter = IsFloat(data.dtype()) ? data.dtype() : DType::kInt64;
+  const Value count = sum(e.Full(e.ShapeOf(data), 1, counter), e.Full(e.ShapeOf(updates), 1, counter));
+  if (IsFloat(data.dtype())) return sum(data, updates) / count;
+  // Quotients and remainders are summed apart, so that nothing overflows.
+  const DType wide = data.dtype() == DType::kUInt64 ? data.dtype() : DType::kInt64;
+  const auto divided = [&](Value x, Value divisor) {
+    const Value quotient = e.Cast(x, wide) / e.Cast(divisor, wide);
+    return std::pair(e.Cast(quotient, DType::kInt64), e.Cast(e.Cast(x, wide) - quotient * e.Cast(divisor, wide), DType::kInt64));
+  };
+  const auto [old_quotient, old_rest] = divided(data, count);
+  const auto [new_quotient, new_rest] = divided(updates, e.Emit("GatherND", {count, op.Input(1)}));
+  const Value rest = sum(old_rest, new_rest);
+  return e.CastLike(sum(old_quotient, new_quotient) + (rest - rest % count) / count, data);
 }
 
 Value TensorScatter(Emitter& e, const Op& op) {
@@ -222,6 +262,13 @@ void AddScatterRules(RuleRegistry& rules) {
           "# i = [[0, 1], [0, 1]]\n(T[2,3] x, int64[2,2] i, T[2,2] u) => (y) {"
           " y = ScatterElements<reduction = \"add\">(x, i, u) }");
 
+  rules.Add("ScatterND", "new-axis", ScatterOnNewAxis)
+      .Sample("# opset = 29\n# x = [1, 2]\n# i = [[]]\n# u = [[3, 4]]\n# y = [3, 4]\n(float[2] x, int64[1,0] i, float[1,2] u) => (y) { y = ScatterND(x, i, u) }");
+  rules.Add("ScatterND", "wide-indices", WithWideIndices)
+      .Sample("# opset = 29\n# x = [1, 2]\n# i = [[-1]]\n# u = [3]\n# y = [1, 3]\n(float[2] x, int32[1,1] i, float[1] u) => (y) { y = ScatterND(x, i, u) }");
+  rules.Add("ScatterND", "mean", ScatterMean)
+      .ComputeInFloat32()
+      .Sample("# opset = 29\n# x = [1, 2]\n# i = [[0], [0]]\n# u = [3, 5]\n# y = [3, 2]\n(int32[2] x, int64[2,1] i, int32[2] u) => (y) { y = ScatterND<reduction = \"mean\">(x, i, u) }");
   Rule& sorted = rules.Add("ScatterND", "sorted", ScatterWithReduction).ComputeInFloat32();
   for (const char* reduction : {"add", "mul", "max", "min"}) {
     sorted.Sample(

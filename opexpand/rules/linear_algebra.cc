@@ -1,10 +1,11 @@
-// Einsum and Det.
+// Einsum, GroupedMatMul and Det.
 #include <algorithm>
 #include <map>
 
 #include "opexpand/emitter/helpers.h"
 #include "opexpand/rules/einsum_equation.h"
 #include "opexpand/rules/iteration.h"
+#include "opexpand/rules/operands.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -148,6 +149,22 @@ Values Einsum(Emitter& e, const Op& op) {
   return e.CastLike(SumAllBut(e, terms[0], equation.output).Arranged(equation.output), op.Input(0));
 }
 
+// A few rows each gather their matrices. Many are multiplied by all the matrices, which copies none.
+Value GroupedMatMul(Emitter& e, const Op& op) {
+  const Value x = InputOfRank(op, 0, 2);
+  const Value weights = InputOfRank(op, 1, 3);
+  const Value groups = e.Cast(InputOfRank(op, 2, 2), DType::kInt64);
+  const auto matrices = [&](Value stack) { return op.Flag("transB") ? e.SwapAxes(stack, -2, -1) : stack; };
+  Value y;
+  if (groups.shape().element_count().max() <= weights.dim(0).min()) {
+    y = e.Squeeze(e.MatMul(e.Unsqueeze(x, {1, 2}), matrices(e.Gather(weights, groups))), {2});
+  } else {
+    const Value all = e.MatMul(x, matrices(weights));
+    y = e.Gather(e.MergeAxes(all, 0, 2), groups * x.size(0) + Iota(e, x.size(0), 1));
+  }
+  return op.Has(3) ? y + e.Gather(InputOfRank(op, 3, 2), groups) : y;
+}
+
 // Gaussian elimination with partial pivoting, on all the matrices at once. Shapes stay the same from step to step.
 Values Det(Emitter& e, const Op& op, Iterate iterate) {
   const Value x = op.Input(0);
@@ -173,6 +190,12 @@ void AddLinearAlgebraRules(RuleRegistry& rules) {
       .ComputeInFloat32()
       .Sample(R"((T[n,3,2,4] q, T[n,5,2,4] k) => (y) { y = Einsum<equation = "bqhd,bkhd->bhqk">(q, k) })")
       .Sample(R"((T[2,3,3] a, T[4,5] b, T[2,3,4] c) => (y) { y = Einsum<equation = "...ii,jk,...ij">(a, b, c) })");
+  rules.Add("GroupedMatMul", "gather", GroupedMatMul).Sample(R"(
+        # x = [[1, 2], [3, 4]]
+        # w = [[[1], [0]], [[0], [10]]]
+        # groups = [[1, 0], [1, 1]]
+        # y = [[[20], [1]], [[40], [40]]]
+        (T[2,2] x, T[2,2,1] w, int64[2,2] groups) => (y) { y = GroupedMatMul(x, w, groups) })");
   AddIteratingRules(rules, "Det", Det, true)
       .Sample("(T[n,4,4] x) => (y) { y = Det(x) }")
       .Sample("# x = [[0, 2, 1], [0, 4, 3], [0, 6, 5]]\n(T[3,3] x) => (y) { y = Det(x) }");

@@ -68,8 +68,21 @@ Value WhereArithmetic(Emitter& e, const Op& op) {
 
 Value WhereMinMax(Emitter& e, const Op& op) {
   if (!IsFloat(op.Input(1).dtype())) Decline("the operands are not floats");
+  for (const size_t side : {1, 2}) {
+    const auto is_nan = [](double each) { return std::isnan(each); };
+    if (!op.Input(side).is_constant() || std::ranges::any_of(op.Input(side).constant().ToDoubles(), is_nan)) {
+      Decline("a NaN on the side that is not chosen would show through");
+    }
+  }
   const Value gate = (e.CastLike(op.Input(0), op.Input(1)) - 0.5) * kInfinity;
   return e.Max(e.Min(op.Input(1), gate), e.Min(op.Input(2), -gate));
+}
+
+Value WhereByGathering(Emitter& e, const Op& op) {
+  const auto like = [&](size_t input, Value other) { return e.Expand(op.Input(input), e.ShapeOf(other)); };
+  const Value condition = e.Expand(like(0, op.Input(1)), e.ShapeOf(op.Input(2)));
+  const Value sides = e.Concat({e.Unsqueeze(like(2, condition), {0}), e.Unsqueeze(like(1, condition), {0})}, 0);
+  return e.Squeeze(e.GatherElements(sides, e.Unsqueeze(e.Cast(condition, DType::kInt64), {0}), 0), {0});
 }
 
 void AddBooleanRules(RuleRegistry& rules) {
@@ -87,7 +100,9 @@ void AddBooleanRules(RuleRegistry& rules) {
   rules.Add("Where", "arithmetic", WhereArithmetic)
       .Sample("(bool[n,1] c, T[n,3] a, T[3] b) => (y) { y = Where(c, a, b) }");
 
-  rules.Add("Where", "min-max", WhereMinMax).Approximate("a NaN on the side that is not chosen shows through");
+  rules.Add("Where", "min-max", WhereMinMax)
+      .Sample("(bool[n,2] c) => (y) <float a = {-1e9}, float[2] b = {0, 2}> { y = Where(c, a, b) }");
+  rules.Add("Where", "gather", WhereByGathering);
 }
 
 // Four bits at a time, looked up in a table. Floor division yields the digits of the two's complement.
@@ -111,7 +126,23 @@ Value AndByDigits(Emitter& e, const Op& op) {
   return e.Cast(result, dtype);
 }
 
+// Products wrap around. The complement of a negative number is not negative, and shifts right as it does.
+Value ShiftSigned(Emitter& e, const Op& op) {
+  const int width = BitWidth(op.Input(0).dtype());
+  const Value x = AsCommonType(op.Input(0));
+  const Value amount = AsCommonType(op.Input(1));
+  Ints powers;
+  for (int n = 0; n < width; ++n) powers.push_back(static_cast<int64_t>(uint64_t{1} << n));
+  const auto power = [&](Value fits) { return e.Gather(e.Constant(Tensor::FromInts(x.dtype(), {width}, powers)), e.Where(fits, amount, 0)); };
+  const bool left = op.String("direction") == "LEFT";
+  const Value fits = amount > -1 && amount < (left ? width : width - 1);
+  if (left) return e.CastLike(e.Where(fits, x * power(fits), 0), op.Input(0));
+  const Value shifted = e.Where(fits, e.Where(x < 0, -1 - x, x) / power(fits), 0);
+  return e.CastLike(e.Where(x < 0, -1 - shifted, shifted), op.Input(0));
+}
+
 Value ShiftByArithmetic(Emitter& e, const Op& op) {
+  if (IsSigned(op.Input(0).dtype())) return ShiftSigned(e, op);
   const int width = BitWidth(op.Input(0).dtype());
   const std::string& direction = op.String("direction");
 
@@ -152,8 +183,8 @@ void AddBitwiseRules(RuleRegistry& rules) {
   rules.Add("BitwiseAnd", "digits", AndByDigits);
 
   rules.Add("BitShift", "arithmetic", ShiftByArithmetic)
-      .Sample("# by = [0, 3, 7]\n(T[n,3] x, T[3] by) => (y) { y = BitShift<direction = \"LEFT\">(x, by) }")
-      .Sample("# by = [0, 1, 2]\n(T[n,3] x, T[3] by) => (y) { y = BitShift<direction = \"RIGHT\">(x, by) }");
+      .Sample("# opset = 28\n# by = [0, 3, 7]\n(T[n,3] x, T[3] by) => (y) { y = BitShift<direction = \"LEFT\">(x, by) }")
+      .Sample("# opset = 28\n# by = [0, 1, 2]\n(T[n,3] x, T[3] by) => (y) { y = BitShift<direction = \"RIGHT\">(x, by) }");
 }
 
 }  // namespace

@@ -67,7 +67,8 @@ Value SpaceToDepth(Emitter& e, const Op& op) {
   const Value x = InputOfRank(op, 0, 4);
   const int64_t block = Positive(op, "blocksize", kLargestBlock);
   const Value blocks = e.ReshapeAxes(x, 2, 4, {BlocksAlong(x, 2, block), block, BlocksAlong(x, 3, block), block});
-  return e.MergeAxes(e.Transpose(blocks, {0, 3, 5, 1, 2, 4}), 1, 4);
+  const bool depth_first = Choice(op, "mode", {"DCR", "CRD"}) == "CRD";
+  return e.MergeAxes(e.Transpose(blocks, depth_first ? Ints{0, 1, 3, 5, 2, 4} : Ints{0, 3, 5, 1, 2, 4}), 1, 4);
 }
 
 Value CenterCropPad(Emitter& e, const Op& op) {
@@ -196,7 +197,8 @@ void AddMovementRules(RuleRegistry& rules) {
       .Sample("(T[n,8,2,3] x) => (y) { y = DepthToSpace<blocksize = 2>(x) }")
       .Sample(R"((T[1,8,h,3] x) => (y) { y = DepthToSpace<blocksize = 2, mode = "CRD">(x) })");
   rules.Add("SpaceToDepth", "transpose", SpaceToDepth)
-      .Sample("(T[n,2,4,6] x) => (y) { y = SpaceToDepth<blocksize = 2>(x) }");
+      .Sample("(T[n,2,4,6] x) => (y) { y = SpaceToDepth<blocksize = 2>(x) }")
+      .Sample("# opset = 28\n(T[n,2,4,6] x) => (y) { y = SpaceToDepth<blocksize = 2, mode = \"CRD\">(x) }");
   rules.Add("ReverseSequence", "gather", ReverseSequence)
       .Sample("# lengths = [4, 1, 3]\n(T[4,3,n] x, int64[3] lengths) => (y) { y = ReverseSequence(x, lengths) }")
       .Sample(

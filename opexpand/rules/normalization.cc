@@ -91,10 +91,9 @@ Values BatchNormalization(Emitter& e, const Op& op) {
 }
 
 Value MeanVarianceNormalization(Emitter& e, const Op& op) {
-  constexpr double kEpsilon = 1e-9;  // As in the op's function body.
   const Ints& axes = op.IntList("axes");
   const Moments moments = MomentsOf(e, op.Input(0), axes.empty() ? AxisRange(0, op.Input(0).rank()) : axes);
-  return moments.centred / (e.Sqrt(moments.variance) + kEpsilon);
+  return moments.centred / (e.Sqrt(moments.variance) + op.Float("epsilon"));
 }
 
 Value LpNormalization(Emitter& e, const Op& op) {

@@ -110,7 +110,7 @@ Values RoundingDown(Emitter& e, const Op& op) {
     }
   }
   Attributes attributes =
-      Attributes(op.attributes()).Erase("ceil_mode").Erase("count_overhang").Erase("auto_pad").Erase("pads");
+      Attributes(op.attributes()).Erase("ceil_mode").Erase("count_overhang").Erase("before_19").Erase("auto_pad").Erase("pads");
   for (const auto& [name, value] : PlainWindow(op, window)) attributes.Set(name, value);
   return e.EmitMany(op.name(), op.Inputs(), attributes, op.Wants(1) ? 2 : 1);
 }

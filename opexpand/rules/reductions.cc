@@ -165,6 +165,15 @@ Value RunningTotal(Emitter& e, const Op& op) {
   return op.Flag("reverse") ? Flip(totals, axis) : totals;
 }
 
+Value LogCumSumExp(Emitter& e, const Op& op) {
+  const auto log_of_sum = [&](Value a, Value b) {
+    // Two equal infinities have no difference. A NaN has none either, but shows through.
+    const Value gap = e.Where(a == b, 0, e.Abs(a - b));
+    return e.Max(a, b) + Log1p(e.Exp(-gap));
+  };
+  return PrefixScan(e, log_of_sum, op.Input(0), NormalizeAxis(op.Int("axis"), op.Input(0).rank()));
+}
+
 }  // namespace
 
 void AddReductionRules(RuleRegistry& rules) {
@@ -180,6 +189,9 @@ void AddReductionRules(RuleRegistry& rules) {
       .ComputeInFloat32()
       .Sample("(T[n,3] x) => (y) <int64 axis = {0}> { y = CumSum(x, axis) }")
       .Sample("(T[n,5] x) => (y) <int32 axis = {-1}> { y = CumSum<exclusive = 1, reverse = 1>(x, axis) }");
+  rules.Add("LogCumSumExp", "doubling", LogCumSumExp)
+      .ComputeInFloat32()
+      .Sample("# x = [-Infinity, 0, 0, 1000]\n# y = [-Infinity, 0, 0.6931472, 1000]\n(float[n] x) => (y) { y = LogCumSumExp(x) }");
   rules.Add("CumProd", "doubling", RunningTotal)
       .ComputeInFloat32()
       .Sample(

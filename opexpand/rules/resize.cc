@@ -102,7 +102,12 @@ Value SourcePositions(Emitter& e, const Op& op, const Stretch& stretch, Value si
   const Value count = e.Cast(stretch.count, kReal);
   const Value centre = (i + 0.5) / stretch.scale;
   if (mode == "half_pixel") return centre - 0.5;
-  if (mode == "half_pixel_symmetric") return size / 2 * (1 - count / (stretch.scale * size)) + centre - 0.5;
+  if (mode == "half_pixel_symmetric") {
+    // ONNX Runtime finishes this one in float64, which decides its ties.
+    const auto wide = [&](Value x) { return op.String("mode") == "nearest" ? e.Cast(x, DType::kFloat64) : x; };
+    const Value offset = size / 2 * (1 - count / (stretch.scale * size));
+    return e.Cast(wide(offset) + wide(i + 0.5) / wide(stretch.scale) - 0.5, kReal);
+  }
   if (mode == "pytorch_half_pixel") return e.Where(count > 1, centre - 0.5, 0);
   if (mode == "align_corners") return i * (size - 1) / e.Max(count - 1, 1);
   if (mode == "asymmetric") return i / stretch.scale;
@@ -116,8 +121,12 @@ Value Nearest(Emitter& e, const Op& op, Value position) {
   const std::string_view mode =
       Choice(op, "nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
   if (mode == "floor") return e.Floor(position);
-  if (mode == "round_prefer_ceil") return e.Floor(position + 0.5);
-  return e.Ceil(mode == "ceil" ? position : position - 0.5);
+  if (mode == "ceil") return e.Ceil(position);
+  // As for ONNX Runtime, a tie that rounding has moved by up to this much is still one.
+  constexpr float kNearTie = 1e-6F;
+  const Value below = e.Floor(position);
+  const Value fraction = position - below;
+  return below + e.Cast(mode == "round_prefer_ceil" ? !(fraction < 0.5F - kNearTie) : fraction > 0.5F + kNearTie, kReal);
 }
 
 // The edge pixels repeat outside the input.

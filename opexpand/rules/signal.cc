@@ -100,7 +100,10 @@ RuleBody CosineWindow(double a0, double a1, double a2) {
     const Value size = AtLeast(AsScalar(op.Input(0)), 0, "size");
     const Value angle =
         Ramp(e, size, real) * (2 * std::numbers::pi) / e.Cast(op.Flag("periodic") ? size : size - 1, real);
-    const Value window = a0 - a1 * e.Cos(angle);
+    const auto coefficient = [&](std::string_view name, double usual) {
+      return op.attributes().Find(name) != nullptr ? op.Float(name) : usual;
+    };
+    const Value window = coefficient("alpha", a0) - coefficient("beta", a1) * e.Cos(angle);
     return e.Cast(a2 == 0 ? window : window + a2 * e.Cos(2 * angle), output);
   };
 }

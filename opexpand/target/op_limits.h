@@ -11,7 +11,6 @@
 namespace opexpand {
 
 // From a type to the one that takes its place.
-using TypeMap = std::map<DType, DType>;
 
 // On one of the op's inputs or outputs.
 struct TensorLimits {

@@ -33,6 +33,7 @@ DType ReplacedType(const Call& call, bool input, size_t index, const TypeMap& ty
   const DType mapped = Mapped(dtype, types);
   if (mapped == dtype || KeepsItsTypes(call, types)) return dtype;
   const OpSignature& signature = call.op.signature();
+  if (input && std::ranges::count(signature.traits.int64_inputs, index) > 0 && mapped != DType::kInt64) return dtype;
   const Parameter* parameter = input ? signature.InputAt(index) : signature.OutputAt(index);
   return parameter != nullptr && signature.TypesOf(parameter->group).contains(mapped) ? mapped : dtype;
 }

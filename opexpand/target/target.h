@@ -38,6 +38,8 @@ class Target {
   const std::string& description() const { return description_; }
   int opset_ceiling() const { return opset_ceiling_; }
   const GraphDemands& demands() const { return demands_; }
+  // Those that it was read from.
+  const Strings& files() const { return files_; }
   // Whether some form of the op is legal.
   bool Has(const OpSignature& op) const;
   // What the user should know, since it can't be told from the model: of the backend, then of the graph's ops.
@@ -63,11 +65,12 @@ class Target {
 
   std::string name_;
   std::string description_;
-  int opset_ceiling_ = kNewestOpset;
+  int opset_ceiling_ = kBaseOpset;
   bool has_standard_ops_ = false;
   GraphDemands demands_;
   TypeMap narrowed_types_;  // By the backend's importer.
   Strings notes_;
+  Strings files_;
   // A node is legal if it meets any of its op's entries. With none, the op is illegal even if it is a standard one.
   std::map<std::string, std::vector<OpLimits>, std::less<>> ops_;
   std::set<std::string, std::less<>> kept_;

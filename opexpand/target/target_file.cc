@@ -202,7 +202,9 @@ class TargetReader {
     if (!NamesFile(name_or_path)) return Target::Builtin(name_or_path);
     if (std::error_code error; !std::filesystem::is_regular_file(name_or_path, error))
       ThrowInvalid("there is no target file '{}'", name_or_path);
-    return Build(Parsed(name_or_path, [&] { return toml::parse_file(name_or_path); }), name_or_path);
+    Target target = Build(Parsed(name_or_path, [&] { return toml::parse_file(name_or_path); }), name_or_path);
+    target.files_.push_back(name_or_path);
+    return target;
   }
 
   Target Parse(std::string_view text, const std::string& path) const {
@@ -211,6 +213,7 @@ class TargetReader {
 
  private:
   Target Build(const toml::table& file, const std::filesystem::path& path) const {
+    if (file.empty()) ThrowInvalid("{}: is empty; a target lists its `ops`, or `extends` another", path.string());
     if (const toml::node* format = file.get("format"); format != nullptr && format->value_exact<int64_t>() != kFormat) {
       Refuse(format->source(), format->is_integer() ? Format("this opexpand reads only format {}", kFormat)
                                                     : "format must be an integer");

@@ -8,6 +8,7 @@
 #include "opexpand/verify/compare.h"
 #include "opexpand/verify/random.h"
 #include "opexpand/verify/stated_values.h"
+#include "opexpand/ops/op_versions.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -68,6 +69,11 @@ double Draw(Random& random, DType dtype, bool is_data, Magnitude magnitude) {
   }
 }
 
+int DefaultOpset(const OpSignature& op) {
+  const OpHistory* history = op.domain.empty() ? FindOpHistory(op.name) : nullptr;
+  return history != nullptr && history->At(kBaseOpset) == nullptr ? history->versions.back().since : kBaseOpset;
+}
+
 std::string Json(const Tensor& tensor, int64_t axis, int64_t& index) {
   if (axis == tensor.rank()) {
     if (!IsFloat(tensor.dtype())) return Format("{}", tensor.IntAt(index++));
@@ -84,7 +90,7 @@ std::string Json(const Tensor& tensor, int64_t axis, int64_t& index) {
 
 TypedSample::TypedSample(std::string sample, const OpSignature& op, DType dtype, const OpRegistry& ops)
     : sample_(std::move(sample)), op_(&op), ops_(&ops), dtype_(dtype), stated_(StatedValues(sample_)) {
-  const std::string opset = stated_.contains("opset") ? stated_.at("opset") : Format(" {}", kNewestOpset);
+  const std::string opset = stated_.contains("opset") ? stated_.at("opset") : Format(" {}", DefaultOpset(op));
   text_ = Format("<ir_version: 10, opset_import: [\"\" :{}{}]>\nsample {}\n", opset,
                  op.domain.empty() ? "" : Format(", \"{}\" : 1", op.domain),
                  WithType(WithoutLeadingComments(sample_), OnnxName(dtype)));

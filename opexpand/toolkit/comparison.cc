@@ -30,20 +30,33 @@ void RefuseInvalid(const Subject& original, const Toolkit& toolkit) {
 
 }  // namespace
 
+std::vector<Sample> internal::GivenSamples(const ComparisonRequest& request, const Model& model) {
+  std::vector<Sample> samples = request.samples;
+  if (!request.inputs.empty()) std::ranges::move(ReadSamples(model.graph, request.inputs), std::back_inserter(samples));
+  if (!request.values.empty()) samples.push_back(SampleOf(request.values));
+  CheckThatOneFits(samples, model);
+  return samples;
+}
+
+Sample internal::SampleOf(const std::vector<InputValue>& values) {
+  Sample sample = {.label = "the given inputs"};
+  for (const auto& [name, tensor, file] : values) {
+    if (!tensor && !file) ThrowInvalid("-i takes NAME=FILE, not '{}'", name);
+    if (!sample.inputs.emplace(name, tensor ? tensor : ReadTensor(*file).tensor).second) ThrowInvalid("-i: '{}' is given twice", name);
+  }
+  return sample;
+}
+
 VerifyOptions internal::MakeVerifyOptions(const ComparisonRequest& request, const Model& model) {
   for (const std::string& library : request.ort_ops) {
     if (!std::filesystem::is_regular_file(library)) ThrowInvalid("--ort-ops {}: no such file", library);
   }
-  VerifyOptions options = {.samples = request.samples,
-                           .rtol = request.rtol,
-                           .atol = request.atol,
-                           .ort_op_libraries = request.ort_ops,
-                           .isolate_ort = request.isolate_ort};
-  if (!request.inputs.empty()) {
-    for (Sample& sample : ReadSamples(model.graph, request.inputs)) options.samples.push_back(std::move(sample));
-  }
-  CheckThatOneFits(options.samples, model);
-  return options;
+  return {.samples = GivenSamples(request, model),
+          .rtol = request.rtol,
+          .atol = request.atol,
+          .ort_op_libraries = request.ort_ops,
+          .isolate_ort = request.isolate_ort,
+          .ort_library = request.ort};
 }
 
 Verification Toolkit::VerifyModels(const Subject& original, const Subject& rewritten,

@@ -6,7 +6,11 @@
 
 namespace opexpand::inline internal {
 
-// The user's samples are matched to the inputs and outputs of `model`. Throws if it takes none of them.
+// The user's samples, matched to the inputs and outputs of `model`. Throws if it takes none of them.
+std::vector<Sample> GivenSamples(const ComparisonRequest& request, const Model& model);
+
+Sample SampleOf(const std::vector<InputValue>& values);
+
 VerifyOptions MakeVerifyOptions(const ComparisonRequest& request, const Model& model);
 
 }  // namespace opexpand::inline internal

@@ -7,9 +7,21 @@
 #include "opexpand/formats/file.h"
 #include "opexpand/toolkit/preparation.h"
 #include "opexpand/toolkit/toolkit.h"
+#include "opexpand/toolkit/comparison.h"
+#include "opexpand/toolkit/input_files.h"
 
 namespace opexpand {
 namespace {
+
+std::vector<InputValue> ValuesForRank(const ExecutionRequest& request, const World& world) {
+  std::vector<InputValue> values = request.values;
+  for (InputValue& value : values) {
+    if (value.text) value.text = ForRank(*value.text, world);
+  }
+  return values;
+}
+
+std::string OutputFile(const std::string& folder, size_t index) { return std::filesystem::path(folder) / Format("output_{}.pb", index); }
 
 // The user's inputs or, if there are none, seeded ones.
 Sample MakeSample(Model& model, const std::string& path, const ExecutionRequest& request, const World& world) {
@@ -18,14 +30,7 @@ Sample MakeSample(Model& model, const std::string& path, const ExecutionRequest&
   const std::string folder = ForRank(request.inputs, world);
   if (!folder.empty()) return {.label = folder, .inputs = ReadInputs(model.graph, folder)};
   if (request.values.empty()) return NamingFile(path, [&] { return SeededSample(model, 0, sizes); });
-  Sample sample = {.label = "the given inputs"};
-  for (const auto& [name, tensor, file] : request.values) {
-    if (!tensor && !file) ThrowInvalid("-i takes NAME=FILE, not '{}'", name);
-    if (!sample.inputs.emplace(name, tensor ? tensor : ReadTensor(ForRank(*file, world)).tensor).second) {
-      ThrowInvalid("-i: '{}' is given twice", name);
-    }
-  }
-  return sample;
+  return SampleOf(ValuesForRank(request, world));
 }
 
 // Returns use(executor, sample).
@@ -65,6 +70,12 @@ std::vector<double> Measure(const std::function<void()>& run, double seconds, si
 }  // namespace
 
 RunReport Toolkit::RunModel(const Subject& model, const RunRequest& request) const {
+  InputFiles files(*this, model);
+  files.Add(ForRank(request.execution.inputs, *world_), "an input");
+  files.Add(ValuesForRank(request.execution, *world_));
+  for (size_t i = 0; !request.outputs.empty() && i < model.model.graph.outputs.size(); ++i) {
+    files.Protect(OutputFile(ForRank(request.outputs, *world_), i));
+  }
   return Execute(*this, model, request.execution, *world_, [&](const Executor& executor, const Sample& sample) {
     RunReport report = {.inputs = sample.label};
     for (Tensor& output : executor.Run(sample.inputs)) {
@@ -73,7 +84,7 @@ RunReport Toolkit::RunModel(const Subject& model, const RunRequest& request) con
     WriteWhenAllAreDone(*world_, request.outputs, [&](const std::string& folder) {
       MakeFolder(folder);
       for (size_t i = 0; i < report.outputs.size(); ++i) {
-        WriteTensor(report.outputs[i], std::filesystem::path(folder) / Format("output_{}.pb", i));
+        WriteTensor(report.outputs[i], OutputFile(folder, i));
       }
       report.written_to = folder;
     });

@@ -8,17 +8,10 @@
 #include "opexpand/toolkit/comparison.h"
 #include "opexpand/toolkit/preparation.h"
 #include "opexpand/toolkit/wording.h"
+#include "opexpand/toolkit/input_files.h"
 
 namespace opexpand {
 namespace {
-
-// Absolute and free of links, as far as it exists.
-std::filesystem::path Resolved(const std::string& path) {
-  std::error_code error;
-  const std::filesystem::path resolved =
-      std::filesystem::weakly_canonical(std::filesystem::absolute(path, error), error);
-  return error ? std::filesystem::path(path) : resolved;
-}
 
 Target MakeTarget(const Toolkit& toolkit, const CheckRequest& request) {
   Target target = toolkit.FindTarget(request.target);
@@ -34,35 +27,30 @@ Target MakeTarget(const Toolkit& toolkit, const CheckRequest& request) {
   return target;
 }
 
-void RefuseToReplaceWeights(const Subject& original, const std::string& path) {
-  if (!path.empty() && HasDataAt(original.model.graph, path)) {
-    ThrowInvalid("{} holds the weights of {}, and won't be replaced", path, original.path);
+InputFiles FilesOf(const Toolkit& toolkit, const Subject& model, const Target& target, const CheckRequest& request) {
+  InputFiles files(toolkit, model);
+  for (const std::string& path : target.files()) files.Add(path, "the target");
+  files.Add(request.preparation.constants);
+  files.Add({.inputs = request.preparation.range_inputs, .values = request.preparation.range_values});
+  return files;
+}
+
+void CheckDestinations(const InputFiles& files, const RewriteRequest& request) {
+  files.ProtectAllButModel(request.output);
+  files.Protect(request.report);
+  if (IsSameFile(request.report, request.output) || HasExtension(request.report, ".data")) {
+    ThrowInvalid("--report {} would take the place of a model or its data", request.report);
   }
 }
 
-// The result may take the place of the model, but nothing else may, nor that of the weights.
-void CheckDestinations(const Subject& original, const RewriteRequest& request) {
-  RefuseToReplaceWeights(original, request.output);
-  RefuseToReplaceWeights(original, request.report);
-  const std::string& report = request.report;
-  if (report.empty()) return;
-  if (Resolved(report) == Resolved(original.path) || Resolved(report) == Resolved(request.output) ||
-      HasExtension(report, ".data")) {
-    ThrowInvalid("--report {} would take the place of a model or its data", report);
-  }
-}
-
-void Dump(const Model& model, const std::filesystem::path& file, const Subject& original) {
-  if (Resolved(file) == Resolved(original.path)) {
-    ThrowInvalid("--dump-passes would put {} in the place of the model", file.string());
-  }
-  RefuseToReplaceWeights(original, file);
+void Dump(const Model& model, const std::filesystem::path& file, const InputFiles& files) {
+  WithContext([] { return "--dump-passes"; }, [&] { files.Protect(file); });
   MakeFolder(file.parent_path());
   WriteSnapshot(model, file);
 }
 
 // It borrows its arguments.
-RewriteOptions MakeRewriteOptions(const CheckRequest& request, const Subject& original, const Model& prepared) {
+RewriteOptions MakeRewriteOptions(const CheckRequest& request, const InputFiles& files, const Model& prepared) {
   const CommandObserver& observer = request.observer;
   RewriteOptions options = {.opset = request.opset,
                             .lowering = {.implicit_casts = request.implicit_casts,
@@ -75,7 +63,7 @@ RewriteOptions MakeRewriteOptions(const CheckRequest& request, const Subject& or
     if (observer.trace) observer.trace(ToString(pass));
     if (request.dump_passes.empty()) return;
     Dump({graph, pass.opset, prepared.other_opsets, prepared.ir_version, prepared.bounds, prepared.extras},
-         std::filesystem::path(request.dump_passes) / Format("{:02}-{}.onnx", ++count, pass.name), original);
+         std::filesystem::path(request.dump_passes) / Format("{:02}-{}.onnx", ++count, pass.name), files);
   };
   return options;
 }
@@ -95,9 +83,8 @@ Rewritten RewriteOrAdvise(const Toolkit& toolkit, const Model& model, const Targ
   }
 }
 
-void Summarise(RewriteReport& report, const RuleRegistry& rules) {
+void Summarise(RewriteReport& report) {
   report.findings = GroupDecisions(report.rewritten.decisions);
-  report.keep_in_float32 = NodesToKeepInFloat32(report.rewritten.model.graph, rules);
   report.warnings = report.rewritten.warnings;
   for (const auto& [decision, nodes, advice] : report.findings) {
     if (decision.outcome != Decision::Outcome::kBlocked) continue;
@@ -119,8 +106,8 @@ void WriteFiles(const RewriteReport& report, const RewriteRequest& request) {
 CheckReport Toolkit::CheckModel(const Subject& model, const CheckRequest& request) const {
   const Target target = MakeTarget(*this, request);
   Assessment assessment = NamingFile(model.path, [&] {
-    const PreparedModel prepared = Prepare(model.model, request.preparation, context());
-    return Assess(*this, prepared.model, target, MakeRewriteOptions(request, model, prepared.model));
+    const PreparedModel prepared = Prepare(model.model, request.preparation, *this);
+    return Assess(*this, prepared.model, target, MakeRewriteOptions(request, FilesOf(*this, model, target, request), prepared.model));
   });
   Strings notes = target.NotesFor(assessment.rewritten.model.graph);
   return {model.path, target.name(), std::move(assessment), std::move(notes)};
@@ -131,17 +118,21 @@ RewriteReport Toolkit::RewriteModel(const Subject& model, const RewriteRequest& 
     if (request.fit.observer.progress) request.fit.observer.progress(activity, 0, 0);
   };
   const Target target = MakeTarget(*this, request.fit);
-  CheckDestinations(model, request);
+  InputFiles files = FilesOf(*this, model, target, request.fit);
+  if (request.verify) files.Add(*request.verify);
+  CheckDestinations(files, request);
   const PreparedModel prepared =
-      NamingFile(model.path, [&] { return Prepare(model.model, request.fit.preparation, context()); });
-  RewriteOptions options = MakeRewriteOptions(request.fit, model, prepared.model);
+      NamingFile(model.path, [&] { return Prepare(model.model, request.fit.preparation, *this); });
+  RewriteOptions options = MakeRewriteOptions(request.fit, files, prepared.model);
   options.partial = request.partial;
   RewriteReport report = {
       .target = target.name(),
       .original_nodes = model.model.graph.node_count(),
       .original_opset = model.model.opset,
       .rewritten = NamingFile(model.path, [&] { return RewriteOrAdvise(*this, prepared.model, target, options); })};
-  Summarise(report, rules_);
+  report.kept_wide = prepared.kept_wide;
+  Summarise(report);
+  if (!request.report.empty()) report.keep_in_float32 = NodesToKeepInFloat32(report.rewritten.model.graph, rules_);
   if (request.verify) {
     announce("Verifying");
     const Model& result = report.rewritten.model;

@@ -5,10 +5,12 @@
 #include "opexpand/toolkit/picture.h"
 #include "opexpand/toolkit/preparation.h"
 #include "opexpand/toolkit/toolkit.h"
+#include "opexpand/toolkit/input_files.h"
 
 namespace opexpand {
 
 std::string Toolkit::ShowModel(const Subject& model, const ShowRequest& request) const {
+  InputFiles(*this, model).Protect(request.picture);
   Model bounded = model.model;
   ApplyDims(bounded, request.dims);
   const Model inferred = NamingFile(model.path, [&] { return Inferred(bounded); });

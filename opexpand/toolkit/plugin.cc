@@ -31,6 +31,7 @@ void OpenAndRegister(const std::string& path, Toolkit& toolkit) {
 
 void Toolkit::LoadPlugin(const std::string& path) {
   std::optional<std::string> failure;
+  loaded_files_.push_back(path);
   rules_.SetProvider(path);
   try {
     OpenAndRegister(path, *this);

@@ -6,6 +6,9 @@
 #include "opexpand/formats/tensor_file.h"
 #include "opexpand/passes/prepare.h"
 #include "opexpand/verify/stated_values.h"
+#include "opexpand/passes/mixed_precision.h"
+#include "opexpand/toolkit/observed_ranges.h"
+#include "opexpand/toolkit/comparison.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -40,7 +43,8 @@ void FixShapes(Model& model, const ModelPreparation& preparation, bool of_cut_in
 
 }  // namespace
 
-PreparedModel Prepare(const Model& original, const ModelPreparation& preparation, const Context& context) {
+PreparedModel Prepare(const Model& original, const ModelPreparation& preparation, const Toolkit& toolkit) {
+  const Context context = toolkit.context();
   PreparedModel prepared{original};
   Model& model = prepared.model;
   ApplyDims(model, preparation.dims);
@@ -58,7 +62,11 @@ PreparedModel Prepare(const Model& original, const ModelPreparation& preparation
     InferGraph(prepared.cut_original->graph, context.infer);
   }
   if (!preparation.conversions.empty()) {
-    WithContext([] { return "--convert"; }, [&] { ConvertModel(model, preparation.conversions, context); });
+    const auto convert = [&] {
+      const std::vector<Sample> samples = GivenSamples({.inputs = preparation.range_inputs, .values = preparation.range_values}, model);
+      return ConvertSafely(model, preparation.conversions, ObserveRanges(toolkit, model, samples), context);
+    };
+    prepared.kept_wide = WithContext([] { return "--convert"; }, convert);
   }
   return prepared;
 }

@@ -5,6 +5,7 @@
 
 #include "opexpand/ir/error.h"
 #include "opexpand/toolkit/requests.h"
+#include "opexpand/toolkit/toolkit.h"
 
 namespace opexpand::inline internal {
 
@@ -13,9 +14,10 @@ struct PreparedModel {
   // To verify against: the values of the inputs that became constants, or the part of the original that a cut left.
   Feeds frozen_inputs;
   std::optional<Model> cut_original;
+  std::vector<KeptWide> kept_wide;
 };
 
-PreparedModel Prepare(const Model& original, const ModelPreparation& preparation, const Context& context);
+PreparedModel Prepare(const Model& original, const ModelPreparation& preparation, const Toolkit& toolkit);
 
 // Fixes or bounds the model's dims.
 void ApplyDims(Model& model, const NamedBounds& dims);

@@ -54,6 +54,18 @@ void AddFusions(const std::vector<Fusion>& fusions, Strings& lines) {
   }
 }
 
+void AddKeptWide(const std::vector<KeptWide>& kept, Strings& lines) {
+  std::map<std::string, std::vector<const KeptWide*>> by_reason;
+  for (const KeptWide& each : kept) {
+    const bool is_node = each.op != "input" && each.op != "output";
+    if (is_node) by_reason[each.why].push_back(&each);
+    if (!is_node) lines.push_back(Format("  Not converted: {} '{}', since {}.", each.op, each.name, each.why));
+  }
+  for (const auto& [why, nodes] : by_reason) {
+    lines.push_back(Format("  Not converted: {} such as '{}' ({}), since {}.", Count(std::ssize(nodes), "node"), nodes[0]->name, nodes[0]->op, why));
+  }
+}
+
 std::string ProfileText(const Profile& profile) {
   double total = 0;
   for (const StepProfile& step : profile) total += step.seconds;
@@ -104,6 +116,7 @@ std::string ToString(const RewriteReport& report) {
                           report.original_opset, result.graph.node_count(), report.target, result.opset)};
   AddFusions(report.rewritten.fusions, lines);
   AddFindings(report.findings, /*with_reasons=*/false, lines);
+  AddKeptWide(report.kept_wide, lines);
   return Join(lines, "\n");
 }
 

@@ -28,6 +28,9 @@ struct ModelPreparation {
   Strings from;
   Strings to;
   TypeMap conversions;
+  // The ranges on these also decide what a conversion keeps: as ComparisonRequest::inputs and ::values.
+  std::string range_inputs;
+  std::vector<InputValue> range_values;
 };
 
 // Told what a long command is doing. Any may be unset.
@@ -52,13 +55,16 @@ struct CheckRequest {
 };
 
 struct ComparisonRequest {
-  // Seeded samples serve if there are none here.
-  std::string inputs;  // A folder in ONNX's test layout.
+  // These are checked as well as seeded samples.
+  std::string inputs;  // An .npz file, or a folder of those, of .npy files, or in ONNX's test layout.
   std::vector<Sample> samples;
+  std::vector<InputValue> values;  // One more sample.
   std::optional<double> rtol;
   std::optional<double> atol;
+  std::string ort;  // ONNX Runtime's library, if not the default.
   Strings ort_ops;
   bool isolate_ort = false;  // As in VerifyOptions.
+  std::string save_failure;
 };
 
 struct RewriteRequest {
@@ -73,6 +79,7 @@ struct RewriteRequest {
 struct VerifyRequest {
   ComparisonRequest comparison;
   NamedBounds dims;
+  CommandObserver observer;
 };
 
 // In a job of several ranks, "{rank}" in a path stands for this one's number.

@@ -42,7 +42,10 @@ Context Toolkit::ContextWith(const ExpanderInfer& inference) const {
           .passes = &passes_};
 }
 
-void Toolkit::LoadRules(const std::string& path) { AddFunctionRules(path, rules_); }
+void Toolkit::LoadRules(const std::string& path) {
+  AddFunctionRules(path, rules_);
+  loaded_files_.push_back(path);
+}
 
 Model Toolkit::Load(const std::string& path) const { return ReadModel(path, ops_); }
 

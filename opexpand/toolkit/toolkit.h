@@ -43,6 +43,9 @@ class Toolkit {
   // Takes the ONNX functions of a file as rules; see formats/function_rules.h.
   void LoadRules(const std::string& path);
 
+  // The plugins and rule files so far.
+  const Strings& loaded_files() const { return loaded_files_; }
+
   // Makes the target known by its name, to `--target` too if a plugin calls this. Throws if the name is taken.
   void AddTarget(Target target);
   // One that was added, a built-in one, or the file at a path that ends in ".toml".
@@ -98,6 +101,7 @@ class Toolkit {
   std::unique_ptr<const ExpanderInfer> other_infer_;
   JobInfer job_infer_;
   std::map<std::string, Target> targets_;
+  Strings loaded_files_;
 };
 
 }  // namespace opexpand

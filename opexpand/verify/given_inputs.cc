@@ -58,6 +58,15 @@ std::vector<Sample> ReadSamples(const Graph& graph, const std::string& folder) {
   return samples;
 }
 
+Feeds InputsFor(const Graph& graph, const Feeds& tensors) {
+  Feeds taken;
+  for (const GraphInput& input : graph.inputs) {
+    const GraphValue& value = graph.value(input.value);
+    if (const auto given = tensors.find(value.name); given != tensors.end()) taken[value.name] = Converted(given->second, value.abstract.dtype);
+  }
+  return taken;
+}
+
 void CheckInputs(const Model& model, Feeds inputs) {
   const Graph& graph = model.graph;
   for (const GraphInput& input : graph.inputs) {

@@ -40,6 +40,9 @@ Feeds ReadInputs(const Graph& graph, const std::string& folder);
 // The inputs and any output_N.pb of the folder or, if it holds folders named test_data_set_N, of each of those.
 std::vector<Sample> ReadSamples(const Graph& graph, const std::string& folder);
 
+// Those of the tensors that the graph takes, with floats and integers converted to its own widths.
+Feeds InputsFor(const Graph& graph, const Feeds& tensors);
+
 // Throws unless the model takes these inputs, once floats and integers are converted to its own widths.
 void CheckInputs(const Model& model, Feeds inputs);
 

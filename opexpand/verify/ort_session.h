@@ -17,7 +17,13 @@ struct OrtOptions {
   int threads = 1;        // 0 for its default.
   Strings op_libraries;   // Shared libraries of custom ops.
   Strings exposed;        // Values of the main graph to return as well.
+  std::string library;    // ONNX Runtime's own; DefaultOrtLibrary() if empty.
+  bool frugal = false;    // Keep no memory between runs, and no second copy of the weights.
 };
+
+// The ONNX Runtime that is installed with opexpand, unless another has been set. It is loaded only when needed.
+std::string DefaultOrtLibrary();
+void SetDefaultOrtLibrary(const std::string& path);
 
 // What ONNX Runtime refuses is thrown with its message: as an unsupported-model Error where it lacks an op or a kernel,
 // and otherwise as an invalid-input one.
@@ -26,11 +32,14 @@ class OrtSession {
   // The model may be ONNX text, and may claim a newer opset than ONNX Runtime has, if it uses nothing of it.
   static OrtSession FromFile(const std::string& path, const OrtOptions& options = {});
   static OrtSession FromText(std::string_view text, const OrtOptions& options = {});
+  // Binary ONNX, whose external data has paths from the root folder.
+  static OrtSession FromBytes(std::string_view bytes, const OrtOptions& options = {});
+
   OrtSession(OrtSession&& other) noexcept;
   OrtSession& operator=(OrtSession&& other) noexcept;
   ~OrtSession();
 
-  // "1.24.2".
+  // That of the default library: "1.32.0".
   static std::string Version();
 
   // The model's outputs, then the exposed values.
@@ -42,7 +51,7 @@ class OrtSession {
 
  private:
   struct Impl;
-  OrtSession(const std::string& bytes, const std::string& folder, const OrtOptions& options);
+  explicit OrtSession(std::unique_ptr<Impl> impl);
 
   std::unique_ptr<Impl> impl_;
 };

@@ -32,8 +32,8 @@ Tensor FromElements(const std::vector<Json>& elements, DType dtype, Ints sizes) 
         values.push_back(item.get<bool>() ? 1 : 0);
         continue;
       }
-      const bool is_word = item == "NaN" || item == "Infinity" || item == "-Infinity";
-      values.push_back(is_word ? std::stod(item.get<std::string>()) : item.get<double>());
+      constexpr double kInfinity = std::numeric_limits<double>::infinity();
+      values.push_back(item == "NaN" ? std::numeric_limits<double>::quiet_NaN() : item == "Infinity" ? kInfinity : item == "-Infinity" ? -kInfinity : item.get<double>());
     }
     return Tensor::FromDoubles(dtype, std::move(sizes), values);
   }

@@ -9,9 +9,10 @@
 #include "opexpand/formats/model_file.h"
 #include "opexpand/formats/temporary_folder.h"
 #include "opexpand/ir/error.h"
-#include "opexpand/verify/attempts.h"
+#include "opexpand/verify/ort_host.h"
 #include "opexpand/verify/divergence.h"
 #include "opexpand/verify/ort_session.h"
+#include "opexpand/formats/runtime_model.h"
 
 namespace opexpand {
 namespace {
@@ -59,12 +60,24 @@ Strings OutputNames(const Graph& graph) {
   return names;
 }
 
-Runner OnOrt(std::string name, const std::string& path, const Strings& libraries) {
-  return {std::move(name), [=](const Strings& exposed) -> RunFunction {
-            const auto session = std::make_shared<OrtSession>(
-                OrtSession::FromFile(path, {.op_libraries = libraries, .exposed = exposed}));
-            return [=](const Feeds& inputs) { return Named(session->output_names(), session->Run(inputs)); };
+Runner OnOrt(std::string name, const std::string& path, OrtHost& host) {
+  return {std::move(name), [=, &host](const Strings& exposed) -> RunFunction {
+            onnx::ModelProto proto;
+            SkimModelFile(path, proto);
+            Expose(exposed, *proto.mutable_graph());
+            const auto model = std::make_shared<HostedModel>(host, proto.SerializeAsString());
+            return [=](const Feeds& inputs) {
+              Attempt attempt = model->Run(inputs);
+              if (attempt.refusal) throw Error(*attempt.refusal);
+              return attempt.outputs;
+            };
           }};
+}
+
+std::vector<Attempt> TryEach(size_t count, const std::function<Feeds(size_t)>& run, bool /*isolated*/) {
+  std::vector<Attempt> attempts;
+  for (size_t i = 0; i < count; ++i) attempts.push_back(Try([&] { return run(i); }));
+  return attempts;
 }
 
 Runner OnExecutor(const Model& model, const Context& context, const KernelRegistry& kernels, bool fuse) {
@@ -170,11 +183,12 @@ class Verifier {
       : original_(original.model.graph),
         rewritten_(rewritten.model.graph),
         options_(options),
+        host_(options.ort_library, options.ort_op_libraries, options.isolate_ort),
         precision_(Precision(original_)),
         reference_(
-            OnOrt("the original on ONNX Runtime " + OrtSession::Version(), original.path, options.ort_op_libraries)),
+            OnOrt("the original on ONNX Runtime " + host_.version(), original.path, host_)),
         original_on_executor_(OnExecutor(original.model, context, kernels, false)),
-        on_ort_(OnOrt("ONNX Runtime", rewritten.path, options.ort_op_libraries)),
+        on_ort_(OnOrt("ONNX Runtime", rewritten.path, host_)),
         fused_(OnExecutor(rewritten.model, context, kernels, true)),
         unfused_(OnExecutor(rewritten.model, context, kernels, false)) {}
 
@@ -199,7 +213,7 @@ class Verifier {
     const bool given = !sample.expected.empty();
     SampleCheck check = {.label = sample.label, .reference = given ? "the given outputs" : reference_.name()};
     if (reference.refusal) {
-      check.refusal = reference.refusal->what() + (reference.crashed ? CauseOfCrash(sample.inputs) : "");
+      check.refusal = reference.refusal->what() + (std::string_view(reference.refusal->what()).starts_with("it crashed") ? CauseOfCrash(sample.inputs) : "");
       return check;
     }
     for (Runner* runner : {&on_ort_, &fused_, &unfused_}) {
@@ -300,6 +314,7 @@ class Verifier {
   const Graph& original_;
   const Graph& rewritten_;
   const VerifyOptions& options_;
+  OrtHost host_;
   DType precision_;
   Runner reference_;
   Runner original_on_executor_;

@@ -27,9 +27,9 @@ struct VerifyOptions {
   std::optional<double> rtol;
   std::optional<double> atol;
   Strings ort_op_libraries;
-  // Runs ONNX Runtime in forked processes, since some inputs crash it, such as an integer divisor of 0. Only for a
-  // program whose other threads are idle.
+  // Runs ONNX Runtime in a process of its own, since some inputs crash it.
   bool isolate_ort = false;
+  std::string ort_library;  // DefaultOrtLibrary() if empty.
 };
 
 enum class Verdict { kPassed, kFailed, kNotVerified };

@@ -8,7 +8,7 @@ foreach(plugin faulty_rules no_entry_point other_version ort_ops)
   opexpand_compile_options(${plugin} 0)
   add_dependencies(cli_tests ${plugin})
 endforeach()
-target_link_libraries(ort_ops PRIVATE onnxruntime::onnxruntime)
+target_link_libraries(ort_ops PRIVATE opexpand_ort_headers)
 
 if(OPEXPAND_PYTHON)
   foreach(suite bad_input ordinary_files whole_output)

@@ -1,1 +1,1 @@
-opexpand_tests(formats test_support ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
+opexpand_tests(formats test_support opexpand_onnx)

@@ -14,7 +14,7 @@ endforeach()
 
 file(GLOB mutator_sources CONFIGURE_DEPENDS mutator/*.cc)
 add_library(fuzz_mutator OBJECT EXCLUDE_FROM_ALL ${mutator_sources})
-target_link_libraries(fuzz_mutator PUBLIC test_support ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
+target_link_libraries(fuzz_mutator PUBLIC test_support opexpand_onnx)
 opexpand_compile_options(fuzz_mutator 0)
 target_link_libraries(fuzz_model PRIVATE fuzz_mutator)
 target_link_libraries(fuzz_run PRIVATE fuzz_mutator)

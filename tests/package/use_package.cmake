@@ -12,7 +12,7 @@ endfunction()
 
 file(REMOVE_RECURSE ${WORK})
 file(MAKE_DIRECTORY ${WORK})
-expect("Installing[^\n]*third_party/libonnx-|no licence text for libonnx"
+expect("Installing[^\n]*third_party/onnx/LICENSE"
        ${CMAKE_COMMAND} --install ${BUILD} --prefix ${WORK}/installed)
 file(RENAME ${WORK}/installed ${WORK}/moved)
 set(opexpand ${WORK}/moved/bin/opexpand)

@@ -56,8 +56,12 @@ Values Attend(Emitter& e, const Op& op, Value capacity) {
   const Value angles =
       ids.present() ? e.Where(is_prompt, e.Gather(e.MergeAxes(ids, 0), 0) + positions, ids) : positions;
 
-  const Value k = UpdateCache(e, op.Input(kPastKey), Rotate(e, op, qkv[1], angles), start, capacity);
-  const Value v = UpdateCache(e, op.Input(kPastValue), qkv[2], start, capacity);
+  // A layer that shares another's cache brings no keys, and finds those of its queries in there.
+  const bool brings_keys = ProvablyEqual(qkv[1].dim(2), qkv[0].dim(2));
+  const Value kept = brings_keys ? start : start + (tokens - qkv[1].size(2));
+  const Value key_angles = brings_keys ? angles : e.Slice(angles, 1, 0, qkv[1].size(2));
+  const Value k = UpdateCache(e, op.Input(kPastKey), Rotate(e, op, qkv[1], key_angles), kept, capacity);
+  const Value v = UpdateCache(e, op.Input(kPastValue), qkv[2], kept, capacity);
   const Value scores =
       attention::SoftCap(attention::Scores(Rotate(e, op, qkv[0], angles), k, op.Float("scale")), op.Float("softcap"));
   const Value age = e.Unsqueeze(positions, {1, 3}) - attention::KeyPositions(scores);

@@ -135,6 +135,7 @@ void AddOrtQuantizedRules(RuleRegistry& rules) {
   AddLinearRules(rules);
 
   rules.Declare("com.microsoft.MatMulNBits")
+      .Latitude("accuracy_level", 0)
       .Input("A")
       .Input("B", "B")
       .Input("scales")

@@ -1,4 +1,5 @@
 // A library of custom ops for ONNX Runtime, with a kernel for test.Twice.
+#define ORT_API_MANUAL_INIT
 #include <core/session/onnxruntime_lite_custom_op.h>
 
 namespace {
@@ -10,7 +11,8 @@ void Twice(const Ort::Custom::Tensor<float>& x, Ort::Custom::Tensor<float>& y) {
 
 }  // namespace
 
-extern "C" [[gnu::visibility("default")]] OrtStatus* RegisterCustomOps(OrtSessionOptions* options, const OrtApiBase*) {
+extern "C" [[gnu::visibility("default")]] OrtStatus* RegisterCustomOps(OrtSessionOptions* options, const OrtApiBase* base) {
+  Ort::InitApi(base->GetApi(ORT_API_VERSION));
   static Ort::CustomOpDomain domain = [] {
     Ort::CustomOpDomain ops("test");
     ops.Add(Ort::Custom::CreateLiteCustomOp("Twice", "CPUExecutionProvider", Twice));

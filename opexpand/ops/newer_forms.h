@@ -1,0 +1,18 @@
+// Tells the forms of ONNX's ops that came after the opset that a rule or a kernel was written for.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "opexpand/ir/operation.h"
+
+namespace opexpand::inline internal {
+
+// What the call has that the op's version `since` can't express, though its signature is the same: "reduction 'mean'".
+// Empty if there is nothing.
+std::string NewerValue(const Call& call, int since);
+
+// Why code that was written for the op as of that opset might misread the call; nullopt if it can't.
+std::optional<std::string> WhyNewerThan(const Call& call, int opset);
+
+}  // namespace opexpand::inline internal

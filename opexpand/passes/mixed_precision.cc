@@ -1,0 +1,39 @@
+#include "opexpand/passes/mixed_precision.h"
+
+#include "opexpand/infer/expander_infer.h"
+
+namespace opexpand::inline internal {
+namespace {
+
+void ListNodes(const Graph& graph, const PrecisionPlan& plan, std::vector<KeptWide>& kept) {
+  for (NodeId id = 0; id < graph.node_count(); ++id) {
+    const Node& node = graph.node(id);
+    if (!plan.why_kept[id].empty()) kept.push_back({graph.Label(node), node.op.name(), std::string(plan.why_kept[id])});
+  }
+  for (const auto& [place, inner] : plan.subgraphs) ListNodes(graph.node(place.first).op.GraphAttr(place.second), inner, kept);
+}
+
+}  // namespace
+
+std::vector<KeptWide> ConvertSafely(Model& model, const TypeMap& types, const ObservedRanges& observed, const Context& context) {
+  for (const auto& [from, to] : types) {
+    if (!(IsFloat(from) && IsFloat(to)) && !(kIndexTypes.contains(from) && kIndexTypes.contains(to))) {
+      ThrowInvalid("can't convert {} to {}: only a float type to another, or int64 and int32 to each other", from, to);
+    }
+  }
+  Graph& graph = model.graph;
+  InferGraph(graph, context.infer);
+  const PrecisionPlan plan = PlanPrecision(graph, types, observed);
+  std::vector<KeptWide> kept;
+  for (const GraphInput& input : graph.inputs) {
+    if (plan.stays[input.value]) kept.push_back({graph.value(input.value).name, "input", "the narrower type would change it"});
+  }
+  ListNodes(graph, plan, kept);
+  for (const GraphOutput& output : graph.outputs) {
+    if (plan.stays[output.value]) kept.push_back({output.name, "output", "the narrower type would change it"});
+  }
+  graph = ConvertByPlan(graph, types, plan, context);
+  return kept;
+}
+
+}  // namespace opexpand::inline internal

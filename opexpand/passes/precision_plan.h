@@ -1,0 +1,40 @@
+// Decides which nodes keep their float type when a model is converted to a narrower one.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "opexpand/ir/graph.h"
+
+namespace opexpand::inline internal {
+
+// By name, the largest magnitude that a value of the main graph was seen to have.
+using ObservedRanges = std::map<std::string, double, std::less<>>;
+
+// Magnitudes from here on may stand for infinity in a mask.
+inline constexpr double kLeastMask = 1e4;
+
+// For one graph.
+struct PrecisionPlan {
+  std::vector<std::string_view> why_kept;  // By node; empty if it is converted.
+  std::vector<bool> saturates;             // By node: its constants that are too large stand for infinity.
+  std::vector<bool> stays;                 // By value: an input or an output that keeps its type.
+  std::map<std::pair<NodeId, std::string>, PrecisionPlan> subgraphs;
+};
+
+// The graph must be inferred.
+PrecisionPlan PlanPrecision(const Graph& graph, const TypeMap& types, const ObservedRanges& observed = {});
+
+// How a constant fares in a narrower float type.
+struct Fit {
+  double largest_excess = 0;  // The largest finite magnitude, if the type can't hold it.
+  double least_excess = 0;    // The least such.
+  bool vanishes = false;      // All its elements, or one of a few, lose most of their digits.
+  bool is_whole = false;      // It holds only whole numbers, and some would be rounded.
+
+  bool fits() const { return largest_excess == 0 && !vanishes && !is_whole; }
+};
+Fit FitOf(const Tensor& constant, DType narrow);
+
+}  // namespace opexpand::inline internal
