@@ -15,9 +15,10 @@ import numpy as np
 import onnx
 import onnx.parser
 import onnx.printer
+from node_tests import write_node_tests
 
 ROOT = Path(__file__).parent.parent
-NODE_TESTS = Path(onnx.__file__).parent / "backend/test/data/node"
+NODE_TESTS = ROOT / "build/onnx_node_tests"
 LARGEST_SEED = 4096
 NUMBERS = [str(n).encode() for n in (-1, 0, 65, 2**31, 2**32, 2**47, 2**62, 2**63 - 1, -(2**63), "1e39", "nan", "inf")]
 
@@ -28,6 +29,7 @@ def files(*patterns: str) -> list[bytes]:
 
 def node_tests() -> Iterator[onnx.ModelProto]:
     """Each of ONNX's node tests with its small inputs as constants: all of them, and all but the first."""
+    write_node_tests(NODE_TESTS)
     for path in sorted(NODE_TESTS.glob("*/model.onnx")):
         if "_expanded" in path.parent.name:
             continue

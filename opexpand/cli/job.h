@@ -9,6 +9,7 @@
 #include "opexpand/cli/arguments.h"
 #include "opexpand/distributed/world.h"
 #include "opexpand/ir/model.h"
+#include "opexpand/ir/error.h"
 
 namespace opexpand::cli {
 

@@ -1,4 +1,5 @@
 #include "opexpand/formats/node_checks.h"
+#include "opexpand/ir/error.h"
 
 #include <algorithm>
 #include <array>

@@ -39,7 +39,7 @@ bool IsIdentifier(std::string_view name) {
 
 // Quoted unless the parser would take it for a name.
 std::string NameText(const std::string& name) {
-  const bool reserved = onnx::PrimitiveTypeNameMap::IsTypeName(name) || name == "seq" || name == "map" ||
+  const bool reserved = onnx::PrimitiveTypeNameMap::Lookup(name) != 0 || name == "seq" || name == "map" ||
                         name == "optional" || name == "sparse_tensor";
   return IsIdentifier(name) && !reserved ? name : Quoted(name);
 }

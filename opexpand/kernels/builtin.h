@@ -16,4 +16,7 @@ void RegisterPoolingKernels(KernelRegistry& kernels);
 // MatMul and Conv.
 void RegisterProductKernels(KernelRegistry& kernels);
 
+// Under OMP_PROC_BIND, loading oneDNN's OpenMP pins the first thread to one core, and with it all that it starts.
+void UndoOpenMpBinding();
+
 }  // namespace opexpand::inline internal

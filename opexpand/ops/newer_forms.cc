@@ -2,6 +2,7 @@
 
 #include "opexpand/ir/model.h"
 #include "opexpand/ops/op_versions.h"
+#include "opexpand/ir/error.h"
 
 namespace opexpand::inline internal {
 namespace {

@@ -1,6 +1,7 @@
 #include "opexpand/passes/mixed_precision.h"
 
 #include "opexpand/infer/expander_infer.h"
+#include "opexpand/ir/error.h"
 
 namespace opexpand::inline internal {
 namespace {

@@ -3,6 +3,7 @@
 #include "opexpand/rules/coordinates.h"
 #include "opexpand/rules/iteration.h"
 #include "opexpand/rules/operands.h"
+#include "opexpand/ir/limits.h"
 
 namespace opexpand::inline internal {
 namespace {

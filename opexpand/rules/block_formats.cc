@@ -3,6 +3,7 @@
 
 #include "opexpand/rules/families.h"
 #include "opexpand/rules/operands.h"
+#include "opexpand/emitter/helpers.h"
 
 namespace opexpand::inline internal {
 namespace {

@@ -5,6 +5,7 @@
 #include "opexpand/formats/file.h"
 #include "opexpand/formats/model_file.h"
 #include "opexpand/verify/ort_session.h"
+#include "opexpand/ir/error.h"
 
 namespace opexpand::inline internal {
 

@@ -1,4 +1,5 @@
 #include "opexpand/toolkit/observed_ranges.h"
+#include "opexpand/ir/error.h"
 
 namespace opexpand::inline internal {
 namespace {

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "opexpand/verify/ort_session.h"
+#include "opexpand/ir/error.h"
 
 namespace opexpand::inline internal {
 

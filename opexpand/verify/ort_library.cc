@@ -10,6 +10,7 @@
 #include "opexpand/formats/parse.h"
 #include "opexpand/verify/ort_session.h"
 #include "opexpand/ir/model.h"
+#include "opexpand/ir/error.h"
 
 namespace opexpand::inline internal {
 namespace {

@@ -7,6 +7,7 @@
 
 #include "opexpand/formats/parse.h"
 #include "opexpand/verify/ort_library.h"
+#include "opexpand/ir/error.h"
 
 namespace opexpand {
 namespace {

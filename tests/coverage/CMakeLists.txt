@@ -1,9 +1,6 @@
 opexpand_tests(coverage test_support)
 
-# ONNX's node tests come with its Python package. CTest asks for its place, since it may be installed after configuring.
-file(CONFIGURE OUTPUT find_node_tests.cmake @ONLY CONTENT [[
-execute_process(COMMAND "@OPEXPAND_PYTHON@" -B -c "import onnx; print(onnx.__path__[0])"
-                OUTPUT_VARIABLE package OUTPUT_STRIP_TRAILING_WHITESPACE)
-set(ENV{ONNX_NODE_TESTS} "${package}/backend/test/data/node")
-]])
-set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES ${CMAKE_CURRENT_BINARY_DIR}/find_node_tests.cmake)
+set(node_tests ${PROJECT_BINARY_DIR}/onnx_node_tests)
+add_test(NAME write_node_tests COMMAND ${OPEXPAND_PYTHON} -B ${PROJECT_SOURCE_DIR}/tools/node_tests.py ${node_tests})
+set_tests_properties(write_node_tests PROPERTIES FIXTURES_SETUP node_tests)
+set_tests_properties(coverage PROPERTIES FIXTURES_REQUIRED node_tests ENVIRONMENT ONNX_NODE_TESTS=${node_tests})

@@ -12,7 +12,7 @@
 namespace opexpand::test {
 namespace {
 
-constexpr int kLeastCases = 1100;
+constexpr int kLeastCases = 1350;
 
 // Random and non-numeric ops, and the twins that ONNX has expanded itself.
 constexpr std::string_view kLeftOut[] = {"_expanded",    "bernoulli", "training_dropout", "image_decoder",
@@ -71,7 +71,7 @@ std::optional<NodeTest> Read(const std::filesystem::path& folder) {
 
 std::vector<NodeTest> ReadAll() {
   const char* root = std::getenv("ONNX_NODE_TESTS");
-  if (root == nullptr) ThrowInvalid("ONNX_NODE_TESTS must name backend/test/data/node in the onnx package");
+  if (root == nullptr) ThrowInvalid("ONNX_NODE_TESTS must name a folder that tools/node_tests.py has written");
   std::vector<NodeTest> tests;
   for (const auto& entry : std::filesystem::directory_iterator(root)) {
     if (auto test = Read(entry.path())) tests.push_back(std::move(*test));
