@@ -18,6 +18,7 @@ dependencies:
   - libboost-headers
   - mimalloc
   - fmt
+  - miniz
   - cli11
   - tomlplusplus
   - nlohmann_json

@@ -9,6 +9,7 @@ find_package(dnnl REQUIRED)
 find_package(OpenMP REQUIRED)
 find_package(TBB REQUIRED)
 find_package(mimalloc QUIET)  # Without it, the program rewrites more slowly.
+find_package(miniz REQUIRED)
 find_package(CLI11 REQUIRED)
 find_package(tomlplusplus REQUIRED)
 find_package(nlohmann_json REQUIRED)

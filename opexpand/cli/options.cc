@@ -62,14 +62,22 @@ NamedBounds DimOptions::Parse() const {
   return bounds;
 }
 
-void DeclareComparison(Arguments& arguments, ComparisonRequest& request) {
+void ComparisonOptions::Declare(Arguments& arguments) {
+  ComparisonRequest& request = request_;
   request.isolate_ort = true;
-  arguments.Option("--inputs", "DIR", request.inputs,
-                   "Verify on these input_N.pb, against any output_N.pb beside them");
+  arguments.Option("--inputs", "DIR|FILE.npz", request.inputs, "Samples to check too: .npz, NAME.npy or input_N.pb files, with any outputs");
+  arguments.Option("-i,--input", "NAME=FILE", files_, "One input of one more sample, from a .npy or .pb file");
+  arguments.Option("--save-failure", "DIR", request.save_failure, "Write the piece that differs there, with its inputs");
   arguments.Option("--rtol", "R", request.rtol, "Relative tolerance for floats (default: by dtype)");
-  arguments.Option("--atol", "A", request.atol, "Absolute tolerance for floats (default: by dtype and magnitude)");
+  arguments.Option("--atol", "A", request.atol, "Absolute tolerance for floats (default: for each element)");
   arguments.Option("--ort", "LIB", request.ort, "Another ONNX Runtime library than the one that comes with opexpand");
   arguments.Option("--ort-ops", "LIB", request.ort_ops, "A library of custom ops for ONNX Runtime");
+}
+
+ComparisonRequest ComparisonOptions::Parse(const Graph& graph) const {
+  ComparisonRequest request = request_;
+  request.values = ParseInputValues(files_, graph);
+  return request;
 }
 
 ExitCode ExitCodeOf(Verdict verdict) {
@@ -81,7 +89,7 @@ ExitCode ExitCodeOf(Verdict verdict) {
 ExitCode Conclude(const Verification& verification) {
   PrintLine(ToString(verification));
   if (verification.verdict() == Verdict::kNotVerified) {
-    PrintLine("Give inputs, and outputs that you trust, with --inputs DIR; or custom kernels with --ort-ops LIB.");
+    PrintLine("Give inputs, and outputs that you trust, with --inputs; or custom kernels with --ort-ops LIB.");
   }
   return ExitCodeOf(verification.verdict());
 }

@@ -39,8 +39,16 @@ class DimOptions {
   Strings dims_;
 };
 
-// How results are compared: --inputs, --rtol, --atol and --ort-ops.
-void DeclareComparison(Arguments& arguments, ComparisonRequest& request);
+// How results are compared: --inputs, -i, --rtol, --atol, --ort, --ort-ops and --save-failure.
+class ComparisonOptions {
+ public:
+  void Declare(Arguments& arguments);
+  ComparisonRequest Parse(const Graph& graph) const;
+
+ private:
+  ComparisonRequest request_;
+  Strings files_;
+};
 
 ExitCode ExitCodeOf(Verdict verdict);
 // Prints the report, and returns the exit code that it calls for.

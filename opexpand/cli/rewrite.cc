@@ -89,31 +89,34 @@ class RewriteModel : public FittingCommand {
     arguments.Option("--report", "FILE.json", request_.report,
                      "List what each node became, and which must stay in float32");
     arguments.Flag("--verify", verify_, "Write the result only if it computes what the original does");
-    DeclareComparison(arguments, comparison_);
+    comparison_.Declare(arguments);
+    arguments.Flag("--json", json_, "Print the report, with the verification, as JSON");
   }
 
  private:
   ExitCode Fit(const Toolkit& toolkit, const Subject& model, const CheckRequest& fit) override {
     if (request_.output.empty()) ThrowInvalid("-o needs the name of a file");
+    const ComparisonRequest comparison = comparison_.Parse(model.model.graph);
     request_.fit = fit;
+    request_.lists_nodes = json_;
     const bool converts = !fit.preparation.conversions.empty();
     if (converts) {
-      request_.fit.preparation.range_inputs = comparison_.inputs;
-      request_.fit.preparation.range_values = comparison_.values;
+      request_.fit.preparation.range_inputs = comparison.inputs;
+      request_.fit.preparation.range_values = comparison.values;
     }
     if (verify_) {
-      request_.verify = comparison_;
-    } else if (comparison_.rtol || comparison_.atol || !comparison_.ort.empty() || !comparison_.ort_ops.empty() || !comparison_.save_failure.empty()) {
+      request_.verify = comparison;
+    } else if (comparison.rtol || comparison.atol || !comparison.ort.empty() || !comparison.ort_ops.empty() || !comparison.save_failure.empty()) {
       ThrowInvalid("--rtol, --atol, --ort, --ort-ops and --save-failure need --verify");
-    } else if (!converts && (!comparison_.inputs.empty() || !comparison_.values.empty())) {
+    } else if (!converts && (!comparison.inputs.empty() || !comparison.values.empty())) {
       ThrowInvalid("--inputs and -i need --verify or --convert");
     }
     const RewriteReport report = toolkit.RewriteModel(model, request_);
-    PrintLine(ToString(report));
+    PrintLine(json_ ? ToJson(report) : ToString(report));
     for (const std::string& warning : report.warnings) Warn(warning);
-    const ExitCode code = report.verification ? Conclude(*report.verification) : ExitCode::kDone;
+    const ExitCode code = !report.verification ? ExitCode::kDone : json_ ? ExitCodeOf(report.verification->verdict()) : Conclude(*report.verification);
     if (report.accepted()) {
-      Print("Wrote {}", request_.output);
+      if (!json_) Print("Wrote {}", request_.output);
     } else {
       PrintError(Format("{} was not written, since {}", request_.output,
                         code == ExitCode::kFailed ? "its results differ" : "it could not be verified"));
@@ -122,7 +125,8 @@ class RewriteModel : public FittingCommand {
   }
 
   RewriteRequest request_;
-  ComparisonRequest comparison_;
+  ComparisonOptions comparison_;
+  bool json_ = false;
   bool verify_ = false;
 };
 

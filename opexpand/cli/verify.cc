@@ -1,5 +1,6 @@
 #include "opexpand/cli/commands.h"
 #include "opexpand/cli/options.h"
+#include "opexpand/cli/print.h"
 
 namespace opexpand::cli {
 namespace {
@@ -10,7 +11,8 @@ class VerifyModels : public Command {
     arguments.Required("original", "FILE", original_, "The model whose results are right");
     arguments.Required("rewritten", "FILE", rewritten_, "The model to check");
     dims_.Declare(arguments, "The size of a dim of the seeded inputs");
-    DeclareComparison(arguments, comparison_);
+    comparison_.Declare(arguments);
+    arguments.Flag("--json", json_, "Print JSON");
     extensions_.Declare(arguments);
   }
 
@@ -18,8 +20,10 @@ class VerifyModels : public Command {
     const std::unique_ptr<const Toolkit> toolkit = extensions_.MakeToolkit();
     const Model original = toolkit->Load(original_);
     const Model rewritten = toolkit->Load(rewritten_);
-    return Conclude(
-        toolkit->VerifyModels({original, original_}, {rewritten, rewritten_}, {comparison_, dims_.Parse()}));
+    const Verification verification = toolkit->VerifyModels({original, original_}, {rewritten, rewritten_}, {comparison_.Parse(rewritten.graph), dims_.Parse(), {.progress = ShowProgress}});
+    if (!json_) return Conclude(verification);
+    PrintLine(ToJson(verification));
+    return ExitCodeOf(verification.verdict());
   }
 
  private:
@@ -27,7 +31,8 @@ class VerifyModels : public Command {
   std::string rewritten_;
   DimOptions dims_;
   ExtensionOptions extensions_;
-  ComparisonRequest comparison_;
+  ComparisonOptions comparison_;
+  bool json_ = false;
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "opexpand/ir/tensor.h"
 
@@ -13,6 +14,9 @@ struct NamedTensor {
 };
 
 NamedTensor ReadTensor(const std::string& path);
+// The arrays of NumPy's .npz archive, compressed or not, in its order.
+std::vector<NamedTensor> ReadNpz(const std::string& path);
+
 // The file appears whole or not at all.
 void WriteTensor(const NamedTensor& named, const std::string& path);
 

@@ -157,6 +157,11 @@ void SpellAveragePool(Draft& d) {
   }
 }
 
+// ONNX's checker fails on the older versions' function unless the axes are given.
+void SpellMeanVariance(Draft& d) {
+  if (d.since < 29) d.Insert("axes", d.op.IntList("axes"));
+}
+
 void SpellHammingWindow(Draft& d) {
   if (d.since < 29) return;
   for (const char* name : {"alpha", "beta"}) d.Insert(name, d.op.Float(name));
@@ -256,6 +261,7 @@ Translation FindTranslation(const Operation& op) {
       {"LogSoftmax", SpellSoftmax},
       {"LpPool", SpellPool},
       {"MaxPool", SpellCeilMode},
+      {"MeanVarianceNormalization", SpellMeanVariance},
       {"Pad", SpellPad},
       {"QuantizeLinear", SpellQuantization},
       {"Reshape", SpellReshape},

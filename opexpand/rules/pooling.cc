@@ -88,6 +88,18 @@ Values AveragePool(Emitter& e, const Op& op) {
   return y / whole_windows;
 }
 
+// Exporters write no dilations, and mean what ONNX Runtime does. With them, nothing says which of the two is meant.
+Values UnambiguousAveragePool(Emitter& e, const Op& op) {
+  const Window window = PoolWindow(op);
+  for (int64_t axis = 0; op.Flag("count_include_pad") && axis < window.rank(); ++axis) {
+    const Dim& size = op.Input(0).dim(axis + 2);
+    if (window.dilations[axis] > 1 && size.is_static() && PaddingAfter(window, axis, size).max() > window.Padding(axis, size).second.max()) {
+      Decline("ONNX's tests count what a dilated window overhangs under ceil_mode, and ONNX Runtime does not");
+    }
+  }
+  return AveragePool(e, op);
+}
+
 // (sum |x|^p)^(1/p)
 template <class Sum>
 Value LpNorm(Emitter& e, const Op& op, const Sum& sum) {
@@ -179,13 +191,16 @@ void AddPoolingRules(RuleRegistry& rules) {
         .Sample(
             Format("(T[n,2,6,5] x) => (y) {{ y = {}<kernel_shape = [3,2], strides = [2,2], ceil_mode = 1>(x) }}", op));
   }
-  rules.Add("AveragePool", "conv", AveragePool)
+  rules.Add("AveragePool", "conv", UnambiguousAveragePool)
       .ComputeInFloat32()
       .Sample("(T[n,c,5,6] x) => (y) { y = AveragePool<kernel_shape = [2,3], pads = [1,0,0,2]>(x) }")
       .Sample(R"((T[2,3,8] x) => (y) {
         y = AveragePool<kernel_shape = [3], strides = [2], pads = [1,1], ceil_mode = 1, count_include_pad = 1>(x) })")
       .Sample(R"((T[1,2,7,6] x) => (y) {
         y = AveragePool<kernel_shape = [3,3], strides = [2,2], auto_pad = "SAME_LOWER">(x) })");
+  rules.Add("AveragePool", "conv-without-overhang", AveragePool)
+      .ComputeInFloat32()
+      .Approximate("does not count what a dilated window overhangs, as ONNX Runtime does not and ONNX's tests do");
   rules
       .Add("LpPool", "conv",
            [](Emitter& e, const Op& op) -> Values {

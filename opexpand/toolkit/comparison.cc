@@ -4,6 +4,7 @@
 
 #include "opexpand/toolkit/preparation.h"
 #include "opexpand/toolkit/toolkit.h"
+#include "opexpand/toolkit/input_files.h"
 
 namespace opexpand {
 namespace {
@@ -56,13 +57,19 @@ VerifyOptions internal::MakeVerifyOptions(const ComparisonRequest& request, cons
           .atol = request.atol,
           .ort_op_libraries = request.ort_ops,
           .isolate_ort = request.isolate_ort,
-          .ort_library = request.ort};
+          .ort_library = request.ort,
+ .save_failure = request.save_failure};
 }
 
 Verification Toolkit::VerifyModels(const Subject& original, const Subject& rewritten,
                                    const VerifyRequest& request) const {
   VerifyOptions options = MakeVerifyOptions(request.comparison, rewritten.model);
   if (options.samples.empty() || options.samples[0].expected.empty()) RefuseInvalid(original, *this);
+  options.progress = request.observer.progress;
+  InputFiles files(*this, original);
+  files.AddModel(rewritten);
+  files.Add(request.comparison);
+  files.ProtectFromFailure(request.comparison.save_failure);
   Model bounded = rewritten.model;
   options.sizes = BoundAndGetSizes(bounded, request.dims);
   return Verify(original, {bounded, rewritten.path}, options);

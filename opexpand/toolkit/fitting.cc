@@ -38,6 +38,7 @@ InputFiles FilesOf(const Toolkit& toolkit, const Subject& model, const Target& t
 void CheckDestinations(const InputFiles& files, const RewriteRequest& request) {
   files.ProtectAllButModel(request.output);
   files.Protect(request.report);
+  if (request.verify) files.ProtectFromFailure(request.verify->save_failure);
   if (IsSameFile(request.report, request.output) || HasExtension(request.report, ".data")) {
     ThrowInvalid("--report {} would take the place of a model or its data", request.report);
   }
@@ -132,11 +133,12 @@ RewriteReport Toolkit::RewriteModel(const Subject& model, const RewriteRequest& 
       .rewritten = NamingFile(model.path, [&] { return RewriteOrAdvise(*this, prepared.model, target, options); })};
   report.kept_wide = prepared.kept_wide;
   Summarise(report);
-  if (!request.report.empty()) report.keep_in_float32 = NodesToKeepInFloat32(report.rewritten.model.graph, rules_);
+  if (request.lists_nodes || !request.report.empty()) report.keep_in_float32 = NodesToKeepInFloat32(report.rewritten.model.graph, rules_);
   if (request.verify) {
     announce("Verifying");
     const Model& result = report.rewritten.model;
     VerifyOptions comparison = MakeVerifyOptions(*request.verify, result);
+    comparison.progress = request.fit.observer.progress;
     comparison.frozen_inputs = prepared.frozen_inputs;
     report.verification = Verify(prepared.cut_original ? Subject{*prepared.cut_original} : model, {result}, comparison);
   }

@@ -67,6 +67,11 @@ void InputFiles::ProtectAllButModel(const std::string& output) const {
   }
 }
 
+void InputFiles::ProtectFromFailure(const std::string& folder) const {
+  if (folder.empty()) return;
+  for (const char* name : {"original.onnx", "rewritten.onnx", "test_data_set_0/input_0.pb"}) Protect(fs::path(folder) / name);
+}
+
 void InputFiles::Protect(const std::string& output) const {
   ProtectAllButModel(output);
   for (const Subject* model : models_) {

@@ -23,6 +23,8 @@ class InputFiles {
   void Protect(const std::string& output) const;
   // The same, but a rewrite may take the place of its model.
   void ProtectAllButModel(const std::string& output) const;
+  // The same for all that a failed verification saves into the folder.
+  void ProtectFromFailure(const std::string& folder) const;
 
  private:
   std::vector<const Subject*> models_;

@@ -40,7 +40,7 @@ struct RewriteReport {
   Rewritten rewritten;
   std::vector<Finding> findings;
   Strings warnings;  // Those of `rewritten`, and one for each op that stays illegal.
-  Strings keep_in_float32;  // Listed only if a report file is asked for.
+  Strings keep_in_float32;  // Listed only on request.
   std::vector<KeptWide> kept_wide;
   std::optional<Verification> verification;
 

@@ -74,6 +74,7 @@ struct RewriteRequest {
   // Files to write. Either may be empty.
   std::string output;
   std::string report;
+  bool lists_nodes = false;  // Fill RewriteReport::keep_in_float32 even without a report file.
 };
 
 struct VerifyRequest {

@@ -82,11 +82,13 @@ Comparison Compare(const Tensor& actual, const Tensor& expected, Tolerance toler
   }
   const long double norms = std::sqrt(got_square) * std::sqrt(wanted_square);
   result.cosine = norms > 0 ? static_cast<double>(dot / norms) : static_cast<double>(got_square == wanted_square);
-  if (mismatches > 0) {
-    result.mismatch = Format("{} of {} elements differ; at {} it is {}, not {}", mismatches, got.size(),
-                             Position(worst, expected.sizes()), Element(actual, worst), Element(expected, worst));
-  }
+  if (mismatches > 0) result.mismatch = MismatchText(actual, expected, mismatches, worst);
   return result;
+}
+
+std::string MismatchText(const Tensor& actual, const Tensor& expected, int64_t count, int64_t worst) {
+  return Format("{} of {} elements differ; at {} it is {}, not {}", count, expected.element_count(),
+                Position(worst, expected.sizes()), Element(actual, worst), Element(expected, worst));
 }
 
 Tensor Converted(const Tensor& tensor, DType dtype) {

@@ -33,6 +33,9 @@ inline Comparison Compare(const Tensor& actual, const Tensor& expected) {
   return Compare(actual, expected, DefaultTolerance(expected));
 }
 
+// "2 of 6 elements differ; at [0,1] it is 5, not 4", for the flat index of the worst.
+std::string MismatchText(const Tensor& actual, const Tensor& expected, int64_t count, int64_t worst);
+
 // The same values in another compute type. Any other tensor is returned as it is.
 Tensor Converted(const Tensor& tensor, DType dtype);
 

@@ -1,12 +1,14 @@
 // Reads the user's inputs and outputs from folders in ONNX's test layout, and checks them against a model.
 #include <algorithm>
 #include <filesystem>
+#include <set>
 
 #include "opexpand/executor/inputs.h"
 #include "opexpand/formats/tensor_file.h"
 #include "opexpand/ir/error.h"
 #include "opexpand/verify/compare.h"
 #include "opexpand/verify/inputs.h"
+#include "opexpand/formats/file.h"
 
 namespace opexpand {
 namespace {
@@ -28,9 +30,68 @@ Feeds ReadNumbered(const std::filesystem::path& folder, std::string_view prefix,
   }
 }
 
+// Arrays go by name. NumPy calls those that were saved without one arr_0, arr_1 and so on.
+Sample NamedSample(const Graph& graph, const std::string& label, std::vector<NamedTensor> arrays) {
+  Strings inputs;
+  Strings required;
+  for (const GraphInput& input : graph.inputs) {
+    inputs.push_back(graph.value(input.value).name);
+    if (!input.default_value) required.push_back(inputs.back());
+  }
+  Sample sample = {.label = label};
+  for (auto& [name, tensor] : arrays) {
+    for (size_t i = 0; i < required.size() && std::ranges::count(inputs, name) == 0; ++i) {
+      if (name == Format("arr_{}", i) || name == Format("input_{}", i)) name = required[i];
+    }
+    const bool is_input = std::ranges::count(inputs, name) > 0;
+    if (!is_input && std::ranges::count(graph.outputs, name, &GraphOutput::name) == 0) {
+      ThrowInvalid("{}: the model has no input or output '{}'{}", label, name, DidYouMean(name, inputs));
+    }
+    if (!(is_input ? sample.inputs : sample.expected).emplace(name, std::move(tensor)).second) ThrowInvalid("{}: '{}' is given twice", label, name);
+  }
+  for (const std::string& name : required) {
+    if (!sample.inputs.contains(name)) ThrowInvalid("{}: lacks input '{}'", label, name);
+  }
+  return sample;
+}
+
+// None if the path is neither one of NumPy's files nor a folder with such.
+std::vector<Sample> NumPySamples(const Graph& graph, const std::filesystem::path& path) {
+  std::set<std::filesystem::path> files;
+  std::error_code error;
+  if (!std::filesystem::is_directory(path, error)) {
+    files.insert(path);
+  } else if (!std::filesystem::exists(path / "input_0.pb", error) && !std::filesystem::exists(path / "test_data_set_0", error)) {
+    for (const auto& entry : std::filesystem::directory_iterator(path, error)) {
+      if (!entry.path().filename().string().starts_with("._")) files.insert(entry.path());  // Those are macOS's metadata.
+    }
+  }
+  std::vector<Sample> samples;
+  std::vector<NamedTensor> arrays;
+  for (const std::filesystem::path& file : files) {
+    if (HasExtension(file.string(), ".npz")) samples.push_back(NamedSample(graph, file, ReadNpz(file)));
+    if (HasExtension(file.string(), ".npy")) arrays.push_back({file.stem(), ReadTensor(file).tensor});
+  }
+  const auto is_named = [&](const NamedTensor& array) {
+    const auto has_its_name = [&](const GraphInput& input) { return graph.value(input.value).name == array.name; };
+    return std::ranges::any_of(graph.inputs, has_its_name);
+  };
+  // For a model of one input, files of any other names are a sample each.
+  if (std::ranges::count(graph.inputs, Tensor(), &GraphInput::default_value) == 1 && std::ranges::none_of(arrays, is_named)) {
+    for (const NamedTensor& array : arrays) samples.push_back(NamedSample(graph, array.name + ".npy", {{"arr_0", array.tensor}}));
+  } else if (!arrays.empty()) {
+    samples.push_back(NamedSample(graph, path, std::move(arrays)));
+  }
+  return samples;
+}
+
 }  // namespace
 
 Feeds ReadInputs(const Graph& graph, const std::string& folder) {
+  if (std::vector<Sample> samples = NumPySamples(graph, folder); !samples.empty()) {
+    if (samples.size() > 1) ThrowInvalid("{}: has {} samples, but a run takes one", folder, samples.size());
+    return std::move(samples[0].inputs);
+  }
   if (!std::filesystem::is_directory(folder)) ThrowInvalid("{}: no such folder", folder);
   Strings names;
   Strings required;
@@ -48,7 +109,8 @@ Feeds ReadInputs(const Graph& graph, const std::string& folder) {
 std::vector<Sample> ReadSamples(const Graph& graph, const std::string& folder) {
   Strings outputs;
   for (const GraphOutput& output : graph.outputs) outputs.push_back(output.name);
-  std::vector<Sample> samples;
+  std::vector<Sample> samples = NumPySamples(graph, folder);
+  if (!samples.empty()) return samples;
   const auto read = [&](const std::string& set) {
     samples.push_back({set, ReadInputs(graph, set), ReadNumbered(set, "output", outputs, outputs)});
   };

@@ -34,10 +34,11 @@ Sample SeededSample(const Model& model, int index = 0, DimSizes sizes = {}, Feed
 std::map<std::string, Ints> SeededShapes(const Model& model, int index = 0);
 
 // Reads the input_N.pb of a folder in ONNX's test layout. A tensor with the name of one of the graph's inputs goes to
-// that, and any other to the N-th.
+// that, and any other to the N-th. Also reads one sample in NumPy's files, as below.
 Feeds ReadInputs(const Graph& graph, const std::string& folder);
 
 // The inputs and any output_N.pb of the folder or, if it holds folders named test_data_set_N, of each of those.
+// Or NumPy's files, alone or in a folder: each .npz is a sample, and so are the NAME.npy together.
 std::vector<Sample> ReadSamples(const Graph& graph, const std::string& folder);
 
 // Those of the tensors that the graph takes, with floats and integers converted to its own widths.

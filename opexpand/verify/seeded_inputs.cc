@@ -9,6 +9,7 @@
 #include "opexpand/ir/error.h"
 #include "opexpand/verify/inputs.h"
 #include "opexpand/verify/random.h"
+#include "opexpand/verify/seeding.h"
 
 namespace opexpand {
 namespace {
@@ -21,11 +22,13 @@ bool Mentions(std::string name, std::string_view word) {
   return name.find(word) != std::string::npos;
 }
 
+bool IsSetting(const std::string& name) { return Mentions(name, "scale") || Mentions(name, "speed") || Mentions(name, "temperature"); }
+
 // Gives sizes to the dynamic dims of a model's inputs.
 class DimChooser {
  public:
-  DimChooser(const Model& model, int sample, DimSizes sizes, const Feeds& given)
-      : model_(model), first_sample_(sample % 2 == 0), sizes_(std::move(sizes)) {
+  DimChooser(const Model& model, const SampleStyle& style, DimSizes sizes, const Feeds& given)
+      : model_(model), style_(style), sizes_(std::move(sizes)) {
     for (const GraphInput& input : model.graph.inputs) {
       const GraphValue& value = model.graph.value(input.value);
       const auto tensor = given.find(value.name);
@@ -46,7 +49,9 @@ class DimChooser {
       if (dim.is_static()) {
         sizes.push_back(dim.size());
       } else if (dim.symbol().empty()) {
-        sizes.push_back(UsualSize(shape, axis, 0));
+        const auto placeholder = sizes_.find(DimLabel(input, axis));
+        const int64_t usual = std::clamp(UsualSize(shape, axis, 0), dim.min(), dim.max());
+        sizes.push_back(unnamed_[DimKey(input, axis)] = sizes_.contains(DimKey(input, axis)) ? sizes_.at(DimKey(input, axis)) : placeholder != sizes_.end() ? placeholder->second : usual);
       } else {
         sizes.push_back(SizeOfName(dim.symbol(), UsualSize(shape, axis, std::ssize(sizes_))));
       }
@@ -59,17 +64,27 @@ class DimChooser {
     for (const std::string& name : DimNames(model_.graph)) {
       if (sizes_.contains(name)) parts.push_back(Format("{}={}", name, sizes_.at(name)));
     }
+    constexpr size_t kMostListed = 8;
+    for (const auto& [key, size] : unnamed_) {
+      if (parts.size() < kMostListed) parts.push_back(Format("{}={}", key, size));
+    }
     return Join(parts, " ");
+  }
+
+  DimSizes All() const {
+    DimSizes all = sizes_;
+    all.insert(unnamed_.begin(), unnamed_.end());
+    return all;
   }
 
  private:
   int64_t UsualSize(const Shape& shape, int64_t axis, int64_t names_so_far) const {
-    if (axis == 0 && shape.rank() > 1) return first_sample_ ? 2 : 1;
+    if (axis == 0 && shape.rank() > 1) return style_.batch;
     // Vision models halve an image up to five times.
-    if (axis >= 2 && shape.rank() == 4 && (shape[1].Is(1) || shape[1].Is(3)) && !shape[3].is_static()) {
-      return first_sample_ ? 64 : 96;
+    if (axis >= 2 && shape.rank() == 4 && (shape[1].MayBe(1) || shape[1].MayBe(3)) && !shape[3].is_static() && !shape[2].is_static()) {
+      return style_.image;
     }
-    return first_sample_ ? 5 + 2 * (names_so_far % 6) : 16;
+    return style_.length == 0 ? 5 + 2 * (names_so_far % 6) : style_.length;
   }
 
   // Exporters name a dim that is a sum as such: "past_sequence_length + 1".
@@ -85,7 +100,7 @@ class DimChooser {
       const auto [min, max] = bounds->second;
       // The two samples differ even where the bounds exclude both usual sizes.
       size = std::clamp(size, min, max);
-      if (size != usual && first_sample_ && min < max) size += size == min ? 1 : -1;
+      if (size != usual && style_.seed % 2 == 0 && min < max) size += size == min ? 1 : -1;
     }
     if (size > kMostSeededElements) ThrowUnsupported("won't make up inputs whose dim '{}' is {}", name, size);
     return sizes_[name] = size;
@@ -102,8 +117,9 @@ class DimChooser {
   static constexpr size_t kLongestSum = 200;
 
   const Model& model_;
-  bool first_sample_;
+  SampleStyle style_;
   DimSizes sizes_;
+  DimSizes unnamed_;
 };
 
 // The fewest entries that a table is sure to have along an axis.
@@ -139,17 +155,17 @@ std::optional<int64_t> IndexLimit(const Graph& graph, ValueId input) {
 }
 
 // Gives the element at a flat index. `tokens` is the length of a padded sequence, if the model takes one.
-std::function<double(int64_t)> ElementSource(const Graph& graph, ValueId input, const Ints& sizes, int64_t tokens,
-                                             Random& random) {
+std::function<double(int64_t)> ElementSource(const Graph& graph, ValueId input, const Ints& sizes, int64_t tokens, bool pads_left, Random& random) {
   const std::string& name = graph.value(input).name;
   const DType dtype = graph.value(input).abstract.dtype;
   const int64_t row = sizes.empty() ? 1 : sizes.back();
   if (Mentions(name, "mask")) {
+    if (pads_left) return [=, last_row = ElementCount(sizes) - row](int64_t i) { return i < last_row || i >= last_row + std::min(row - 1, (row + 2) / 3) ? 1 : 0; };
     const int64_t padding_starts = ElementCount(sizes) - row / 4;
     return [=](int64_t i) { return i < padding_starts ? 1 : 0; };
   }
   if (IsFloat(dtype)) {
-    if (Mentions(name, "scale") || Mentions(name, "speed") || Mentions(name, "temperature")) {
+    if (IsSetting(name)) {
       return [&](int64_t) { return 0.5 + random.Uniform(); };
     }
     return [&](int64_t) { return random.Normal(); };
@@ -168,19 +184,6 @@ std::function<double(int64_t)> ElementSource(const Graph& graph, ValueId input, 
   if (Mentions(name, "length") && tokens > 0) return [=](int64_t i) { return std::max<int64_t>(tokens - i, 1); };
   // Small enough not to overflow, and safe to divide by.
   return [&](int64_t) { return random.Integer(1, 9); };
-}
-
-// A block at a time, since doubles take up to eight times the tensor's memory.
-Tensor Filled(DType dtype, const Ints& sizes, const std::function<double(int64_t)>& element) {
-  constexpr int64_t kBlock = 1 << 16;
-  Tensor tensor = Tensor::Allocate(dtype, sizes);
-  for (int64_t start = 0, count = tensor.element_count(); start < count; start += kBlock) {
-    std::vector<double> values(std::min(kBlock, count - start));
-    for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = element(start + i);
-    const Tensor block = Tensor::FromDoubles(dtype, {std::ssize(values)}, values);
-    std::ranges::copy(block.bytes(), tensor.mutable_data<std::byte>() + start * ByteWidth(dtype));
-  }
-  return tensor;
 }
 
 // Of the inputs that have neither a default nor a given value.
@@ -206,9 +209,23 @@ void CheckSizes(const std::map<std::string, Ints>& shapes) {
 
 }  // namespace
 
-Sample SeededSample(const Model& model, int index, DimSizes sizes, Feeds given) {
+SampleStyle internal::UsualStyle(int index) {
+  return index % 2 == 0 ? SampleStyle{.seed = index} : SampleStyle{.seed = index, .batch = 1, .length = 16, .image = 96};
+}
+
+std::string internal::DimKey(const GraphValue& input, int64_t axis) {
+  const std::string name = input.abstract.shape[axis].symbol();
+  return name.empty() ? Format("{}[{}]", input.name, axis) : name;
+}
+
+bool internal::DescribesLayout(const GraphValue& input) {
+  const bool counts = Mentions(input.name, "position") || Mentions(input.name, "length") || Mentions(input.name, "seqlen");
+  return Mentions(input.name, "mask") || (counts && IsInteger(input.abstract.dtype));
+}
+
+Sample internal::StyledSample(const Model& model, const SampleStyle& style, DimSizes sizes, Feeds given, const ValueFacts* facts) {
   const Graph& graph = model.graph;
-  DimChooser dims(model, index, std::move(sizes), given);
+  DimChooser dims(model, style, std::move(sizes), given);
   for (const GraphInput& input : graph.inputs) {
     const GraphValue& value = graph.value(input.value);
     if (input.default_value || given.contains(value.name) || IsCompute(value.abstract.dtype)) continue;
@@ -216,24 +233,38 @@ Sample SeededSample(const Model& model, int index, DimSizes sizes, Feeds given) 
   }
   const std::map<std::string, Ints> shapes = ShapesToMakeUp(graph, given, dims);
   CheckSizes(shapes);
-  Random random(index);
+  Random random(style.seed);
   int64_t tokens = 0;
   for (const GraphInput& input : graph.inputs) {
     const GraphValue& value = graph.value(input.value);
     if (input.default_value) continue;
     if (!given.contains(value.name)) {
       const Ints& shape = shapes.at(value.name);
-      given[value.name] = Filled(value.abstract.dtype, shape, ElementSource(graph, input.value, shape, tokens, random));
+      const DType dtype = value.abstract.dtype;
+      const bool is_free = style.values && facts != nullptr && !DescribesLayout(value) && !(*facts)[value.name].is_parameter && !IsSetting(value.name);
+      given[value.name] = is_free ? ProbeTensor(*style.values, dtype, shape, {}, random)
+                                  : Filled(dtype, shape, ElementSource(graph, input.value, shape, tokens, style.pads_left, random));
     }
     if (const Tensor& tensor = given[value.name]; tokens == 0 && tensor.rank() >= 2) tokens = tensor.sizes()[1];
   }
   const std::string label = dims.Label();
-  return {.label = Format("seed {}{}{}", index, label.empty() ? "" : ", ", label), .inputs = std::move(given)};
+  return {.label = Format("seed {}{}{}{}", style.seed, style.values ? ", " + ToString(*style.values) : "", label.empty() ? "" : ", ", label), .inputs = std::move(given)};
 }
 
 std::map<std::string, Ints> SeededShapes(const Model& model, int index) {
-  DimChooser dims(model, index, {}, {});
-  return ShapesToMakeUp(model.graph, {}, dims);
+  DimSizes sizes;
+  return StyledShapes(model, UsualStyle(index), sizes, {});
+}
+
+std::map<std::string, Ints> internal::StyledShapes(const Model& model, const SampleStyle& style, DimSizes& sizes, const Feeds& given) {
+  DimChooser dims(model, style, sizes, given);
+  std::map<std::string, Ints> shapes = ShapesToMakeUp(model.graph, given, dims);
+  sizes = dims.All();
+  return shapes;
+}
+
+Sample SeededSample(const Model& model, int index, DimSizes sizes, Feeds given) {
+  return StyledSample(model, UsualStyle(index), std::move(sizes), std::move(given));
 }
 
 }  // namespace opexpand

@@ -1,172 +1,263 @@
 #include "opexpand/verify/verify.h"
 
-#include <algorithm>
-#include <cmath>
-#include <memory>
-#include <set>
-#include <utility>
-
 #include "opexpand/formats/model_file.h"
 #include "opexpand/formats/temporary_folder.h"
-#include "opexpand/ir/error.h"
-#include "opexpand/verify/ort_host.h"
-#include "opexpand/verify/divergence.h"
-#include "opexpand/verify/ort_session.h"
-#include "opexpand/formats/runtime_model.h"
+#include "opexpand/verify/blame.h"
+#include "opexpand/verify/executor_check.h"
+#include "opexpand/verify/interface_check.h"
+#include "opexpand/verify/parting.h"
+#include "opexpand/verify/sample_search.h"
 
 namespace opexpand {
 namespace {
 
-// Gives a loaded model's outputs by name.
-using RunFunction = std::function<Feeds(const Feeds& inputs)>;
+// A Cast to a 16-bit float and back is no conversion, but a loss.
+bool IsConvertedToHalves(const SourceModel& model) {
+  const auto is_half = [](const onnx::ValueInfoProto& value) { return IsHalf(DTypeFromNumber(value.type().tensor_type().elem_type())); };
+  bool found = std::ranges::any_of(model.graph().input(), is_half) || std::ranges::any_of(model.graph().output(), is_half);
+  ForEachProto(model.graph(), [&](const onnx::NodeProto& node) {
+    for (const std::string& input : node.input()) found |= !model.facts()[input].from_data && IsHalf(model.facts()[input].type.dtype);
+  });
+  return found;
+}
 
-// One way of running a model. It loads the model on first use, and remembers a refusal to.
-class Runner {
+// A subject that has a file.
+class OnDisk {
  public:
-  using Load = std::function<RunFunction(const Strings& exposed)>;
-
-  Runner(std::string name, Load load) : name_(std::move(name)), load_(std::move(load)) {}
-
-  const std::string& name() const { return name_; }
-  Feeds Run(const Feeds& inputs) {
-    if (!run_) {
-      try {
-        run_ = load_({});
-      } catch (const Error& refusal) {
-        run_ = [refusal](const Feeds&) -> Feeds { throw Error(refusal); };
-      }
-    }
-    return run_(inputs);
+  OnDisk(const Subject& subject, const OpRegistry& ops) : given_(subject), ops_(ops) {
+    if (!subject.path.empty()) return;
+    given_.path = folder_.emplace().File("model.onnx");
+    WriteModel(subject.model, given_.path);
   }
-  Feeds RunExposing(const Strings& values, const Feeds& inputs) const { return load_(values)(inputs); }
+
+  const std::string& path() const { return given_.path; }
+  const Model& model() const { return given_.model; }
+  // With the names that the file has. It takes the memory of another copy.
+  Model AsWritten() const { return folder_ ? ReadModel(given_.path, ops_) : given_.model; }
 
  private:
-  std::string name_;
-  Load load_;
-  RunFunction run_;
+  Subject given_;
+  const OpRegistry& ops_;
+  std::optional<TemporaryFolder> folder_;
 };
 
-Feeds Named(const Strings& names, std::vector<Tensor> tensors) {
-  Feeds named;
-  for (size_t i = 0; i < names.size(); ++i) {
-    if (tensors[i]) named[names[i]] = std::move(tensors[i]);
+class Verifier {
+ public:
+  Verifier(const OnDisk& original, const OnDisk& rewritten, const Context& context, const KernelRegistry& kernels, const VerifyOptions& options)
+      : original_(original),
+        rewritten_(rewritten),
+        context_(context),
+        kernels_(kernels),
+        options_(options),
+        original_facts_(original.AsWritten(), options.frozen_inputs, context),
+        rewritten_facts_(rewritten.AsWritten(), {}, context),
+        host_(options.ort_library, options.ort_op_libraries, options.isolate_ort),
+        terms_{.host = host_, .rtol = options.rtol, .atol = options.atol},
+        models_(MakePair()),
+        cutter_(models_.original(), models_.rewritten()),
+        pieces_(terms_, [this](size_t done, size_t total) { Announce("Verifying pieces", done, total); }) {}
+
+  // `source` is what seeded samples are made for.
+  Verification Run(const Model& source) && {
+    for (const Sample& sample : options_.samples) CheckGiven(sample);
+    const auto has_run = [](const SampleCheck& check) { return !check.runs.empty(); };
+    if (!options_.samples.empty() && std::ranges::none_of(result_.samples, has_run)) result_.gaps.emplace_back("None of the given samples could be run.");
+    if (trusts_original_) CheckSeeded(source);
+    if (!HasFailed()) ListGaps();
+    models_.Unload();
+    Announce("Verifying on the executor");
+    // Where only the executor can judge, it also judges the writer.
+    const auto lacks_judge = [&](const ExecutorTask& task) { return result_.samples[task.index].runs[0].verdict == Verdict::kNotVerified; };
+    CheckOnExecutor(original_.model(), std::ranges::any_of(tasks_, lacks_judge) ? rewritten_.AsWritten() : rewritten_.model(), tasks_, context_, kernels_, options_, result_);
+    return std::move(result_);
   }
-  return named;
-}
 
-Strings OutputNames(const Graph& graph) {
-  Strings names;
-  for (const GraphOutput& output : graph.outputs) names.push_back(output.name);
-  return names;
-}
+ private:
+  ModelPair MakePair() {
+    auto [first, second] = ReadPinned(original_.path(), rewritten_.path(), options_.frozen_inputs, context_.ops);
+    const SourceModel rewritten(std::move(second), rewritten_facts_);
+    terms_.has_halves = IsConvertedToHalves(rewritten);
+    return {terms_, SourceModel(std::move(first), original_facts_), rewritten};
+  }
 
-Runner OnOrt(std::string name, const std::string& path, OrtHost& host) {
-  return {std::move(name), [=, &host](const Strings& exposed) -> RunFunction {
-            onnx::ModelProto proto;
-            SkimModelFile(path, proto);
-            Expose(exposed, *proto.mutable_graph());
-            const auto model = std::make_shared<HostedModel>(host, proto.SerializeAsString());
-            return [=](const Feeds& inputs) {
-              Attempt attempt = model->Run(inputs);
-              if (attempt.refusal) throw Error(*attempt.refusal);
-              return attempt.outputs;
-            };
-          }};
-}
+  void Announce(std::string_view activity, size_t done = 0, size_t total = 0) const {
+    if (options_.progress) options_.progress(activity, done, total);
+  }
+  bool HasFailed() const { return result_.verdict() == Verdict::kFailed; }
+  std::string ReferenceName() const { return "the original on ONNX Runtime " + host_.version(); }
 
-std::vector<Attempt> TryEach(size_t count, const std::function<Feeds(size_t)>& run, bool /*isolated*/) {
-  std::vector<Attempt> attempts;
-  for (size_t i = 0; i < count; ++i) attempts.push_back(Try([&] { return run(i); }));
-  return attempts;
-}
-
-Runner OnExecutor(const Model& model, const Context& context, const KernelRegistry& kernels, bool fuse) {
-  return {fuse ? "executor" : "executor, unfused", [&, fuse](const Strings& exposed) -> RunFunction {
-            Model open = model;
-            Expose(open.graph, exposed);
-            const auto executor = std::make_shared<Executor>(open, context, kernels, ExecutorOptions{.fuse = fuse});
-            return [executor, names = OutputNames(open.graph)](const Feeds& inputs) {
-              return Named(names, executor->Run(inputs));
-            };
-          }};
-}
-
-using InputsByName = std::map<std::string_view, const GraphInput*>;
-
-InputsByName InputsOf(const Graph& graph) {
-  InputsByName inputs;
-  for (const GraphInput& input : graph.inputs) inputs[graph.value(input.value).name] = &input;
-  return inputs;
-}
-
-void CheckCorrespondence(const Graph& original, const Graph& rewritten, const Feeds& frozen) {
-  const InputsByName taken = InputsOf(rewritten);
-  for (const auto& [name, input] : InputsOf(original)) {
-    if (!input->default_value && !frozen.contains(name) && !taken.contains(name)) {
-      ThrowInvalid(
-          "the original takes input '{}', but the rewritten model does not; a frozen or cut input needs rewrite "
-          "--verify",
-          name);
+  void CheckGiven(Sample sample) {
+    sample.inputs.insert(options_.frozen_inputs.begin(), options_.frozen_inputs.end());
+    Attempt reference = models_.RunOriginal(sample.inputs);
+    if (sample.expected.empty()) return Check({sample, std::move(reference)});
+    const auto against_given = [&](const Attempt& result) {
+      return CheckByMagnitude("ONNX Runtime", result, sample.expected, original_.model().graph, rewritten_.model().graph, options_);
+    };
+    tasks_.push_back({result_.samples.size(), sample.inputs, sample.expected});
+    result_.samples.push_back({.label = sample.label, .reference = "the given outputs", .runs = {against_given(models_.RunRewritten(sample.inputs))}});
+    for (const auto& [name, tensor] : sample.expected) {
+      if (SaysSomething(tensor)) shown_outputs_.insert(name);
+    }
+    if (against_given(reference).verdict == Verdict::kPassed) {
+      if (!result_.divergence) CheckPieces(sample, !HasFailed(), false);
+    } else if (std::exchange(trusts_original_, false)) {
+      result_.notes.emplace_back("ONNX Runtime does not get the given outputs from the original, so nothing else was compared with it.");
     }
   }
-  std::set<std::string_view> wanted;
-  for (const GraphOutput& output : original.outputs) wanted.insert(output.name);
-  std::set<std::string_view> missing = wanted;
-  for (const GraphOutput& output : rewritten.outputs) {
-    if (!wanted.contains(output.name)) {
-      ThrowInvalid("the rewritten model has output '{}', but the original has: {}", output.name,
-                   Join(OutputNames(original)));
+
+  void CheckSeeded(const Model& source) {
+    SampleSearch search(source, models_, options_, context_.infer);
+    std::optional<SoughtSample> refused;
+    while (!HasFailed()) {
+      Announce(Format("Verifying sample {}", result_.samples.size() + 1));
+      std::optional<SoughtSample> sought = search.Next();
+      if (!sought) break;
+      if (!sought->reference.refusal) {
+        Check(*sought);
+      } else if (!refused) {
+        refused = std::move(sought);
+      }
     }
-    missing.erase(output.name);
+    if (refused && result_.samples.empty()) Check(*refused);
   }
-  if (!missing.empty())
-    ThrowInvalid("the original has output '{}', but the rewritten model does not", *missing.begin());
-}
 
-// The original, taking inputs of the rewritten model's types, which may be narrower in dtype, shape and bounds.
-Model WithInputsOf(Model original, const Model& rewritten) {
-  for (const auto& [name, bounds] : rewritten.bounds) original.bounds[name] = bounds;
-  const InputsByName twins = InputsOf(original.graph);
-  for (const GraphInput& input : rewritten.graph.inputs) {
-    const GraphValue& value = rewritten.graph.value(input.value);
-    if (const auto twin = twins.find(value.name); twin != twins.end()) {
-      original.graph.value(twin->second->value).abstract = value.abstract;
-    } else if (!input.default_value) {
-      ThrowInvalid("the rewritten model takes input '{}', but the original does not", value.name);
+  void Check(const SoughtSample& sought) {
+    const auto& [sample, reference, extreme] = sought;
+    SampleCheck& check = result_.samples.emplace_back(sample.label, ReferenceName());
+    if (reference.refusal) {
+      check.refusal = reference.refusal->what();
+      if (reference.crashed || !options_.samples.empty()) check.refusal += CauseOfCrash(original_.model(), sample.inputs, context_, kernels_);
+      return;
+    }
+    for (const std::string& output : models_.original().outputs()) {
+      if (!reference.outputs.contains(output)) check.refusal = Format("output '{}' is not a tensor of numbers", output);
+    }
+    if (!check.refusal.empty()) return;
+    const Attempt attempt = models_.RunRewritten(sample.inputs);
+    RunCheck& run = check.runs.emplace_back(attempt.refusal ? CheckByMagnitude("ONNX Runtime", attempt, {}, {}, {}, options_) : Judge(sought, attempt.outputs));
+    if (tasks_.empty() || terms_.has_halves || run.verdict == Verdict::kNotVerified) tasks_.push_back({result_.samples.size() - 1, sample.inputs, reference.outputs, extreme});
+    for (const auto& [name, tensor] : reference.outputs) {
+      if (SaysSomething(tensor) && (!extreme || run.verdict != Verdict::kNotVerified)) shown_outputs_.insert(name);
+    }
+    if (result_.divergence) return;
+    if (run.verdict == Verdict::kFailed) {
+      Explain(sample, run);
+    } else if (!extreme) {
+      CheckPieces(sample, true, false);
     }
   }
-  return original;
-}
 
-// Of two dtypes that results pass through, the one that keeps less of them. Quantisation counts as int8.
-DType Coarser(DType a, DType b) {
-  for (const DType dtype : {DType::kInt8, DType::kBFloat16, DType::kFloat16, DType::kFloat32}) {
-    if (a == dtype || b == dtype) return dtype;
+  RunCheck Judge(const SoughtSample& sought, const Feeds& actual) {
+    RunCheck run = {.runner = "ONNX Runtime", .verdict = Verdict::kPassed};
+    for (const ElementCheck& check : models_.Judge(sought.sample.inputs, sought.reference.outputs, actual, sought.extreme)) {
+      Comparison& comparison = run.outputs.emplace_back(check.Result()).comparison;
+      const ElementRules rules = models_.RulesFor(check.name());
+      const double limit = kFarApartInHalves * (rules.precision == DType::kBFloat16 ? 3 : 1);
+      if (comparison.matches() && rules.narrowed && !rules.rtol && !rules.atol && check.distance() > limit) {
+        comparison.mismatch = Format("it is off by {:.0f}% of its norm, which is too much for {}", 100 * check.distance(), rules.precision);
+      }
+      if (!comparison.matches()) run.verdict = Verdict::kFailed;
+    }
+    return run;
   }
-  return DType::kFloat64;
-}
 
-// The coarsest type that the graph rounds computed floats to. Weights don't count: both models have the same.
-DType Precision(const Graph& graph) {
-  DType precision = DType::kFloat64;
-  const auto passes = [&](DType dtype) { precision = IsFloat(dtype) ? Coarser(precision, dtype) : precision; };
-  for (const GraphInput& input : graph.inputs) passes(graph.value(input.value).abstract.dtype);
-  for (const Node& node : graph.nodes()) {
-    if (node.inputs.empty() || node.inputs[0] == kNoValue || graph.value(node.inputs[0]).abstract.constant) continue;
-    if (node.op.Is(OpTrait::kCasts)) passes(node.op.DTypeAttr("to"));
-    if (node.op.Is(OpTrait::kRoundsToGrid)) precision = DType::kInt8;
+  // Later samples may reach the pieces that the first could not.
+  void CheckPieces(const Sample& sample, bool outputs_agree, bool afresh) {
+    constexpr int kMostRounds = 3;
+    if (!afresh && piece_rounds_ > 0 && (unseen_.empty() || piece_rounds_ >= kMostRounds)) return;
+    ++piece_rounds_;
+    models_.Unload();
+    PieceFindings findings = pieces_.Check(models_, cutter_, sample, outputs_agree, afresh);
+    if (!findings.difference) {
+      if (!afresh || piece_rounds_ == 1) std::tie(result_.coverage, unseen_) = std::pair(findings.coverage, std::move(findings.unseen));
+    } else if (findings.difference->is_random) {
+      AddRandomGap(findings.difference->value);
+    } else {
+      Fail(*findings.difference);
+    }
   }
-  return precision;
-}
 
-bool IsAllNaN(const Tensor& tensor) {
-  return IsFloat(tensor.dtype()) && tensor.element_count() > 0 &&
-         std::ranges::all_of(tensor.ToDoubles(), [](double element) { return std::isnan(element); });
-}
+  void AddRandomGap(const std::string& value) {
+    const std::string gap = Format("The two models draw '{}' from other random numbers.", value);
+    if (std::ranges::count(result_.gaps, gap) == 0) result_.gaps.push_back(gap);
+  }
 
-bool MayBeRandom(const Graph& graph) {
-  return std::ranges::any_of(graph.nodes(), [](const Node& node) { return node.op.effect() != Effect::kPure; });
-}
+  void Fail(const Difference& difference) {
+    result_.divergence = Blame(original_.model().graph, rewritten_.model().graph, difference.value, difference.mismatch, difference.inputs_label);
+    if (options_.save_failure.empty()) return;
+    try {
+      SaveDifference(difference, options_.save_failure);
+      result_.saved_failure = options_.save_failure;
+    } catch (const Error& error) {
+      result_.notes.push_back(Format("The failure could not be saved: {}.", error.what()));
+    }
+  }
+
+  // A difference is excused only if every piece agrees, and the models first part where a value jumps.
+  void Explain(const Sample& sample, RunCheck& run) {
+    CheckPieces(sample, false, true);
+    std::set<std::string> explained;
+    for (const OutputCheck& output : run.outputs) {
+      if (result_.divergence || output.comparison.matches()) continue;
+      // What follows one parting needs no other search.
+      const auto is_explained = [&](const std::string& value) { return explained.contains(value); };
+      if (!explained.empty() && std::ranges::any_of(models_.original().ConeOf({output.name}, is_explained).frontier, is_explained)) continue;
+      const Parting parting = FindParting(terms_, models_, cutter_, sample.inputs, output.name);
+      explained.insert(parting.value);
+      const std::string mismatch = parting.mismatch.empty() ? output.comparison.mismatch : parting.mismatch;
+      if (parting.is_random) {
+        AddRandomGap(parting.value);
+      } else if (parting.is_jump && !options_.atol && !HasUnseenPieceBefore(output.name)) {
+        result_.notes.push_back(Format("On {}, '{}' differs because a rounding tips {}, whose input agrees.", sample.label, output.name,
+                                       Blame(original_.model().graph, rewritten_.model().graph, parting.value, "", "").node));
+      } else {
+        Fail({parting.value, mismatch, sample.label, models_.original(), models_.rewritten(), sample.inputs});
+      }
+    }
+    if (!run.refusal.empty() && !result_.divergence) {
+      Fail({models_.original().outputs().at(0), run.refusal, sample.label, models_.original(), models_.rewritten(), sample.inputs});
+    }
+    run.divergence = result_.divergence;
+    if (!result_.divergence) run.verdict = Verdict::kPassed;
+  }
+
+  bool HasUnseenPieceBefore(const std::string& output) const {
+    if (piece_rounds_ == 0) return true;
+    const std::vector<int> cone = models_.original().ConeOf({output}).nodes;
+    return std::ranges::any_of(unseen_, [&](const UnseenPiece& piece) { return std::ranges::count(cone, models_.original().ProducerOf(piece.value)) > 0; });
+  }
+
+  void ListGaps() {
+    if (tasks_.empty()) return;
+    for (const std::string& output : models_.original().outputs()) {
+      if (shown_outputs_.contains(output) || !trusts_original_ || !HasUnseenPieceBefore(output)) continue;
+      result_.gaps.push_back(Format("Output '{}' was empty or all NaN on every sample, and no piece makes up for that.", output));
+    }
+    if (shown_outputs_.empty() && !trusts_original_) result_.gaps.emplace_back("The given outputs are empty or all NaN.");
+    for (const auto& [value, why, in_branch] : unseen_) {
+      if (in_branch) result_.gaps.push_back(Format("The piece that gives '{}', in a branch, could not be compared: {}", value, why));
+    }
+  }
+
+  const OnDisk& original_;
+  const OnDisk& rewritten_;
+  const Context& context_;
+  const KernelRegistry& kernels_;
+  const VerifyOptions& options_;
+  const ValueFacts original_facts_;
+  const ValueFacts rewritten_facts_;
+  OrtHost host_;
+  Terms terms_;
+  ModelPair models_;
+  Cutter cutter_;
+  PieceChecker pieces_;
+  Verification result_;
+  std::vector<ExecutorTask> tasks_;
+  std::set<std::string> shown_outputs_;
+  std::vector<UnseenPiece> unseen_;
+  int piece_rounds_ = 0;
+  bool trusts_original_ = true;
+};
 
 template <class Checks, class VerdictOf>
 Verdict Combined(const Checks& checks, VerdictOf verdict_of) {
@@ -176,196 +267,25 @@ Verdict Combined(const Checks& checks, VerdictOf verdict_of) {
   return Verdict::kNotVerified;
 }
 
-class Verifier {
- public:
-  Verifier(const Subject& original, const Subject& rewritten, const Context& context, const KernelRegistry& kernels,
-           const VerifyOptions& options)
-      : original_(original.model.graph),
-        rewritten_(rewritten.model.graph),
-        options_(options),
-        host_(options.ort_library, options.ort_op_libraries, options.isolate_ort),
-        precision_(Precision(original_)),
-        reference_(
-            OnOrt("the original on ONNX Runtime " + host_.version(), original.path, host_)),
-        original_on_executor_(OnExecutor(original.model, context, kernels, false)),
-        on_ort_(OnOrt("ONNX Runtime", rewritten.path, host_)),
-        fused_(OnExecutor(rewritten.model, context, kernels, true)),
-        unfused_(OnExecutor(rewritten.model, context, kernels, false)) {}
-
-  // ONNX Runtime does all its work first, so that the executor has started no threads when a process is forked for it.
-  Verification Check(const std::vector<Sample>& samples) {
-    const auto run_original = [&](size_t i) {
-      return samples[i].expected.empty() ? RunReference(samples[i].inputs) : Feeds();
-    };
-    const std::vector<Attempt> references = TryEach(samples.size(), run_original, options_.isolate_ort);
-    const auto run_rewritten = [&](size_t i) {
-      return references[i].refusal ? Feeds() : on_ort_.Run(InputsFor(rewritten_, samples[i].inputs));
-    };
-    const std::vector<Attempt> results = TryEach(samples.size(), run_rewritten, options_.isolate_ort);
-    Verification verification;
-    for (size_t i = 0; i < samples.size(); ++i)
-      verification.samples.push_back(CheckSample(samples[i], references[i], results[i]));
-    return verification;
-  }
-
- private:
-  SampleCheck CheckSample(const Sample& sample, const Attempt& reference, const Attempt& result_on_ort) {
-    const bool given = !sample.expected.empty();
-    SampleCheck check = {.label = sample.label, .reference = given ? "the given outputs" : reference_.name()};
-    if (reference.refusal) {
-      check.refusal = reference.refusal->what() + (std::string_view(reference.refusal->what()).starts_with("it crashed") ? CauseOfCrash(sample.inputs) : "");
-      return check;
-    }
-    for (Runner* runner : {&on_ort_, &fused_, &unfused_}) {
-      const auto run_it = [&] { return runner->Run(InputsFor(rewritten_, sample.inputs)); };
-      RunCheck& run = check.runs.emplace_back(CheckRun(runner->name(), runner == &on_ort_ ? result_on_ort : Try(run_it),
-                                                       given ? sample.expected : reference.outputs));
-      const auto differing = std::ranges::find_if(run.outputs, [](const auto& o) { return !o.comparison.matches(); });
-      if (differing != run.outputs.end() && !std::exchange(divergence_sought_, true)) {
-        run.divergence = FindDivergence(*runner, sample.inputs, *differing);
-      }
-    }
-    return check;
-  }
-
-  // The executor names the node, where the fault is in the data.
-  std::string CauseOfCrash(const Feeds& inputs) {
-    const Attempt attempt = Try([&] { return original_on_executor_.Run(InputsFor(original_, inputs)); });
-    return attempt.refusal ? Format("; the executor says: {}", attempt.refusal->what()) : "";
-  }
-
-  Feeds InputsFor(const Graph& graph, Feeds inputs) const {
-    inputs.insert(options_.frozen_inputs.begin(), options_.frozen_inputs.end());
-    Feeds taken;
-    for (const GraphInput& input : graph.inputs) {
-      const GraphValue& value = graph.value(input.value);
-      if (const auto given = inputs.find(value.name); given != inputs.end()) {
-        taken[value.name] = Converted(given->second, value.abstract.dtype);
-      }
-    }
-    return taken;
-  }
-
-  Feeds RunReference(const Feeds& sample) {
-    const Feeds inputs = InputsFor(original_, sample);
-    Feeds outputs = reference_.Run(inputs);
-    for (const GraphOutput& output : original_.outputs) {
-      if (!outputs.contains(output.name)) ThrowUnsupported("output '{}' is not a tensor of numbers", output.name);
-    }
-    if (std::ranges::all_of(outputs, [](const auto& output) { return IsAllNaN(output.second); })) {
-      ThrowUnsupported("the original gives nothing but NaN on these inputs, which would prove nothing");
-    }
-    if (MayBeRandom(original_) && reference_.Run(inputs) != outputs) {
-      ThrowUnsupported("the model is random: two runs on the same inputs differ");
-    }
-    return outputs;
-  }
-
-  // `converted`: the value may have another dtype than the reference, as after a conversion of the model's types.
-  OutputCheck CheckValue(const std::string& name, const Tensor& actual, const Tensor& expected, bool converted) const {
-    const DType precision = Coarser(precision_, Coarser(IsFloat(actual.dtype()) ? actual.dtype() : precision_,
-                                                        IsFloat(expected.dtype()) ? expected.dtype() : precision_));
-    Tolerance tolerance = DefaultTolerance(precision, expected);
-    if (IsFloat(expected.dtype())) {
-      tolerance = {options_.rtol.value_or(tolerance.rtol), options_.atol.value_or(tolerance.atol)};
-    }
-    converted = converted && IsFloat(actual.dtype()) == IsFloat(expected.dtype());
-    return {name, tolerance, Compare(converted ? Converted(actual, expected.dtype()) : actual, expected, tolerance)};
-  }
-
-  RunCheck CheckRun(const std::string& runner, Attempt result, const Feeds& expected) const {
-    RunCheck run = {.runner = runner, .verdict = Verdict::kPassed};
-    if (result.refusal) {
-      // A runner may lack an op or a kernel. Any other refusal, of inputs that have an answer, is the model's fault.
-      run.verdict = result.refusal->kind() == ErrorKind::kUnsupported ? Verdict::kNotVerified : Verdict::kFailed;
-      run.refusal = result.refusal->what();
-      return run;
-    }
-    for (const GraphOutput& output : rewritten_.outputs) {
-      if (!expected.contains(output.name)) continue;
-      const Tensor& tensor = result.outputs[output.name];
-      run.outputs.push_back(
-          CheckValue(output.name, tensor, expected.at(output.name), tensor.dtype() == output.declared.dtype));
-      if (!run.outputs.back().comparison.matches()) run.verdict = Verdict::kFailed;
-    }
-    return run;
-  }
-
-  std::optional<Divergence> FindDivergence(const Runner& runner, const Feeds& inputs, const OutputCheck& output) const {
-    const Strings shared = SharedValues(original_, rewritten_, output.name);
-    // Nothing if the run fails: without the inner values, only the output is known.
-    const auto inner_values = [&](const Runner& exposing, const Graph& graph) {
-      const bool isolated = options_.isolate_ort && (&exposing == &reference_ || &exposing == &on_ort_);
-      return TryEach(
-                 1, [&](size_t) { return exposing.RunExposing(shared, InputsFor(graph, inputs)); }, isolated)[0]
-          .outputs;
-    };
-    const Feeds expected = inner_values(reference_, original_);
-    const Feeds actual = inner_values(runner, rewritten_);
-    for (const std::string& name : shared) {
-      if (!expected.contains(name) || !actual.contains(name)) continue;
-      const Comparison comparison = CheckValue(name, actual.at(name), expected.at(name), true).comparison;
-      if (!comparison.matches()) return Blame(rewritten_, name, comparison.mismatch);
-    }
-    if (shared != Strings{output.name}) return std::nullopt;
-    return Blame(rewritten_, output.name, output.comparison.mismatch);
-  }
-
-  const Graph& original_;
-  const Graph& rewritten_;
-  const VerifyOptions& options_;
-  OrtHost host_;
-  DType precision_;
-  Runner reference_;
-  Runner original_on_executor_;
-  Runner on_ort_;
-  Runner fused_;
-  Runner unfused_;
-  bool divergence_sought_ = false;
-};
-
-// A subject that has a file.
-class OnDisk {
- public:
-  OnDisk(const Subject& subject, const OpRegistry& ops) : given_(subject) {
-    if (!subject.path.empty()) return;
-    given_.path = folder_.emplace().File("model.onnx");
-    WriteModel(subject.model, given_.path);
-    read_back_ = ReadModel(given_.path, ops);
-  }
-
-  Subject subject() const { return {read_back_ ? *read_back_ : given_.model, given_.path}; }
-
- private:
-  Subject given_;
-  std::optional<TemporaryFolder> folder_;
-  std::optional<Model> read_back_;
-};
-
 }  // namespace
 
 Verdict SampleCheck::verdict() const { return Combined(runs, &RunCheck::verdict); }
 
-Verdict Verification::verdict() const { return Combined(samples, &SampleCheck::verdict); }
+Verdict Verification::verdict() const {
+  const Verdict of_samples = Combined(samples, &SampleCheck::verdict);
+  if (divergence || !faults.empty() || of_samples == Verdict::kFailed) return Verdict::kFailed;
+  return gaps.empty() ? of_samples : Verdict::kNotVerified;
+}
 
 Verification Verify(const Subject& original, const Subject& rewritten, const Context& context,
                     const KernelRegistry& kernels, const VerifyOptions& options) {
-  CheckCorrespondence(original.model.graph, rewritten.model.graph, options.frozen_inputs);
-  std::vector<Sample> samples = options.samples;
+  Strings faults = CheckCorrespondence(original.model.graph, rewritten.model.graph, options.frozen_inputs);
   // A rewrite may hide which input indexes which table, so the original's nodes say what is valid.
-  const Model input_source = WithInputsOf(original.model, rewritten.model);
-  try {
-    for (int index = 0; options.samples.empty() && index < kSeededSamples; ++index) {
-      samples.push_back(SeededSample(input_source, index, options.sizes, options.frozen_inputs));
-    }
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::kUnsupported) throw;
-    return {{{.label = "seeded inputs", .refusal = error.what()}}};
-  }
+  const Model source = WithInputsOf(original.model, rewritten.model);
+  if (!faults.empty()) return {.faults = std::move(faults)};
   const OnDisk original_file(original, context.ops);
   const OnDisk rewritten_file(rewritten, context.ops);
-  Verifier verifier(original_file.subject(), rewritten_file.subject(), context, kernels, options);
-  return verifier.Check(samples);
+  return Verifier(original_file, rewritten_file, context, kernels, options).Run(source);
 }
 
 }  // namespace opexpand

@@ -1,0 +1,61 @@
+#include "opexpand/verify/inner_values.h"
+
+namespace opexpand::inline internal {
+namespace {
+
+double EstimatedBytes(const Abstract& type, double dynamic_size) {
+  double bytes = static_cast<double>(ByteWidth(type.dtype));
+  if (!type.shape.has_rank()) return bytes * dynamic_size * dynamic_size;
+  int dynamic = 0;
+  for (const Dim& dim : type.shape.dims()) {
+    // The first of them is as a rule the batch, or a count of boxes.
+    bytes *= dim.is_static() ? static_cast<double>(dim.size()) : ++dynamic == 1 || dynamic > 3 ? 2 : dynamic_size;
+  }
+  return bytes;
+}
+
+}  // namespace
+
+InnerValues::InnerValues(OrtHost& host, const SourceModel& model, const ValueFacts& other_facts, Feeds inputs, std::vector<Strings> wanted)
+    : host_(host), model_(model), other_facts_(other_facts), inputs_(std::move(inputs)), wanted_(std::move(wanted)) {}
+
+void InnerValues::ComputeFrom(size_t index) {
+  constexpr double kBatchBytes = 160 << 20;
+  double longest = 1;
+  for (const auto& [name, tensor] : inputs_) {
+    const Shape& shape = model_.facts()[name].type.shape;
+    for (int64_t axis = 0; shape.has_rank() && axis < std::min(shape.rank(), tensor.rank()); ++axis) {
+      if (!shape[axis].is_static()) longest = std::max(longest, static_cast<double>(tensor.sizes()[axis]));
+    }
+  }
+  std::set<std::string> names;
+  double bytes = 0;
+  for (batch_end_ = index; batch_end_ < wanted_.size() && bytes < kBatchBytes; ++batch_end_) {
+    for (const std::string& name : wanted_[batch_end_]) {
+      if (inputs_.contains(name) || !names.insert(name).second) continue;
+      const Abstract& fixed = other_facts_[name].type;
+      bytes += EstimatedBytes(fixed.shape.is_static() ? fixed : model_.facts()[name].type, longest);
+    }
+  }
+  batch_.clear();
+  if (names.empty()) return;
+  const Strings values(names.begin(), names.end());
+  const Cone cone = model_.ConeOf(values);
+  Feeds taken;
+  for (const std::string& name : cone.frontier) {
+    if (inputs_.contains(name)) taken[name] = inputs_.at(name);
+  }
+  batch_ = HostedModel(host_, model_.Part(values, cone, inputs_).proto().SerializeAsString()).Run(taken).outputs;
+}
+
+Feeds InnerValues::At(size_t index) {
+  if (index >= batch_end_) ComputeFrom(index);
+  Feeds values;
+  for (const std::string& name : wanted_[index]) {
+    const Feeds& source = inputs_.contains(name) ? inputs_ : batch_;
+    if (source.contains(name)) values[name] = source.at(name);
+  }
+  return values;
+}
+
+}  // namespace opexpand::inline internal

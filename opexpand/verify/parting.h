@@ -1,0 +1,24 @@
+// Finds where two models part on a sample, although each piece agrees.
+#pragma once
+
+#include "opexpand/verify/model_pair.h"
+#include "opexpand/verify/pieces.h"
+
+namespace opexpand::inline internal {
+
+// A conversion to a 16-bit float that moves a tensor by this share of its norm has spoilt it, however sensitive the
+// original is.
+inline constexpr double kFarApartInHalves = 0.1;
+
+struct Parting {
+  std::string value;
+  std::string mismatch;
+  // A discontinuous op has turned a difference that was within tolerance into a jump.
+  bool is_jump = false;
+  bool is_random = false;
+};
+
+// On the way to that output.
+Parting FindParting(const Terms& terms, ModelPair& models, const Cutter& cutter, const Feeds& inputs, const std::string& output);
+
+}  // namespace opexpand::inline internal
