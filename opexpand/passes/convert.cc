@@ -193,7 +193,7 @@ class Converter {
     for (size_t i = 0; i < after.inputs.size(); ++i) {
       if (!call.Has(i)) continue;
       const DType dtype = ConvertedType(call, true, i, types);
-      const bool takes_any = (is_cast && !call.Input(i).constant) || call.op.Is(OpTrait::kReadsOnlyShape);
+      const bool takes_any = (is_cast && !call.Input(i).constant) || (plan_ != nullptr && call.op.Is(OpTrait::kReadsOnlyShape));
       after.inputs[i] = takes_any ? AsItIs(before.inputs[i]) : As(before.inputs[i], dtype, Saturation(id, call, dtype));
     }
     for (ValueId& capture : after.captures) capture = AsItIs(capture);

@@ -37,7 +37,7 @@ InputFiles FilesOf(const Toolkit& toolkit, const Subject& model, const Target& t
 
 void CheckDestinations(const InputFiles& files, const RewriteRequest& request) {
   files.ProtectAllButModel(request.output);
-  files.Protect(request.report);
+  WithContext([] { return "--report"; }, [&] { files.Protect(request.report); });
   if (request.verify) files.ProtectFromFailure(request.verify->save_failure);
   if (IsSameFile(request.report, request.output) || HasExtension(request.report, ".data")) {
     ThrowInvalid("--report {} would take the place of a model or its data", request.report);

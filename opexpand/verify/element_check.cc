@@ -19,9 +19,9 @@ std::vector<double> BlockOf(const Tensor& tensor, int64_t start) {
 }
 
 // Of the distinct sizes, so that a fill counts once.
-double SmallSize(const Tensor& tensor) {
+double SmallSize(const Tensor& tensor, DType precision) {
   constexpr int64_t kMostLookedAt = 4096;
-  constexpr size_t kShare = 50;
+  const size_t share = IsHalf(precision) ? 7 : 50;
   const int64_t count = tensor.element_count();
   std::vector<double> sizes;
   for (int64_t i = 0; i < count; i += (count / kMostLookedAt) | 1) {
@@ -30,7 +30,7 @@ double SmallSize(const Tensor& tensor) {
   }
   std::ranges::sort(sizes);
   sizes.erase(std::ranges::unique(sizes).begin(), sizes.end());
-  return sizes.size() < 2 ? 0 : sizes[sizes.size() / kShare];
+  return sizes.size() < 2 ? 0 : sizes[sizes.size() / share];
 }
 
 // Below this a type has too few digits, or runtimes flush it to zero.
@@ -43,7 +43,7 @@ ElementCheck::ElementCheck(std::string name, Tensor actual, Tensor expected, con
   const DType dtype = expected_.dtype();
   if (IsFloat(dtype)) {
     const double rtol = DefaultTolerance(rules.precision, Tensor::Allocate(dtype, {0})).rtol;
-    result_.tolerance = {rules.rtol.value_or(rtol), rules.atol.value_or(rtol * SmallSize(expected_) + Underflow(rules.precision))};
+    result_.tolerance = {rules.rtol.value_or(rtol), rules.atol.value_or(rtol * SmallSize(expected_, rules.precision) + Underflow(rules.precision))};
   }
   const bool same_kind = IsFloat(dtype) ? IsFloat(actual_.dtype()) : rules.any_integer_type && IsInteger(dtype) && IsInteger(actual_.dtype());
   if (actual_.sizes() != expected_.sizes() || !IsCompute(dtype) || (actual_.dtype() != dtype && !same_kind)) {

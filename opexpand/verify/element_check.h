@@ -23,7 +23,8 @@ struct ElementRules {
   std::optional<double> atol;
 };
 
-// At first an element may be off by rtol times its own size, and the smallest 2% count as large as the next. Each
+// At first an element may be off by rtol times its own size, and the smallest 2%, or 14% of 16-bit floats, count as
+// large as the next. Each
 // disturbed run then widens the tolerance of the elements that it moves.
 class ElementCheck {
  public:

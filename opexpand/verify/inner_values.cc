@@ -17,7 +17,20 @@ double EstimatedBytes(const Abstract& type, double dynamic_size) {
 }  // namespace
 
 InnerValues::InnerValues(OrtHost& host, const SourceModel& model, const ValueFacts& other_facts, Feeds inputs, std::vector<Strings> wanted)
-    : host_(host), model_(model), other_facts_(other_facts), inputs_(std::move(inputs)), wanted_(std::move(wanted)) {}
+    : host_(host), model_(model), other_facts_(other_facts), inputs_(std::move(inputs)), wanted_(std::move(wanted)), has_run_(model.graph().node_size()) {}
+
+// What later batches ask for, and what the nodes that have not run yet read on the way there.
+std::set<std::string> InnerValues::StillNeeded() const {
+  std::set<std::string> needed;
+  for (size_t later = batch_end_; later < wanted_.size(); ++later) needed.insert(wanted_[later].begin(), wanted_[later].end());
+  const auto is_computed = [&](const std::string& value) { return model_.ProducerOf(value) >= 0 && has_run_[model_.ProducerOf(value)] && IsCompute(model_.facts()[value].type.dtype); };
+  Strings pending;
+  std::ranges::copy_if(needed, std::back_inserter(pending), std::not_fn(is_computed));
+  const Cone rest = model_.ConeOf(pending, is_computed);
+  needed.insert(rest.frontier.begin(), rest.frontier.end());
+  std::erase_if(needed, std::not_fn(is_computed));
+  return needed;
+}
 
 void InnerValues::ComputeFrom(size_t index) {
   constexpr double kBatchBytes = 160 << 20;
@@ -32,20 +45,28 @@ void InnerValues::ComputeFrom(size_t index) {
   double bytes = 0;
   for (batch_end_ = index; batch_end_ < wanted_.size() && bytes < kBatchBytes; ++batch_end_) {
     for (const std::string& name : wanted_[batch_end_]) {
-      if (inputs_.contains(name) || !names.insert(name).second) continue;
+      if (inputs_.contains(name) || !names.insert(name).second || batch_.contains(name)) continue;
       const Abstract& fixed = other_facts_[name].type;
       bytes += EstimatedBytes(fixed.shape.is_static() ? fixed : model_.facts()[name].type, longest);
     }
   }
-  batch_.clear();
-  if (names.empty()) return;
-  const Strings values(names.begin(), names.end());
-  const Cone cone = model_.ConeOf(values);
+  const auto is_known = [&](const std::string& value) { return batch_.contains(value); };
+  const auto unknown = [&] {
+    Strings values;
+    std::ranges::copy_if(names, std::back_inserter(values), std::not_fn(is_known));
+    return values;
+  };
+  for (const int node : model_.ConeOf(unknown(), is_known).nodes) has_run_[node] = true;
+  names.merge(StillNeeded());
+  const Strings values = unknown();
+  const Cone cone = model_.ConeOf(values, is_known);
   Feeds taken;
   for (const std::string& name : cone.frontier) {
-    if (inputs_.contains(name)) taken[name] = inputs_.at(name);
+    const Feeds& source = inputs_.contains(name) ? inputs_ : batch_;
+    if (source.contains(name)) taken[name] = source.at(name);
   }
-  batch_ = HostedModel(host_, model_.Part(values, cone, inputs_).proto().SerializeAsString()).Run(taken).outputs;
+  std::erase_if(batch_, [&](const auto& entry) { return !names.contains(entry.first); });
+  if (!values.empty()) batch_.merge(HostedModel(host_, model_.Part(values, cone, taken).proto().SerializeAsString()).Run(taken).outputs);
 }
 
 Feeds InnerValues::At(size_t index) {

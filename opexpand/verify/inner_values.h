@@ -17,13 +17,15 @@ class InnerValues {
 
  private:
   void ComputeFrom(size_t index);
+  std::set<std::string> StillNeeded() const;
 
   OrtHost& host_;
   const SourceModel& model_;
   const ValueFacts& other_facts_;
   Feeds inputs_;
   std::vector<Strings> wanted_;
-  Feeds batch_;
+  Feeds batch_;  // With what later batches start from.
+  std::vector<bool> has_run_;  // By node.
   size_t batch_end_ = 0;
 };
 

@@ -63,6 +63,15 @@ Strings CheckCorrespondence(const Graph& original, const Graph& rewritten, const
   return faults;
 }
 
+Graph WithShapesOf(Graph original, const Graph& rewritten) {
+  const InputsByName twins = InputsOf(rewritten);
+  for (const GraphInput& input : original.inputs) {
+    GraphValue& value = original.value(input.value);
+    if (twins.contains(value.name)) value.abstract.shape = rewritten.value(twins.at(value.name)->value).abstract.shape;
+  }
+  return original;
+}
+
 Model WithInputsOf(Model original, const Model& rewritten) {
   for (const auto& [name, bounds] : rewritten.bounds) original.bounds[name] = bounds;
   const InputsByName twins = InputsOf(original.graph);

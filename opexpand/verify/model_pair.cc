@@ -4,6 +4,7 @@
 
 #include "opexpand/formats/runtime_model.h"
 #include "opexpand/verify/disturbance.h"
+#include "opexpand/ir/dispatch.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -13,20 +14,34 @@ DType InputType(const SourceModel& model, const std::string& name) {
   return input == model.graph().input().end() ? DType::kUnknown : DTypeFromNumber(input->type().tensor_type().elem_type());
 }
 
+template <class Visit>
+void DispatchFloat(DType dtype, const Visit& visit) {
+  Dispatch(dtype, [&]<class T>() {
+    if constexpr (!std::is_integral_v<T>) visit.template operator()<T>();
+  });
+}
+
 // In `dtype`, with the digits that `narrow` keeps. What stands for infinity gets the stand-in of its own type.
 Tensor Narrowed(const Tensor& tensor, DType narrow, DType dtype) {
   if (!IsFloat(tensor.dtype()) || !IsFloat(dtype) || narrow == tensor.dtype()) return Converted(tensor, dtype);
   constexpr double kHalfStandIn = 30720;
-  std::vector<double> values = tensor.ToDoubles();
-  const Tensor rounded = Converted(tensor, narrow);
-  for (int64_t i = 0; i < std::ssize(values); ++i) {
-    if (std::abs(values[i]) <= LargestValue(narrow)) {
-      values[i] = rounded.DoubleAt(i);
-    } else if (dtype == DType::kFloat16 && std::isfinite(values[i]) && std::abs(values[i]) >= kStandsForInfinity) {
-      values[i] = std::copysign(kHalfStandIn, values[i]);
-    }
-  }
-  return Tensor::FromDoubles(dtype, tensor.sizes(), values);
+  const double largest = LargestValue(narrow);
+  Tensor result = Tensor::Allocate(dtype, tensor.sizes());
+  DispatchFloat(tensor.dtype(), [&]<class From>() {
+    DispatchFloat(dtype, [&]<class To>() {
+      for (int64_t i = 0, count = tensor.element_count(); i < count; ++i) {
+        double value = tensor.data<From>()[i];
+        const auto single = static_cast<float>(value);
+        if (std::abs(value) <= largest && narrow != DType::kFloat64) {
+          value = narrow == DType::kFloat16 ? static_cast<float>(Float16(single)) : narrow == DType::kBFloat16 ? static_cast<float>(BFloat16(single)) : single;
+        } else if (dtype == DType::kFloat16 && std::isfinite(value) && std::abs(value) >= kStandsForInfinity) {
+          value = std::copysign(kHalfStandIn, value);
+        }
+        result.mutable_data<To>()[i] = static_cast<To>(value);
+      }
+    });
+  });
+  return result;
 }
 
 size_t SuspectCount(const std::vector<ElementCheck>& checks) {

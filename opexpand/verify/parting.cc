@@ -19,8 +19,8 @@ bool IsDiscontinuous(const SourceModel& model, const onnx::NodeProto& node) {
 }  // namespace
 
 Parting FindParting(const Terms& terms, ModelPair& models, const Cutter& cutter, const Feeds& inputs, const std::string& output) {
-  constexpr double kLeap = 10;
-  const SourceModel& original = models.original();
+  constexpr double kLeap = 3;
+  const SourceModel& original = cutter.original();
   const std::vector<int> cone = original.ConeOf({output}).nodes;
   const std::set<int> ancestors(cone.begin(), cone.end());
   std::vector<Piece> pieces = cutter.Pieces();
@@ -28,8 +28,8 @@ Parting FindParting(const Terms& terms, ModelPair& models, const Cutter& cutter,
   std::vector<Strings> wanted;
   wanted.reserve(pieces.size());
   for (const Piece& piece : pieces) wanted.push_back(piece.outputs);
-  InnerValues expected(terms.host, original, models.rewritten().facts(), models.InputsOf(original, inputs), wanted);
-  InnerValues actual(terms.host, models.rewritten(), models.rewritten().facts(), models.InputsOf(models.rewritten(), inputs), wanted);
+  InnerValues expected(terms.host, original, models.rewritten().facts(), models.InputsOf(models.original(), inputs), wanted);
+  InnerValues actual(terms.host, cutter.rewritten(), models.rewritten().facts(), models.InputsOf(models.rewritten(), inputs), wanted);
   ElementRules rules = models.RulesFor(output);
   rules.any_integer_type = true;
   const double far_apart = IsHalf(rules.precision) ? kFarApartInHalves : 1e-3;

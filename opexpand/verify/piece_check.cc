@@ -19,9 +19,8 @@ constexpr double kFarApart = 0.05;
 
 // The index of the model's only If node; -1 if it has none or several.
 int OnlyIf(const SourceModel& model) {
-  const auto is_if = [](const onnx::NodeProto& node) { return OpName(node.domain(), node.op_type()) == "If"; };
   const auto& nodes = model.graph().node();
-  return std::ranges::count_if(nodes, is_if) == 1 ? static_cast<int>(std::ranges::find_if(nodes, is_if) - nodes.begin()) : -1;
+  return std::ranges::count_if(nodes, IsIf) == 1 ? static_cast<int>(std::ranges::find_if(nodes, IsIf) - nodes.begin()) : -1;
 }
 
 int64_t ElementsIn(const Feeds& tensors) {
@@ -64,7 +63,7 @@ void Add(Coverage& total, const Coverage& more) {
 // Of one piece.
 class PieceChecker::Examination {
  public:
-  Examination(PieceChecker& checker, const ModelPair& whole, const Piece& piece, Feeds values, std::string label)
+  Examination(PieceChecker& checker, const Cutter& whole, const Piece& piece, Feeds values, std::string label)
       : checker_(checker),
         piece_(piece),
         values_(std::move(values)),
@@ -106,7 +105,7 @@ class PieceChecker::Examination {
       const Attempt actual = expected.refusal ? expected : branch.RunRewritten(values_);
       const bool agree = !actual.refusal && std::ranges::all_of(branch.Judge(values_, expected.outputs, actual.outputs, true), &ElementCheck::matches);
       branch.Unload();
-      Cutter cutter(branch.original(), branch.rewritten());
+      Cutter cutter(WithTakenBranches(branch.original()), WithTakenBranches(branch.rewritten()));
       PieceFindings inner = checker_.Check(branch, cutter, {Format("{}, in {}", label_, name), values_}, agree, afresh);
       for (UnseenPiece& unseen : inner.unseen) findings_.unseen.push_back({std::move(unseen.value), std::move(unseen.why), true});
       Add(findings_.coverage, inner.coverage);
@@ -145,7 +144,10 @@ class PieceChecker::Examination {
     if (const std::string name = chosen && pair_.narrowed() && label == ToString(Probe::kZeros) ? VanishedOutput(expected.outputs, actual.outputs) : ""; !name.empty()) {
       Found(name, Format("it is 0, not {:.3g}", expected.outputs.at(name).DoubleAt(0)), inputs, label);
     }
-    const auto says_something = [&](const std::string& output) { return expected.outputs.contains(output) && SaysSomething(expected.outputs.at(output)); };
+    const auto says_something = [&](const std::string& output) {
+      const bool is_always_empty = pair_.original().facts()[output].type.shape.element_count().Is(0);
+      return expected.outputs.contains(output) && (is_always_empty || SaysSomething(expected.outputs.at(output)));
+    };
     seen_ |= std::ranges::all_of(piece_.outputs, says_something);
     why_unseen_ = "it gives nothing but empty tensors and NaN";
     return true;
@@ -237,7 +239,7 @@ bool PieceChecker::Merge(Cutter& cutter, const Piece& piece, const Difference& d
   const bool goes_back = difference.is_chosen || terms_.has_halves;
   bool merged = false;
   for (const std::string& output : piece.outputs) {
-    const bool is_end = std::ranges::count(cutter.outputs(), output) > 0;
+    const bool is_end = std::ranges::count(cutter.original().outputs(), output) > 0;
     if (!is_end && piece.merges < (means_other ? kMergesForOtherMeaning : kMergesForwards)) merged |= cutter.Join(output, piece.merges + 1);
   }
   for (const std::string& input : piece.inputs) {
@@ -264,15 +266,15 @@ PieceFindings PieceChecker::Check(ModelPair& models, Cutter& cutter, const Sampl
     for (const Piece& piece : pieces) {
       if (!is_settled(piece)) wanted.push_back(open.emplace_back(piece).inputs);
     }
-    InnerValues values(terms_.host, models.original(), models.rewritten().facts(), models.InputsOf(models.original(), sample.inputs), std::move(wanted));
+    InnerValues values(terms_.host, cutter.original(), cutter.rewritten().facts(), models.InputsOf(models.original(), sample.inputs), std::move(wanted));
     bool merged = false;
     for (size_t i = 0; i < open.size(); ++i) {
       if (progress_ && depth_ == 0) progress_(i, open.size());
       const Piece& piece = open[i];
-      PieceFindings own = Examination(*this, models, piece, values.At(i), sample.label).Run(afresh);
+      PieceFindings own = Examination(*this, cutter, piece, values.At(i), sample.label).Run(afresh);
       if (own.difference) {
         for (const int index : piece.original.nodes) {
-          for (const std::string& value : models.original().graph().node(index).output()) {
+          for (const std::string& value : cutter.original().graph().node(index).output()) {
             if (doubts.contains(value) && !findings.difference) findings.difference = doubts.at(value);
           }
         }

@@ -101,13 +101,23 @@ void Identify(Piece& piece, const SourceModel& original, const SourceModel& rewr
 
 }  // namespace
 
-Cutter::Cutter(const SourceModel& original, const SourceModel& rewritten)
-    : original_(original), rewritten_(rewritten), order_(original.ConeOf(original.outputs()).nodes) {
-  std::vector<bool> is_live(rewritten.graph().node_size());
-  for (const int index : rewritten.ConeOf(rewritten.outputs()).nodes) is_live[index] = true;
+SourceModel WithTakenBranches(SourceModel model) {
+  for (int index = 0; index < model.graph().node_size(); ++index) {
+    const onnx::NodeProto& node = model.graph().node(index);
+    if (!IsIf(node)) continue;
+    const std::optional<Ints> condition = model.facts()[node.input(0)].type.ints();
+    if (condition && condition->size() == 1) model = model.WithBranch(index--, condition->front() != 0 ? "then_branch" : "else_branch");
+  }
+  return model;
+}
+
+Cutter::Cutter(SourceModel original, SourceModel rewritten)
+    : original_(std::move(original)), rewritten_(std::move(rewritten)), order_(original_.ConeOf(original_.outputs()).nodes) {
+  std::vector<bool> is_live(rewritten_.graph().node_size());
+  for (const int index : rewritten_.ConeOf(rewritten_.outputs()).nodes) is_live[index] = true;
   for (size_t place = 0; place < order_.size(); ++place) {
-    for (const std::string& output : original.graph().node(order_[place]).output()) {
-      const int twin = rewritten.ProducerOf(output);
+    for (const std::string& output : original_.graph().node(order_[place]).output()) {
+      const int twin = rewritten_.ProducerOf(output);
       if (twin >= 0 && is_live[twin] && CanCutAt(output)) cuts_[output] = static_cast<int>(place);
     }
   }

@@ -21,15 +21,19 @@ struct Piece {
   int merges = 0;  // How many times it has grown past a cut.
 };
 
+// With the branch in the place of each If whose condition is known.
+SourceModel WithTakenBranches(SourceModel model);
+
 class Cutter {
  public:
-  // It borrows the models.
-  Cutter(const SourceModel& original, const SourceModel& rewritten);
+  Cutter(SourceModel original, SourceModel rewritten);
+
+  const SourceModel& original() const { return original_; }
+  const SourceModel& rewritten() const { return rewritten_; }
 
   // In the original's order. Together they give all the outputs.
   std::vector<Piece> Pieces() const;
 
-  const Strings& outputs() const { return original_.outputs(); }
   bool IsCut(const std::string& value) const { return cuts_.contains(value); }
   // The pieces on both sides of the value become one, which has been merged that many times. Returns false if it is no
   // cut.
@@ -41,8 +45,8 @@ class Cutter {
   // The latest cut whose contents only one side reads.
   std::string OneSidedInput(const Piece& piece) const;
 
-  const SourceModel& original_;
-  const SourceModel& rewritten_;
+  SourceModel original_;
+  SourceModel rewritten_;
   std::vector<int> order_;            // Of the original's live nodes.
   std::map<std::string, int> cuts_;   // With the place of their producer in that order.
   std::map<std::string, int> joined_;  // With the merges that led there.

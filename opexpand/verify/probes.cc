@@ -23,6 +23,7 @@ double RealElement(Probe probe, double largest_scale, const std::vector<double>&
     case Probe::kTies: return std::round(3 * normal) / 2;
     case Probe::kLarge: return largest_scale * normal;
     case Probe::kPositive: return std::abs(normal) + 0.1;
+    case Probe::kUnit: return random.Uniform();
     default: return normal;
   }
 }
@@ -35,6 +36,7 @@ double IntegerElement(Probe probe, const std::vector<double>& numbers, Random& r
     case Probe::kLarge: return sign * random.Integer(1, 127);
     case Probe::kThresholds: return std::round(AnyOf(numbers, random)) + AnyOf({0, 0, -1, 1}, random);
     case Probe::kZeros: return 0;
+    case Probe::kUnit:
     case Probe::kPositive: return random.Integer(1, 9);
     default: return sign * random.Integer(1, 3);
   }
@@ -43,7 +45,7 @@ double IntegerElement(Probe probe, const std::vector<double>& numbers, Random& r
 }  // namespace
 
 std::string ToString(Probe probe) {
-  constexpr auto kWords = std::to_array<const char*>({"values of mixed sizes", "values at its constants", "zeros", "small values", "values with ties", "ordinary values", "large values", "positive values"});
+  constexpr auto kWords = std::to_array<const char*>({"values of mixed sizes", "values at its constants", "zeros", "small values", "values with ties", "ordinary values", "large values", "positive values", "values from 0 to 1"});
   return kWords.at(static_cast<size_t>(probe));
 }
 
@@ -52,12 +54,19 @@ Tensor ProbeTensor(Probe probe, DType dtype, const Ints& sizes, const std::vecto
   const double largest = std::min(1e8, LargestValue(dtype) / 4);
   std::vector<double> thresholds;
   std::ranges::copy_if(numbers, std::back_inserter(thresholds), [&](double number) { return std::abs(number) <= largest; });
-  return Filled(dtype, sizes, [&](int64_t) -> double {
+  // A large tensor repeats a prime number of values, which no row's length divides.
+  constexpr int64_t kMostDrawn = 32749;
+  const Tensor drawn = Filled(dtype, {std::min(ElementCount(sizes), kMostDrawn)}, [&](int64_t) -> double {
     if (IsFloat(dtype)) return RealElement(probe, IsHalf(dtype) ? 8 : 40, thresholds, random);
     if (dtype == DType::kBool) return probe == Probe::kZeros ? 0 : probe == Probe::kPositive ? 1 : random.Integer(0, 1);
     const double integer = IntegerElement(probe, thresholds, random);
     return IsUnsigned(dtype) && integer < 0 ? (ByteWidth(dtype) == 1 ? 256 + integer : -integer) : integer;
   });
+  Tensor tensor = Tensor::Allocate(dtype, sizes);
+  for (size_t at = 0, size = tensor.bytes().size(); at < size; at += drawn.bytes().size()) {
+    std::copy_n(drawn.data<std::byte>(), std::min(drawn.bytes().size(), size - at), tensor.mutable_data<std::byte>() + at);
+  }
+  return tensor;
 }
 
 Tensor Filled(DType dtype, const Ints& sizes, const std::function<double(int64_t)>& element) {

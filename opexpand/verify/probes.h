@@ -10,7 +10,7 @@
 namespace opexpand::inline internal {
 
 // In the order of how much they tend to show.
-enum class Probe { kMixed, kThresholds, kZeros, kSmall, kTies, kUsual, kLarge, kPositive };
+enum class Probe { kMixed, kThresholds, kZeros, kSmall, kTies, kUsual, kLarge, kPositive, kUnit };
 
 // "large values".
 std::string ToString(Probe probe);

@@ -111,7 +111,7 @@ std::string ToJson(const Verification& verification) {
   Json json = {{"verdict", Word(verification.verdict())},
                {"coverage", {{"pieces", pieces}, {"identical", identical}, {"agreeing", agreeing}, {"branches", branches}}},
                {"divergence", nullptr},
-               {"faults", verification.faults},
+               {"unseen", verification.unseen}, {"faults", verification.faults},
                {"gaps", verification.gaps},
                {"notes", verification.notes},
                {"saved_failure", verification.saved_failure},

@@ -74,26 +74,30 @@ std::optional<SoughtSample> SampleSearch::Seek(const Wish& wish) {
   given.insert(wish.settings.begin(), wish.settings.end());
   // What only a run can tell is met by trying other lengths: shorter ones for a long sample, and else longer ones.
   std::vector<SampleStyle> styles = {wish.style};
+  if (!wish.style.values) styles[0].values = taken_values_;
   const auto also = [&](int64_t length, int64_t image) {
-    SampleStyle& style = styles.emplace_back(wish.style);
+    SampleStyle& style = styles.emplace_back(SampleStyle(styles[0]));
     std::tie(style.batch, style.length, style.image) = std::tuple(1, length, image);
   };
   if (wish.is_for_its_sizes && wish.style.length > 1) {
     for (const int64_t divisor : {2, 4, 8}) also(std::max<int64_t>(wish.style.length / divisor, 17), 128);
   } else if (!wish.is_for_its_sizes && !taken_sizes_) {
+    // A detector may fail on an image in which it finds nothing.
+    if (!wish.style.values) styles.emplace_back(wish.style).values = Probe::kUnit;
     for (const auto& [length, image] : {std::pair(1, 32), {32, 224}, {64, 256}, {256, 320}, {512, 512}}) also(length, image);
   }
   std::optional<SoughtSample> first;
-  std::set<std::map<std::string, Ints>> tried;
+  std::set<std::pair<std::map<std::string, Ints>, std::optional<Probe>>> tried;
   for (const SampleStyle& style : styles) {
     const bool keeps_sizes = taken_sizes_ && !wish.is_for_its_sizes && next_ > kSeededSamples;
     DimSizes sizes = keeps_sizes ? *taken_sizes_ : SeekSizes(source_, style, options_.sizes, given, infer_);
     const std::map<std::string, Ints> shapes = StyledShapes(source_, style, sizes, given);
-    if (!tried.insert(shapes).second || (wish.is_for_its_sizes && taken_shapes_.contains(shapes))) continue;
-    SoughtSample sought = {StyledSample(source_, style, sizes, given, &models_.original().facts()), {}, style.values.has_value()};
+    if (!tried.emplace(shapes, style.values).second || (wish.is_for_its_sizes && taken_shapes_.contains(shapes))) continue;
+    SoughtSample sought = {StyledSample(source_, style, sizes, given, &models_.original().facts()), {}, wish.style.values.has_value()};
     for (const auto& [name, tensor] : wish.settings) sought.sample.label += Format(", {}={:g}", name, tensor.DoubleAt(0));
     sought.reference = models_.RunOriginal(sought.sample.inputs);
     if (!sought.reference.refusal) {
+      if (!taken_sizes_ && !sought.extreme) taken_values_ = style.values;
       if (!taken_sizes_) taken_sizes_ = sizes;
       taken_shapes_.insert(shapes);
       return sought;

@@ -38,6 +38,7 @@ class SampleSearch {
   std::vector<Wish> wishes_;
   size_t next_ = 0;
   std::optional<DimSizes> taken_sizes_;  // The first that the original took.
+  std::optional<Probe> taken_values_;
   std::set<std::map<std::string, Ints>> taken_shapes_;
 };
 

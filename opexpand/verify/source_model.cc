@@ -128,6 +128,7 @@ Cone SourceModel::ConeOf(const Strings& values, const std::function<bool(const s
   Cone cone;
   std::unordered_set<int> entered;
   std::unordered_set<std::string_view> met;
+  const std::unordered_set<std::string_view> ends(values.begin(), values.end());
   std::vector<std::pair<int, size_t>> path;  // A node, and how many of its operands have been met.
   const auto meet = [&](const std::string& name, bool is_end, bool reads_contents) {
     const int producer = ProducerOf(name);
@@ -149,7 +150,7 @@ Cone SourceModel::ConeOf(const Strings& values, const std::function<bool(const s
       }
       ++path.back().second;
       const std::string& operand = operands_[node][done];
-      meet(operand, std::ranges::count(values, operand) > 0, !SignatureOf(graph().node(node)).traits.contains(OpTrait::kReadsOnlyShape));
+      meet(operand, ends.contains(operand), !SignatureOf(graph().node(node)).traits.contains(OpTrait::kReadsOnlyShape));
     }
   }
   return cone;

@@ -16,6 +16,8 @@ namespace opexpand::inline internal {
 // Of two float types, the one that keeps fewer digits.
 DType Coarser(DType a, DType b);
 
+inline bool IsIf(const onnx::NodeProto& node) { return OpName(node.domain(), node.op_type()) == "If"; }
+
 // Calls visit(node) on the nodes of the graph and of its subgraphs.
 void ForEachProto(const onnx::GraphProto& graph, const std::function<void(const onnx::NodeProto&)>& visit);
 

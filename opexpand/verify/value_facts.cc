@@ -10,6 +10,28 @@ namespace {
 
 using enum OpTrait;
 
+// A branch that is never taken need not be valid, and must not hide what follows it.
+void InferWhatItCan(Graph& graph, const ExpanderInfer& infer) {
+  for (NodeId id = 0; id < graph.node_count(); ++id) {
+    Node& node = graph.node(id);
+    const auto attempt = [](const std::function<void()>& step) {
+      try {
+        step();
+      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): its results stay unknown.
+      }
+    };
+    attempt([&] { InferNode(graph, id, infer); });
+    for (const auto& [name, attribute] : Attributes(node.op.attributes())) {
+      if (attribute.kind() != AttributeKind::kGraph) continue;
+      attempt([&] {
+        Graph body = BindSubgraph(graph.CallOf(node), name, infer);
+        InferWhatItCan(body, infer);
+        node.op.attributes().Set(name, std::make_shared<const Graph>(std::move(body)));
+      });
+    }
+  }
+}
+
 void TraceForwards(const Node& node, std::vector<ValueFact>& facts) {
   ValueFact traced = {.from_data = node.op.effect() == Effect::kRandom, .from_layout = true};
   for (const ValueId operand : node.Operands()) {
@@ -44,18 +66,14 @@ void TraceBackwards(const Graph& graph, const Node& node, std::vector<ValueFact>
 
 }  // namespace
 
-ValueFacts::ValueFacts(const Model& model, const Feeds& frozen_inputs, const Context& context) : ops_(context.ops) {
-  Graph graph = model.graph;
+ValueFacts::ValueFacts(Graph graph, const Feeds& frozen_inputs, const Context& context) : ops_(context.ops) {
   std::vector<ValueFact> facts(graph.value_count(), {.from_data = false});
   for (const GraphInput& input : graph.inputs) {
     GraphValue& value = graph.value(input.value);
     if (const auto frozen = frozen_inputs.find(value.name); frozen != frozen_inputs.end()) value.abstract = Abstract::Of(frozen->second);
     facts[input.value] = {.from_data = !value.abstract.constant, .from_layout = DescribesLayout(value)};
   }
-  try {
-    InferGraph(graph, context.infer);
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the values before that node are known.
-  }
+  InferWhatItCan(graph, context.infer);
   Collect(graph, facts);
   for (const GraphOutput& output : graph.outputs) {
     ValueFact& fact = facts_[output.name] = facts[output.value];

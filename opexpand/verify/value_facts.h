@@ -23,7 +23,7 @@ struct ValueFact {
 // Covers subgraphs too. What inference can't tell stays unknown.
 class ValueFacts {
  public:
-  ValueFacts(const Model& model, const Feeds& frozen_inputs, const Context& context);
+  ValueFacts(Graph graph, const Feeds& frozen_inputs, const Context& context);
 
   const ValueFact& operator[](const std::string& name) const;
   const OpRegistry& ops() const { return ops_; }

@@ -49,12 +49,12 @@ class Verifier {
         context_(context),
         kernels_(kernels),
         options_(options),
-        original_facts_(original.AsWritten(), options.frozen_inputs, context),
-        rewritten_facts_(rewritten.AsWritten(), {}, context),
+        original_facts_(WithShapesOf(original.AsWritten().graph, rewritten.model().graph), options.frozen_inputs, context),
+        rewritten_facts_(rewritten.AsWritten().graph, {}, context),
         host_(options.ort_library, options.ort_op_libraries, options.isolate_ort),
         terms_{.host = host_, .rtol = options.rtol, .atol = options.atol},
         models_(MakePair()),
-        cutter_(models_.original(), models_.rewritten()),
+        cutter_(WithTakenBranches(models_.original()), WithTakenBranches(models_.rewritten())),
         pieces_(terms_, [this](size_t done, size_t total) { Announce("Verifying pieces", done, total); }) {}
 
   // `source` is what seeded samples are made for.
@@ -64,10 +64,14 @@ class Verifier {
     if (!options_.samples.empty() && std::ranges::none_of(result_.samples, has_run)) result_.gaps.emplace_back("None of the given samples could be run.");
     if (trusts_original_) CheckSeeded(source);
     if (!HasFailed()) ListGaps();
+    for (const UnseenPiece& piece : unseen_) result_.unseen.push_back(Format("{}: {}", piece.value, piece.why));
     models_.Unload();
     Announce("Verifying on the executor");
     // Where only the executor can judge, it also judges the writer.
     const auto lacks_judge = [&](const ExecutorTask& task) { return result_.samples[task.index].runs[0].verdict == Verdict::kNotVerified; };
+    // A second opinion is not worth a second copy of large weights.
+    constexpr int64_t kManyWeights = 64'000'000;
+    if (!terms_.has_halves && models_.original().ConstantElements() > kManyWeights) std::erase_if(tasks_, std::not_fn(lacks_judge));
     CheckOnExecutor(original_.model(), std::ranges::any_of(tasks_, lacks_judge) ? rewritten_.AsWritten() : rewritten_.model(), tasks_, context_, kernels_, options_, result_);
     return std::move(result_);
   }
@@ -142,7 +146,7 @@ class Verifier {
     if (result_.divergence) return;
     if (run.verdict == Verdict::kFailed) {
       Explain(sample, run);
-    } else if (!extreme) {
+    } else if (!extreme || piece_rounds_ == 0) {
       CheckPieces(sample, true, false);
     }
   }
@@ -201,7 +205,7 @@ class Verifier {
       if (result_.divergence || output.comparison.matches()) continue;
       // What follows one parting needs no other search.
       const auto is_explained = [&](const std::string& value) { return explained.contains(value); };
-      if (!explained.empty() && std::ranges::any_of(models_.original().ConeOf({output.name}, is_explained).frontier, is_explained)) continue;
+      if (!explained.empty() && std::ranges::any_of(cutter_.original().ConeOf({output.name}, is_explained).frontier, is_explained)) continue;
       const Parting parting = FindParting(terms_, models_, cutter_, sample.inputs, output.name);
       explained.insert(parting.value);
       const std::string mismatch = parting.mismatch.empty() ? output.comparison.mismatch : parting.mismatch;
@@ -223,8 +227,8 @@ class Verifier {
 
   bool HasUnseenPieceBefore(const std::string& output) const {
     if (piece_rounds_ == 0) return true;
-    const std::vector<int> cone = models_.original().ConeOf({output}).nodes;
-    return std::ranges::any_of(unseen_, [&](const UnseenPiece& piece) { return std::ranges::count(cone, models_.original().ProducerOf(piece.value)) > 0; });
+    const std::vector<int> cone = cutter_.original().ConeOf({output}).nodes;
+    return std::ranges::any_of(unseen_, [&](const UnseenPiece& piece) { return std::ranges::count(cone, cutter_.original().ProducerOf(piece.value)) > 0; });
   }
 
   void ListGaps() {

@@ -82,6 +82,7 @@ struct Verification {
   std::vector<SampleCheck> samples;
   Coverage coverage;
   std::optional<Divergence> divergence;
+  Strings unseen;  // The pieces that could not be compared alone, and why.
   Strings faults;  // Of the interface.
   Strings gaps;    // What neither a sample nor a piece has shown.
   Strings notes;   // Differences that were excused, with their cause.

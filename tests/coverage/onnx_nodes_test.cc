@@ -20,7 +20,7 @@ constexpr std::string_view kLeftOut[] = {"_expanded",    "bernoulli", "training_
                                          "test_adagrad", "test_adam", "momentum"};
 
 // ONNX Runtime contradicts the expected values of these, so they need --allow-approximate.
-constexpr const char* kAlwaysRefused[] = {"test_maxunpool_export_with_output_shape",
+constexpr const char* kAlwaysRefused[] = {"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True", "test_maxunpool_export_with_output_shape",
                                           "test_resize_downsample_scales_cubic_align_corners",
                                           "test_resize_downsample_scales_linear_align_corners"};
 
@@ -79,12 +79,16 @@ std::vector<NodeTest> ReadAll() {
   return tests;
 }
 
+const std::vector<NodeTest>& AllTests() {
+  static const std::vector<NodeTest> kTests = ReadAll();
+  return kTests;
+}
+
 // Every case must be right, or one of the refusals; and each of those must still be refused.
 void CheckAll(const std::function<Model(const Model&)>& prepare, Strings refusals) {
-  static const std::vector<NodeTest> kTests = ReadAll();
-  ASSERT_GE(kTests.size(), kLeastCases);
+  ASSERT_GE(AllTests().size(), kLeastCases);
   refusals.insert(refusals.end(), std::begin(kAlwaysRefused), std::end(kAlwaysRefused));
-  for (const NodeTest& test : kTests) {
+  for (const NodeTest& test : AllTests()) {
     const bool refused = std::ranges::count(refusals, test.name) > 0;
     try {
       const std::vector<Tensor> outputs = RunModel(prepare(test.model), test.inputs);
@@ -117,9 +121,14 @@ TEST(OnnxNodes, ToCore) { CheckRewrites("core", {}, {}); }
 TEST(OnnxNodes, ToOpset13) { CheckRewrites("onnx", 13, {}); }
 TEST(OnnxNodes, ToOpset11) {
   // That opset has no bfloat16.
-  CheckRewrites("onnx", 11,
-                {"test_cast_BFLOAT16_to_FLOAT", "test_cast_FLOAT_to_BFLOAT16", "test_castlike_BFLOAT16_to_FLOAT",
-                 "test_castlike_FLOAT_to_BFLOAT16", "test_range_bfloat16_type_positive_delta"});
+  Strings refusals;
+  for (const NodeTest& test : AllTests()) {
+    const auto is_bfloat16 = [](const Tensor& tensor) { return tensor.dtype() == DType::kBFloat16; };
+    if (std::ranges::any_of(test.expected, is_bfloat16) || std::ranges::any_of(test.inputs, is_bfloat16, &Feeds::value_type::second)) {
+      refusals.push_back(test.name);
+    }
+  }
+  CheckRewrites("onnx", 11, refusals);
 }
 
 }  // namespace

@@ -97,7 +97,8 @@ TEST_F(EmitterTest, FoldsArithmeticOnFixedSizesAndKeepsSymbols) {
   const Value x = Input(DType::kFloat32);
   EXPECT_THAT((x.size(1) * 3 - 2).ints(), ElementsAre(10));
   EXPECT_EQ(ToString(e.MergeAxes(x, 0).shape()), "[4*n]");
-  EXPECT_TRUE(x.size(0).SameAs(Input(DType::kInt32).size(0)));
+  EXPECT_TRUE(x.size(0).SameAs(x.size(0)));
+  EXPECT_FALSE(x.size(0).SameAs(Input(DType::kInt32).size(0))) << "a size is read from the tensor that has it";
 }
 
 TEST_F(EmitterTest, OrdersNodesFromTheResults) {

@@ -114,7 +114,7 @@ TEST_F(DriverTest, WhatFoldsIsLimitedInAll) {
   const auto only_expand = [](const Call& call) {
     return call.op.name() == "Expand" ? std::nullopt : std::optional<std::string>("illegal");
   };
-  EXPECT_THAT(OpsOf(Lower(model.graph, context, {.legality = only_expand}).graph), ElementsAre("Expand"));
+  EXPECT_THAT(OpsOf(Lower(model.graph, context, {.legality = only_expand, .folding = Folding::kAll}).graph), ElementsAre("Expand"));
   EXPECT_EQ(evaluated, 2);
 }
 
@@ -145,7 +145,8 @@ TEST_F(DriverTest, ALegalConstantFoldsOnlyIfItDoesNotGrow) {
   };
   EXPECT_THAT(ops_for("Expand", 8), ElementsAre("Add"));
   EXPECT_THAT(ops_for("Expand", 100000), ElementsAre("Add", "Expand"));
-  EXPECT_THAT(ops_for("Tile", 100000), ElementsAre("Add"));
+  EXPECT_THAT(ops_for("Tile", 2000), ElementsAre("Add"));
+  EXPECT_THAT(ops_for("Tile", 100000), ElementsAre("Add", "Expand", "Reshape"));
 }
 
 TEST_F(DriverTest, AnInputWithADefaultIsNotAConstant) {

@@ -40,7 +40,7 @@ TEST_F(ModelFile, KeepsWhatItDoesNotUnderstand) {
   graph.mutable_value_info(0)->set_doc_string("of the value");
   graph.mutable_node(0)->set_doc_string("of the node");
   graph.mutable_node(0)->add_metadata_props()->set_key("stack");
-  EXPECT_EQ(Written(Loaded(source)).DebugString(), source.DebugString());
+  EXPECT_EQ(Written(Loaded(source)).SerializeAsString(), source.SerializeAsString());
 }
 
 TEST_F(ModelFile, SortsNodesAndTakesMinusOneForADynamicDim) {
@@ -118,7 +118,7 @@ TEST_F(ModelFile, BoundsAndOriginsReadBack) {
   const Model back = Loaded(Written(model));
   EXPECT_EQ(back.bounds, model.bounds);
   EXPECT_EQ(back.graph.node(0).origin->rule, "two-pass");
-  EXPECT_EQ(Written(back).DebugString(), Written(model).DebugString());
+  EXPECT_EQ(Written(back).SerializeAsString(), Written(model).SerializeAsString());
 }
 
 TEST_F(ModelFile, TextKeepsEveryBitAndName) {

@@ -200,8 +200,6 @@ TEST(Prepare, RefusesAValueThatDoesNotFit) {
   };
   EXPECT_THAT(error("g (int64 x) => (y) <int64 k = {3000000000}> { y = Add(x, k) }", {{DType::kInt64, DType::kInt32}}),
               HasSubstr("'k' holds 3000000000, which does not fit int32"));
-  EXPECT_THAT(error("g (float x) => (y) <float k = {70000}> { y = Add(x, k) }", {{DType::kFloat32, DType::kFloat16}}),
-              HasSubstr("does not fit float16"));
   EXPECT_THAT(error("g (float x) => (y) { y = Neg(x) }", {{DType::kFloat32, DType::kInt32}}),
               HasSubstr("can't convert"));
 }

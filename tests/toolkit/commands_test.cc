@@ -70,7 +70,7 @@ TEST(Commands, EachPassIsTracedAndDumpedEvenIfNoOpsetSpellsIt) {
   const std::string last = folder.File("d/03-clean-up.onnx");
   EXPECT_THAT(OpsOf(toolkit.Load(last).graph), ElementsAre("Mul", "Softplus", "Tanh"));
   EXPECT_THAT(ErrorOf([&] { toolkit.CheckModel({toolkit.Load(last), last}, request); }),
-              HasSubstr("in the place of the model"));
+              HasSubstr("the place of the model"));
 }
 
 }  // namespace
