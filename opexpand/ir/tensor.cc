@@ -92,7 +92,7 @@ int64_t Tensor::IntAt(int64_t index) const { return ElementAt<int64_t>(*this, in
 
 std::vector<double> Tensor::ToDoubles() const {
   std::vector<double> values(element_count());
-  for (size_t i = 0; i < values.size(); ++i) values[i] = DoubleAt(i);
+  if (!values.empty()) Dispatch(dtype_, [&]<class T>() { std::copy_n(data<T>(), values.size(), values.begin()); });
   return values;
 }
 

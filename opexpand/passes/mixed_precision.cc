@@ -16,6 +16,14 @@ void ListNodes(const Graph& graph, const PrecisionPlan& plan, std::vector<KeptWi
 
 }  // namespace
 
+void InferReachable(Graph& graph, const Context& context) {
+  try {
+    InferGraph(graph, context.infer);
+  } catch (const Error&) {
+    graph = Lower(graph, context, {.legality = [](const Call&) { return std::optional<std::string>(); }}).graph;
+  }
+}
+
 std::vector<KeptWide> ConvertSafely(Model& model, const TypeMap& types, const ObservedRanges& observed, const Context& context) {
   for (const auto& [from, to] : types) {
     if (!(IsFloat(from) && IsFloat(to)) && !(kIndexTypes.contains(from) && kIndexTypes.contains(to))) {
@@ -23,7 +31,7 @@ std::vector<KeptWide> ConvertSafely(Model& model, const TypeMap& types, const Ob
     }
   }
   Graph& graph = model.graph;
-  InferGraph(graph, context.infer);
+  InferReachable(graph, context);
   const PrecisionPlan plan = PlanPrecision(graph, types, observed);
   std::vector<KeptWide> kept;
   for (const GraphInput& input : graph.inputs) {

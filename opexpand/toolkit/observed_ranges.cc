@@ -1,5 +1,6 @@
 #include "opexpand/toolkit/observed_ranges.h"
 #include "opexpand/ir/error.h"
+#include "opexpand/passes/mixed_precision.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -21,7 +22,7 @@ ValueId AddLargestMagnitude(Graph& graph, ValueId value, const OpRegistry& ops) 
 ObservedRanges ObserveRanges(const Toolkit& toolkit, Model model, const std::vector<Sample>& samples) {
   if (samples.empty()) return {};
   Graph& graph = model.graph;
-  InferGraph(graph, toolkit.infer());
+  InferReachable(graph, toolkit.context());
   graph.outputs.clear();
   for (ValueId id = 0, count = graph.value_count(); id < count; ++id) {
     const GraphValue& value = graph.value(id);

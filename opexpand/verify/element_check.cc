@@ -102,6 +102,10 @@ void ElementCheck::CompareElements() {
   }
 }
 
+void ElementCheck::LimitDistance(double limit) {
+  if (distance_ > limit) can_widen_ = false;
+}
+
 void ElementCheck::Widen(const Tensor& disturbed, const Tensor& undisturbed) {
   if (!can_widen_ || !IsCompute(disturbed.dtype()) || disturbed.sizes() != expected_.sizes()) return;
   std::erase_if(suspects_, [&](const Suspect& suspect) {

@@ -11,6 +11,10 @@ namespace opexpand::inline internal {
 // Magnitudes from here on stand for infinity in a mask. A 16-bit float has a smaller stand-in.
 inline constexpr double kStandsForInfinity = 1e8;
 
+// A conversion to a 16-bit float that moves a tensor by this share of its norm has spoilt it, however sensitive the
+// original is.
+inline constexpr double kFarApartInHalves = 0.1;
+
 struct ElementRules {
   DType precision = DType::kFloat32;
   bool narrowed = false;  // A conversion to a 16-bit float has made the actual value.
@@ -34,6 +38,8 @@ class ElementCheck {
   bool matches() const { return result_.comparison.matches() && suspects_.empty(); }
   bool CanWiden() const { return can_widen_ && !suspects_.empty(); }
   size_t suspect_count() const { return suspects_.size(); }
+  // Fails it for good if it is further off than this.
+  void LimitDistance(double limit);
   void Widen(const Tensor& disturbed, const Tensor& undisturbed);
   // For a model that can't be disturbed: by the tensor's largest element.
   void WidenByMagnitude();

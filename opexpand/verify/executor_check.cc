@@ -100,7 +100,7 @@ void CheckOnExecutor(const Model& original, const Model& rewritten, const std::v
       SampleCheck& check = verification.samples[task.index];
       const bool is_judge = check.runs[0].verdict == Verdict::kNotVerified && !task.extreme;
       const bool seeks_overflow = has_halves && !fuse;
-      if (!is_judge && !seeks_overflow && &task != tasks.data()) continue;
+      if (!is_judge && !seeks_overflow && (&task != tasks.data() || has_halves)) continue;
       if (!runner) runner.emplace(rewritten, context, kernels, fuse);
       const Attempt result = runner->Run(task.inputs);
       RunCheck& run = check.runs.emplace_back(

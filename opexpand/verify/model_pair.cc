@@ -91,7 +91,13 @@ ModelPair::ModelPair(const Terms& terms, SourceModel original, SourceModel rewri
       rewritten_(std::move(rewritten)),
       original_runner_(terms.host, original_.proto().SerializeAsString()),
       rewritten_runner_(terms.host, rewritten_.proto().SerializeAsString()) {
-  ForEachProto(original_.graph(), [&](const onnx::NodeProto& node) { is_random_ |= IsRandom(original_.SignatureOf(node), node); });
+  constexpr double kManyElements = 1e8;
+  double elements = 0;
+  ForEachProto(original_.graph(), [&](const onnx::NodeProto& node) {
+    is_random_ |= IsRandom(original_.SignatureOf(node), node);
+    for (const std::string& output : node.output()) elements += static_cast<double>(original_.facts()[output].type.shape.element_count().min());
+  });
+  is_costly_ = elements > kManyElements;
   for (const std::string& output : original_.outputs()) {
     const DType own = original_.PrecisionOf(output, /*with_constants=*/false);
     const DType other = rewritten_.PrecisionOf(output, /*with_constants=*/!IsHalf(own));
@@ -139,13 +145,14 @@ bool ModelPair::Widen(HostedModel& runner, const Feeds& inputs, const Feeds& und
     for (ElementCheck& check : checks) {
       if (attempt.outputs.contains(check.name())) check.Widen(attempt.outputs.at(check.name()), undisturbed.at(check.name()));
     }
-    idle = SuspectCount(checks) > before - before / 8 - 1 ? idle + 1 : 0;
-    if (idle >= (before > kFewSuspects ? 3 : 12) || runner.is_refused()) break;
+    idle = SuspectCount(checks) + before / (is_costly_ ? 2 : 8) >= before ? idle + 1 : 0;
+    const int patience = before > kFewSuspects ? 3 : 12;
+    if (idle >= (is_costly_ ? patience / 3 : patience) || runner.is_refused()) break;
   }
   return ran;
 }
 
-std::vector<ElementCheck> ModelPair::Judge(const Feeds& inputs, const Feeds& expected, const Feeds& actual, bool extreme) {
+std::vector<ElementCheck> ModelPair::Judge(const Feeds& inputs, const Feeds& expected, const Feeds& actual, bool extreme, bool end_to_end) {
   const bool requantises = original_.HasOp([](const OpSignature& op) {
     return op.traits.contains(OpTrait::kRoundsToGrid) && !op.traits.contains(OpTrait::kQuantizes);
   });
@@ -158,6 +165,7 @@ std::vector<ElementCheck> ModelPair::Judge(const Feeds& inputs, const Feeds& exp
     rules.requantised = requantises;
     coarsest = Coarser(coarsest, rules.precision);
     checks.emplace_back(output, actual.contains(output) ? actual.at(output) : Tensor(), expected.at(output), rules);
+    if (end_to_end && rules.narrowed && !rules.rtol && !rules.atol) checks.back().LimitDistance(kFarApartInHalves * (rules.precision == DType::kBFloat16 ? 3 : 1));
   }
   if (SuspectCount(checks) == 0) return checks;
   if (!disturbed_original_) {

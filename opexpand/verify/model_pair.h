@@ -28,6 +28,8 @@ class ModelPair {
   // Whether the rewritten one rounds to a 16-bit float where the original does not.
   bool narrowed() const { return narrowed_; }
   bool is_random() const { return is_random_; }
+  // A run takes about a second or more.
+  bool is_costly() const { return is_costly_; }
   bool rewritten_is_refused() const { return rewritten_runner_.is_refused(); }
 
   // Each takes what it needs of the inputs. Both get them as the narrower of their two types holds them.
@@ -36,7 +38,7 @@ class ModelPair {
   Feeds InputsOf(const SourceModel& model, const Feeds& inputs) const;
 
   // One for each output that both have. The inputs are those that gave them.
-  std::vector<ElementCheck> Judge(const Feeds& inputs, const Feeds& expected, const Feeds& actual, bool extreme);
+  std::vector<ElementCheck> Judge(const Feeds& inputs, const Feeds& expected, const Feeds& actual, bool extreme, bool end_to_end = false);
   ElementRules RulesFor(const std::string& output) const;
 
   // Frees the runtime's memory.
@@ -57,6 +59,7 @@ class ModelPair {
   std::map<std::string, DType> precisions_;  // By output.
   bool narrowed_ = false;
   bool is_random_ = false;
+  bool is_costly_ = false;
 };
 
 // The two models' messages. An attribute that leaves a runtime a choice is pinned where the original leaves one, and

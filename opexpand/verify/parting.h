@@ -6,10 +6,6 @@
 
 namespace opexpand::inline internal {
 
-// A conversion to a 16-bit float that moves a tensor by this share of its norm has spoilt it, however sensitive the
-// original is.
-inline constexpr double kFarApartInHalves = 0.1;
-
 struct Parting {
   std::string value;
   std::string mismatch;

@@ -112,7 +112,8 @@ class Verifier {
   void CheckSeeded(const Model& source) {
     SampleSearch search(source, models_, options_, context_.infer);
     std::optional<SoughtSample> refused;
-    while (!HasFailed()) {
+    // Once a sample has been excused, others are as likely to be, and that takes several runs each.
+    while (!HasFailed() && !(has_excused_ && models_.is_costly())) {
       Announce(Format("Verifying sample {}", result_.samples.size() + 1));
       std::optional<SoughtSample> sought = search.Next();
       if (!sought) break;
@@ -139,7 +140,7 @@ class Verifier {
     if (!check.refusal.empty()) return;
     const Attempt attempt = models_.RunRewritten(sample.inputs);
     RunCheck& run = check.runs.emplace_back(attempt.refusal ? CheckByMagnitude("ONNX Runtime", attempt, {}, {}, {}, options_) : Judge(sought, attempt.outputs));
-    if (tasks_.empty() || terms_.has_halves || run.verdict == Verdict::kNotVerified) tasks_.push_back({result_.samples.size() - 1, sample.inputs, reference.outputs, extreme});
+    if (tasks_.empty() || (terms_.has_halves && !models_.is_costly()) || run.verdict == Verdict::kNotVerified) tasks_.push_back({result_.samples.size() - 1, sample.inputs, reference.outputs, extreme});
     for (const auto& [name, tensor] : reference.outputs) {
       if (SaysSomething(tensor) && (!extreme || run.verdict != Verdict::kNotVerified)) shown_outputs_.insert(name);
     }
@@ -153,14 +154,9 @@ class Verifier {
 
   RunCheck Judge(const SoughtSample& sought, const Feeds& actual) {
     RunCheck run = {.runner = "ONNX Runtime", .verdict = Verdict::kPassed};
-    for (const ElementCheck& check : models_.Judge(sought.sample.inputs, sought.reference.outputs, actual, sought.extreme)) {
-      Comparison& comparison = run.outputs.emplace_back(check.Result()).comparison;
-      const ElementRules rules = models_.RulesFor(check.name());
-      const double limit = kFarApartInHalves * (rules.precision == DType::kBFloat16 ? 3 : 1);
-      if (comparison.matches() && rules.narrowed && !rules.rtol && !rules.atol && check.distance() > limit) {
-        comparison.mismatch = Format("it is off by {:.0f}% of its norm, which is too much for {}", 100 * check.distance(), rules.precision);
-      }
-      if (!comparison.matches()) run.verdict = Verdict::kFailed;
+    for (const ElementCheck& check : models_.Judge(sought.sample.inputs, sought.reference.outputs, actual, sought.extreme, /*end_to_end=*/true)) {
+      run.outputs.push_back(check.Result());
+      if (!check.matches()) run.verdict = Verdict::kFailed;
     }
     return run;
   }
@@ -222,7 +218,9 @@ class Verifier {
       Fail({models_.original().outputs().at(0), run.refusal, sample.label, models_.original(), models_.rewritten(), sample.inputs});
     }
     run.divergence = result_.divergence;
-    if (!result_.divergence) run.verdict = Verdict::kPassed;
+    if (result_.divergence) return;
+    run.verdict = Verdict::kPassed;
+    has_excused_ = true;
   }
 
   bool HasUnseenPieceBefore(const std::string& output) const {
@@ -261,6 +259,7 @@ class Verifier {
   std::vector<UnseenPiece> unseen_;
   int piece_rounds_ = 0;
   bool trusts_original_ = true;
+  bool has_excused_ = false;
 };
 
 template <class Checks, class VerdictOf>
