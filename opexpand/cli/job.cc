@@ -1,13 +1,13 @@
 #include "opexpand/cli/job.h"
 
 #include <cstdio>
-#include <exception>
 #include <cstdlib>
+#include <exception>
 
 #include "opexpand/cli/options.h"
 #include "opexpand/cli/print.h"
-#include "opexpand/formats/counts.h"
 #include "opexpand/distributed/rank_files.h"
+#include "opexpand/formats/counts.h"
 
 namespace opexpand::cli {
 namespace {
@@ -34,7 +34,8 @@ void JobOptions::SetUp(World& world) const {
 
 bool JobOptions::NeedsJob(const std::string& model_path, const Model& model) const {
   const auto is_collective = [](const Node& node) { return node.op.effect() == Effect::kOrdered; };
-  return !groups_.empty() || timeout_ || ForLaunchedRank(model_path) != model_path || std::ranges::any_of(model.graph.nodes(), is_collective);
+  return !groups_.empty() || timeout_ || ForLaunchedRank(model_path) != model_path ||
+         std::ranges::any_of(model.graph.nodes(), is_collective);
 }
 
 void JobOptions::Fail(const Error& error) {

@@ -8,8 +8,8 @@
 
 #include "opexpand/cli/arguments.h"
 #include "opexpand/distributed/world.h"
-#include "opexpand/ir/model.h"
 #include "opexpand/ir/error.h"
+#include "opexpand/ir/model.h"
 
 namespace opexpand::cli {
 

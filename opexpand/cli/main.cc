@@ -1,6 +1,7 @@
 #include <csignal>
 #include <cstdio>
 #include <new>
+
 #include <unistd.h>
 
 #include "opexpand/cli/commands.h"
@@ -26,7 +27,8 @@ std::vector<NamedCommand> Commands() {
 
 // The system's only way to say that a mapped file has become shorter.
 extern "C" void OnBusError(int /*signal*/) {
-  constexpr std::string_view kMessage = "error: a model or its weights file was cut short or lost while opexpand was reading it\n";
+  constexpr std::string_view kMessage =
+      "error: a model or its weights file was cut short or lost while opexpand was reading it\n";
   [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kMessage.data(), kMessage.size());
   _exit(static_cast<int>(ErrorKind::kInvalid));
 }

@@ -65,9 +65,11 @@ NamedBounds DimOptions::Parse() const {
 void ComparisonOptions::Declare(Arguments& arguments) {
   ComparisonRequest& request = request_;
   request.isolate_ort = true;
-  arguments.Option("--inputs", "DIR|FILE.npz", request.inputs, "Samples to check too: .npz, NAME.npy or input_N.pb files, with any outputs");
+  arguments.Option("--inputs", "DIR|FILE.npz", request.inputs,
+                   "Samples to check too: .npz, NAME.npy or input_N.pb files, with any outputs");
   arguments.Option("-i,--input", "NAME=FILE", files_, "One input of one more sample, from a .npy or .pb file");
-  arguments.Option("--save-failure", "DIR", request.save_failure, "Write the piece that differs there, with its inputs");
+  arguments.Option("--save-failure", "DIR", request.save_failure,
+                   "Write the piece that differs there, with its inputs");
   arguments.Option("--rtol", "R", request.rtol, "Relative tolerance for floats (default: by dtype)");
   arguments.Option("--atol", "A", request.atol, "Absolute tolerance for floats (default: for each element)");
   arguments.Option("--ort", "LIB", request.ort, "Another ONNX Runtime library than the one that comes with opexpand");

@@ -106,7 +106,8 @@ class RewriteModel : public FittingCommand {
     }
     if (verify_) {
       request_.verify = comparison;
-    } else if (comparison.rtol || comparison.atol || !comparison.ort.empty() || !comparison.ort_ops.empty() || !comparison.save_failure.empty()) {
+    } else if (comparison.rtol || comparison.atol || !comparison.ort.empty() || !comparison.ort_ops.empty() ||
+               !comparison.save_failure.empty()) {
       ThrowInvalid("--rtol, --atol, --ort, --ort-ops and --save-failure need --verify");
     } else if (!converts && (!comparison.inputs.empty() || !comparison.values.empty())) {
       ThrowInvalid("--inputs and -i need --verify or --convert");
@@ -114,7 +115,9 @@ class RewriteModel : public FittingCommand {
     const RewriteReport report = toolkit.RewriteModel(model, request_);
     PrintLine(json_ ? ToJson(report) : ToString(report));
     for (const std::string& warning : report.warnings) Warn(warning);
-    const ExitCode code = !report.verification ? ExitCode::kDone : json_ ? ExitCodeOf(report.verification->verdict()) : Conclude(*report.verification);
+    const ExitCode code = !report.verification ? ExitCode::kDone
+                          : json_              ? ExitCodeOf(report.verification->verdict())
+                                               : Conclude(*report.verification);
     if (report.accepted()) {
       if (!json_) Print("Wrote {}", request_.output);
     } else {

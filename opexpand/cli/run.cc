@@ -13,7 +13,8 @@ class ExecutingCommand : public Command {
  public:
   void Declare(Arguments& arguments) override {
     arguments.Required("model", "FILE", path_, "An .onnx file, or ONNX text (.onnxtxt)");
-    arguments.Option("--inputs", "DIR|FILE.npz", folder_, "An .npz, or a folder of NAME.npy or input_N.pb (default: seeded inputs)");
+    arguments.Option("--inputs", "DIR|FILE.npz", folder_,
+                     "An .npz, or a folder of NAME.npy or input_N.pb (default: seeded inputs)");
     arguments.Option("-i,--input", "NAME=FILE", files_, "One input, from a .npy or .pb file");
     dims_.Declare(arguments, "The size of a dim of the seeded inputs");
     arguments.Option("--threads", "N", threads_, "The most threads to use (default: all)");
@@ -54,7 +55,10 @@ class ExecutingCommand : public Command {
 
   void Start(const Loaded& loaded) {
     Execute(*loaded.toolkit, {loaded.model, loaded.path},
-            {.inputs = folder_, .values = ParseInputValues(files_, loaded.model.graph), .dims = dims_.Parse(), .threads = threads_.value_or(0)});
+            {.inputs = folder_,
+             .values = ParseInputValues(files_, loaded.model.graph),
+             .dims = dims_.Parse(),
+             .threads = threads_.value_or(0)});
   }
 
   virtual void Execute(const Toolkit& toolkit, const Subject& model, const ExecutionRequest& execution) = 0;

@@ -20,7 +20,9 @@ class VerifyModels : public Command {
     const std::unique_ptr<const Toolkit> toolkit = extensions_.MakeToolkit();
     const Model original = toolkit->Load(original_);
     const Model rewritten = toolkit->Load(rewritten_);
-    const Verification verification = toolkit->VerifyModels({original, original_}, {rewritten, rewritten_}, {comparison_.Parse(rewritten.graph), dims_.Parse(), {.progress = ShowProgress}});
+    const Verification verification =
+        toolkit->VerifyModels({original, original_}, {rewritten, rewritten_},
+                              {comparison_.Parse(rewritten.graph), dims_.Parse(), {.progress = ShowProgress}});
     if (!json_) return Conclude(verification);
     PrintLine(ToJson(verification));
     return ExitCodeOf(verification.verdict());

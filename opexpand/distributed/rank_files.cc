@@ -1,8 +1,9 @@
 #include "opexpand/distributed/rank_files.h"
-#include "opexpand/formats/counts.h"
 
-#include <exception>
 #include <cstdlib>
+#include <exception>
+
+#include "opexpand/formats/counts.h"
 
 namespace opexpand::inline internal {
 

@@ -44,7 +44,7 @@ Rule& RuleRegistry::Add(std::string_view op, std::string_view name, RuleBody bod
             .body = std::move(body),
             .location = LocationText(where),
             .provider = provider_,
- .opset = opset_};
+            .opset = opset_};
   std::deque<Rule>& rules = rules_[rule.op];
   if (const auto twin = std::ranges::find(rules, name, &Rule::name); twin != rules.end()) {
     ThrowInvalid("rule {} is registered twice: at {} and at {}", rule.id(), twin->location, rule.location);

@@ -203,7 +203,8 @@ void AddFunctionRules(const std::string& path, RuleRegistry& rules) {
         return EmitFunction(function, e, use, ops);
       };
       Rule& rule = rules.Add(op, name, body).Preferred();
-      rule.WrittenFor(static_cast<int>(std::min<int64_t>(std::ranges::find_if(function.opset_import(), imports_default)->version(), kNewestOpset)));
+      rule.WrittenFor(static_cast<int>(
+          std::min<int64_t>(std::ranges::find_if(function.opset_import(), imports_default)->version(), kNewestOpset)));
       rule.location = file;
       rule.provider = path;
     }

@@ -9,12 +9,12 @@
 
 #include "opexpand/formats/extras.h"
 #include "opexpand/formats/local_functions.h"
+#include "opexpand/formats/node_checks.h"
 #include "opexpand/formats/tensor_reader.h"
 #include "opexpand/ir/error.h"
 #include "opexpand/ir/limits.h"
 #include "opexpand/ir/order.h"
 #include "opexpand/opsets/canonical.h"
-#include "opexpand/formats/node_checks.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -77,7 +77,9 @@ Opsets ReadOpsets(const Repeated<onnx::OperatorSetIdProto>& imports) {
       ThrowInvalid("domain '{}' is imported with version {}", domain, import.version());
     }
     if (domain.empty() && import.version() > kNewestOpset) {
-      ThrowUnsupported("opset {} is newer than opexpand's newest, {}; export the model with an older one, or update opexpand", import.version(), kNewestOpset);
+      ThrowUnsupported(
+          "opset {} is newer than opexpand's newest, {}; export the model with an older one, or update opexpand",
+          import.version(), kNewestOpset);
     }
     opsets[domain] = std::max(opsets[domain], static_cast<int>(import.version()));
   }

@@ -1,8 +1,9 @@
 #include "opexpand/formats/node_checks.h"
-#include "opexpand/ir/error.h"
 
 #include <algorithm>
 #include <array>
+
+#include "opexpand/ir/error.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -15,7 +16,9 @@ std::string UnknownPart(Node& node) {
     if (op.FindAttribute(name) == nullptr) return Format("has the unknown attribute '{}'", name);
   }
   if (!IsRuntimes(op)) return "";
-  const auto is_spare = [](const ValueIds& values, const Parameter* last) { return last == nullptr && values.back() == kNoValue; };
+  const auto is_spare = [](const ValueIds& values, const Parameter* last) {
+    return last == nullptr && values.back() == kNoValue;
+  };
   while (!node.inputs.empty() && is_spare(node.inputs, op.InputAt(node.inputs.size() - 1))) node.inputs.pop_back();
   while (!node.outputs.empty() && is_spare(node.outputs, op.OutputAt(node.outputs.size() - 1))) node.outputs.pop_back();
   if (!node.inputs.empty() && op.InputAt(node.inputs.size() - 1) == nullptr) {

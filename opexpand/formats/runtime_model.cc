@@ -8,12 +8,12 @@
 #include <google/protobuf/io/coded_stream.h>
 #include <google/protobuf/wire_format_lite.h>
 
+#include "opexpand/formats/file.h"
 #include "opexpand/formats/parse.h"
 #include "opexpand/formats/tensor_reader.h"
 #include "opexpand/ir/error.h"
-#include "opexpand/formats/file.h"
-#include "opexpand/opsets/canonical.h"
 #include "opexpand/ir/model.h"
+#include "opexpand/opsets/canonical.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -50,13 +50,15 @@ class Skimmer {
     // Runtimes read sizes and axes only from the message.
     constexpr uint32_t kLarge = 64 << 10;
     constexpr int kDeepest = 100;
-    google::protobuf::io::CodedInputStream input(reinterpret_cast<const uint8_t*>(bytes.data()), static_cast<int>(bytes.size()));
+    google::protobuf::io::CodedInputStream input(reinterpret_cast<const uint8_t*>(bytes.data()),
+                                                 static_cast<int>(bytes.size()));
     std::string kept;
     std::string_view raw_data;
     for (int start = 0; const uint32_t tag = input.ReadTag(); start = input.CurrentPosition()) {
       uint32_t length = 0;
       const bool delimited = WireFormatLite::GetTagWireType(tag) == WireFormatLite::WIRETYPE_LENGTH_DELIMITED;
-      if (!(delimited ? input.ReadVarint32(&length) && input.Skip(static_cast<int>(length)) : WireFormatLite::SkipField(&input, tag))) {
+      if (!(delimited ? input.ReadVarint32(&length) && input.Skip(static_cast<int>(length))
+                      : WireFormatLite::SkipField(&input, tag))) {
         return std::string(bytes);  // The parser says what is wrong.
       }
       const int field = WireFormatLite::GetTagFieldNumber(tag);
@@ -98,11 +100,13 @@ class Skimmer {
 bool ChangesVersions(const Repeated<onnx::NodeProto>& nodes, int claimed, int newest) {
   bool changes = false;
   for (const onnx::NodeProto& node : nodes) {
-    for (const onnx::AttributeProto& attribute : node.attribute()) changes |= ChangesVersions(attribute.g().node(), claimed, newest);
+    for (const onnx::AttributeProto& attribute : node.attribute())
+      changes |= ChangesVersions(attribute.g().node(), claimed, newest);
     const OpHistory* history = PlainDomain(node.domain()).empty() ? FindOpHistory(node.op_type()) : nullptr;
     if (history == nullptr || history->At(claimed) == history->At(newest)) continue;
     if (history->At(newest) == nullptr || !ReadsAlike(*history->At(newest), *history->At(claimed))) {
-      ThrowUnsupported("ONNX Runtime has opsets up to {}, and so lacks version {} of {}", newest, history->At(claimed)->since, node.op_type());
+      ThrowUnsupported("ONNX Runtime has opsets up to {}, and so lacks version {} of {}", newest,
+                       history->At(claimed)->since, node.op_type());
     }
     changes = true;
   }
@@ -168,7 +172,8 @@ void SkimModelFile(const std::string& path, onnx::ModelProto& model) {
     if (IsTextFile(path) || file.bytes().size() > kLargestMessage) {
       ParseModelFile(path, model);
     } else {
-      ParseBytes(Skimmer(file.text(), std::filesystem::path(path).filename()).Skim(file.text(), Message::kModel), model);
+      ParseBytes(Skimmer(file.text(), std::filesystem::path(path).filename()).Skim(file.text(), Message::kModel),
+                 model);
     }
     Relocate(model, path);
   };

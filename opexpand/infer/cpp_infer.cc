@@ -123,7 +123,8 @@ Abstracts CppInfer::Infer(const Call& call) const {
   try {
     CheckArityAndAttributes(call);
     CheckIndexTypes(call);
-    const InferFunction* function = call.op.signature().unknown_part.empty() ? tables_->Find(call.op.signature()) : nullptr;
+    const InferFunction* function =
+        call.op.signature().unknown_part.empty() ? tables_->Find(call.op.signature()) : nullptr;
     Abstracts results = function != nullptr ? (*function)(call, *this) : tables_->AskFallbacks(call, *this);
     results.resize(call.outputs.size());
     for (size_t i = 0; i < results.size(); ++i) Complete(call, i, results[i]);

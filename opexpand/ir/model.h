@@ -25,7 +25,7 @@ using NamedBounds = std::map<std::string, DimBounds>;
 
 struct Model {
   Graph graph;
-  int opset = kBaseOpset;                 // Of the default domain: the one that was read, and will be written.
+  int opset = kBaseOpset;                   // Of the default domain: the one that was read, and will be written.
   std::map<std::string, int> other_opsets;  // By domain. A domain that is used but not listed is written as version 1.
   int64_t ir_version = 0;                   // As read. The writer picks one that suits the opset and the contents.
   // Kept apart from the graph's dims, so that they can never justify a rewrite. Stored as metadata.

@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <initializer_list>
 #include <optional>
-#include <vector>
 #include <string>
+#include <vector>
 
 namespace opexpand {
 
@@ -55,7 +55,7 @@ enum class OpTrait {
   kAccumulates,    // Its results grow with the number of elements.
   kAdds,           // It adds or subtracts its inputs.
   kMultiplies,
-  kDivides,        // The first input by the second.
+  kDivides,  // The first input by the second.
 };
 
 // An input whose elements pick rows of another, or its entries along the attribute `axis` if the op has that.

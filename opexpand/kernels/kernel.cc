@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "opexpand/ir/error.h"
+#include "opexpand/ir/model.h"
 #include "opexpand/kernels/builtin.h"
 #include "opexpand/kernels/elementwise.h"
 #include "opexpand/ops/newer_forms.h"
-#include "opexpand/ir/model.h"
 
 namespace opexpand {
 

@@ -1,9 +1,10 @@
 #include "opexpand/kernels/onednn.h"
-#include "opexpand/kernels/builtin.h"
 
 #include <omp.h>
 #include <oneapi/tbb/enumerable_thread_specific.h>
 #include <sched.h>
+
+#include "opexpand/kernels/builtin.h"
 
 namespace opexpand::inline internal {
 

@@ -1,15 +1,16 @@
 #include "opexpand/ops/newer_forms.h"
 
+#include "opexpand/ir/error.h"
 #include "opexpand/ir/model.h"
 #include "opexpand/ops/op_versions.h"
-#include "opexpand/ir/error.h"
 
 namespace opexpand::inline internal {
 namespace {
 
 // ONNX added version 25 of Attention only after it had released opset 27.
 const OpVersion* VersionKnownAt(const OpHistory& history, int opset) {
-  return history.At(opset <= kBaseOpset && history.newest().signature->name == "Attention" ? 24 : std::max(opset, kBaseOpset));
+  return history.At(
+      opset <= kBaseOpset && history.newest().signature->name == "Attention" ? 24 : std::max(opset, kBaseOpset));
 }
 
 std::string NewerAttribute(const Call& call, const OpSignature& known, const OpSignature& newest) {
@@ -29,7 +30,8 @@ std::string NewerOperand(const Call& call, const OpSignature& known) {
     const Parameter* parameter = known.InputAt(i);
     if (parameter == nullptr) return Format("input {}", i);
     const DType dtype = call.Input(i).dtype;
-    const DTypeSet added = call.op.signature().TypesOf(call.op.signature().InputAt(i)->group) - known.TypesOf(parameter->group);
+    const DTypeSet added =
+        call.op.signature().TypesOf(call.op.signature().InputAt(i)->group) - known.TypesOf(parameter->group);
     if (dtype != DType::kUnknown && added.contains(dtype)) return Format("{} for '{}'", dtype, parameter->name);
   }
   return "";
@@ -48,7 +50,8 @@ std::string NewerValue(const Call& call, int since) {
   if (op.name() != "ScatterND" && op.name() != "ScatterElements") return "";
   if (op.String("reduction") == "mean") return "reduction 'mean'";
   const Shape& indices = call.Input(1).shape;
-  const bool indexes_nothing = op.name() == "ScatterND" && indices.has_rank() && indices.rank() > 0 && indices[-1].Is(0);
+  const bool indexes_nothing =
+      op.name() == "ScatterND" && indices.has_rank() && indices.rank() > 0 && indices[-1].Is(0);
   return indexes_nothing ? "empty index tuples" : "";
 }
 

@@ -101,16 +101,21 @@ void AddConversions(Table& table) {
 
 void AddNumerics(Table& table) {
   AddAll(table, {"Ceil", "Floor", "Round"}, {kRoundsToWhole});
-  AddAll(table, {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Mod", "Shrink", "Sign", "ThresholdedRelu"},
+  AddAll(table,
+         {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Mod", "Shrink", "Sign", "ThresholdedRelu"},
          {kDiscontinuous});
   AddAll(table, {"ArgMax", "ArgMin", "Hardmax", "NonMaxSuppression", "NonZero", "TopK", "Unique"}, {kDiscontinuous});
-  AddAll(table, {"Celu", "Elu", "Expm1", "GeGLU", "Gelu", "Log1p", "Mish", "Selu", "Sigmoid", "Softplus", "SwiGLU", "Swish"},
+  AddAll(table,
+         {"Celu", "Elu", "Expm1", "GeGLU", "Gelu", "Log1p", "Mish", "Selu", "Sigmoid", "Softplus", "SwiGLU", "Swish"},
          {kRoundsNearOne});
   AddAll(table, {"GRU", "LSTM", "LogSoftmax", "RNN", "SoftmaxCrossEntropyLoss"}, {kRoundsNearOne});
-  AddAll(table, {"Atan", "Cos", "Erf", "HardSigmoid", "Log", "Log1p", "Sigmoid", "Sign", "Sin", "Softmax", "Softsign", "Tanh"},
+  AddAll(table,
+         {"Atan", "Cos", "Erf", "HardSigmoid", "Log", "Log1p", "Sigmoid", "Sign", "Sin", "Softmax", "Softsign", "Tanh"},
          {kBounded});
-  AddAll(table, {"GroupNormalization", "InstanceNormalization", "LayerNormalization", "LpNormalization",
-                 "MeanVarianceNormalization", "RMSNormalization"}, {kBounded});
+  AddAll(table,
+         {"GroupNormalization", "InstanceNormalization", "LayerNormalization", "LpNormalization",
+          "MeanVarianceNormalization", "RMSNormalization"},
+         {kBounded});
   AddAll(table, {"Attention", "Exp", "LogSoftmax", "ReduceLogSumExp", "Sigmoid", "Softmax", "Tanh"}, {kFlattensOut});
   AddAll(table, {"Cos", "Sin", "Tan"}, {kPeriodic});
   AddAll(table, {"Cosh", "CumProd", "Exp", "Expm1", "Pow", "ReduceProd", "ReduceSumSquare", "Sinh"}, {kGrowsFast});

@@ -6,10 +6,10 @@
 #include <onnx/defs/parser.h>
 #include <onnx/defs/schema.h>
 
+#include "opexpand/ir/model.h"
 #include "opexpand/ops/onnx_ops.h"
 #include "opexpand/ops/onnx_traits.h"
 #include "opexpand/ops/proto.h"
-#include "opexpand/ir/model.h"
 
 namespace opexpand::inline internal {
 namespace {

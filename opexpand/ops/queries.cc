@@ -19,8 +19,8 @@ bool BroadcastsImplicitly(const Call& call) {
 
 bool IsLimit(const Call& call) {
   const auto is_float = [](const Abstract* value) { return value == nullptr || IsFloat(value->dtype); };
-  return call.op.Is(OpTrait::kElementwise) && call.op.Is(OpTrait::kSelects) && std::ranges::all_of(call.inputs, is_float) &&
-         std::ranges::all_of(call.outputs, is_float);
+  return call.op.Is(OpTrait::kElementwise) && call.op.Is(OpTrait::kSelects) &&
+         std::ranges::all_of(call.inputs, is_float) && std::ranges::all_of(call.outputs, is_float);
 }
 
 bool IsAboveRank(const Call& call, int64_t max_rank) {

@@ -5,9 +5,9 @@
 
 #include "opexpand/infer/window.h"
 #include "opexpand/ir/text.h"
+#include "opexpand/ops/newer_forms.h"
 #include "opexpand/ops/op_versions.h"
 #include "opexpand/ops/proto.h"
-#include "opexpand/ops/newer_forms.h"
 
 namespace opexpand::inline internal {
 namespace {

@@ -7,8 +7,8 @@
 #include "opexpand/expander/rewriter.h"
 #include "opexpand/ir/error.h"
 #include "opexpand/ops/queries.h"
-#include "opexpand/target/replaced_types.h"
 #include "opexpand/passes/mixed_precision.h"
+#include "opexpand/target/replaced_types.h"
 
 namespace opexpand {
 namespace {
@@ -45,7 +45,8 @@ class Converter {
   Converter(Graph graph, const TypeMap& types, const PrecisionPlan* plan, const Context& context)
       : rewriter_(std::move(graph), context), types_(types), plan_(plan), homes_(graph_.values().size(), kNoValue) {}
 
-  // Inputs and outputs change as `interface` says. The captures have these types, and the first `kept_inputs` inputs keep theirs.
+  // Inputs and outputs change as `interface` says. The captures have these types, and the first `kept_inputs` inputs
+  // keep theirs.
   Graph Run(const TypeMap& interface, const std::vector<DType>& captured = {}, size_t kept_inputs = 0) && {
     const auto outer = [&](ValueId value, DType dtype) {
       return plan_ != nullptr && plan_->stays[value] ? dtype : Mapped(dtype, interface);
@@ -115,13 +116,15 @@ class Converter {
 
   bool Fits(ValueId constant) const {
     const DType narrow = Mapped(TypeOf(constant), types_);
-    return IsFloat(narrow) && narrow != TypeOf(constant) && FitOf(graph_.value(constant).abstract.constant, narrow).fits();
+    return IsFloat(narrow) && narrow != TypeOf(constant) &&
+           FitOf(graph_.value(constant).abstract.constant, narrow).fits();
   }
 
   // Weights are halved even where their node keeps its type.
   bool IsStoredNarrow(ValueId constant) const {
     constexpr int64_t kLeastWeights = 1 << 14;
-    return plan_ != nullptr && graph_.value(constant).abstract.constant.element_count() >= kLeastWeights && Fits(constant);
+    return plan_ != nullptr && graph_.value(constant).abstract.constant.element_count() >= kLeastWeights &&
+           Fits(constant);
   }
 
   // Two masks may be added to each other and to a score, and must not overflow then. A limit should hold back nothing.
@@ -167,14 +170,16 @@ class Converter {
     for (const auto& [name, attribute] : before.op.attributes()) {
       Attributes& attributes = after.op.attributes();
       if (attribute.kind() == AttributeKind::kGraph) {
-        Graph body = Converter(before.op.GraphAttr(name), types_, plan_ != nullptr ? &plan_->subgraphs.at({id, name}) : nullptr, context_)
+        Graph body = Converter(before.op.GraphAttr(name), types_,
+                               plan_ != nullptr ? &plan_->subgraphs.at({id, name}) : nullptr, context_)
                          .Run(types, captured, before.op.name() == "Loop" ? 1 : 0);
         attributes.Set(name, std::make_shared<const Graph>(std::move(body)));
       } else if (types.empty()) {
         continue;
       } else if (const auto* tensor = attribute.As<Tensor>(); tensor != nullptr && name == "value") {
         const DType dtype = Mapped(tensor->dtype(), types);
-        attributes.Set(name, Converted(*tensor, dtype, before.outputs[0], Saturation(id, graph_.CallOf(before), dtype)));
+        attributes.Set(name,
+                       Converted(*tensor, dtype, before.outputs[0], Saturation(id, graph_.CallOf(before), dtype)));
       } else if (name == "to" || name == "dtype" || name == "output_dtype" || name == "output_datatype") {
         attributes.Set(name, Mapped(before.op.DTypeAttr(name), types));
       }
@@ -193,7 +198,8 @@ class Converter {
     for (size_t i = 0; i < after.inputs.size(); ++i) {
       if (!call.Has(i)) continue;
       const DType dtype = ConvertedType(call, true, i, types);
-      const bool takes_any = (is_cast && !call.Input(i).constant) || (plan_ != nullptr && call.op.Is(OpTrait::kReadsOnlyShape));
+      const bool takes_any =
+          (is_cast && !call.Input(i).constant) || (plan_ != nullptr && call.op.Is(OpTrait::kReadsOnlyShape));
       after.inputs[i] = takes_any ? AsItIs(before.inputs[i]) : As(before.inputs[i], dtype, Saturation(id, call, dtype));
     }
     for (ValueId& capture : after.captures) capture = AsItIs(capture);
@@ -226,7 +232,8 @@ Graph ConvertTypes(const Graph& graph, const TypeMap& types, Interface interface
   return Converter(graph, types, nullptr, context).Run(interface == Interface::kConverted ? types : TypeMap());
 }
 
-Graph internal::ConvertByPlan(const Graph& graph, const TypeMap& types, const PrecisionPlan& plan, const Context& context) {
+Graph internal::ConvertByPlan(const Graph& graph, const TypeMap& types, const PrecisionPlan& plan,
+                              const Context& context) {
   return Converter(graph, types, &plan, context).Run(types);
 }
 

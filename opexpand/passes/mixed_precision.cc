@@ -11,20 +11,40 @@ void ListNodes(const Graph& graph, const PrecisionPlan& plan, std::vector<KeptWi
     const Node& node = graph.node(id);
     if (!plan.why_kept[id].empty()) kept.push_back({graph.Label(node), node.op.name(), std::string(plan.why_kept[id])});
   }
-  for (const auto& [place, inner] : plan.subgraphs) ListNodes(graph.node(place.first).op.GraphAttr(place.second), inner, kept);
+  for (const auto& [place, inner] : plan.subgraphs)
+    ListNodes(graph.node(place.first).op.GraphAttr(place.second), inner, kept);
+}
+
+bool Infers(Graph& graph, const ExpanderInfer& infer) {
+  try {
+    InferGraph(graph, infer);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+// Inference passes over a branch that is invalid for these shapes.
+bool HasInvalidBranch(const Graph& graph, const ExpanderInfer& infer) {
+  for (const Node& node : graph.nodes()) {
+    for (const auto& [name, attribute] : node.op.attributes()) {
+      if (attribute.kind() != AttributeKind::kGraph) continue;
+      Graph inner = node.op.GraphAttr(name);
+      if (!Infers(inner, infer) || HasInvalidBranch(inner, infer)) return true;
+    }
+  }
+  return false;
 }
 
 }  // namespace
 
 void InferReachable(Graph& graph, const Context& context) {
-  try {
-    InferGraph(graph, context.infer);
-  } catch (const Error&) {
-    graph = Lower(graph, context, {.legality = [](const Call&) { return std::optional<std::string>(); }}).graph;
-  }
+  if (Infers(graph, context.infer) && !HasInvalidBranch(graph, context.infer)) return;
+  graph = Lower(graph, context, {.legality = [](const Call&) { return std::optional<std::string>(); }}).graph;
 }
 
-std::vector<KeptWide> ConvertSafely(Model& model, const TypeMap& types, const ObservedRanges& observed, const Context& context) {
+std::vector<KeptWide> ConvertSafely(Model& model, const TypeMap& types, const ObservedRanges& observed,
+                                    const Context& context) {
   for (const auto& [from, to] : types) {
     if (!(IsFloat(from) && IsFloat(to)) && !(kIndexTypes.contains(from) && kIndexTypes.contains(to))) {
       ThrowInvalid("can't convert {} to {}: only a float type to another, or int64 and int32 to each other", from, to);
@@ -35,7 +55,8 @@ std::vector<KeptWide> ConvertSafely(Model& model, const TypeMap& types, const Ob
   const PrecisionPlan plan = PlanPrecision(graph, types, observed);
   std::vector<KeptWide> kept;
   for (const GraphInput& input : graph.inputs) {
-    if (plan.stays[input.value]) kept.push_back({graph.value(input.value).name, "input", "the narrower type would change it"});
+    if (plan.stays[input.value])
+      kept.push_back({graph.value(input.value).name, "input", "the narrower type would change it"});
   }
   ListNodes(graph, plan, kept);
   for (const GraphOutput& output : graph.outputs) {

@@ -14,6 +14,7 @@ Graph ConvertByPlan(const Graph& graph, const TypeMap& types, const PrecisionPla
 void InferReachable(Graph& graph, const Context& context);
 
 // As ConvertModel(). Returns what keeps its type.
-std::vector<KeptWide> ConvertSafely(Model& model, const TypeMap& types, const ObservedRanges& observed, const Context& context);
+std::vector<KeptWide> ConvertSafely(Model& model, const TypeMap& types, const ObservedRanges& observed,
+                                    const Context& context);
 
 }  // namespace opexpand::inline internal

@@ -25,14 +25,23 @@ struct Fact {
   bool is_flag = false;   // It may be a mask's zeros and ones.
 };
 
-int FractionBits(DType dtype) { return dtype == DType::kFloat16 ? 10 : dtype == DType::kBFloat16 ? 7 : dtype == DType::kFloat32 ? 23 : 52; }
-double LeastNormal(DType dtype) { return dtype == DType::kFloat16 ? 0x1p-14 : dtype == DType::kFloat64 ? 0x1p-1022 : 0x1p-126; }
+int FractionBits(DType dtype) {
+  return dtype == DType::kFloat16 ? 10 : dtype == DType::kBFloat16 ? 7 : dtype == DType::kFloat32 ? 23 : 52;
+}
+double LeastNormal(DType dtype) {
+  return dtype == DType::kFloat16 ? 0x1p-14 : dtype == DType::kFloat64 ? 0x1p-1022 : 0x1p-126;
+}
 
 class Planner {
  public:
   Planner(const Graph& graph, const TypeMap& types, const ObservedRanges& observed)
-      : graph_(graph), types_(types), observed_(observed), facts_(graph.value_count()), readers_(graph.value_count()),
-        precise_(graph.value_count()), is_output_(graph.value_count()) {
+      : graph_(graph),
+        types_(types),
+        observed_(observed),
+        facts_(graph.value_count()),
+        readers_(graph.value_count()),
+        precise_(graph.value_count()),
+        is_output_(graph.value_count()) {
     plan_.why_kept.resize(graph.node_count());
     plan_.saturates.resize(graph.node_count());
     plan_.stays.resize(graph.value_count());
@@ -44,10 +53,12 @@ class Planner {
 
   // For a subgraph, `outer` has the facts of its captures, and `carried` holds for its inputs. `precise_outputs` is why
   // its results are needed in full, if they are.
-  PrecisionPlan Run(const std::vector<Fact>* outer = nullptr, Fact carried = {}, std::string_view precise_outputs = {}) {
+  PrecisionPlan Run(const std::vector<Fact>* outer = nullptr, Fact carried = {},
+                    std::string_view precise_outputs = {}) {
     for (ValueId id = 0; id < graph_.value_count(); ++id) facts_[id].from_data = !graph_.value(id).abstract.constant;
     for (size_t i = 0; outer != nullptr && i < graph_.captures.size(); ++i) facts_[graph_.captures[i]] = (*outer)[i];
-    for (const GraphInput& input : graph_.inputs) facts_[input.value] = outer != nullptr ? carried : Fact{.is_flag = true};
+    for (const GraphInput& input : graph_.inputs)
+      facts_[input.value] = outer != nullptr ? carried : Fact{.is_flag = true};
     for (const GraphOutput& output : graph_.outputs) precise_[output.value] = precise_outputs;
     for (const Node& node : graph_.nodes()) TraceSources(node);
     for (NodeId id = graph_.node_count(); id-- > 0;) DemandPrecision(graph_.node(id));
@@ -58,7 +69,8 @@ class Planner {
     for (NodeId id = 0; id < graph_.node_count(); ++id) CloseGap(id);
     for (const GraphOutput& output : graph_.outputs) {
       const Fit fit = FitAt(output.value);
-      if (outer == nullptr && (facts_[output.value].need >= Need::kCount || !fit.fits())) plan_.stays[output.value] = true;
+      if (outer == nullptr && (facts_[output.value].need >= Need::kCount || !fit.fits()))
+        plan_.stays[output.value] = true;
     }
     return std::move(plan_);
   }
@@ -75,24 +87,32 @@ class Planner {
   DType TypeOf(ValueId value) const { return value == kNoValue ? DType::kUnknown : graph_.value(value).abstract.dtype; }
   DType NarrowOf(ValueId value) const { return Mapped(TypeOf(value), types_); }
   bool Narrows(ValueId value) const {
-    return IsFloat(TypeOf(value)) && IsFloat(NarrowOf(value)) && NarrowOf(value) != TypeOf(value) && BitWidth(NarrowOf(value)) <= BitWidth(TypeOf(value));
+    return IsFloat(TypeOf(value)) && IsFloat(NarrowOf(value)) && NarrowOf(value) != TypeOf(value) &&
+           BitWidth(NarrowOf(value)) <= BitWidth(TypeOf(value));
   }
   bool ToHalf(ValueId value) const { return Narrows(value) && IsHalf(NarrowOf(value)); }
   const Tensor& ConstantAt(ValueId value) const { return graph_.value(value).abstract.constant; }
-  Fit FitAt(ValueId value) const { return Narrows(value) && ConstantAt(value) ? FitOf(ConstantAt(value), NarrowOf(value)) : Fit(); }
+  Fit FitAt(ValueId value) const {
+    return Narrows(value) && ConstantAt(value) ? FitOf(ConstantAt(value), NarrowOf(value)) : Fit();
+  }
   bool HasWeights(const Node& node) const {
-    return std::ranges::any_of(node.Operands(), [&](ValueId input) { return ConstantAt(input) && ConstantAt(input).element_count() > kSmallTable; });
+    return std::ranges::any_of(node.Operands(), [&](ValueId input) {
+      return ConstantAt(input) && ConstantAt(input).element_count() > kSmallTable;
+    });
   }
   static bool HandsOn(const Operation& op) { return op.Is(kMovesData) || op.Is(kCasts) || op.Is(kSelects); }
 
   void TraceSources(const Node& node) {
     const ValueIds operands = node.Operands();
     const auto from_data = [&](ValueId operand) { return facts_[operand].from_data; };
-    const auto is_flag = [&](ValueId operand) { return facts_[operand].is_flag || !facts_[operand].from_data || !IsFloat(TypeOf(operand)); };
+    const auto is_flag = [&](ValueId operand) {
+      return facts_[operand].is_flag || !facts_[operand].from_data || !IsFloat(TypeOf(operand));
+    };
     const bool keeps_flags = HandsOn(node.op) || node.op.Is(kAdds) || node.op.Is(kMultiplies);
     for (const ValueId output : node.outputs) {
       if (output == kNoValue) continue;
-      facts_[output].from_data = node.op.effect() != Effect::kPure || (!node.op.Is(kReadsOnlyShape) && std::ranges::any_of(operands, from_data));
+      facts_[output].from_data = node.op.effect() != Effect::kPure ||
+                                 (!node.op.Is(kReadsOnlyShape) && std::ranges::any_of(operands, from_data));
       facts_[output].is_flag = keeps_flags && std::ranges::all_of(operands, is_flag);
     }
   }
@@ -103,16 +123,19 @@ class Planner {
     std::string_view inherited;
     for (const ValueId output : node.outputs) {
       if (output == kNoValue || precise_[output].empty()) continue;
-      const bool scales = HandsOn(node.op) || node.op.Is(kMultiplies) || node.op.Is(kDivides) || node.op.Is(kRoundsToWhole);
+      const bool scales =
+          HandsOn(node.op) || node.op.Is(kMultiplies) || node.op.Is(kDivides) || node.op.Is(kRoundsToWhole);
       if (facts_[output].from_data && precise_[output] != kDecidesSize && (!scales || HasWeights(node))) continue;
       if (!HasWeights(node) || !facts_[output].from_data) inherited = precise_[output];
     }
-    const bool gives_integers = node.op.Is(kCasts) && IsInteger(TypeOf(node.outputs[0])) && BitWidth(TypeOf(node.outputs[0])) > 8;
+    const bool gives_integers =
+        node.op.Is(kCasts) && IsInteger(TypeOf(node.outputs[0])) && BitWidth(TypeOf(node.outputs[0])) > 8;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const ValueId input = node.inputs[i];
       if (!ToHalf(input) || precise_[input] == kDecidesSize) continue;
       const bool is_parameter = i >= DataInputCount(call) && !node.op.Is(kQuantizes) && !node.op.Is(kDequantizes) &&
-                                node.op.signature().standard && ReplacedType(call, true, i, types_) == TypeOf(input) && !KeepsItsTypes(call, types_);
+                                node.op.signature().standard && ReplacedType(call, true, i, types_) == TypeOf(input) &&
+                                !KeepsItsTypes(call, types_);
       const bool gives_shape = std::ranges::count(node.op.traits().shape_inputs, i) > 0 && !node.op.Is(kDiscontinuous);
       if ((is_parameter && !node.op.Is(kDiscontinuous)) || gives_shape) {
         precise_[input] = kDecidesSize;
@@ -126,7 +149,8 @@ class Planner {
     }
     for (const ValueId output : node.outputs) {
       // Its producer is converted, so it is rounded anyway.
-      if (output != kNoValue && inherited.empty() && facts_[output].from_data && !node.op.Is(kCasts)) precise_[output] = {};
+      if (output != kNoValue && inherited.empty() && facts_[output].from_data && !node.op.Is(kCasts))
+        precise_[output] = {};
     }
   }
 
@@ -134,7 +158,8 @@ class Planner {
   bool IsMask(ValueId value, bool multiplied, int depth = 0) const {
     constexpr int kFurthest = 24;
     if (depth > kFurthest || (is_output_[value] && multiplied)) return false;
-    return std::ranges::all_of(readers_[value], [&](NodeId reader) { return Masks(graph_.node(reader), value, multiplied, depth); });
+    return std::ranges::all_of(readers_[value],
+                               [&](NodeId reader) { return Masks(graph_.node(reader), value, multiplied, depth); });
   }
 
   bool Masks(const Node& node, ValueId value, bool multiplied, int depth) const {
@@ -146,7 +171,9 @@ class Planner {
     if (!gates && !HandsOn(op) && !op.Is(kAdds)) return false;
     // A limit that nothing reaches leaves no trace.
     if (IsLimit(graph_.CallOf(node)) && ConstantAt(value) && FitAt(value).least_excess >= 1e30) return true;
-    const auto goes_on = [&](ValueId output) { return output == kNoValue || IsMask(output, !op.Is(kAdds) && (multiplied || gates), depth + 1); };
+    const auto goes_on = [&](ValueId output) {
+      return output == kNoValue || IsMask(output, !op.Is(kAdds) && (multiplied || gates), depth + 1);
+    };
     return std::ranges::all_of(node.outputs, goes_on);
   }
 
@@ -183,20 +210,24 @@ class Planner {
     Fact worst;
     const auto judge = [&](const Tensor& constant, ValueId typed_like, const std::function<bool()>& is_mask) {
       const Fit fit = FitOf(constant, NarrowOf(typed_like));
-      const bool is_large = fit.largest_excess > 0 || (constant.element_count() == 1 && constant.DoubleAt(0) <= -kLeastMask);
+      const bool is_large =
+          fit.largest_excess > 0 || (constant.element_count() == 1 && constant.DoubleAt(0) <= -kLeastMask);
       // Below this, a constant that overflows is more likely a scale or a count.
       const bool means_infinity = fit.largest_excess == 0 || fit.least_excess >= 1e8;
       if (is_large && means_infinity && !fit.vanishes && is_mask()) {
         plan_.saturates[id] = makes_mask = true;
       } else if (fit.largest_excess > 0) {
-        const bool carries = HandsOn(node.op) || node.op.Is(kAdds) || node.op.Is(kMultiplies) || !IsFloat(TypeOf(node.inputs[0]));
+        const bool carries =
+            HandsOn(node.op) || node.op.Is(kAdds) || node.op.Is(kMultiplies) || !IsFloat(TypeOf(node.inputs[0]));
         worst = {carries ? Need::kOverflows : std::max(worst.need, Need::kDigits), "a constant is too large"};
       } else if (worst.need == Need::kNone && (fit.vanishes || fit.is_whole)) {
-        worst = fit.vanishes ? Fact{Need::kDigits, "a constant is too small"} : Fact{Need::kCount, "a table holds large whole numbers"};
+        worst = fit.vanishes ? Fact{Need::kDigits, "a constant is too small"}
+                             : Fact{Need::kCount, "a table holds large whole numbers"};
       }
     };
     for (const ValueId input : node.inputs) {
-      if (Narrows(input) && ConstantAt(input)) judge(ConstantAt(input), input, [&] { return Masks(node, input, false, 0); });
+      if (Narrows(input) && ConstantAt(input))
+        judge(ConstantAt(input), input, [&] { return Masks(node, input, false, 0); });
     }
     const Attribute* fill = node.inputs.empty() ? nullptr : node.op.attributes().Find("value");
     if (fill != nullptr && fill->As<Tensor>() != nullptr && Narrows(node.outputs[0])) {
@@ -219,17 +250,20 @@ class Planner {
     if (is_square || op.Is(kGrowsFast)) return {Need::kMayOverflow, "a power may overflow"};
     const Attribute* epsilon = op.signature().FindAttribute("stash_type") == nullptr ? op.Find("epsilon") : nullptr;
     const float* number = epsilon != nullptr ? epsilon->As<float>() : nullptr;
-    return number != nullptr && *number > 0 && *number < 0x1p-18 ? Fact{Need::kDigits, "its epsilon is too small"} : Fact{};
+    return number != nullptr && *number > 0 && *number < 0x1p-18 ? Fact{Need::kDigits, "its epsilon is too small"}
+                                                                 : Fact{};
   }
 
   // What a result inherits from the widest input.
   Need Inherited(const Node& node, const Fact& widest, bool all_are_wide) const {
     const Operation& op = node.op;
     if (op.Is(kBounded)) return Need::kNone;
-    if (op.Is(kDivides) && facts_[node.inputs[1]].need != Need::kNone && facts_[node.inputs[1]].from_data) return Need::kNone;
+    if (op.Is(kDivides) && facts_[node.inputs[1]].need != Need::kNone && facts_[node.inputs[1]].from_data)
+      return Need::kNone;
     if (widest.need == Need::kOverflows) return widest.need;
     if (HasWeights(node) && !op.Is(kElementwise) && !HandsOn(op)) return Need::kNone;
-    return all_are_wide || HandsOn(op) || (widest.need == Need::kMayOverflow && op.Is(kAdds)) ? widest.need : Need::kNone;
+    return all_are_wide || HandsOn(op) || (widest.need == Need::kMayOverflow && op.Is(kAdds)) ? widest.need
+                                                                                              : Need::kNone;
   }
 
   void PlanSubgraphs(NodeId id, Fact& own) {
@@ -248,7 +282,8 @@ class Planner {
         const ObservedRanges none;
         Planner body(node.op.GraphAttr(name), types_, none);
         plan_.subgraphs[{id, name}] = body.Run(&captured, {own.need, own.why}, precise);
-        if (const Fact widest = body.WidestOutput(); widest.need > own.need && widest.need >= Need::kMayOverflow) own = widest;
+        if (const Fact widest = body.WidestOutput(); widest.need > own.need && widest.need >= Need::kMayOverflow)
+          own = widest;
       }
       if (own.need == before || node.inputs.size() < 2) break;
     }
@@ -282,11 +317,14 @@ class Planner {
       if (!Narrows(output)) continue;
       const bool seen_to_fit = Observed(output) && widest.need == Need::kOverflows;
       if (!seen_to_fit) Raise(output, {Inherited(node, widest, all_are_wide), widest.why});
-      if (!node.op.Is(kBounded) && (!HasWeights(node) || node.op.Is(kElementwise) || HandsOn(node.op))) Raise(output, own);
-      if (!precise_[output].empty() && !makes_mask) Raise(output, {facts_[output].from_data ? Need::kDigits : Need::kCount, precise_[output]});
+      if (!node.op.Is(kBounded) && (!HasWeights(node) || node.op.Is(kElementwise) || HandsOn(node.op)))
+        Raise(output, own);
+      if (!precise_[output].empty() && !makes_mask)
+        Raise(output, {facts_[output].from_data ? Need::kDigits : Need::kCount, precise_[output]});
       if (Observed(output) && !IsMask(output, false)) Raise(output, FromSamples(output));
       if (why.empty()) why = facts_[output].why;
-      if (ReplacedType(call, false, i, types_) == TypeOf(output) && node.op.Is(kRoundsToGrid)) Raise(output, {Need::kDigits, "it scales quantised sums"});
+      if (ReplacedType(call, false, i, types_) == TypeOf(output) && node.op.Is(kRoundsToGrid))
+        Raise(output, {Need::kDigits, "it scales quantised sums"});
     }
     plan_.why_kept[id] = why;
   }
@@ -346,7 +384,8 @@ Fit FitOf(const Tensor& constant, DType narrow) {
   });
   fit.largest_excess = most > largest ? most : 0;
   fit.vanishes = any_vanishes && (count <= kFewElements || most < least);
-  fit.is_whole = IsHalf(narrow) && all_are_whole && count > kFewElements && most > std::ldexp(2, FractionBits(narrow)) && most < kLeastMask;
+  fit.is_whole = IsHalf(narrow) && all_are_whole && count > kFewElements &&
+                 most > std::ldexp(2, FractionBits(narrow)) && most < kLeastMask;
   return fit;
 }
 

@@ -111,7 +111,8 @@ void AddSmoothRules(RuleRegistry& rules) {
 RuleBody Gated(const char* activation) {
   return [activation](Emitter& e, const Op& op) {
     if (!Both(op.Input(0).shape(), op.Input(1).shape())) {
-      ThrowInvalid("the inputs have shapes {} and {}, which must be the same", op.Input(0).shape(), op.Input(1).shape());
+      ThrowInvalid("the inputs have shapes {} and {}, which must be the same", op.Input(0).shape(),
+                   op.Input(1).shape());
     }
     return e.Emit(activation, {op.Input(0)}, op.attributes()) * op.Input(1);
   };
@@ -123,7 +124,9 @@ void AddGatedRules(RuleRegistry& rules) {
       .Sample("(T[n,5] a, T[n,5] b) => (y) { y = SwiGLU<alpha = 1.5>(a, b) }");
   rules.Add("GeGLU", "gate", Gated("Gelu"))
       .ComputeInFloat32()
-      .Sample("# a = [1, -1]\n# b = [2, 3]\n# y = [1.6826895, -0.4759658]\n(float[2] a, float[2] b) => (y) { y = GeGLU(a, b) }");
+      .Sample(
+          "# a = [1, -1]\n# b = [2, 3]\n# y = [1.6826895, -0.4759658]\n(float[2] a, float[2] b) => (y) { y = GeGLU(a, "
+          "b) }");
 }
 
 Ints SoftmaxAxes(const Op& op) {

@@ -157,7 +157,9 @@ void AddPowerRules(RuleRegistry& rules) {
 
   rules.Add("Mod", "truncated", ModThroughTruncation)
       .ComputeInFloat32()
-      .Sample("# opset = 28\n# a = [5.5, -5.5, 5.5, -4]\n# b = [2, 2, -2, -2]\n# y = [1.5, 0.5, -0.5, 0]\n(float[4] a, float[4] b) => (y) { y = Mod(a, b) }");
+      .Sample(
+          "# opset = 28\n# a = [5.5, -5.5, 5.5, -4]\n# b = [2, 2, -2, -2]\n# y = [1.5, 0.5, -0.5, 0]\n(float[4] a, "
+          "float[4] b) => (y) { y = Mod(a, b) }");
   rules.Add("Mod", "floor", ModFloor)
       .ComputeInFloat32()
       .Approximate("the remainder loses the digits that the quotient takes");
@@ -246,7 +248,9 @@ void AddNearZeroRules(RuleRegistry& rules) {
       .Sample("# x = [0, 1, -Infinity]\n# y = [0, 1.7182818, -1]\n(float[3] x) => (y) { y = Expm1(x) }");
   rules.Add("Log1p", "corrected", LogOfOnePlus)
       .ComputeInFloat32()
-      .Sample("# x = [0, 1, -1, Infinity]\n# y = [0, 0.6931472, -Infinity, Infinity]\n(float[4] x) => (y) { y = Log1p(x) }");
+      .Sample(
+          "# x = [0, 1, -1, Infinity]\n# y = [0, 0.6931472, -Infinity, Infinity]\n(float[4] x) => (y) { y = Log1p(x) "
+          "}");
 }
 
 // An integer factor keeps an integer product exact.

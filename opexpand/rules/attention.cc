@@ -1,9 +1,9 @@
 // ONNX's attention ops.
+#include "opexpand/ir/limits.h"
 #include "opexpand/rules/attention_core.h"
 #include "opexpand/rules/coordinates.h"
 #include "opexpand/rules/iteration.h"
 #include "opexpand/rules/operands.h"
-#include "opexpand/ir/limits.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -41,7 +41,8 @@ Value PositionBias(Emitter& e, const Op& op, Value scores) {
                                    : e.Cast(0, DType::kInt64);
   const Value after = right >= 0 ? attention::CausalBias(scores, offset + right) : Value();
   if (left < 0) return after;
-  return Plus(after, attention::Bias(Iota(e, scores.size(2), 1) + (offset - (left + 1)) < attention::KeyPositions(scores), scores));
+  return Plus(after, attention::Bias(
+                         Iota(e, scores.size(2), 1) + (offset - (left + 1)) < attention::KeyPositions(scores), scores));
 }
 
 Values Attention(Emitter& e, const Op& op) {
@@ -101,7 +102,9 @@ Values LinearAttention(Emitter& e, const Op& op, Iterate iterate) {
   if (heads % key_heads != 0 || (op.Flag("v_num_heads") && op.Int("q_num_heads") != key_heads)) {
     ThrowInvalid("{} value heads don't go with {} query and {} key heads", heads, op.Int("q_num_heads"), key_heads);
   }
-  const auto for_each_value_head = [&](Value x) { return heads == key_heads ? x : e.Gather(x, Iota(e, heads) / (heads / key_heads), 1); };
+  const auto for_each_value_head = [&](Value x) {
+    return heads == key_heads ? x : e.Gather(x, Iota(e, heads) / (heads / key_heads), 1);
+  };
   const auto widened = [&](int i) {
     return IsHalf(op.Input(i).dtype()) ? e.Cast(op.Input(i), DType::kFloat32) : op.Input(i);
   };
@@ -125,7 +128,8 @@ Values LinearAttention(Emitter& e, const Op& op, Iterate iterate) {
   const Value scaled = op.Float("scale") != 0 ? y * op.Float("scale") : y / e.Sqrt(e.CastLike(k.size(3), y));
   const DType state_type = op.Input(op.Has(3) ? 3 : 0).dtype();
   Values outputs = {e.CastLike(scaled, op.Input(0)), e.Cast(results[0], state_type)};
-  if (op.Wants(2)) outputs.push_back(e.Cast(e.SwapAxes(e.Reshape(results[2], {k.size(2), e.ShapeOf(start)}), 0, 1), state_type));
+  if (op.Wants(2))
+    outputs.push_back(e.Cast(e.SwapAxes(e.Reshape(results[2], {k.size(2), e.ShapeOf(start)}), 0, 1), state_type));
   return outputs;
 }
 

@@ -1,9 +1,9 @@
 // DequantizePacked: GGUF's formats, in which a block of bytes holds a few scales and the codes of its weights.
 #include <cmath>
 
+#include "opexpand/emitter/helpers.h"
 #include "opexpand/rules/families.h"
 #include "opexpand/rules/operands.h"
-#include "opexpand/emitter/helpers.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -49,8 +49,12 @@ class Blocks {
   }
 
  private:
-  Value Runs(int64_t offset, int64_t count, int64_t run) const { return e_.ReshapeAxes(Bytes(offset, count), 1, 2, {count / run, 1, run}); }
-  Value Column(const Ints& values) const { return e_.Constant(Tensor::FromInts(DType::kInt32, {std::ssize(values), 1}, values)); }
+  Value Runs(int64_t offset, int64_t count, int64_t run) const {
+    return e_.ReshapeAxes(Bytes(offset, count), 1, 2, {count / run, 1, run});
+  }
+  Value Column(const Ints& values) const {
+    return e_.Constant(Tensor::FromInts(DType::kInt32, {std::ssize(values), 1}, values));
+  }
 
   Value Float(int64_t offset, int width, int fraction_bits) const {
     const Value top = Bytes(offset + width - 1, 1);
@@ -58,11 +62,13 @@ class Blocks {
     for (int byte = width - 2; byte >= 0; --byte) magnitude = magnitude * 256 + Bytes(offset + byte, 1);
     const int exponents = 1 << (8 * width - 1 - fraction_bits);
     std::vector<double> units(exponents, kInfinity);
-    for (int i = 0; i + 1 < exponents; ++i) units[i] = std::ldexp(1.0, std::max(i, 1) - (exponents / 2 - 1) - fraction_bits);
+    for (int i = 0; i + 1 < exponents; ++i)
+      units[i] = std::ldexp(1.0, std::max(i, 1) - (exponents / 2 - 1) - fraction_bits);
     const Value exponent = magnitude / (1 << fraction_bits);
     const Value fraction = magnitude % (1 << fraction_bits);
     // Under the highest exponent a fraction means NaN, which 0 times infinity gives.
-    const Value significand = e_.Where(exponent == exponents - 1 && fraction > 0, 0, fraction + e_.Min(exponent, 1) * (1 << fraction_bits));
+    const Value significand =
+        e_.Where(exponent == exponents - 1 && fraction > 0, 0, fraction + e_.Min(exponent, 1) * (1 << fraction_bits));
     return e_.Cast(significand, kReal) * LookUp(units, exponent) * e_.Cast(1 - top / 128 * 2, kReal);
   }
 
@@ -81,7 +87,9 @@ Value DoubledFloat4(const Blocks& b, Value codes) {
   return b.LookUp({0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12}, codes);
 }
 
-Value FiveBits(const Blocks& b, int64_t offset) { return b.Fields(offset + 4, 16, 4, 16) + b.Fields(offset, 4, 1, 1) * 16; }
+Value FiveBits(const Blocks& b, int64_t offset) {
+  return b.Fields(offset + 4, 16, 4, 16) + b.Fields(offset, 4, 1, 1) * 16;
+}
 
 // Eight scales and eight offsets of six bits share twelve bytes.
 Value WithSixBitScales(const Blocks& b, Value codes) {
@@ -91,7 +99,8 @@ Value WithSixBitScales(const Blocks& b, Value codes) {
 }
 
 Value Q2K(const Blocks& b) {
-  return b.Scaled(Times(b.Half(80), b.Bytes(0, 16) % 16), b.Fields(16, 64, 2, 32), Times(b.Half(82), b.Bytes(0, 16) / 16));
+  return b.Scaled(Times(b.Half(80), b.Bytes(0, 16) % 16), b.Fields(16, 64, 2, 32),
+                  Times(b.Half(82), b.Bytes(0, 16) / 16));
 }
 
 Value Q3K(const Blocks& b) {
@@ -100,7 +109,8 @@ Value Q3K(const Blocks& b) {
 }
 
 Value Q6K(const Blocks& b) {
-  return b.Scaled(Times(b.Half(208), b.SignedBytes(192, 16)), b.Fields(0, 128, 4, 64) + b.Fields(128, 64, 2, 32) * 16 - 32);
+  return b.Scaled(Times(b.Half(208), b.SignedBytes(192, 16)),
+                  b.Fields(0, 128, 4, 64) + b.Fields(128, 64, 2, 32) * 16 - 32);
 }
 
 Value Iq4Xs(const Blocks& b) {
@@ -108,7 +118,9 @@ Value Iq4Xs(const Blocks& b) {
   return b.Scaled(Times(b.Half(0), scales), NonLinear(b, b.Fields(8, 128, 4, 16)));
 }
 
-Value Tq1(const Blocks& b) { return Times(b.Half(52), b.Join({b.Trits(0, 32, 5), b.Trits(32, 16, 5), b.Trits(48, 4, 4)}) - 1); }
+Value Tq1(const Blocks& b) {
+  return Times(b.Half(52), b.Join({b.Trits(0, 32, 5), b.Trits(32, 16, 5), b.Trits(48, 4, 4)}) - 1);
+}
 
 Value Mxfp4(const Blocks& b) {
   std::vector<double> halved_scales(256);
@@ -145,7 +157,8 @@ constexpr BlockFormat kFormats[] = {
     {"gguf:q2_k", 256, 84, Q2K},
     {"gguf:q3_k", 256, 110, Q3K},
     {"gguf:q4_k", 256, 144, [](const Blocks& b) { return WithSixBitScales(b, b.Fields(16, 128, 4, 32)); }},
-    {"gguf:q5_k", 256, 176, [](const Blocks& b) { return WithSixBitScales(b, b.Fields(48, 128, 4, 32) + b.Fields(16, 32, 1, 32) * 16); }},
+    {"gguf:q5_k", 256, 176,
+     [](const Blocks& b) { return WithSixBitScales(b, b.Fields(48, 128, 4, 32) + b.Fields(16, 32, 1, 32) * 16); }},
     {"gguf:q6_k", 256, 210, Q6K},
     {"gguf:q8_k", 256, 292, [](const Blocks& b) { return Times(b.Single(0), b.SignedBytes(4, 256)); }},
     {"gguf:iq4_nl", 32, 18, [](const Blocks& b) { return b.Half(0) * NonLinear(b, b.Fields(2, 16, 4, 16)); }},
@@ -170,13 +183,16 @@ Value DequantizePacked(Emitter& e, const Op& op) {
   const int64_t blocks = ElementCount(shape) / format->weights;
   const Value bytes = InputOfRank(op, 0, 1);
   if (shape.empty() || shape.back() % format->weights != 0 || !bytes.dim(0).MayBe(blocks * format->bytes)) {
-    ThrowInvalid("{} bytes are not shape [{}] in blocks of {} weights and {} bytes", bytes.dim(0), Join(shape, ","), format->weights, format->bytes);
+    ThrowInvalid("{} bytes are not shape [{}] in blocks of {} weights and {} bytes", bytes.dim(0), Join(shape, ","),
+                 format->weights, format->bytes);
   }
   const DType dtype = op.DTypeAttr("output_dtype");
   if (!IsFloat(dtype)) ThrowInvalid("output_dtype is {}, not one of {}", dtype, kFloatTypes);
   if (blocks == 0) return e.Constant(Tensor::Allocate(dtype, shape));
   if (format->decode == nullptr) Decline("opexpand lacks the codebook of {}", format->name);
-  return e.Cast(e.Reshape(format->decode(Blocks(e.Cast(e.Reshape(bytes, {blocks, format->bytes}), DType::kInt32))), shape), dtype);
+  return e.Cast(
+      e.Reshape(format->decode(Blocks(e.Cast(e.Reshape(bytes, {blocks, format->bytes}), DType::kInt32))), shape),
+      dtype);
 }
 
 }  // namespace

@@ -3,10 +3,10 @@
 #include <utility>
 
 #include "opexpand/infer/window.h"
+#include "opexpand/ir/limits.h"
 #include "opexpand/rules/coordinates.h"
 #include "opexpand/rules/interpolation.h"
 #include "opexpand/rules/operands.h"
-#include "opexpand/ir/limits.h"
 
 namespace opexpand::inline internal {
 namespace {

@@ -150,7 +150,9 @@ Value WithWideIndices(Emitter& e, const Op& op) {
 void AddGatherRules(RuleRegistry& rules) {
   rules.Add("GatherND", "wide-indices", WithWideIndices)
       .KeepsOp()
-      .Sample("# opset = 29\n# x = [5, 6, 7]\n# i = [[-1], [0]]\n# y = [7, 5]\n(float[3] x, int32[2,1] i) => (y) { y = GatherND(x, i) }");
+      .Sample(
+          "# opset = 29\n# x = [5, 6, 7]\n# i = [[-1], [0]]\n# y = [7, 5]\n(float[3] x, int32[2,1] i) => (y) { y = "
+          "GatherND(x, i) }");
   rules.Add("GatherND", "flat", GatherND)
       .Sample("# i = [[1, -1], [0, 0]]\n(T[2,3,n] x, int64[2,2] i) => (y) { y = GatherND(x, i) }")
       .Sample(
@@ -217,7 +219,9 @@ Value ScatterMean(Emitter& e, const Op& op) {
   const Value data = op.Input(0);
   const Value updates = op.Input(2);
   if (!kNumericTypes.contains(data.dtype())) ThrowInvalid("{} has no mean", data.dtype());
-  const auto sum = [&](Value old, Value added) { return e.Emit("ScatterND", {old, op.Input(1), added}, {{"reduction", "add"}}); };
+  const auto sum = [&](Value old, Value added) {
+    return e.Emit("ScatterND", {old, op.Input(1), added}, {{"reduction", "add"}});
+  };
   const DType counter = IsFloat(data.dtype()) ? data.dtype() : DType::kInt64;
   const Value count = sum(e.Full(e.ShapeOf(data), 1, counter), e.Full(e.ShapeOf(updates), 1, counter));
   if (IsFloat(data.dtype())) return sum(data, updates) / count;
@@ -225,7 +229,8 @@ Value ScatterMean(Emitter& e, const Op& op) {
   const DType wide = data.dtype() == DType::kUInt64 ? data.dtype() : DType::kInt64;
   const auto divided = [&](Value x, Value divisor) {
     const Value quotient = e.Cast(x, wide) / e.Cast(divisor, wide);
-    return std::pair(e.Cast(quotient, DType::kInt64), e.Cast(e.Cast(x, wide) - quotient * e.Cast(divisor, wide), DType::kInt64));
+    return std::pair(e.Cast(quotient, DType::kInt64),
+                     e.Cast(e.Cast(x, wide) - quotient * e.Cast(divisor, wide), DType::kInt64));
   };
   const auto [old_quotient, old_rest] = divided(data, count);
   const auto [new_quotient, new_rest] = divided(updates, e.Emit("GatherND", {count, op.Input(1)}));
@@ -263,12 +268,18 @@ void AddScatterRules(RuleRegistry& rules) {
           " y = ScatterElements<reduction = \"add\">(x, i, u) }");
 
   rules.Add("ScatterND", "new-axis", ScatterOnNewAxis)
-      .Sample("# opset = 29\n# x = [1, 2]\n# i = [[]]\n# u = [[3, 4]]\n# y = [3, 4]\n(float[2] x, int64[1,0] i, float[1,2] u) => (y) { y = ScatterND(x, i, u) }");
+      .Sample(
+          "# opset = 29\n# x = [1, 2]\n# i = [[]]\n# u = [[3, 4]]\n# y = [3, 4]\n(float[2] x, int64[1,0] i, float[1,2] "
+          "u) => (y) { y = ScatterND(x, i, u) }");
   rules.Add("ScatterND", "wide-indices", WithWideIndices)
-      .Sample("# opset = 29\n# x = [1, 2]\n# i = [[-1]]\n# u = [3]\n# y = [1, 3]\n(float[2] x, int32[1,1] i, float[1] u) => (y) { y = ScatterND(x, i, u) }");
+      .Sample(
+          "# opset = 29\n# x = [1, 2]\n# i = [[-1]]\n# u = [3]\n# y = [1, 3]\n(float[2] x, int32[1,1] i, float[1] u) "
+          "=> (y) { y = ScatterND(x, i, u) }");
   rules.Add("ScatterND", "mean", ScatterMean)
       .ComputeInFloat32()
-      .Sample("# opset = 29\n# x = [1, 2]\n# i = [[0], [0]]\n# u = [3, 5]\n# y = [3, 2]\n(int32[2] x, int64[2,1] i, int32[2] u) => (y) { y = ScatterND<reduction = \"mean\">(x, i, u) }");
+      .Sample(
+          "# opset = 29\n# x = [1, 2]\n# i = [[0], [0]]\n# u = [3, 5]\n# y = [3, 2]\n(int32[2] x, int64[2,1] i, "
+          "int32[2] u) => (y) { y = ScatterND<reduction = \"mean\">(x, i, u) }");
   Rule& sorted = rules.Add("ScatterND", "sorted", ScatterWithReduction).ComputeInFloat32();
   for (const char* reduction : {"add", "mul", "max", "min"}) {
     sorted.Sample(

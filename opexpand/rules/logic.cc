@@ -133,7 +133,9 @@ Value ShiftSigned(Emitter& e, const Op& op) {
   const Value amount = AsCommonType(op.Input(1));
   Ints powers;
   for (int n = 0; n < width; ++n) powers.push_back(static_cast<int64_t>(uint64_t{1} << n));
-  const auto power = [&](Value fits) { return e.Gather(e.Constant(Tensor::FromInts(x.dtype(), {width}, powers)), e.Where(fits, amount, 0)); };
+  const auto power = [&](Value fits) {
+    return e.Gather(e.Constant(Tensor::FromInts(x.dtype(), {width}, powers)), e.Where(fits, amount, 0));
+  };
   const bool left = op.String("direction") == "LEFT";
   const Value fits = amount > -1 && amount < (left ? width : width - 1);
   if (left) return e.CastLike(e.Where(fits, x * power(fits), 0), op.Input(0));
@@ -183,8 +185,10 @@ void AddBitwiseRules(RuleRegistry& rules) {
   rules.Add("BitwiseAnd", "digits", AndByDigits);
 
   rules.Add("BitShift", "arithmetic", ShiftByArithmetic)
-      .Sample("# opset = 28\n# by = [0, 3, 7]\n(T[n,3] x, T[3] by) => (y) { y = BitShift<direction = \"LEFT\">(x, by) }")
-      .Sample("# opset = 28\n# by = [0, 1, 2]\n(T[n,3] x, T[3] by) => (y) { y = BitShift<direction = \"RIGHT\">(x, by) }");
+      .Sample(
+          "# opset = 28\n# by = [0, 3, 7]\n(T[n,3] x, T[3] by) => (y) { y = BitShift<direction = \"LEFT\">(x, by) }")
+      .Sample(
+          "# opset = 28\n# by = [0, 1, 2]\n(T[n,3] x, T[3] by) => (y) { y = BitShift<direction = \"RIGHT\">(x, by) }");
 }
 
 }  // namespace

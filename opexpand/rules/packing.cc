@@ -68,7 +68,8 @@ Value Pack(Emitter& e, const Op& op) {
   const DType word = op.DTypeAttr("output_type");
   const Packing packing = PackingOf(op, word);
   const Value codes = e.Cast(e.MoveAxis(op.Input(0), op.Int("axis"), -1), packing.work);
-  const Value pieces = ToDigits(ToNumbers(codes, packing.radix, packing.group_size), packing.piece_radix, packing.pieces_per_group);
+  const Value pieces =
+      ToDigits(ToNumbers(codes, packing.radix, packing.group_size), packing.piece_radix, packing.pieces_per_group);
   return e.MoveAxis(e.Cast(ToNumbers(pieces, packing.piece_radix, packing.pieces_per_word), word), -1, op.Int("axis"));
 }
 
@@ -77,7 +78,8 @@ Value Unpack(Emitter& e, const Op& op) {
   const Value count = AtLeast(AsScalar(op.Input(1)), 0, "count");
   const Value words = e.Cast(e.MoveAxis(op.Input(0), op.Int("axis"), -1), packing.work);
   const Value pieces = ToDigits(words, packing.piece_radix, packing.pieces_per_word);
-  const Value codes = ToDigits(ToNumbers(pieces, packing.piece_radix, packing.pieces_per_group), packing.radix, packing.group_size);
+  const Value codes =
+      ToDigits(ToNumbers(pieces, packing.piece_radix, packing.pieces_per_group), packing.radix, packing.group_size);
   if (count.is_constant() && count.ints()[0] > codes.dim(-1).max()) {
     ThrowInvalid("count is {}, but the words hold {} codes", count.ints()[0], codes.dim(-1));
   }
@@ -91,7 +93,8 @@ void AddPackingRules(RuleRegistry& rules) {
       .Sample("# x = [0, 1, 2, 3, 4, 5, 6, 7]\n# y = [136, 198, 250]\n(uint8[n] x) => (y) { y = Pack<bits = 3>(x) }")
       .Sample("# x = [1, 2]\n# y = [7]\n(uint8[2] x) => (y) { y = Pack<radix = 3, group_size = 5>(x) }");
   rules.Add("Unpack", "digits", Unpack)
-      .Sample("# x = [3137]\n# y = [1, 2, 3]\n(uint32[1] x) => (y) <int64 count = {3}> { y = Unpack<bits = 5>(x, count) }");
+      .Sample(
+          "# x = [3137]\n# y = [1, 2, 3]\n(uint32[1] x) => (y) <int64 count = {3}> { y = Unpack<bits = 5>(x, count) }");
 }
 
 }  // namespace opexpand::inline internal

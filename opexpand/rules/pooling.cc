@@ -93,7 +93,8 @@ Values UnambiguousAveragePool(Emitter& e, const Op& op) {
   const Window window = PoolWindow(op);
   for (int64_t axis = 0; op.Flag("count_include_pad") && axis < window.rank(); ++axis) {
     const Dim& size = op.Input(0).dim(axis + 2);
-    if (window.dilations[axis] > 1 && size.is_static() && PaddingAfter(window, axis, size).max() > window.Padding(axis, size).second.max()) {
+    if (window.dilations[axis] > 1 && size.is_static() &&
+        PaddingAfter(window, axis, size).max() > window.Padding(axis, size).second.max()) {
       Decline("ONNX's tests count what a dilated window overhangs under ceil_mode, and ONNX Runtime does not");
     }
   }
@@ -121,8 +122,12 @@ Values RoundingDown(Emitter& e, const Op& op) {
       Decline("more padding would be counted");
     }
   }
-  Attributes attributes =
-      Attributes(op.attributes()).Erase("ceil_mode").Erase("count_overhang").Erase("before_19").Erase("auto_pad").Erase("pads");
+  Attributes attributes = Attributes(op.attributes())
+                              .Erase("ceil_mode")
+                              .Erase("count_overhang")
+                              .Erase("before_19")
+                              .Erase("auto_pad")
+                              .Erase("pads");
   for (const auto& [name, value] : PlainWindow(op, window)) attributes.Set(name, value);
   return e.EmitMany(op.name(), op.Inputs(), attributes, op.Wants(1) ? 2 : 1);
 }

@@ -191,7 +191,9 @@ void AddReductionRules(RuleRegistry& rules) {
       .Sample("(T[n,5] x) => (y) <int32 axis = {-1}> { y = CumSum<exclusive = 1, reverse = 1>(x, axis) }");
   rules.Add("LogCumSumExp", "doubling", LogCumSumExp)
       .ComputeInFloat32()
-      .Sample("# x = [-Infinity, 0, 0, 1000]\n# y = [-Infinity, 0, 0.6931472, 1000]\n(float[n] x) => (y) { y = LogCumSumExp(x) }");
+      .Sample(
+          "# x = [-Infinity, 0, 0, 1000]\n# y = [-Infinity, 0, 0.6931472, 1000]\n(float[n] x) => (y) { y = "
+          "LogCumSumExp(x) }");
   rules.Add("CumProd", "doubling", RunningTotal)
       .ComputeInFloat32()
       .Sample(

@@ -126,7 +126,8 @@ Value Nearest(Emitter& e, const Op& op, Value position) {
   constexpr float kNearTie = 1e-6F;
   const Value below = e.Floor(position);
   const Value fraction = position - below;
-  return below + e.Cast(mode == "round_prefer_ceil" ? !(fraction < 0.5F - kNearTie) : fraction > 0.5F + kNearTie, kReal);
+  return below +
+         e.Cast(mode == "round_prefer_ceil" ? !(fraction < 0.5F - kNearTie) : fraction > 0.5F + kNearTie, kReal);
 }
 
 // The edge pixels repeat outside the input.

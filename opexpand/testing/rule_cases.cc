@@ -5,10 +5,10 @@
 #include <cmath>
 
 #include "opexpand/formats/model_file.h"
+#include "opexpand/ops/op_versions.h"
 #include "opexpand/verify/compare.h"
 #include "opexpand/verify/random.h"
 #include "opexpand/verify/stated_values.h"
-#include "opexpand/ops/op_versions.h"
 
 namespace opexpand::inline internal {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <filesystem>
 
+#include "opexpand/toolkit/input_files.h"
 #include "opexpand/toolkit/preparation.h"
 #include "opexpand/toolkit/toolkit.h"
-#include "opexpand/toolkit/input_files.h"
 
 namespace opexpand {
 namespace {
@@ -43,7 +43,8 @@ Sample internal::SampleOf(const std::vector<InputValue>& values) {
   Sample sample = {.label = "the given inputs"};
   for (const auto& [name, tensor, file] : values) {
     if (!tensor && !file) ThrowInvalid("-i takes NAME=FILE, not '{}'", name);
-    if (!sample.inputs.emplace(name, tensor ? tensor : ReadTensor(*file).tensor).second) ThrowInvalid("-i: '{}' is given twice", name);
+    if (!sample.inputs.emplace(name, tensor ? tensor : ReadTensor(*file).tensor).second)
+      ThrowInvalid("-i: '{}' is given twice", name);
   }
   return sample;
 }
@@ -58,7 +59,7 @@ VerifyOptions internal::MakeVerifyOptions(const ComparisonRequest& request, cons
           .ort_op_libraries = request.ort_ops,
           .isolate_ort = request.isolate_ort,
           .ort_library = request.ort,
- .save_failure = request.save_failure};
+          .save_failure = request.save_failure};
 }
 
 Verification Toolkit::VerifyModels(const Subject& original, const Subject& rewritten,

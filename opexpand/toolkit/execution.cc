@@ -5,10 +5,10 @@
 
 #include "opexpand/distributed/rank_files.h"
 #include "opexpand/formats/file.h"
-#include "opexpand/toolkit/preparation.h"
-#include "opexpand/toolkit/toolkit.h"
 #include "opexpand/toolkit/comparison.h"
 #include "opexpand/toolkit/input_files.h"
+#include "opexpand/toolkit/preparation.h"
+#include "opexpand/toolkit/toolkit.h"
 
 namespace opexpand {
 namespace {
@@ -21,7 +21,9 @@ std::vector<InputValue> ValuesForRank(const ExecutionRequest& request, const Wor
   return values;
 }
 
-std::string OutputFile(const std::string& folder, size_t index) { return std::filesystem::path(folder) / Format("output_{}.pb", index); }
+std::string OutputFile(const std::string& folder, size_t index) {
+  return std::filesystem::path(folder) / Format("output_{}.pb", index);
+}
 
 // The user's inputs or, if there are none, seeded ones.
 Sample MakeSample(Model& model, const std::string& path, const ExecutionRequest& request, const World& world) {

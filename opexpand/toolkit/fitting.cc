@@ -6,9 +6,9 @@
 #include "opexpand/formats/model_file.h"
 #include "opexpand/toolkit/assessment.h"
 #include "opexpand/toolkit/comparison.h"
+#include "opexpand/toolkit/input_files.h"
 #include "opexpand/toolkit/preparation.h"
 #include "opexpand/toolkit/wording.h"
-#include "opexpand/toolkit/input_files.h"
 
 namespace opexpand {
 namespace {
@@ -108,7 +108,8 @@ CheckReport Toolkit::CheckModel(const Subject& model, const CheckRequest& reques
   const Target target = MakeTarget(*this, request);
   Assessment assessment = NamingFile(model.path, [&] {
     const PreparedModel prepared = Prepare(model.model, request.preparation, *this);
-    return Assess(*this, prepared.model, target, MakeRewriteOptions(request, FilesOf(*this, model, target, request), prepared.model));
+    return Assess(*this, prepared.model, target,
+                  MakeRewriteOptions(request, FilesOf(*this, model, target, request), prepared.model));
   });
   Strings notes = target.NotesFor(assessment.rewritten.model.graph);
   return {model.path, target.name(), std::move(assessment), std::move(notes)};
@@ -133,7 +134,8 @@ RewriteReport Toolkit::RewriteModel(const Subject& model, const RewriteRequest& 
       .rewritten = NamingFile(model.path, [&] { return RewriteOrAdvise(*this, prepared.model, target, options); })};
   report.kept_wide = prepared.kept_wide;
   Summarise(report);
-  if (request.lists_nodes || !request.report.empty()) report.keep_in_float32 = NodesToKeepInFloat32(report.rewritten.model.graph, rules_);
+  if (request.lists_nodes || !request.report.empty())
+    report.keep_in_float32 = NodesToKeepInFloat32(report.rewritten.model.graph, rules_);
   if (request.verify) {
     announce("Verifying");
     const Model& result = report.rewritten.model;

@@ -4,8 +4,8 @@
 
 #include "opexpand/formats/file.h"
 #include "opexpand/formats/model_file.h"
-#include "opexpand/verify/ort_session.h"
 #include "opexpand/ir/error.h"
+#include "opexpand/verify/ort_session.h"
 
 namespace opexpand::inline internal {
 
@@ -33,7 +33,8 @@ void InputFiles::Add(const std::string& path, std::string role) {
   }
   for (const fs::directory_entry& entry : fs::directory_iterator(path, error)) {
     const std::string name = entry.path().filename();
-    const bool is_tensor = HasExtension(name, ".npy") || HasExtension(name, ".npz") || (name.starts_with("input_") && HasExtension(name, ".pb"));
+    const bool is_tensor = HasExtension(name, ".npy") || HasExtension(name, ".npz") ||
+                           (name.starts_with("input_") && HasExtension(name, ".pb"));
     if (is_tensor || name.starts_with("test_data_set_")) Add(entry.path(), role);
   }
 }
@@ -60,7 +61,8 @@ void InputFiles::Add(const ComparisonRequest& comparison) {
 void InputFiles::ProtectAllButModel(const std::string& output) const {
   if (output.empty()) return;
   for (const Subject* model : models_) {
-    if (HasDataAt(model->model.graph, output)) ThrowInvalid("{} holds the weights of {}, and won't be replaced", output, model->path);
+    if (HasDataAt(model->model.graph, output))
+      ThrowInvalid("{} holds the weights of {}, and won't be replaced", output, model->path);
   }
   for (const auto& [path, role] : files_) {
     if (IsSameFile(path, output)) ThrowInvalid("{} is {}, and won't be replaced", output, role);
@@ -69,7 +71,8 @@ void InputFiles::ProtectAllButModel(const std::string& output) const {
 
 void InputFiles::ProtectFromFailure(const std::string& folder) const {
   if (folder.empty()) return;
-  for (const char* name : {"original.onnx", "rewritten.onnx", "test_data_set_0/input_0.pb"}) Protect(fs::path(folder) / name);
+  for (const char* name : {"original.onnx", "rewritten.onnx", "test_data_set_0/input_0.pb"})
+    Protect(fs::path(folder) / name);
 }
 
 void InputFiles::Protect(const std::string& output) const {

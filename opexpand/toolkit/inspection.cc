@@ -2,10 +2,10 @@
 #include <algorithm>
 
 #include "opexpand/formats/model_file.h"
+#include "opexpand/toolkit/input_files.h"
 #include "opexpand/toolkit/picture.h"
 #include "opexpand/toolkit/preparation.h"
 #include "opexpand/toolkit/toolkit.h"
-#include "opexpand/toolkit/input_files.h"
 
 namespace opexpand {
 

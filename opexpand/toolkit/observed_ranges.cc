@@ -1,4 +1,5 @@
 #include "opexpand/toolkit/observed_ranges.h"
+
 #include "opexpand/ir/error.h"
 #include "opexpand/passes/mixed_precision.h"
 
@@ -12,7 +13,9 @@ ValueId AddLargestMagnitude(Graph& graph, ValueId value, const OpRegistry& ops) 
     graph.AddNode({.op = {ops.Get(op), std::move(attributes)}, .inputs = std::move(inputs), .outputs = {result}});
     return result;
   };
-  const auto number = [&](double each) { return graph.AddConstant(Tensor::FromDoubles(graph.value(value).abstract.dtype, {}, {each})); };
+  const auto number = [&](double each) {
+    return graph.AddConstant(Tensor::FromDoubles(graph.value(value).abstract.dtype, {}, {each}));
+  };
   const ValueId size = add("Abs", {value});
   return add("ReduceMax", {add("Where", {add("Less", {size, number(1e30)}), size, number(0)})}, {{"keepdims", 0}});
 }

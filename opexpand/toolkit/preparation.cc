@@ -4,11 +4,11 @@
 
 #include "opexpand/formats/file.h"
 #include "opexpand/formats/tensor_file.h"
-#include "opexpand/passes/prepare.h"
-#include "opexpand/verify/stated_values.h"
 #include "opexpand/passes/mixed_precision.h"
-#include "opexpand/toolkit/observed_ranges.h"
+#include "opexpand/passes/prepare.h"
 #include "opexpand/toolkit/comparison.h"
+#include "opexpand/toolkit/observed_ranges.h"
+#include "opexpand/verify/stated_values.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -63,7 +63,8 @@ PreparedModel Prepare(const Model& original, const ModelPreparation& preparation
   }
   if (!preparation.conversions.empty()) {
     const auto convert = [&] {
-      const std::vector<Sample> samples = GivenSamples({.inputs = preparation.range_inputs, .values = preparation.range_values}, model);
+      const std::vector<Sample> samples =
+          GivenSamples({.inputs = preparation.range_inputs, .values = preparation.range_values}, model);
       return ConvertSafely(model, preparation.conversions, ObserveRanges(toolkit, model, samples), context);
     };
     prepared.kept_wide = WithContext([] { return "--convert"; }, convert);

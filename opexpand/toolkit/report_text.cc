@@ -62,7 +62,8 @@ void AddKeptWide(const std::vector<KeptWide>& kept, Strings& lines) {
     if (!is_node) lines.push_back(Format("  Not converted: {} '{}', since {}.", each.op, each.name, each.why));
   }
   for (const auto& [why, nodes] : by_reason) {
-    lines.push_back(Format("  Not converted: {} such as '{}' ({}), since {}.", Count(std::ssize(nodes), "node"), nodes[0]->name, nodes[0]->op, why));
+    lines.push_back(Format("  Not converted: {} such as '{}' ({}), since {}.", Count(std::ssize(nodes), "node"),
+                           nodes[0]->name, nodes[0]->op, why));
   }
 }
 

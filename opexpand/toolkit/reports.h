@@ -39,7 +39,7 @@ struct RewriteReport {
   int original_opset = 0;
   Rewritten rewritten;
   std::vector<Finding> findings;
-  Strings warnings;  // Those of `rewritten`, and one for each op that stays illegal.
+  Strings warnings;         // Those of `rewritten`, and one for each op that stays illegal.
   Strings keep_in_float32;  // Listed only on request.
   std::vector<KeptWide> kept_wide;
   std::optional<Verification> verification;

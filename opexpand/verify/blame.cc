@@ -35,16 +35,21 @@ std::string WithInputs(const SourceModel& side, const SourceModel& other, const 
     if (found == declared.end()) continue;
     onnx::ValueInfoProto& input = *graph.add_input();
     input.set_name(name);
-    WriteType({.dtype = DTypeFromNumber(found->type().tensor_type().elem_type()), .shape = Shape::OfSizes(tensor.sizes())}, *input.mutable_type());
+    WriteType(
+        {.dtype = DTypeFromNumber(found->type().tensor_type().elem_type()), .shape = Shape::OfSizes(tensor.sizes())},
+        *input.mutable_type());
   }
   return model.SerializeAsString();
 }
 
 }  // namespace
 
-Divergence Blame(const Graph& original, const Graph& rewritten, const std::string& value, std::string mismatch, std::string inputs) {
-  Divergence divergence = {.value = value, .node = "an input or a constant", .mismatch = std::move(mismatch), .inputs = std::move(inputs)};
-  if (const auto [owner, source] = ProducerOf(original, value); source != nullptr) divergence.node = owner->Describe(*source);
+Divergence Blame(const Graph& original, const Graph& rewritten, const std::string& value, std::string mismatch,
+                 std::string inputs) {
+  Divergence divergence = {
+      .value = value, .node = "an input or a constant", .mismatch = std::move(mismatch), .inputs = std::move(inputs)};
+  if (const auto [owner, source] = ProducerOf(original, value); source != nullptr)
+    divergence.node = owner->Describe(*source);
   const auto [owner, producer] = ProducerOf(rewritten, value);
   if (producer == nullptr || !producer->origin) return divergence;
   std::set<std::string> chains;
@@ -58,12 +63,16 @@ Divergence Blame(const Graph& original, const Graph& rewritten, const std::strin
 void SaveDifference(const Difference& difference, const std::string& folder) {
   const std::filesystem::path data = std::filesystem::path(folder) / "test_data_set_0";
   MakeFolder(data);
-  WriteWholeFile(data.parent_path() / "original.onnx", WithInputs(difference.original, difference.rewritten, difference.inputs));
-  WriteWholeFile(data.parent_path() / "rewritten.onnx", WithInputs(difference.rewritten, difference.original, difference.inputs));
+  WriteWholeFile(data.parent_path() / "original.onnx",
+                 WithInputs(difference.original, difference.rewritten, difference.inputs));
+  WriteWholeFile(data.parent_path() / "rewritten.onnx",
+                 WithInputs(difference.rewritten, difference.original, difference.inputs));
   const auto file = [&](size_t index) { return data / Format("input_{}.pb", index); };
   size_t count = 0;
   for (const auto& [name, tensor] : difference.inputs) {
-    const auto takes = [&name](const SourceModel& side) { return std::ranges::count(side.graph().input(), name, &onnx::ValueInfoProto::name) > 0; };
+    const auto takes = [&name](const SourceModel& side) {
+      return std::ranges::count(side.graph().input(), name, &onnx::ValueInfoProto::name) > 0;
+    };
     if (takes(difference.original) || takes(difference.rewritten)) WriteTensor({name, tensor}, file(count++));
   }
   // Those of an earlier failure would be read as more of this one's.

@@ -22,11 +22,14 @@ void MoveAll(size_t size, const Move& move) {
 Channel::~Channel() { close(descriptor_); }
 
 void Channel::Send(const void* bytes, size_t size) const {
-  MoveAll(size, [&](size_t done) { return send(descriptor_, static_cast<const char*>(bytes) + done, size - done, MSG_NOSIGNAL); });
+  MoveAll(size, [&](size_t done) {
+    return send(descriptor_, static_cast<const char*>(bytes) + done, size - done, MSG_NOSIGNAL);
+  });
 }
 
 void Channel::Receive(void* bytes, size_t size) const {
-  MoveAll(size, [&](size_t done) { return recv(descriptor_, static_cast<char*>(bytes) + done, size - done, MSG_WAITALL); });
+  MoveAll(size,
+          [&](size_t done) { return recv(descriptor_, static_cast<char*>(bytes) + done, size - done, MSG_WAITALL); });
 }
 
 void Channel::SendNumber(int64_t number) const { Send(&number, sizeof(number)); }

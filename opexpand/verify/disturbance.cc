@@ -48,7 +48,8 @@ class Disturber {
       for (std::string& output : *placed.mutable_output()) {
         if ((!rounds && !traits.contains(kRoundsNearOne)) || !CanDisturb(output)) continue;
         const std::string name = std::exchange(output, FreshName());
-        AddNoise(graph, output, name, rounds ? NoiseOf(name) : Noise{model_.facts()[name].type.dtype}, traits.contains(kRoundsNearOne));
+        AddNoise(graph, output, name, rounds ? NoiseOf(name) : Noise{model_.facts()[name].type.dtype},
+                 traits.contains(kRoundsNearOne));
         disturbed[name] = name;
       }
     }
@@ -89,15 +90,19 @@ class Disturber {
     return node.output(0);
   }
 
-  void AddNoise(onnx::GraphProto& graph, const std::string& from, const std::string& to, Noise noise, bool absolute_too) {
+  void AddNoise(onnx::GraphProto& graph, const std::string& from, const std::string& to, Noise noise,
+                bool absolute_too) {
     constexpr int kFirstOpsetWithWhere = 9;
     std::string x = IsHalf(noise.dtype) ? Add(graph, "Cast", {from}, {{"to", DType::kFloat32}}) : from;
     const auto random = [&](float middle, float reach) {
-      return Add(graph, "RandomUniformLike", {x}, {{"low", middle - reach}, {"high", middle + reach}, {"seed", static_cast<float>(count_)}});
+      return Add(graph, "RandomUniformLike", {x},
+                 {{"low", middle - reach}, {"high", middle + reach}, {"seed", static_cast<float>(count_)}});
     };
     if (noise.size > 0) {
       const std::string scaled = Add(graph, "Mul", {x, random(1, noise.size)});
-      x = model_.opset() < kFirstOpsetWithWhere ? scaled : Add(graph, "Where", {Add(graph, "Greater", {x, Add(graph, "Floor", {x})}), scaled, x});
+      x = model_.opset() < kFirstOpsetWithWhere
+              ? scaled
+              : Add(graph, "Where", {Add(graph, "Greater", {x, Add(graph, "Floor", {x})}), scaled, x});
     }
     if (absolute_too) x = Add(graph, "Add", {x, random(0, kAbsoluteNoise)});
     if (IsHalf(noise.dtype)) Add(graph, "Cast", {x}, {{"to", noise.dtype}});

@@ -15,7 +15,8 @@ constexpr int64_t kBlock = 1 << 16;
 std::vector<double> BlockOf(const Tensor& tensor, int64_t start) {
   const int64_t count = std::min(kBlock, tensor.element_count() - start);
   const size_t width = ByteWidth(tensor.dtype());
-  return Tensor(tensor.dtype(), {count}, tensor.storage(), tensor.bytes().subspan(start * width, count * width)).ToDoubles();
+  return Tensor(tensor.dtype(), {count}, tensor.storage(), tensor.bytes().subspan(start * width, count * width))
+      .ToDoubles();
 }
 
 // Of the distinct sizes, so that a fill counts once.
@@ -34,7 +35,9 @@ double SmallSize(const Tensor& tensor, DType precision) {
 }
 
 // Below this a type has too few digits, or runtimes flush it to zero.
-double Underflow(DType precision) { return precision == DType::kFloat16 ? 2e-5 : precision == DType::kFloat64 ? 1e-300 : 1e-36; }
+double Underflow(DType precision) {
+  return precision == DType::kFloat16 ? 2e-5 : precision == DType::kFloat64 ? 1e-300 : 1e-36;
+}
 
 }  // namespace
 
@@ -43,9 +46,11 @@ ElementCheck::ElementCheck(std::string name, Tensor actual, Tensor expected, con
   const DType dtype = expected_.dtype();
   if (IsFloat(dtype)) {
     const double rtol = DefaultTolerance(rules.precision, Tensor::Allocate(dtype, {0})).rtol;
-    result_.tolerance = {rules.rtol.value_or(rtol), rules.atol.value_or(rtol * SmallSize(expected_, rules.precision) + Underflow(rules.precision))};
+    result_.tolerance = {rules.rtol.value_or(rtol), rules.atol.value_or(rtol * SmallSize(expected_, rules.precision) +
+                                                                        Underflow(rules.precision))};
   }
-  const bool same_kind = IsFloat(dtype) ? IsFloat(actual_.dtype()) : rules.any_integer_type && IsInteger(dtype) && IsInteger(actual_.dtype());
+  const bool same_kind = IsFloat(dtype) ? IsFloat(actual_.dtype())
+                                        : rules.any_integer_type && IsInteger(dtype) && IsInteger(actual_.dtype());
   if (actual_.sizes() != expected_.sizes() || !IsCompute(dtype) || (actual_.dtype() != dtype && !same_kind)) {
     result_.comparison = Compare(actual_, expected_, {});
     distance_ = matches() ? 0 : kInfinity;
@@ -59,7 +64,8 @@ ElementCheck::ElementCheck(std::string name, Tensor actual, Tensor expected, con
 double ElementCheck::ErrorOf(double got, double wanted) const {
   constexpr double kLeastStandIn = 9e3;
   if (got == wanted || (std::isnan(got) && std::isnan(wanted))) return 0;
-  if (rules_.narrowed && std::abs(wanted) >= kStandsForInfinity && got * std::copysign(1, wanted) >= kLeastStandIn) return 0;
+  if (rules_.narrowed && std::abs(wanted) >= kStandsForInfinity && got * std::copysign(1, wanted) >= kLeastStandIn)
+    return 0;
   const double largest = rules_.narrowed ? LargestValue(rules_.precision) / 2 : kInfinity;
   if (rules_.extreme && !(std::abs(wanted) < largest)) return 0;
   return std::isfinite(got) && std::isfinite(wanted) ? std::abs(got - wanted) : kInfinity;
@@ -94,10 +100,13 @@ void ElementCheck::CompareElements() {
   }
   const double norms = std::sqrt(got_square) * std::sqrt(wanted_square);
   result_.comparison.cosine = norms > 0 ? dot / norms : static_cast<double>(got_square == wanted_square);
-  distance_ = error_square == 0 ? 0 : wanted_square > 0 ? std::sqrt(error_square / wanted_square) : std::sqrt(error_square);
+  distance_ = error_square == 0   ? 0
+              : wanted_square > 0 ? std::sqrt(error_square / wanted_square)
+                                  : std::sqrt(error_square);
   constexpr int64_t kRarely = 100;
   const auto is_one_step = [](const Suspect& suspect) { return suspect.excess <= 1; };
-  if (rules_.requantised && is_integer && std::ssize(suspects_) <= 1 + count / kRarely && std::ranges::all_of(suspects_, is_one_step)) {
+  if (rules_.requantised && is_integer && std::ssize(suspects_) <= 1 + count / kRarely &&
+      std::ranges::all_of(suspects_, is_one_step)) {
     suspects_.clear();
   }
 }
@@ -112,7 +121,8 @@ void ElementCheck::Widen(const Tensor& disturbed, const Tensor& undisturbed) {
     const double before = undisturbed.DoubleAt(suspect.index);
     const double after = disturbed.DoubleAt(suspect.index);
     // At the edge of its domain an op gives NaN or not by chance. Nothing else excuses a value that is not finite.
-    if (std::isfinite(before) != std::isfinite(after)) return !std::isfinite(before) || std::isnan(actual_.DoubleAt(suspect.index));
+    if (std::isfinite(before) != std::isfinite(after))
+      return !std::isfinite(before) || std::isnan(actual_.DoubleAt(suspect.index));
     return suspect.excess <= kYardsticks * std::abs(after - before);
   });
 }

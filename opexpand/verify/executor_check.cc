@@ -11,7 +11,8 @@ namespace {
 
 class ExecutorRunner {
  public:
-  ExecutorRunner(const Model& model, const Context& context, const KernelRegistry& kernels, bool fuse) : graph_(model.graph) {
+  ExecutorRunner(const Model& model, const Context& context, const KernelRegistry& kernels, bool fuse)
+      : graph_(model.graph) {
     refusal_ = Try([&] {
                  executor_.emplace(model, context, kernels, ExecutorOptions{.fuse = fuse});
                  return Feeds();
@@ -23,7 +24,8 @@ class ExecutorRunner {
     return Try([&] {
       Feeds named;
       size_t index = 0;
-      for (Tensor& output : executor_->Run(InputsFor(graph_, inputs))) named[graph_.outputs[index++].name] = std::move(output);
+      for (Tensor& output : executor_->Run(InputsFor(graph_, inputs)))
+        named[graph_.outputs[index++].name] = std::move(output);
       return named;
     });
   }
@@ -61,14 +63,16 @@ bool Overflows(const Feeds& actual, const Feeds& expected) {
 }
 
 bool HasHalves(const Graph& graph) {
-  const auto is_half = [](const GraphValue& value) { return IsHalf(value.abstract.dtype) || (value.declared && IsHalf(value.declared->dtype)); };
+  const auto is_half = [](const GraphValue& value) {
+    return IsHalf(value.abstract.dtype) || (value.declared && IsHalf(value.declared->dtype));
+  };
   return std::ranges::any_of(graph.values(), is_half) || IsHalf(Precision(graph));
 }
 
 }  // namespace
 
-RunCheck CheckByMagnitude(std::string runner, const Attempt& result, const Feeds& expected, const Graph& original, const Graph& rewritten,
-                          const VerifyOptions& options) {
+RunCheck CheckByMagnitude(std::string runner, const Attempt& result, const Feeds& expected, const Graph& original,
+                          const Graph& rewritten, const VerifyOptions& options) {
   RunCheck run = {.runner = std::move(runner), .verdict = Verdict::kPassed};
   if (result.refusal) {
     // A runner may lack an op or a kernel. Any other refusal, of inputs that have an answer, is the model's fault.
@@ -81,17 +85,22 @@ RunCheck CheckByMagnitude(std::string runner, const Attempt& result, const Feeds
     if (!expected.contains(output.name)) continue;
     const Tensor& wanted = expected.at(output.name);
     const Tensor actual = result.outputs.contains(output.name) ? result.outputs.at(output.name) : Tensor();
-    Tolerance tolerance = DefaultTolerance(inner == DType::kInt8 ? inner : Coarser(inner, Coarser(actual.dtype(), wanted.dtype())), wanted);
-    if (IsFloat(wanted.dtype())) tolerance = {options.rtol.value_or(tolerance.rtol), options.atol.value_or(tolerance.atol)};
-    const bool converted = actual.dtype() == output.declared.dtype && IsFloat(actual.dtype()) == IsFloat(wanted.dtype());
-    run.outputs.push_back({output.name, tolerance, Compare(converted ? Converted(actual, wanted.dtype()) : actual, wanted, tolerance)});
+    Tolerance tolerance = DefaultTolerance(
+        inner == DType::kInt8 ? inner : Coarser(inner, Coarser(actual.dtype(), wanted.dtype())), wanted);
+    if (IsFloat(wanted.dtype()))
+      tolerance = {options.rtol.value_or(tolerance.rtol), options.atol.value_or(tolerance.atol)};
+    const bool converted =
+        actual.dtype() == output.declared.dtype && IsFloat(actual.dtype()) == IsFloat(wanted.dtype());
+    run.outputs.push_back(
+        {output.name, tolerance, Compare(converted ? Converted(actual, wanted.dtype()) : actual, wanted, tolerance)});
     if (!run.outputs.back().comparison.matches()) run.verdict = Verdict::kFailed;
   }
   return run;
 }
 
-void CheckOnExecutor(const Model& original, const Model& rewritten, const std::vector<ExecutorTask>& tasks, const Context& context,
-                     const KernelRegistry& kernels, const VerifyOptions& options, Verification& verification) {
+void CheckOnExecutor(const Model& original, const Model& rewritten, const std::vector<ExecutorTask>& tasks,
+                     const Context& context, const KernelRegistry& kernels, const VerifyOptions& options,
+                     Verification& verification) {
   const bool has_halves = HasHalves(rewritten.graph);
   bool has_noted = false;
   for (const bool fuse : {true, false}) {
@@ -103,8 +112,8 @@ void CheckOnExecutor(const Model& original, const Model& rewritten, const std::v
       if (!is_judge && !seeks_overflow && (&task != tasks.data() || has_halves)) continue;
       if (!runner) runner.emplace(rewritten, context, kernels, fuse);
       const Attempt result = runner->Run(task.inputs);
-      RunCheck& run = check.runs.emplace_back(
-          CheckByMagnitude(fuse ? "executor" : "executor, unfused", result, task.expected, original.graph, rewritten.graph, options));
+      RunCheck& run = check.runs.emplace_back(CheckByMagnitude(
+          fuse ? "executor" : "executor, unfused", result, task.expected, original.graph, rewritten.graph, options));
       if (run.verdict != Verdict::kFailed || is_judge) continue;
       if (seeks_overflow && Overflows(result.outputs, task.expected) &&
           !Overflows(ExecutorRunner(original, context, kernels, fuse).Run(task.inputs).outputs, task.expected)) {
@@ -113,14 +122,18 @@ void CheckOnExecutor(const Model& original, const Model& rewritten, const std::v
       run.verdict = Verdict::kNotVerified;
       // Rounding after each node is expected to be further off than ONNX Runtime.
       if (has_halves || check.runs[0].verdict != Verdict::kPassed || std::exchange(has_noted, true)) continue;
-      const auto differing = std::ranges::find_if(run.outputs, [](const OutputCheck& output) { return !output.comparison.matches(); });
-      verification.notes.push_back(Format("Only opexpand's executor gives other results, which is no fault of the model: {}.",
-                                          differing == run.outputs.end() ? run.refusal : Format("in '{}', {}", differing->name, differing->comparison.mismatch)));
+      const auto differing =
+          std::ranges::find_if(run.outputs, [](const OutputCheck& output) { return !output.comparison.matches(); });
+      verification.notes.push_back(Format(
+          "Only opexpand's executor gives other results, which is no fault of the model: {}.",
+          differing == run.outputs.end() ? run.refusal
+                                         : Format("in '{}', {}", differing->name, differing->comparison.mismatch)));
     }
   }
 }
 
-std::string CauseOfCrash(const Model& model, const Feeds& inputs, const Context& context, const KernelRegistry& kernels) {
+std::string CauseOfCrash(const Model& model, const Feeds& inputs, const Context& context,
+                         const KernelRegistry& kernels) {
   const Attempt attempt = ExecutorRunner(model, context, kernels, false).Run(inputs);
   return attempt.refusal ? Format("; the executor says: {}", attempt.refusal->what()) : "";
 }

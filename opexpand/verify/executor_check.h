@@ -2,8 +2,8 @@
 // overflows of 16-bit floats that ONNX Runtime hides by widening them. Otherwise it only gives a second opinion.
 #pragma once
 
-#include "opexpand/verify/verify.h"
 #include "opexpand/verify/ort_host.h"
+#include "opexpand/verify/verify.h"
 
 namespace opexpand::inline internal {
 
@@ -16,14 +16,16 @@ struct ExecutorTask {
 };
 
 // Adds runs to the samples' checks, whose first is that on ONNX Runtime, and notes.
-void CheckOnExecutor(const Model& original, const Model& rewritten, const std::vector<ExecutorTask>& tasks, const Context& context,
-                     const KernelRegistry& kernels, const VerifyOptions& options, Verification& verification);
+void CheckOnExecutor(const Model& original, const Model& rewritten, const std::vector<ExecutorTask>& tasks,
+                     const Context& context, const KernelRegistry& kernels, const VerifyOptions& options,
+                     Verification& verification);
 
 // Compares with outputs for which there is no yardstick, by DefaultTolerance().
-RunCheck CheckByMagnitude(std::string runner, const Attempt& result, const Feeds& expected, const Graph& original, const Graph& rewritten,
-                          const VerifyOptions& options);
+RunCheck CheckByMagnitude(std::string runner, const Attempt& result, const Feeds& expected, const Graph& original,
+                          const Graph& rewritten, const VerifyOptions& options);
 
 // What the executor says of inputs that have crashed ONNX Runtime: it names the node.
-std::string CauseOfCrash(const Model& model, const Feeds& inputs, const Context& context, const KernelRegistry& kernels);
+std::string CauseOfCrash(const Model& model, const Feeds& inputs, const Context& context,
+                         const KernelRegistry& kernels);
 
 }  // namespace opexpand::inline internal

@@ -16,14 +16,24 @@ double EstimatedBytes(const Abstract& type, double dynamic_size) {
 
 }  // namespace
 
-InnerValues::InnerValues(OrtHost& host, const SourceModel& model, const ValueFacts& other_facts, Feeds inputs, std::vector<Strings> wanted)
-    : host_(host), model_(model), other_facts_(other_facts), inputs_(std::move(inputs)), wanted_(std::move(wanted)), has_run_(model.graph().node_size()) {}
+InnerValues::InnerValues(OrtHost& host, const SourceModel& model, const ValueFacts& other_facts, Feeds inputs,
+                         std::vector<Strings> wanted)
+    : host_(host),
+      model_(model),
+      other_facts_(other_facts),
+      inputs_(std::move(inputs)),
+      wanted_(std::move(wanted)),
+      has_run_(model.graph().node_size()) {}
 
 // What later batches ask for, and what the nodes that have not run yet read on the way there.
 std::set<std::string> InnerValues::StillNeeded() const {
   std::set<std::string> needed;
-  for (size_t later = batch_end_; later < wanted_.size(); ++later) needed.insert(wanted_[later].begin(), wanted_[later].end());
-  const auto is_computed = [&](const std::string& value) { return model_.ProducerOf(value) >= 0 && has_run_[model_.ProducerOf(value)] && IsCompute(model_.facts()[value].type.dtype); };
+  for (size_t later = batch_end_; later < wanted_.size(); ++later)
+    needed.insert(wanted_[later].begin(), wanted_[later].end());
+  const auto is_computed = [&](const std::string& value) {
+    return model_.ProducerOf(value) >= 0 && has_run_[model_.ProducerOf(value)] &&
+           IsCompute(model_.facts()[value].type.dtype);
+  };
   Strings pending;
   std::ranges::copy_if(needed, std::back_inserter(pending), std::not_fn(is_computed));
   const Cone rest = model_.ConeOf(pending, is_computed);
@@ -66,7 +76,8 @@ void InnerValues::ComputeFrom(size_t index) {
     if (source.contains(name)) taken[name] = source.at(name);
   }
   std::erase_if(batch_, [&](const auto& entry) { return !names.contains(entry.first); });
-  if (!values.empty()) batch_.merge(HostedModel(host_, model_.Part(values, cone, taken).proto().SerializeAsString()).Run(taken).outputs);
+  if (!values.empty())
+    batch_.merge(HostedModel(host_, model_.Part(values, cone, taken).proto().SerializeAsString()).Run(taken).outputs);
 }
 
 Feeds InnerValues::At(size_t index) {

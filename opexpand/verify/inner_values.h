@@ -10,7 +10,8 @@ class InnerValues {
  public:
   // `wanted` lists what will be asked for, in that order. The other model's facts may have fixed sizes where this one's
   // have none. It borrows both.
-  InnerValues(OrtHost& host, const SourceModel& model, const ValueFacts& other_facts, Feeds inputs, std::vector<Strings> wanted);
+  InnerValues(OrtHost& host, const SourceModel& model, const ValueFacts& other_facts, Feeds inputs,
+              std::vector<Strings> wanted);
 
   // Those of the index-th list. One that the model can't compute on these inputs is missing.
   Feeds At(size_t index);
@@ -24,7 +25,7 @@ class InnerValues {
   const ValueFacts& other_facts_;
   Feeds inputs_;
   std::vector<Strings> wanted_;
-  Feeds batch_;  // With what later batches start from.
+  Feeds batch_;                // With what later batches start from.
   std::vector<bool> has_run_;  // By node.
   size_t batch_end_ = 0;
 };

@@ -3,15 +3,16 @@
 #include <cmath>
 
 #include "opexpand/formats/runtime_model.h"
-#include "opexpand/verify/disturbance.h"
 #include "opexpand/ir/dispatch.h"
+#include "opexpand/verify/disturbance.h"
 
 namespace opexpand::inline internal {
 namespace {
 
 DType InputType(const SourceModel& model, const std::string& name) {
   const auto input = std::ranges::find(model.graph().input(), name, &onnx::ValueInfoProto::name);
-  return input == model.graph().input().end() ? DType::kUnknown : DTypeFromNumber(input->type().tensor_type().elem_type());
+  return input == model.graph().input().end() ? DType::kUnknown
+                                              : DTypeFromNumber(input->type().tensor_type().elem_type());
 }
 
 template <class Visit>
@@ -33,7 +34,9 @@ Tensor Narrowed(const Tensor& tensor, DType narrow, DType dtype) {
         double value = tensor.data<From>()[i];
         const auto single = static_cast<float>(value);
         if (std::abs(value) <= largest && narrow != DType::kFloat64) {
-          value = narrow == DType::kFloat16 ? static_cast<float>(Float16(single)) : narrow == DType::kBFloat16 ? static_cast<float>(BFloat16(single)) : single;
+          value = narrow == DType::kFloat16    ? static_cast<float>(Float16(single))
+                  : narrow == DType::kBFloat16 ? static_cast<float>(BFloat16(single))
+                                               : single;
         } else if (dtype == DType::kFloat16 && std::isfinite(value) && std::abs(value) >= kStandsForInfinity) {
           value = std::copysign(kHalfStandIn, value);
         }
@@ -59,7 +62,8 @@ void ForEachMutable(onnx::ModelProto& model, const std::function<void(onnx::Node
 // An op whose seed is a whole number is random only in training, which its third input turns on.
 bool IsRandom(const OpSignature& op, const onnx::NodeProto& node) {
   const AttributeSpec* seed = op.FindAttribute("seed");
-  return op.effect == Effect::kRandom && (seed == nullptr || seed->kind != AttributeKind::kInt || node.input_size() > 2);
+  return op.effect == Effect::kRandom &&
+         (seed == nullptr || seed->kind != AttributeKind::kInt || node.input_size() > 2);
 }
 
 // Returns the ops that had latitude. With `only`, it pins just those.
@@ -69,7 +73,9 @@ std::set<std::string> Pin(onnx::ModelProto& model, const OpRegistry& ops, const 
     const std::shared_ptr<const OpSignature> op = ops.Find(OpName(node.domain(), node.op_type()));
     if (!op) return;
     auto& attributes = *node.mutable_attribute();
-    const auto named = [&](const std::string& name) { return std::ranges::find(attributes, name, &onnx::AttributeProto::name); };
+    const auto named = [&](const std::string& name) {
+      return std::ranges::find(attributes, name, &onnx::AttributeProto::name);
+    };
     const AttributeSpec* seed = IsRandom(*op, node) ? op->FindAttribute("seed") : nullptr;
     if (seed != nullptr && named("seed") == attributes.end()) {
       WriteAttribute("seed", seed->kind == AttributeKind::kInt ? Attribute(1) : Attribute(1.0), *node.add_attribute());
@@ -95,13 +101,15 @@ ModelPair::ModelPair(const Terms& terms, SourceModel original, SourceModel rewri
   double elements = 0;
   ForEachProto(original_.graph(), [&](const onnx::NodeProto& node) {
     is_random_ |= IsRandom(original_.SignatureOf(node), node);
-    for (const std::string& output : node.output()) elements += static_cast<double>(original_.facts()[output].type.shape.element_count().min());
+    for (const std::string& output : node.output())
+      elements += static_cast<double>(original_.facts()[output].type.shape.element_count().min());
   });
   is_costly_ = elements > kManyElements;
   for (const std::string& output : original_.outputs()) {
     const DType own = original_.PrecisionOf(output, /*with_constants=*/false);
     const DType other = rewritten_.PrecisionOf(output, /*with_constants=*/!IsHalf(own));
-    const DType precision = precisions_[output] = Coarser(own, IsHalf(other) && !terms.has_halves ? DType::kFloat32 : other);
+    const DType precision = precisions_[output] =
+        Coarser(own, IsHalf(other) && !terms.has_halves ? DType::kFloat32 : other);
     narrowed_ |= precision != own && IsHalf(precision);
   }
 }
@@ -134,7 +142,8 @@ ElementRules ModelPair::RulesFor(const std::string& output) const {
 }
 
 // A few runs show how far most elements move. A rounding to a grid flips in only every other one.
-bool ModelPair::Widen(HostedModel& runner, const Feeds& inputs, const Feeds& undisturbed, std::vector<ElementCheck>& checks) const {
+bool ModelPair::Widen(HostedModel& runner, const Feeds& inputs, const Feeds& undisturbed,
+                      std::vector<ElementCheck>& checks) const {
   constexpr int kMostRuns = 32;
   constexpr size_t kFewSuspects = 16;
   bool ran = false;
@@ -143,7 +152,8 @@ bool ModelPair::Widen(HostedModel& runner, const Feeds& inputs, const Feeds& und
     const Attempt attempt = runner.Run(inputs);
     ran |= !attempt.refusal;
     for (ElementCheck& check : checks) {
-      if (attempt.outputs.contains(check.name())) check.Widen(attempt.outputs.at(check.name()), undisturbed.at(check.name()));
+      if (attempt.outputs.contains(check.name()))
+        check.Widen(attempt.outputs.at(check.name()), undisturbed.at(check.name()));
     }
     idle = SuspectCount(checks) + before / (is_costly_ ? 2 : 8) >= before ? idle + 1 : 0;
     const int patience = before > kFewSuspects ? 3 : 12;
@@ -152,7 +162,8 @@ bool ModelPair::Widen(HostedModel& runner, const Feeds& inputs, const Feeds& und
   return ran;
 }
 
-std::vector<ElementCheck> ModelPair::Judge(const Feeds& inputs, const Feeds& expected, const Feeds& actual, bool extreme, bool end_to_end) {
+std::vector<ElementCheck> ModelPair::Judge(const Feeds& inputs, const Feeds& expected, const Feeds& actual,
+                                           bool extreme, bool end_to_end) {
   const bool requantises = original_.HasOp([](const OpSignature& op) {
     return op.traits.contains(OpTrait::kRoundsToGrid) && !op.traits.contains(OpTrait::kQuantizes);
   });
@@ -165,7 +176,8 @@ std::vector<ElementCheck> ModelPair::Judge(const Feeds& inputs, const Feeds& exp
     rules.requantised = requantises;
     coarsest = Coarser(coarsest, rules.precision);
     checks.emplace_back(output, actual.contains(output) ? actual.at(output) : Tensor(), expected.at(output), rules);
-    if (end_to_end && rules.narrowed && !rules.rtol && !rules.atol) checks.back().LimitDistance(kFarApartInHalves * (rules.precision == DType::kBFloat16 ? 3 : 1));
+    if (end_to_end && rules.narrowed && !rules.rtol && !rules.atol)
+      checks.back().LimitDistance(kFarApartInHalves * (rules.precision == DType::kBFloat16 ? 3 : 1));
   }
   if (SuspectCount(checks) == 0) return checks;
   if (!disturbed_original_) {
@@ -179,7 +191,8 @@ std::vector<ElementCheck> ModelPair::Judge(const Feeds& inputs, const Feeds& exp
   }
   const auto rounds_near_one = [](const OpSignature& op) { return op.traits.contains(OpTrait::kRoundsNearOne); };
   if (SuspectCount(checks) > 0 && rewritten_.HasOp(rounds_near_one)) {
-    if (!disturbed_rewritten_) disturbed_rewritten_ = std::make_unique<HostedModel>(terms_.host, Disturbed(rewritten_, {}));
+    if (!disturbed_rewritten_)
+      disturbed_rewritten_ = std::make_unique<HostedModel>(terms_.host, Disturbed(rewritten_, {}));
     Widen(*disturbed_rewritten_, InputsOf(rewritten_, inputs), actual, checks);
   }
   return checks;
@@ -192,7 +205,8 @@ void ModelPair::Unload() {
   disturbed_rewritten_.reset();
 }
 
-std::pair<onnx::ModelProto, onnx::ModelProto> ReadPinned(const std::string& original, const std::string& rewritten, const Feeds& frozen_inputs, const OpRegistry& ops) {
+std::pair<onnx::ModelProto, onnx::ModelProto> ReadPinned(const std::string& original, const std::string& rewritten,
+                                                         const Feeds& frozen_inputs, const OpRegistry& ops) {
   std::pair<onnx::ModelProto, onnx::ModelProto> models;
   SkimModelFile(original, models.first);
   SkimModelFile(rewritten, models.second);
@@ -200,7 +214,8 @@ std::pair<onnx::ModelProto, onnx::ModelProto> ReadPinned(const std::string& orig
   Pin(models.second, ops, &loose);
   onnx::GraphProto& graph = *models.first.mutable_graph();
   for (const auto& [name, tensor] : frozen_inputs) {
-    // It stays an input, which nothing gives: as a constant it would have the runtime infer branches that it never takes.
+    // It stays an input, which nothing gives: as a constant it would have the runtime infer branches that it never
+    // takes.
     const auto old = std::ranges::find(*graph.mutable_initializer(), name, &onnx::TensorProto::name);
     onnx::TensorProto& value = old == graph.mutable_initializer()->end() ? *graph.add_initializer() : *old;
     value.Clear();

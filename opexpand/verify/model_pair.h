@@ -38,7 +38,8 @@ class ModelPair {
   Feeds InputsOf(const SourceModel& model, const Feeds& inputs) const;
 
   // One for each output that both have. The inputs are those that gave them.
-  std::vector<ElementCheck> Judge(const Feeds& inputs, const Feeds& expected, const Feeds& actual, bool extreme, bool end_to_end = false);
+  std::vector<ElementCheck> Judge(const Feeds& inputs, const Feeds& expected, const Feeds& actual, bool extreme,
+                                  bool end_to_end = false);
   ElementRules RulesFor(const std::string& output) const;
 
   // Frees the runtime's memory.
@@ -47,7 +48,8 @@ class ModelPair {
  private:
   Attempt Run(HostedModel& runner, const Feeds& inputs) const;
   // Returns false if the runner refuses.
-  bool Widen(HostedModel& runner, const Feeds& inputs, const Feeds& undisturbed, std::vector<ElementCheck>& checks) const;
+  bool Widen(HostedModel& runner, const Feeds& inputs, const Feeds& undisturbed,
+             std::vector<ElementCheck>& checks) const;
 
   const Terms& terms_;
   SourceModel original_;
@@ -64,6 +66,7 @@ class ModelPair {
 
 // The two models' messages. An attribute that leaves a runtime a choice is pinned where the original leaves one, and
 // random ops get seeds. Frozen inputs become constants of the original.
-std::pair<onnx::ModelProto, onnx::ModelProto> ReadPinned(const std::string& original, const std::string& rewritten, const Feeds& frozen_inputs, const OpRegistry& ops);
+std::pair<onnx::ModelProto, onnx::ModelProto> ReadPinned(const std::string& original, const std::string& rewritten,
+                                                         const Feeds& frozen_inputs, const OpRegistry& ops);
 
 }  // namespace opexpand::inline internal

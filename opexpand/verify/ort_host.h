@@ -5,8 +5,8 @@
 #include <optional>
 #include <string>
 
-#include "opexpand/verify/ort_session.h"
 #include "opexpand/ir/error.h"
+#include "opexpand/verify/ort_session.h"
 
 namespace opexpand::inline internal {
 

@@ -8,9 +8,9 @@
 #include <dlfcn.h>
 
 #include "opexpand/formats/parse.h"
-#include "opexpand/verify/ort_session.h"
-#include "opexpand/ir/model.h"
 #include "opexpand/ir/error.h"
+#include "opexpand/ir/model.h"
+#include "opexpand/verify/ort_session.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -47,7 +47,8 @@ OrtLibrary::OrtLibrary(const std::string& path) {
   if (entry == nullptr) ThrowInvalid("{} is not ONNX Runtime: it has no OrtGetApiBase", path);
   version_ = entry()->GetVersionString();
   api_ = entry()->GetApi(kApiVersion);
-  if (api_ == nullptr) ThrowInvalid("{} is ONNX Runtime {}, but opexpand needs 1.{} or newer", path, version_, kApiVersion);
+  if (api_ == nullptr)
+    ThrowInvalid("{} is ONNX Runtime {}, but opexpand needs 1.{} or newer", path, version_, kApiVersion);
   Check(api_->CreateEnv(ORT_LOGGING_LEVEL_FATAL, "opexpand", &environment_));
   Check(api_->DisableTelemetryEvents(environment_));
   // It has no call that tells these.
@@ -58,14 +59,17 @@ OrtLibrary::OrtLibrary(const std::string& path) {
 
 bool OrtLibrary::Takes(int opset, int ir_version) const {
   onnx::ModelProto model;
-  ParseText(Format(R"(<ir_version: {}, opset_import: ["" : {}]> g (float[1] x) => (float[1] y) {{ y = Abs(x) }})", ir_version, opset), model);
+  ParseText(Format(R"(<ir_version: {}, opset_import: ["" : {}]> g (float[1] x) => (float[1] y) {{ y = Abs(x) }})",
+                   ir_version, opset),
+            model);
   const std::string bytes = model.SerializeAsString();
   OrtSessionOptions* options = nullptr;
   Check(api_->CreateSessionOptions(&options));
   const OrtOwner<OrtSessionOptions> owner(options, api_->ReleaseSessionOptions);
   Check(api_->SetIntraOpNumThreads(options, 1));
   ::OrtSession* session = nullptr;
-  const OrtOwner<OrtStatus> refusal(api_->CreateSessionFromArray(environment_, bytes.data(), bytes.size(), options, &session), api_->ReleaseStatus);
+  const OrtOwner<OrtStatus> refusal(
+      api_->CreateSessionFromArray(environment_, bytes.data(), bytes.size(), options, &session), api_->ReleaseStatus);
   if (session != nullptr) api_->ReleaseSession(session);
   return !refusal;
 }
@@ -75,7 +79,8 @@ void OrtLibrary::Check(OrtStatus* status) const {
   const OrtOwner<OrtStatus> owner(status, api_->ReleaseStatus);
   std::string message = api_->GetErrorMessage(status);
   message.erase(message.find_last_not_of(" \n") + 1);
-  const bool lacking = api_->GetErrorCode(status) == ORT_NOT_IMPLEMENTED || message.find("is not a registered function/op") != message.npos;
+  const bool lacking = api_->GetErrorCode(status) == ORT_NOT_IMPLEMENTED ||
+                       message.find("is not a registered function/op") != message.npos;
   throw Error(lacking ? ErrorKind::kUnsupported : ErrorKind::kInvalid, message);
 }
 

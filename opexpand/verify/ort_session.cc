@@ -6,8 +6,8 @@
 #include <core/session/onnxruntime_session_options_config_keys.h>
 
 #include "opexpand/formats/parse.h"
-#include "opexpand/verify/ort_library.h"
 #include "opexpand/ir/error.h"
+#include "opexpand/verify/ort_library.h"
 
 namespace opexpand {
 namespace {
@@ -104,13 +104,16 @@ void SetDefaultOrtLibrary(const std::string& path) {
 
 struct OrtSession::Impl {
   Impl(onnx::ModelProto& model, const OrtOptions& options)
-      : ort(OrtLibrary::Load(options.library)), stamped(StampFor(ort.limits(), model)), session(nullptr, ort.api().ReleaseSession) {
+      : ort(OrtLibrary::Load(options.library)),
+        stamped(StampFor(ort.limits(), model)),
+        session(nullptr, ort.api().ReleaseSession) {
     Expose(options.exposed, *model.mutable_graph());
     for (const onnx::ValueInfoProto& output : model.graph().output()) output_names.push_back(output.name());
     const std::string bytes = model.SerializeAsString();
     const auto settings = Settings(ort, options);
     session = BlamingTheStamp(stamped, [&] {
-      return Make(ort, ort.api().ReleaseSession, ort.api().CreateSessionFromArray, ort.environment(), bytes.data(), bytes.size(), settings.get());
+      return Make(ort, ort.api().ReleaseSession, ort.api().CreateSessionFromArray, ort.environment(), bytes.data(),
+                  bytes.size(), settings.get());
     });
   }
 
@@ -160,7 +163,8 @@ std::vector<Tensor> OrtSession::Run(const Feeds& inputs) const {
   for (const std::string& name : impl_->output_names) wanted.push_back(name.c_str());
   std::vector<OrtValue*> results(wanted.size());
   BlamingTheStamp(impl_->stamped, [&] {
-    ort.Check(ort.api().Run(impl_->session.get(), nullptr, names.data(), values.data(), values.size(), wanted.data(), wanted.size(), results.data()));
+    ort.Check(ort.api().Run(impl_->session.get(), nullptr, names.data(), values.data(), values.size(), wanted.data(),
+                            wanted.size(), results.data()));
   });
   std::vector<Tensor> outputs;
   outputs.reserve(results.size());
@@ -173,12 +177,15 @@ std::function<void()> OrtSession::Bind(const Feeds& inputs, std::span<Tensor> ou
   const OrtApi& api = ort.api();
   const std::shared_ptr binding = Make(ort, api.ReleaseIoBinding, api.CreateIoBinding, impl_->session.get());
   const std::shared_ptr options = Make(ort, api.ReleaseRunOptions, api.CreateRunOptions);
-  for (const auto& [name, tensor] : inputs) ort.Check(api.BindInput(binding.get(), name.c_str(), ViewOf(ort, name, tensor).get()));
+  for (const auto& [name, tensor] : inputs)
+    ort.Check(api.BindInput(binding.get(), name.c_str(), ViewOf(ort, name, tensor).get()));
   for (size_t i = 0; i < outputs.size(); ++i) {
     const std::string& name = impl_->output_names.at(i);
     ort.Check(api.BindOutput(binding.get(), name.c_str(), ViewOf(ort, name, outputs[i]).get()));
   }
-  return [&ort, session = impl_->session.get(), binding, options] { ort.Check(ort.api().RunWithBinding(session, options.get(), binding.get())); };
+  return [&ort, session = impl_->session.get(), binding, options] {
+    ort.Check(ort.api().RunWithBinding(session, options.get(), binding.get()));
+  };
 }
 
 }  // namespace opexpand

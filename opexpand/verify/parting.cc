@@ -7,18 +7,24 @@ namespace {
 
 bool IsDiscontinuous(const SourceModel& model, const onnx::NodeProto& node) {
   const OpTraits& traits = model.SignatureOf(node).traits;
-  const auto is_real_data = [&](const std::string& value) { return IsFloat(model.facts()[value].type.dtype) && model.facts()[value].from_data; };
-  const auto is_real = [&](const std::string& value) { return value.empty() || IsFloat(model.facts()[value].type.dtype); };
+  const auto is_real_data = [&](const std::string& value) {
+    return IsFloat(model.facts()[value].type.dtype) && model.facts()[value].from_data;
+  };
+  const auto is_real = [&](const std::string& value) {
+    return value.empty() || IsFloat(model.facts()[value].type.dtype);
+  };
   // An op that picks among floats, and gives integers, jumps: a Cast, or a MaxPool with its indices.
-  const bool gives_integers = (traits.contains(OpTrait::kCasts) || traits.contains(OpTrait::kSelects)) && !traits.contains(OpTrait::kReadsOnlyShape) &&
+  const bool gives_integers = (traits.contains(OpTrait::kCasts) || traits.contains(OpTrait::kSelects)) &&
+                              !traits.contains(OpTrait::kReadsOnlyShape) &&
                               !std::ranges::all_of(node.output(), is_real);
-  return traits.contains(OpTrait::kRoundsToGrid) ||
-         ((traits.contains(OpTrait::kDiscontinuous) || gives_integers) && std::ranges::any_of(node.input(), is_real_data));
+  return traits.contains(OpTrait::kRoundsToGrid) || ((traits.contains(OpTrait::kDiscontinuous) || gives_integers) &&
+                                                     std::ranges::any_of(node.input(), is_real_data));
 }
 
 }  // namespace
 
-Parting FindParting(const Terms& terms, ModelPair& models, const Cutter& cutter, const Feeds& inputs, const std::string& output) {
+Parting FindParting(const Terms& terms, ModelPair& models, const Cutter& cutter, const Feeds& inputs,
+                    const std::string& output) {
   constexpr double kLeap = 3;
   const SourceModel& original = cutter.original();
   const std::vector<int> cone = original.ConeOf({output}).nodes;
@@ -28,8 +34,10 @@ Parting FindParting(const Terms& terms, ModelPair& models, const Cutter& cutter,
   std::vector<Strings> wanted;
   wanted.reserve(pieces.size());
   for (const Piece& piece : pieces) wanted.push_back(piece.outputs);
-  InnerValues expected(terms.host, original, models.rewritten().facts(), models.InputsOf(models.original(), inputs), wanted);
-  InnerValues actual(terms.host, cutter.rewritten(), models.rewritten().facts(), models.InputsOf(models.rewritten(), inputs), wanted);
+  InnerValues expected(terms.host, original, models.rewritten().facts(), models.InputsOf(models.original(), inputs),
+                       wanted);
+  InnerValues actual(terms.host, cutter.rewritten(), models.rewritten().facts(),
+                     models.InputsOf(models.rewritten(), inputs), wanted);
   ElementRules rules = models.RulesFor(output);
   rules.any_integer_type = true;
   const double far_apart = IsHalf(rules.precision) ? kFarApartInHalves : 1e-3;
@@ -57,7 +65,8 @@ Parting FindParting(const Terms& terms, ModelPair& models, const Cutter& cutter,
       if (check.matches()) continue;
       parting.value = name;
       parting.mismatch = check.Result().comparison.mismatch;
-      if (parting.is_jump && !check.overflows() && (!IsFloat(tensor.dtype()) || distance > kLeap * before)) return parting;
+      if (parting.is_jump && !check.overflows() && (!IsFloat(tensor.dtype()) || distance > kLeap * before))
+        return parting;
       if (distance > far_apart) drift = {name, parting.mismatch, false, parting.is_random};
     }
     if (drift) return *drift;

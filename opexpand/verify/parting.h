@@ -15,6 +15,7 @@ struct Parting {
 };
 
 // On the way to that output.
-Parting FindParting(const Terms& terms, ModelPair& models, const Cutter& cutter, const Feeds& inputs, const std::string& output);
+Parting FindParting(const Terms& terms, ModelPair& models, const Cutter& cutter, const Feeds& inputs,
+                    const std::string& output);
 
 }  // namespace opexpand::inline internal

@@ -20,7 +20,8 @@ constexpr double kFarApart = 0.05;
 // The index of the model's only If node; -1 if it has none or several.
 int OnlyIf(const SourceModel& model) {
   const auto& nodes = model.graph().node();
-  return std::ranges::count_if(nodes, IsIf) == 1 ? static_cast<int>(std::ranges::find_if(nodes, IsIf) - nodes.begin()) : -1;
+  return std::ranges::count_if(nodes, IsIf) == 1 ? static_cast<int>(std::ranges::find_if(nodes, IsIf) - nodes.begin())
+                                                 : -1;
 }
 
 int64_t ElementsIn(const Feeds& tensors) {
@@ -32,7 +33,8 @@ int64_t ElementsIn(const Feeds& tensors) {
 // Fewer for a piece that is costly to run, and several rounds for one whose tensors hold too little.
 std::vector<Probe> ProbesFor(int64_t work, int64_t elements, bool narrowed) {
   using enum Probe;
-  if (narrowed) return work > 1 << 22 ? std::vector<Probe>() : work > 1 << 17 ? std::vector{kZeros} : std::vector{kZeros, kUsual};
+  if (narrowed)
+    return work > 1 << 22 ? std::vector<Probe>() : work > 1 << 17 ? std::vector{kZeros} : std::vector{kZeros, kUsual};
   std::vector<Probe> probes = {kMixed, kThresholds, kZeros, kSmall, kTies, kUsual, kLarge, kPositive};
   probes.resize(work > 1 << 23 ? 0 : work > 1 << 21 ? 1 : work > 1 << 19 ? 2 : work > 1 << 17 ? 4 : probes.size());
   for (int64_t seen = elements; work < 1 << 12 && seen < 64 && probes.size() < 40; seen += elements) {
@@ -46,7 +48,8 @@ std::string VanishedOutput(const Feeds& expected, const Feeds& actual) {
   const auto is_zero = [](double element) { return element == 0; };
   for (const auto& [name, tensor] : expected) {
     if (!IsFloat(tensor.dtype()) || tensor.element_count() == 0 || !actual.contains(name)) continue;
-    if (std::ranges::none_of(tensor.ToDoubles(), is_zero) && std::ranges::all_of(actual.at(name).ToDoubles(), is_zero)) return name;
+    if (std::ranges::none_of(tensor.ToDoubles(), is_zero) && std::ranges::all_of(actual.at(name).ToDoubles(), is_zero))
+      return name;
   }
   return "";
 }
@@ -77,12 +80,12 @@ class PieceChecker::Examination {
       return std::move(findings_);
     }
     const bool has_values = values_.size() == piece_.inputs.size();
-    if (has_values) Compare(values_, label_, /*chosen=*/false);
+    const bool has_run = has_values && Compare(values_, label_, /*chosen=*/false);
     if (!findings_.difference && !seen_) TryMadeUpInputs();
     const bool has_own_tolerance = checker_.terms_.rtol || checker_.terms_.atol;
     const bool is_new = !seen_ || !checker_.probed_forms_.contains(piece_.form);
     if (!findings_.difference && ran_ && piece_.independent && is_new && !has_own_tolerance) TryProbes();
-    if (!findings_.difference && !seen_) findings_.unseen.push_back({piece_.outputs[0], why_unseen_});
+    if (!findings_.difference && !seen_) findings_.unseen.push_back({piece_.outputs[0], why_unseen_, false, has_run});
     findings_.coverage = {.pieces = 1, .agreeing = seen_ ? 1 : 0};
     return std::move(findings_);
   }
@@ -93,7 +96,8 @@ class PieceChecker::Examination {
     const int second = OnlyIf(pair_.rewritten());
     if (first < 0 || second < 0) return false;
     const std::string& condition = pair_.original().graph().node(first).input(0);
-    return condition == pair_.rewritten().graph().node(second).input(0) && std::ranges::count(piece_.inputs, condition) > 0;
+    return condition == pair_.rewritten().graph().node(second).input(0) &&
+           std::ranges::count(piece_.inputs, condition) > 0;
   }
 
   void CheckBranches(bool afresh) {
@@ -103,11 +107,13 @@ class PieceChecker::Examination {
                        pair_.rewritten().WithBranch(OnlyIf(pair_.rewritten()), name));
       const Attempt expected = branch.RunOriginal(values_);
       const Attempt actual = expected.refusal ? expected : branch.RunRewritten(values_);
-      const bool agree = !actual.refusal && std::ranges::all_of(branch.Judge(values_, expected.outputs, actual.outputs, true), &ElementCheck::matches);
+      const bool agree =
+          !actual.refusal &&
+          std::ranges::all_of(branch.Judge(values_, expected.outputs, actual.outputs, true), &ElementCheck::matches);
       branch.Unload();
       Cutter cutter(WithTakenBranches(branch.original()), WithTakenBranches(branch.rewritten()));
       PieceFindings inner = checker_.Check(branch, cutter, {Format("{}, in {}", label_, name), values_}, agree, afresh);
-      for (UnseenPiece& unseen : inner.unseen) findings_.unseen.push_back({std::move(unseen.value), std::move(unseen.why), true});
+      for (const UnseenPiece& unseen : inner.unseen) findings_.unseen.emplace_back(unseen).in_branch = true;
       Add(findings_.coverage, inner.coverage);
       ++findings_.coverage.branches;
       findings_.difference = std::move(inner.difference);
@@ -117,7 +123,8 @@ class PieceChecker::Examination {
   }
 
   void Found(const std::string& value, std::string mismatch, const Feeds& inputs, const std::string& label) {
-    findings_.difference = {value, std::move(mismatch), label, pair_.original(), pair_.rewritten(), inputs, pair_.is_random()};
+    findings_.difference = {value,  std::move(mismatch), label, pair_.original(), pair_.rewritten(),
+                            inputs, pair_.is_random()};
     findings_.difference->is_chosen = &inputs != &values_;
   }
 
@@ -129,7 +136,8 @@ class PieceChecker::Examination {
       why_unseen_ = actual.refusal->what();
       original_is_invalid_ = expected.refusal && expected.refusal->kind() == ErrorKind::kInvalid;
       const bool is_fault = !expected.refusal && actual.refusal->kind() == ErrorKind::kInvalid && (ran_ || !chosen);
-      if (is_fault && !pair_.rewritten_is_refused()) Found(piece_.outputs[0], "it is refused: " + why_unseen_, inputs, label);
+      if (is_fault && !pair_.rewritten_is_refused())
+        Found(piece_.outputs[0], "it is refused: " + why_unseen_, inputs, label);
       return false;
     }
     ran_ = true;
@@ -141,11 +149,15 @@ class PieceChecker::Examination {
       findings_.difference->overflows = check.overflows() && pair_.narrowed();
       return true;
     }
-    if (const std::string name = chosen && pair_.narrowed() && label == ToString(Probe::kZeros) ? VanishedOutput(expected.outputs, actual.outputs) : ""; !name.empty()) {
+    if (const std::string name = chosen && pair_.narrowed() && label == ToString(Probe::kZeros)
+                                     ? VanishedOutput(expected.outputs, actual.outputs)
+                                     : "";
+        !name.empty()) {
       Found(name, Format("it is 0, not {:.3g}", expected.outputs.at(name).DoubleAt(0)), inputs, label);
     }
     const auto says_something = [&](const std::string& output) {
-      const bool is_always_empty = pair_.original().facts()[output].type.shape.element_count().Is(0);
+      const bool is_always_empty =
+          piece_.inputs.empty() || pair_.original().facts()[output].type.shape.element_count().Is(0);
       return expected.outputs.contains(output) && (is_always_empty || SaysSomething(expected.outputs.at(output)));
     };
     seen_ |= std::ranges::all_of(piece_.outputs, says_something);
@@ -169,7 +181,9 @@ class PieceChecker::Examination {
     }
     if (const std::optional<Dims>& elements = twin.elements ? twin.elements : type.elements) {
       is_fixed &= std::ranges::all_of(*elements, &Dim::is_static);
-      return Filled(type.dtype, sizes, [&](int64_t i) { return static_cast<double>((*elements)[i].is_static() ? (*elements)[i].size() : size); });
+      return Filled(type.dtype, sizes, [&](int64_t i) {
+        return static_cast<double>((*elements)[i].is_static() ? (*elements)[i].size() : size);
+      });
     }
     is_fixed &= !IsInteger(type.dtype);
     return ProbeTensor(IsInteger(type.dtype) ? Probe::kZeros : Probe::kPositive, type.dtype, sizes, {}, random_);
@@ -210,7 +224,8 @@ class PieceChecker::Examination {
     for (const Probe probe : ProbesFor(work, elements, pair_.narrowed())) {
       Feeds inputs = values_;
       for (const std::string& input : varied) {
-        inputs[input] = ProbeTensor(probe, inputs[input].dtype(), inputs[input].sizes(), {numbers.begin(), numbers.end()}, random_);
+        inputs[input] =
+            ProbeTensor(probe, inputs[input].dtype(), inputs[input].sizes(), {numbers.begin(), numbers.end()}, random_);
       }
       Compare(inputs, ToString(probe), /*chosen=*/true);
       if (findings_.difference) return;
@@ -235,12 +250,14 @@ class PieceChecker::Examination {
 // Returns false if the difference stands.
 bool PieceChecker::Merge(Cutter& cutter, const Piece& piece, const Difference& difference, bool outputs_agree) const {
   if (difference.overflows && !difference.is_chosen) return false;
-  const bool means_other = outputs_agree && ((!difference.is_chosen && difference.distance > kFarApart) || terms_.rtol || terms_.atol);
+  const bool means_other =
+      outputs_agree && ((!difference.is_chosen && difference.distance > kFarApart) || terms_.rtol || terms_.atol);
   const bool goes_back = difference.is_chosen || terms_.has_halves;
   bool merged = false;
   for (const std::string& output : piece.outputs) {
     const bool is_end = std::ranges::count(cutter.original().outputs(), output) > 0;
-    if (!is_end && piece.merges < (means_other ? kMergesForOtherMeaning : kMergesForwards)) merged |= cutter.Join(output, piece.merges + 1);
+    if (!is_end && piece.merges < (means_other ? kMergesForOtherMeaning : kMergesForwards))
+      merged |= cutter.Join(output, piece.merges + 1);
   }
   for (const std::string& input : piece.inputs) {
     if (goes_back && piece.merges < kMergesBackwards) merged |= cutter.Join(input, piece.merges + 1);
@@ -248,7 +265,8 @@ bool PieceChecker::Merge(Cutter& cutter, const Piece& piece, const Difference& d
   return merged;
 }
 
-PieceFindings PieceChecker::Check(ModelPair& models, Cutter& cutter, const Sample& sample, bool outputs_agree, bool afresh) {
+PieceFindings PieceChecker::Check(ModelPair& models, Cutter& cutter, const Sample& sample, bool outputs_agree,
+                                  bool afresh) {
   std::map<std::string, Difference> doubts;  // The first in each region that has been merged, by the value.
   std::set<std::string> agreed_now;
   std::set<std::string>& agreed = afresh ? agreed_now : agreed_keys_;
@@ -266,7 +284,8 @@ PieceFindings PieceChecker::Check(ModelPair& models, Cutter& cutter, const Sampl
     for (const Piece& piece : pieces) {
       if (!is_settled(piece)) wanted.push_back(open.emplace_back(piece).inputs);
     }
-    InnerValues values(terms_.host, cutter.original(), cutter.rewritten().facts(), models.InputsOf(models.original(), sample.inputs), std::move(wanted));
+    InnerValues values(terms_.host, cutter.original(), cutter.rewritten().facts(),
+                       models.InputsOf(models.original(), sample.inputs), std::move(wanted));
     bool merged = false;
     for (size_t i = 0; i < open.size(); ++i) {
       if (progress_ && depth_ == 0) progress_(i, open.size());
@@ -293,7 +312,8 @@ PieceFindings PieceChecker::Check(ModelPair& models, Cutter& cutter, const Sampl
       for (int64_t twin = 0; twin < twins[piece.key]; ++twin) Add(findings.coverage, own.coverage);
       findings.unseen.insert(findings.unseen.end(), own.unseen.begin(), own.unseen.end());
       for (const Piece& twin : pieces) {
-        if (!own.unseen.empty() && twin.key == piece.key && twin.outputs != piece.outputs) findings.unseen.push_back({twin.outputs[0], own.unseen[0].why});
+        if (!own.unseen.empty() && twin.key == piece.key && twin.outputs != piece.outputs)
+          findings.unseen.emplace_back(own.unseen[0]).value = twin.outputs[0];
       }
     }
     if (!merged) return findings;

@@ -26,6 +26,7 @@ struct UnseenPiece {
   std::string value;
   std::string why;
   bool in_branch = false;
+  bool agrees_on_sample = false;  // Where both sides give nothing but empty tensors and NaN.
 };
 
 struct PieceFindings {

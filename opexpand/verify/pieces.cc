@@ -12,7 +12,8 @@ namespace {
 class Speller {
  public:
   // `weights` numbers the large constants of both sides by their contents.
-  Speller(const SourceModel& model, const Piece& piece, std::vector<size_t>& weights) : model_(model), weights_(weights) {
+  Speller(const SourceModel& model, const Piece& piece, std::vector<size_t>& weights)
+      : model_(model), weights_(weights) {
     for (const std::string& input : piece.inputs) {
       names_[input] = Format("in{}:{}", names_.size(), model.facts()[input].type.dtype);
     }
@@ -53,11 +54,13 @@ class Speller {
     if (version == nullptr) {
       for (const auto& function : model_.proto().functions()) parts.insert(function.SerializeAsString());
       for (const auto& import : model_.proto().opset_import()) {
-        const bool matters = history != nullptr || import.domain() == node.domain() || !model_.proto().functions().empty();
+        const bool matters =
+            history != nullptr || import.domain() == node.domain() || !model_.proto().functions().empty();
         if (matters) parts.insert(import.SerializeAsString());
       }
     }
-    return Format("{}:{}:{}<{:x}>", name, node.overload(), version != nullptr ? version->since : 0, std::hash<std::string>()(Join(parts)));
+    return Format("{}:{}:{}<{:x}>", name, node.overload(), version != nullptr ? version->since : 0,
+                  std::hash<std::string>()(Join(parts)));
   }
 
   std::string Name(const std::string& value) {
@@ -69,7 +72,8 @@ class Speller {
     if (ElementCount(sizes) <= kFewElements) return Format("#{:x}", hash);
     if (std::ranges::count(weights_, hash) == 0) weights_.push_back(hash);
     own_weights_.insert(hash);
-    return Format("w{}:{}[{}]", std::ranges::find(weights_, hash) - weights_.begin(), constant->data_type(), Join(sizes));
+    return Format("w{}:{}[{}]", std::ranges::find(weights_, hash) - weights_.begin(), constant->data_type(),
+                  Join(sizes));
   }
 
   const SourceModel& model_;
@@ -90,7 +94,8 @@ void Identify(Piece& piece, const SourceModel& original, const SourceModel& rewr
   piece.form = before + "=>" + after;
   for (const std::string& input : piece.inputs) {
     const ValueFact& fact = original.facts()[input];
-    piece.form += Format("{}{}{}{}{}", fact.type, rewritten.facts()[input].type, fact.from_data, fact.from_layout, fact.is_parameter);
+    piece.form += Format("{}{}{}{}{}", fact.type, rewritten.facts()[input].type, fact.from_data, fact.from_layout,
+                         fact.is_parameter);
     // Such an input is as good as a constant.
     if (!fact.from_data) piece.form += fact.type.elements ? Join(*fact.type.elements) : input;
   }
@@ -106,13 +111,16 @@ SourceModel WithTakenBranches(SourceModel model) {
     const onnx::NodeProto& node = model.graph().node(index);
     if (!IsIf(node)) continue;
     const std::optional<Ints> condition = model.facts()[node.input(0)].type.ints();
-    if (condition && condition->size() == 1) model = model.WithBranch(index--, condition->front() != 0 ? "then_branch" : "else_branch");
+    if (condition && condition->size() == 1)
+      model = model.WithBranch(index--, condition->front() != 0 ? "then_branch" : "else_branch");
   }
   return model;
 }
 
 Cutter::Cutter(SourceModel original, SourceModel rewritten)
-    : original_(std::move(original)), rewritten_(std::move(rewritten)), order_(original_.ConeOf(original_.outputs()).nodes) {
+    : original_(std::move(original)),
+      rewritten_(std::move(rewritten)),
+      order_(original_.ConeOf(original_.outputs()).nodes) {
   std::vector<bool> is_live(rewritten_.graph().node_size());
   for (const int index : rewritten_.ConeOf(rewritten_.outputs()).nodes) is_live[index] = true;
   for (size_t place = 0; place < order_.size(); ++place) {
@@ -127,7 +135,8 @@ bool Cutter::CanCutAt(const std::string& value) const {
   const Abstract& a = original_.facts()[value].type;
   const Abstract& b = rewritten_.facts()[value].type;
   const auto both_in = [&](DTypeSet types) { return types.contains(a.dtype) && types.contains(b.dtype); };
-  return ((a.dtype == b.dtype && IsCompute(a.dtype)) || both_in(kFloatTypes) || both_in(kIndexTypes)) && Both(a.shape, b.shape);
+  return ((a.dtype == b.dtype && IsCompute(a.dtype)) || both_in(kFloatTypes) || both_in(kIndexTypes)) &&
+         Both(a.shape, b.shape);
 }
 
 bool Cutter::Join(const std::string& value, int merges) {
@@ -139,7 +148,8 @@ bool Cutter::Join(const std::string& value, int merges) {
 std::string Cutter::OneSidedInput(const Piece& piece) const {
   std::string latest;
   for (const std::string& input : piece.inputs) {
-    const bool is_one_sided = piece.original.read_contents.contains(input) != piece.rewritten.read_contents.contains(input);
+    const bool is_one_sided =
+        piece.original.read_contents.contains(input) != piece.rewritten.read_contents.contains(input);
     if (!is_one_sided || !IsCut(input) || !original_.facts()[input].from_data) continue;
     if (latest.empty() || cuts_.at(input) > cuts_.at(latest)) latest = input;
   }
@@ -151,7 +161,9 @@ Piece Cutter::PieceOf(Strings outputs) const {
   std::set<std::string> opened;
   const auto stops = [&](const std::string& value) { return IsCut(value) && !opened.contains(value); };
   const auto walk = [&] {
-    Piece piece = {.outputs = outputs, .original = original_.ConeOf(outputs, stops), .rewritten = rewritten_.ConeOf(outputs, stops)};
+    Piece piece = {.outputs = outputs,
+                   .original = original_.ConeOf(outputs, stops),
+                   .rewritten = rewritten_.ConeOf(outputs, stops)};
     piece.inputs = piece.original.frontier;
     for (const std::string& input : piece.rewritten.frontier) {
       if (std::ranges::count(piece.inputs, input) == 0) piece.inputs.push_back(input);
@@ -168,7 +180,8 @@ Piece Cutter::PieceOf(Strings outputs) const {
   }
   for (const int index : piece.original.nodes) {
     for (const std::string& output : original_.graph().node(index).output()) {
-      if (const auto found = joined_.find(output); found != joined_.end()) piece.merges = std::max(piece.merges, found->second);
+      if (const auto found = joined_.find(output); found != joined_.end())
+        piece.merges = std::max(piece.merges, found->second);
     }
   }
   Identify(piece, original_, rewritten_);

@@ -47,8 +47,8 @@ class Cutter {
 
   SourceModel original_;
   SourceModel rewritten_;
-  std::vector<int> order_;            // Of the original's live nodes.
-  std::map<std::string, int> cuts_;   // With the place of their producer in that order.
+  std::vector<int> order_;             // Of the original's live nodes.
+  std::map<std::string, int> cuts_;    // With the place of their producer in that order.
   std::map<std::string, int> joined_;  // With the merges that led there.
 };
 

@@ -45,7 +45,9 @@ double IntegerElement(Probe probe, const std::vector<double>& numbers, Random& r
 }  // namespace
 
 std::string ToString(Probe probe) {
-  constexpr auto kWords = std::to_array<const char*>({"values of mixed sizes", "values at its constants", "zeros", "small values", "values with ties", "ordinary values", "large values", "positive values", "values from 0 to 1"});
+  constexpr auto kWords = std::to_array<const char*>({"values of mixed sizes", "values at its constants", "zeros",
+                                                      "small values", "values with ties", "ordinary values",
+                                                      "large values", "positive values", "values from 0 to 1"});
   return kWords.at(static_cast<size_t>(probe));
 }
 
@@ -53,7 +55,8 @@ Tensor ProbeTensor(Probe probe, DType dtype, const Ints& sizes, const std::vecto
   // What is larger stands for infinity, or for the end of an axis.
   const double largest = std::min(1e8, LargestValue(dtype) / 4);
   std::vector<double> thresholds;
-  std::ranges::copy_if(numbers, std::back_inserter(thresholds), [&](double number) { return std::abs(number) <= largest; });
+  std::ranges::copy_if(numbers, std::back_inserter(thresholds),
+                       [&](double number) { return std::abs(number) <= largest; });
   // A large tensor repeats a prime number of values, which no row's length divides.
   constexpr int64_t kMostDrawn = 32749;
   const Tensor drawn = Filled(dtype, {std::min(ElementCount(sizes), kMostDrawn)}, [&](int64_t) -> double {
@@ -64,7 +67,8 @@ Tensor ProbeTensor(Probe probe, DType dtype, const Ints& sizes, const std::vecto
   });
   Tensor tensor = Tensor::Allocate(dtype, sizes);
   for (size_t at = 0, size = tensor.bytes().size(); at < size; at += drawn.bytes().size()) {
-    std::copy_n(drawn.data<std::byte>(), std::min(drawn.bytes().size(), size - at), tensor.mutable_data<std::byte>() + at);
+    std::copy_n(drawn.data<std::byte>(), std::min(drawn.bytes().size(), size - at),
+                tensor.mutable_data<std::byte>() + at);
   }
   return tensor;
 }

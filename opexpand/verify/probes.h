@@ -1,11 +1,11 @@
 // Values that are chosen to bring out a difference.
 #pragma once
 
-#include <string>
 #include <functional>
+#include <string>
 
-#include "opexpand/verify/random.h"
 #include "opexpand/ir/tensor.h"
+#include "opexpand/verify/random.h"
 
 namespace opexpand::inline internal {
 

@@ -6,7 +6,8 @@
 
 namespace opexpand::inline internal {
 
-SampleSearch::SampleSearch(const Model& source, ModelPair& models, const VerifyOptions& options, const ExpanderInfer& infer)
+SampleSearch::SampleSearch(const Model& source, ModelPair& models, const VerifyOptions& options,
+                           const ExpanderInfer& infer)
     : source_(source), models_(models), options_(options), infer_(infer), wishes_{{UsualStyle(0)}, {UsualStyle(1)}} {
   // Large values would overflow a 16-bit float by right, and it does not keep the rows that a mask hides entirely.
   if (!models.narrowed()) wishes_.push_back({{.seed = 2, .values = Probe::kMixed, .pads_left = true}});
@@ -23,15 +24,18 @@ int64_t SampleSearch::LongLength() const {
   constexpr double kMostProducts = 1e10;
   constexpr double kMostElements = 1 << 17;
   std::vector<double> one_sided;
-  std::ranges::set_symmetric_difference(models_.original().Numbers(), models_.rewritten().Numbers(), std::back_inserter(one_sided));
+  std::ranges::set_symmetric_difference(models_.original().Numbers(), models_.rewritten().Numbers(),
+                                        std::back_inserter(one_sided));
   double length = 300;
   for (const double number : one_sided) {
-    if (std::abs(number) <= kLongestWindow && number == std::floor(number)) length = std::max(length, std::abs(number) * 9 / 8 + 3);
+    if (std::abs(number) <= kLongestWindow && number == std::floor(number))
+      length = std::max(length, std::abs(number) * 9 / 8 + 3);
   }
   for (const GraphInput& input : source_.graph.inputs) {
     const Shape& shape = source_.graph.value(input.value).abstract.shape;
     if (!shape.has_rank() || shape.rank() < 2) continue;
-    const auto lengths = std::count_if(shape.dims().begin() + 1, shape.dims().end(), [](const Dim& dim) { return !dim.is_static(); });
+    const auto lengths =
+        std::count_if(shape.dims().begin() + 1, shape.dims().end(), [](const Dim& dim) { return !dim.is_static(); });
     if (lengths > 1) length = std::min(length, std::pow(kMostElements, 1.0 / static_cast<double>(lengths)));
   }
   const double affordable = kMostProducts / static_cast<double>(1 + models_.original().ConstantElements());
@@ -45,16 +49,20 @@ void SampleSearch::WishForSettings() {
   std::vector<std::pair<const GraphValue*, double>> settings;
   for (const GraphInput& input : graph.inputs) {
     const GraphValue& value = graph.value(input.value);
-    if (!value.abstract.shape.is_static() || !value.abstract.shape.element_count().Is(1) || options_.frozen_inputs.contains(value.name)) continue;
+    if (!value.abstract.shape.is_static() || !value.abstract.shape.element_count().Is(1) ||
+        options_.frozen_inputs.contains(value.name))
+      continue;
     std::set<double> numbers;
     if (value.abstract.dtype == DType::kBool) numbers = {0, 1};
     std::set<ValueId> copies = {input.value};
     for (const Node& node : graph.nodes()) {
       if (std::ranges::none_of(node.inputs, [&](ValueId operand) { return copies.contains(operand); })) continue;
-      if (node.op.Is(OpTrait::kCasts) || node.op.Is(OpTrait::kOnlyReshapes) || node.op.Is(OpTrait::kIdentity)) copies.insert(node.outputs[0]);
+      if (node.op.Is(OpTrait::kCasts) || node.op.Is(OpTrait::kOnlyReshapes) || node.op.Is(OpTrait::kIdentity))
+        copies.insert(node.outputs[0]);
       for (const ValueId operand : node.inputs) {
         const Tensor constant = operand == kNoValue ? Tensor() : graph.value(operand).abstract.constant;
-        if (!node.op.Is(OpTrait::kDiscontinuous) || !IsCompute(constant.dtype()) || constant.element_count() != 1) continue;
+        if (!node.op.Is(OpTrait::kDiscontinuous) || !IsCompute(constant.dtype()) || constant.element_count() != 1)
+          continue;
         numbers.insert(constant.DoubleAt(0));
         if (!node.op.Is(OpTrait::kCommutative)) numbers.insert({constant.DoubleAt(0) - 1, constant.DoubleAt(0) + 1});
       }
@@ -84,7 +92,8 @@ std::optional<SoughtSample> SampleSearch::Seek(const Wish& wish) {
   } else if (!wish.is_for_its_sizes && !taken_sizes_) {
     // A detector may fail on an image in which it finds nothing.
     if (!wish.style.values) styles.emplace_back(wish.style).values = Probe::kUnit;
-    for (const auto& [length, image] : {std::pair(1, 32), {32, 224}, {64, 256}, {256, 320}, {512, 512}}) also(length, image);
+    for (const auto& [length, image] : {std::pair(1, 32), {32, 224}, {64, 256}, {256, 320}, {512, 512}})
+      also(length, image);
   }
   std::optional<SoughtSample> first;
   std::set<std::pair<std::map<std::string, Ints>, std::optional<Probe>>> tried;
@@ -92,9 +101,12 @@ std::optional<SoughtSample> SampleSearch::Seek(const Wish& wish) {
     const bool keeps_sizes = taken_sizes_ && !wish.is_for_its_sizes && next_ > kSeededSamples;
     DimSizes sizes = keeps_sizes ? *taken_sizes_ : SeekSizes(source_, style, options_.sizes, given, infer_);
     const std::map<std::string, Ints> shapes = StyledShapes(source_, style, sizes, given);
-    if (!tried.emplace(shapes, style.values).second || (wish.is_for_its_sizes && taken_shapes_.contains(shapes))) continue;
-    SoughtSample sought = {StyledSample(source_, style, sizes, given, &models_.original().facts()), {}, wish.style.values.has_value()};
-    for (const auto& [name, tensor] : wish.settings) sought.sample.label += Format(", {}={:g}", name, tensor.DoubleAt(0));
+    if (!tried.emplace(shapes, style.values).second || (wish.is_for_its_sizes && taken_shapes_.contains(shapes)))
+      continue;
+    SoughtSample sought = {
+        StyledSample(source_, style, sizes, given, &models_.original().facts()), {}, wish.style.values.has_value()};
+    for (const auto& [name, tensor] : wish.settings)
+      sought.sample.label += Format(", {}={:g}", name, tensor.DoubleAt(0));
     sought.reference = models_.RunOriginal(sought.sample.inputs);
     if (!sought.reference.refusal) {
       if (!taken_sizes_ && !sought.extreme) taken_values_ = style.values;

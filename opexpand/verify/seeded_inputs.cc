@@ -22,7 +22,9 @@ bool Mentions(std::string name, std::string_view word) {
   return name.find(word) != std::string::npos;
 }
 
-bool IsSetting(const std::string& name) { return Mentions(name, "scale") || Mentions(name, "speed") || Mentions(name, "temperature"); }
+bool IsSetting(const std::string& name) {
+  return Mentions(name, "scale") || Mentions(name, "speed") || Mentions(name, "temperature");
+}
 
 // Gives sizes to the dynamic dims of a model's inputs.
 class DimChooser {
@@ -51,7 +53,10 @@ class DimChooser {
       } else if (dim.symbol().empty()) {
         const auto placeholder = sizes_.find(DimLabel(input, axis));
         const int64_t usual = std::clamp(UsualSize(shape, axis, 0), dim.min(), dim.max());
-        sizes.push_back(unnamed_[DimKey(input, axis)] = sizes_.contains(DimKey(input, axis)) ? sizes_.at(DimKey(input, axis)) : placeholder != sizes_.end() ? placeholder->second : usual);
+        sizes.push_back(unnamed_[DimKey(input, axis)] = sizes_.contains(DimKey(input, axis))
+                                                            ? sizes_.at(DimKey(input, axis))
+                                                        : placeholder != sizes_.end() ? placeholder->second
+                                                                                      : usual);
       } else {
         sizes.push_back(SizeOfName(dim.symbol(), UsualSize(shape, axis, std::ssize(sizes_))));
       }
@@ -81,7 +86,8 @@ class DimChooser {
   int64_t UsualSize(const Shape& shape, int64_t axis, int64_t names_so_far) const {
     if (axis == 0 && shape.rank() > 1) return style_.batch;
     // Vision models halve an image up to five times.
-    if (axis >= 2 && shape.rank() == 4 && (shape[1].MayBe(1) || shape[1].MayBe(3)) && !shape[3].is_static() && !shape[2].is_static()) {
+    if (axis >= 2 && shape.rank() == 4 && (shape[1].MayBe(1) || shape[1].MayBe(3)) && !shape[3].is_static() &&
+        !shape[2].is_static()) {
       return style_.image;
     }
     return style_.length == 0 ? 5 + 2 * (names_so_far % 6) : style_.length;
@@ -155,12 +161,16 @@ std::optional<int64_t> IndexLimit(const Graph& graph, ValueId input) {
 }
 
 // Gives the element at a flat index. `tokens` is the length of a padded sequence, if the model takes one.
-std::function<double(int64_t)> ElementSource(const Graph& graph, ValueId input, const Ints& sizes, int64_t tokens, bool pads_left, Random& random) {
+std::function<double(int64_t)> ElementSource(const Graph& graph, ValueId input, const Ints& sizes, int64_t tokens,
+                                             bool pads_left, Random& random) {
   const std::string& name = graph.value(input).name;
   const DType dtype = graph.value(input).abstract.dtype;
   const int64_t row = sizes.empty() ? 1 : sizes.back();
   if (Mentions(name, "mask")) {
-    if (pads_left) return [=, last_row = ElementCount(sizes) - row](int64_t i) { return i < last_row || i >= last_row + std::min(row - 1, (row + 2) / 3) ? 1 : 0; };
+    if (pads_left)
+      return [=, last_row = ElementCount(sizes) - row](int64_t i) {
+        return i < last_row || i >= last_row + std::min(row - 1, (row + 2) / 3) ? 1 : 0;
+      };
     const int64_t padding_starts = ElementCount(sizes) - row / 4;
     return [=](int64_t i) { return i < padding_starts ? 1 : 0; };
   }
@@ -210,7 +220,8 @@ void CheckSizes(const std::map<std::string, Ints>& shapes) {
 }  // namespace
 
 SampleStyle internal::UsualStyle(int index) {
-  return index % 2 == 0 ? SampleStyle{.seed = index} : SampleStyle{.seed = index, .batch = 1, .length = 16, .image = 96};
+  return index % 2 == 0 ? SampleStyle{.seed = index}
+                        : SampleStyle{.seed = index, .batch = 1, .length = 16, .image = 96};
 }
 
 std::string internal::DimKey(const GraphValue& input, int64_t axis) {
@@ -219,11 +230,13 @@ std::string internal::DimKey(const GraphValue& input, int64_t axis) {
 }
 
 bool internal::DescribesLayout(const GraphValue& input) {
-  const bool counts = Mentions(input.name, "position") || Mentions(input.name, "length") || Mentions(input.name, "seqlen");
+  const bool counts =
+      Mentions(input.name, "position") || Mentions(input.name, "length") || Mentions(input.name, "seqlen");
   return Mentions(input.name, "mask") || (counts && IsInteger(input.abstract.dtype));
 }
 
-Sample internal::StyledSample(const Model& model, const SampleStyle& style, DimSizes sizes, Feeds given, const ValueFacts* facts) {
+Sample internal::StyledSample(const Model& model, const SampleStyle& style, DimSizes sizes, Feeds given,
+                              const ValueFacts* facts) {
   const Graph& graph = model.graph;
   DimChooser dims(model, style, std::move(sizes), given);
   for (const GraphInput& input : graph.inputs) {
@@ -241,14 +254,18 @@ Sample internal::StyledSample(const Model& model, const SampleStyle& style, DimS
     if (!given.contains(value.name)) {
       const Ints& shape = shapes.at(value.name);
       const DType dtype = value.abstract.dtype;
-      const bool is_free = style.values && facts != nullptr && !DescribesLayout(value) && !(*facts)[value.name].is_parameter && !IsSetting(value.name);
-      given[value.name] = is_free ? ProbeTensor(*style.values, dtype, shape, {}, random)
-                                  : Filled(dtype, shape, ElementSource(graph, input.value, shape, tokens, style.pads_left, random));
+      const bool is_free = style.values && facts != nullptr && !DescribesLayout(value) &&
+                           !(*facts)[value.name].is_parameter && !IsSetting(value.name);
+      given[value.name] =
+          is_free ? ProbeTensor(*style.values, dtype, shape, {}, random)
+                  : Filled(dtype, shape, ElementSource(graph, input.value, shape, tokens, style.pads_left, random));
     }
     if (const Tensor& tensor = given[value.name]; tokens == 0 && tensor.rank() >= 2) tokens = tensor.sizes()[1];
   }
   const std::string label = dims.Label();
-  return {.label = Format("seed {}{}{}{}", style.seed, style.values ? ", " + ToString(*style.values) : "", label.empty() ? "" : ", ", label), .inputs = std::move(given)};
+  return {.label = Format("seed {}{}{}{}", style.seed, style.values ? ", " + ToString(*style.values) : "",
+                          label.empty() ? "" : ", ", label),
+          .inputs = std::move(given)};
 }
 
 std::map<std::string, Ints> SeededShapes(const Model& model, int index) {
@@ -256,7 +273,8 @@ std::map<std::string, Ints> SeededShapes(const Model& model, int index) {
   return StyledShapes(model, UsualStyle(index), sizes, {});
 }
 
-std::map<std::string, Ints> internal::StyledShapes(const Model& model, const SampleStyle& style, DimSizes& sizes, const Feeds& given) {
+std::map<std::string, Ints> internal::StyledShapes(const Model& model, const SampleStyle& style, DimSizes& sizes,
+                                                   const Feeds& given) {
   DimChooser dims(model, style, sizes, given);
   std::map<std::string, Ints> shapes = ShapesToMakeUp(model.graph, given, dims);
   sizes = dims.All();

@@ -28,8 +28,10 @@ std::string DimKey(const GraphValue& input, int64_t axis);
 bool DescribesLayout(const GraphValue& input);
 
 // `sizes` gains all the dims that it lacks.
-std::map<std::string, Ints> StyledShapes(const Model& model, const SampleStyle& style, DimSizes& sizes, const Feeds& given);
+std::map<std::string, Ints> StyledShapes(const Model& model, const SampleStyle& style, DimSizes& sizes,
+                                         const Feeds& given);
 // `facts` tell which integers may be anything.
-Sample StyledSample(const Model& model, const SampleStyle& style, DimSizes sizes, Feeds given, const ValueFacts* facts = nullptr);
+Sample StyledSample(const Model& model, const SampleStyle& style, DimSizes sizes, Feeds given,
+                    const ValueFacts* facts = nullptr);
 
 }  // namespace opexpand::inline internal

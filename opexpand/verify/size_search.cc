@@ -1,7 +1,7 @@
 #include "opexpand/verify/size_search.h"
 
-#include <set>
 #include <cmath>
+#include <set>
 
 #include "opexpand/ir/error.h"
 
@@ -10,7 +10,8 @@ namespace {
 
 class SizeSearch {
  public:
-  SizeSearch(const Model& model, const SampleStyle& style, const DimSizes& fixed, const Feeds& given, const ExpanderInfer& infer)
+  SizeSearch(const Model& model, const SampleStyle& style, const DimSizes& fixed, const Feeds& given,
+             const ExpanderInfer& infer)
       : model_(model), style_(style), fixed_(fixed), given_(given), infer_(infer), graph_(model.graph) {}
 
   DimSizes Run() {
@@ -56,8 +57,11 @@ class SizeSearch {
 
   // As a window does that is larger than its input.
   bool LosesAllElements(const Node& node) const {
-    const auto is_empty = [&](ValueId value) { return value != kNoValue && graph_.value(value).abstract.shape.element_count().Is(0); };
-    return node.op.signature().FindAttribute("kernel_shape") != nullptr && std::ranges::any_of(node.outputs, is_empty) && std::ranges::none_of(node.inputs, is_empty);
+    const auto is_empty = [&](ValueId value) {
+      return value != kNoValue && graph_.value(value).abstract.shape.element_count().Is(0);
+    };
+    return node.op.signature().FindAttribute("kernel_shape") != nullptr &&
+           std::ranges::any_of(node.outputs, is_empty) && std::ranges::none_of(node.inputs, is_empty);
   }
 
   // The sizes that the node's operands have: one of them may be what a dim has to match.
@@ -65,7 +69,8 @@ class SizeSearch {
     std::set<int64_t> sizes = {1, 2, 3};
     for (const ValueId operand : node.Operands()) {
       const Abstract& abstract = graph_.value(operand).abstract;
-      for (const Dims& dims : {abstract.shape.has_rank() ? abstract.shape.dims() : Dims(), abstract.elements.value_or(Dims())}) {
+      for (const Dims& dims :
+           {abstract.shape.has_rank() ? abstract.shape.dims() : Dims(), abstract.elements.value_or(Dims())}) {
         for (const Dim& dim : dims) {
           if (dim.is_static() && dim.size() > 0 && dim.size() <= kLargestSize) sizes.insert(dim.size());
         }
@@ -76,7 +81,8 @@ class SizeSearch {
 
   bool Allows(const std::string& key, int64_t size) const {
     const auto bounds = model_.bounds.find(key);
-    return !fixed_.contains(key) && (bounds == model_.bounds.end() || (size >= bounds->second.min && size <= bounds->second.max));
+    return !fixed_.contains(key) &&
+           (bounds == model_.bounds.end() || (size >= bounds->second.min && size <= bounds->second.max));
   }
 
   std::vector<DimSizes> Moves(const DimSizes& from, const Node& stuck) const {
@@ -121,7 +127,8 @@ class SizeSearch {
     for (const GraphInput& input : model_.graph.inputs) {
       const GraphValue& value = model_.graph.value(input.value);
       int count = 0;
-      for (int64_t axis = 0; value.abstract.shape.has_rank() && axis < value.abstract.shape.rank(); ++axis) count += keys.contains(DimKey(value, axis)) ? 1 : 0;
+      for (int64_t axis = 0; value.abstract.shape.has_rank() && axis < value.abstract.shape.rank(); ++axis)
+        count += keys.contains(DimKey(value, axis)) ? 1 : 0;
       most = std::max(most, count);
     }
     return most;
@@ -141,7 +148,8 @@ class SizeSearch {
 
 }  // namespace
 
-DimSizes SeekSizes(const Model& model, const SampleStyle& style, const DimSizes& fixed, const Feeds& given, const ExpanderInfer& infer) {
+DimSizes SeekSizes(const Model& model, const SampleStyle& style, const DimSizes& fixed, const Feeds& given,
+                   const ExpanderInfer& infer) {
   DimSizes all = fixed;
   StyledShapes(model, style, all, given);
   return all.size() == fixed.size() ? fixed : SizeSearch(model, style, fixed, given, infer).Run();

@@ -33,7 +33,8 @@ void AddOuterNames(const onnx::NodeProto& node, Strings& names) {
 }
 
 const onnx::TensorProto* TensorOfConstant(const onnx::NodeProto& node) {
-  const bool is_constant = OpName(node.domain(), node.op_type()) == "Constant" && node.attribute_size() == 1 && node.output_size() == 1;
+  const bool is_constant =
+      OpName(node.domain(), node.op_type()) == "Constant" && node.attribute_size() == 1 && node.output_size() == 1;
   return is_constant && node.attribute(0).has_t() ? &node.attribute(0).t() : nullptr;
 }
 
@@ -47,7 +48,9 @@ void ForEachTensor(const onnx::GraphProto& graph, const std::function<void(const
   }
 }
 
-int64_t ElementsOf(const onnx::TensorProto& tensor) { return ElementCount(Ints(tensor.dims().begin(), tensor.dims().end())); }
+int64_t ElementsOf(const onnx::TensorProto& tensor) {
+  return ElementCount(Ints(tensor.dims().begin(), tensor.dims().end()));
+}
 
 }  // namespace
 
@@ -70,7 +73,8 @@ struct SourceModel::Shared {
   std::unordered_map<std::string, size_t> hashes;  // By the message of a tensor with external data.
 };
 
-SourceModel::SourceModel(onnx::ModelProto proto, const ValueFacts& facts) : SourceModel(std::move(proto), facts, std::make_shared<Shared>()) {}
+SourceModel::SourceModel(onnx::ModelProto proto, const ValueFacts& facts)
+    : SourceModel(std::move(proto), facts, std::make_shared<Shared>()) {}
 
 SourceModel::SourceModel(onnx::ModelProto proto, const ValueFacts& facts, std::shared_ptr<Shared> shared)
     : proto_(std::make_shared<const onnx::ModelProto>(std::move(proto))), facts_(&facts), shared_(std::move(shared)) {
@@ -183,7 +187,8 @@ SourceModel SourceModel::Part(const Strings& values, const Cone& cone, const Fee
     }
   }
   for (const std::string& name : cone.frontier) {
-    const auto sparse = std::ranges::find_if(graph().sparse_initializer(), [&](const auto& each) { return each.values().name() == name; });
+    const auto sparse = std::ranges::find_if(graph().sparse_initializer(),
+                                             [&](const auto& each) { return each.values().name() == name; });
     if (sparse != graph().sparse_initializer().end()) {
       *part.add_sparse_initializer() = *sparse;
       continue;
@@ -191,7 +196,8 @@ SourceModel SourceModel::Part(const Strings& values, const Cone& cone, const Fee
     const DType dtype = facts()[name].type.dtype;
     onnx::ValueInfoProto& input = *part.add_input();
     input.set_name(name);
-    WriteType({.dtype = dtype == DType::kUnknown && known.contains(name) ? known.at(name).dtype() : dtype}, *input.mutable_type());
+    WriteType({.dtype = dtype == DType::kUnknown && known.contains(name) ? known.at(name).dtype() : dtype},
+              *input.mutable_type());
   }
   for (const std::string& name : values) {
     supply(name);
@@ -230,14 +236,17 @@ DType SourceModel::PrecisionOf(const std::string& value, bool with_constants) co
   DType precision = DType::kFloat64;
   const auto add_results = [&](const onnx::NodeProto& node) {
     const OpTraits& traits = SignatureOf(node).traits;
-    if (traits.contains(OpTrait::kMovesData) || traits.contains(OpTrait::kSelects) || TensorOfConstant(node) != nullptr) return;
+    if (traits.contains(OpTrait::kMovesData) || traits.contains(OpTrait::kSelects) || TensorOfConstant(node) != nullptr)
+      return;
     for (const std::string& output : node.output()) precision = Coarser(precision, facts()[output].type.dtype);
   };
   for (const int index : ConeOf({value}).nodes) {
     add_results(graph().node(index));
-    for (const onnx::AttributeProto& attribute : graph().node(index).attribute()) ForEachProto(attribute.g(), add_results);
+    for (const onnx::AttributeProto& attribute : graph().node(index).attribute())
+      ForEachProto(attribute.g(), add_results);
     for (const std::string& operand : operands_[index]) {
-      if (with_constants && ConstantOf(operand) != nullptr) precision = Coarser(precision, DTypeFromNumber(ConstantOf(operand)->data_type()));
+      if (with_constants && ConstantOf(operand) != nullptr)
+        precision = Coarser(precision, DTypeFromNumber(ConstantOf(operand)->data_type()));
     }
   }
   return Coarser(precision, facts()[value].type.dtype);

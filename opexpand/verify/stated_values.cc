@@ -33,7 +33,10 @@ Tensor FromElements(const std::vector<Json>& elements, DType dtype, Ints sizes) 
         continue;
       }
       constexpr double kInfinity = std::numeric_limits<double>::infinity();
-      values.push_back(item == "NaN" ? std::numeric_limits<double>::quiet_NaN() : item == "Infinity" ? kInfinity : item == "-Infinity" ? -kInfinity : item.get<double>());
+      values.push_back(item == "NaN"         ? std::numeric_limits<double>::quiet_NaN()
+                       : item == "Infinity"  ? kInfinity
+                       : item == "-Infinity" ? -kInfinity
+                                             : item.get<double>());
     }
     return Tensor::FromDoubles(dtype, std::move(sizes), values);
   }

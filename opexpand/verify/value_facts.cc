@@ -47,7 +47,8 @@ void TraceForwards(const Node& node, std::vector<ValueFact>& facts) {
 bool TakesAnyInteger(const Call& call, size_t input) {
   const Operation& op = call.op;
   if (op.Is(kReadsOnlyShape) || (op.HasSubgraphs() && call.Input(input).dtype == DType::kBool)) return true;
-  const bool is_plain = op.Is(kElementwise) || op.Is(kMovesData) || op.Is(kReduces) || op.Is(kSelects) || op.Is(kWrapsAround);
+  const bool is_plain =
+      op.Is(kElementwise) || op.Is(kMovesData) || op.Is(kReduces) || op.Is(kSelects) || op.Is(kWrapsAround);
   return BitWidth(call.Input(input).dtype) == 8 || (is_plain && input < DataInputCount(call));
 }
 
@@ -59,8 +60,10 @@ void TraceBackwards(const Graph& graph, const Node& node, std::vector<ValueFact>
     if (!call.Has(i)) continue;
     ValueFact& fact = facts[node.inputs[i]];
     const bool is_integer = IsInteger(call.Input(i).dtype);
-    const bool gives_shape = std::ranges::count(node.op.traits().shape_inputs, i) > 0 && (is_integer || !node.op.Is(kDiscontinuous)) && call.Input(i).dtype != DType::kBool;
-    fact.is_parameter |= gives_shape || (is_integer && !TakesAnyInteger(call, i)) || (leads_to_one && (is_integer || !fact.from_data));
+    const bool gives_shape = std::ranges::count(node.op.traits().shape_inputs, i) > 0 &&
+                             (is_integer || !node.op.Is(kDiscontinuous)) && call.Input(i).dtype != DType::kBool;
+    fact.is_parameter |=
+        gives_shape || (is_integer && !TakesAnyInteger(call, i)) || (leads_to_one && (is_integer || !fact.from_data));
   }
 }
 
@@ -70,7 +73,8 @@ ValueFacts::ValueFacts(Graph graph, const Feeds& frozen_inputs, const Context& c
   std::vector<ValueFact> facts(graph.value_count(), {.from_data = false});
   for (const GraphInput& input : graph.inputs) {
     GraphValue& value = graph.value(input.value);
-    if (const auto frozen = frozen_inputs.find(value.name); frozen != frozen_inputs.end()) value.abstract = Abstract::Of(frozen->second);
+    if (const auto frozen = frozen_inputs.find(value.name); frozen != frozen_inputs.end())
+      value.abstract = Abstract::Of(frozen->second);
     facts[input.value] = {.from_data = !value.abstract.constant, .from_layout = DescribesLayout(value)};
   }
   InferWhatItCan(graph, context.infer);
@@ -92,7 +96,8 @@ void ValueFacts::Collect(const Graph& graph, std::vector<ValueFact>& facts) {
       for (const GraphInput& input : body.inputs) inner[input.value].from_data = true;
       for (size_t i = 0; i < body.captures.size(); ++i) inner[body.captures[i]] = facts[node.captures[i]];
       Collect(body, inner);
-      for (size_t i = 0; i < body.captures.size(); ++i) facts[node.captures[i]].is_parameter |= inner[body.captures[i]].is_parameter;
+      for (size_t i = 0; i < body.captures.size(); ++i)
+        facts[node.captures[i]].is_parameter |= inner[body.captures[i]].is_parameter;
     }
     TraceBackwards(graph, node, facts);
   }
@@ -105,7 +110,9 @@ void ValueFacts::Collect(const Graph& graph, std::vector<ValueFact>& facts) {
     // Two branches may each have a value of one name.
     const auto [entry, added] = facts_.try_emplace(graph.value(id).name, facts[id]);
     Abstract& type = entry->second.type;
-    if (!added) type = {.dtype = type.dtype == abstract.dtype ? type.dtype : DType::kUnknown, .shape = Either(type.shape, abstract.shape)};
+    if (!added)
+      type = {.dtype = type.dtype == abstract.dtype ? type.dtype : DType::kUnknown,
+              .shape = Either(type.shape, abstract.shape)};
   }
 }
 

@@ -4,8 +4,8 @@
 #include <string>
 #include <unordered_map>
 
-#include "opexpand/expander/context.h"
 #include "opexpand/executor/executor.h"
+#include "opexpand/expander/context.h"
 #include "opexpand/ir/model.h"
 
 namespace opexpand::inline internal {

@@ -13,10 +13,14 @@ namespace {
 
 // A Cast to a 16-bit float and back is no conversion, but a loss.
 bool IsConvertedToHalves(const SourceModel& model) {
-  const auto is_half = [](const onnx::ValueInfoProto& value) { return IsHalf(DTypeFromNumber(value.type().tensor_type().elem_type())); };
-  bool found = std::ranges::any_of(model.graph().input(), is_half) || std::ranges::any_of(model.graph().output(), is_half);
+  const auto is_half = [](const onnx::ValueInfoProto& value) {
+    return IsHalf(DTypeFromNumber(value.type().tensor_type().elem_type()));
+  };
+  bool found =
+      std::ranges::any_of(model.graph().input(), is_half) || std::ranges::any_of(model.graph().output(), is_half);
   ForEachProto(model.graph(), [&](const onnx::NodeProto& node) {
-    for (const std::string& input : node.input()) found |= !model.facts()[input].from_data && IsHalf(model.facts()[input].type.dtype);
+    for (const std::string& input : node.input())
+      found |= !model.facts()[input].from_data && IsHalf(model.facts()[input].type.dtype);
   });
   return found;
 }
@@ -43,13 +47,15 @@ class OnDisk {
 
 class Verifier {
  public:
-  Verifier(const OnDisk& original, const OnDisk& rewritten, const Context& context, const KernelRegistry& kernels, const VerifyOptions& options)
+  Verifier(const OnDisk& original, const OnDisk& rewritten, const Context& context, const KernelRegistry& kernels,
+           const VerifyOptions& options)
       : original_(original),
         rewritten_(rewritten),
         context_(context),
         kernels_(kernels),
         options_(options),
-        original_facts_(WithShapesOf(original.AsWritten().graph, rewritten.model().graph), options.frozen_inputs, context),
+        original_facts_(WithShapesOf(original.AsWritten().graph, rewritten.model().graph), options.frozen_inputs,
+                        context),
         rewritten_facts_(rewritten.AsWritten().graph, {}, context),
         host_(options.ort_library, options.ort_op_libraries, options.isolate_ort),
         terms_{.host = host_, .rtol = options.rtol, .atol = options.atol},
@@ -61,18 +67,24 @@ class Verifier {
   Verification Run(const Model& source) && {
     for (const Sample& sample : options_.samples) CheckGiven(sample);
     const auto has_run = [](const SampleCheck& check) { return !check.runs.empty(); };
-    if (!options_.samples.empty() && std::ranges::none_of(result_.samples, has_run)) result_.gaps.emplace_back("None of the given samples could be run.");
+    if (!options_.samples.empty() && std::ranges::none_of(result_.samples, has_run))
+      result_.gaps.emplace_back("None of the given samples could be run.");
     if (trusts_original_) CheckSeeded(source);
     if (!HasFailed()) ListGaps();
     for (const UnseenPiece& piece : unseen_) result_.unseen.push_back(Format("{}: {}", piece.value, piece.why));
     models_.Unload();
     Announce("Verifying on the executor");
     // Where only the executor can judge, it also judges the writer.
-    const auto lacks_judge = [&](const ExecutorTask& task) { return result_.samples[task.index].runs[0].verdict == Verdict::kNotVerified; };
+    const auto lacks_judge = [&](const ExecutorTask& task) {
+      return result_.samples[task.index].runs[0].verdict == Verdict::kNotVerified;
+    };
     // A second opinion is not worth a second copy of large weights.
     constexpr int64_t kManyWeights = 64'000'000;
-    if (!terms_.has_halves && models_.original().ConstantElements() > kManyWeights) std::erase_if(tasks_, std::not_fn(lacks_judge));
-    CheckOnExecutor(original_.model(), std::ranges::any_of(tasks_, lacks_judge) ? rewritten_.AsWritten() : rewritten_.model(), tasks_, context_, kernels_, options_, result_);
+    if (!terms_.has_halves && models_.original().ConstantElements() > kManyWeights)
+      std::erase_if(tasks_, std::not_fn(lacks_judge));
+    CheckOnExecutor(original_.model(),
+                    std::ranges::any_of(tasks_, lacks_judge) ? rewritten_.AsWritten() : rewritten_.model(), tasks_,
+                    context_, kernels_, options_, result_);
     return std::move(result_);
   }
 
@@ -95,17 +107,21 @@ class Verifier {
     Attempt reference = models_.RunOriginal(sample.inputs);
     if (sample.expected.empty()) return Check({sample, std::move(reference)});
     const auto against_given = [&](const Attempt& result) {
-      return CheckByMagnitude("ONNX Runtime", result, sample.expected, original_.model().graph, rewritten_.model().graph, options_);
+      return CheckByMagnitude("ONNX Runtime", result, sample.expected, original_.model().graph,
+                              rewritten_.model().graph, options_);
     };
     tasks_.push_back({result_.samples.size(), sample.inputs, sample.expected});
-    result_.samples.push_back({.label = sample.label, .reference = "the given outputs", .runs = {against_given(models_.RunRewritten(sample.inputs))}});
+    result_.samples.push_back({.label = sample.label,
+                               .reference = "the given outputs",
+                               .runs = {against_given(models_.RunRewritten(sample.inputs))}});
     for (const auto& [name, tensor] : sample.expected) {
       if (SaysSomething(tensor)) shown_outputs_.insert(name);
     }
     if (against_given(reference).verdict == Verdict::kPassed) {
       if (!result_.divergence) CheckPieces(sample, !HasFailed(), false);
     } else if (std::exchange(trusts_original_, false)) {
-      result_.notes.emplace_back("ONNX Runtime does not get the given outputs from the original, so nothing else was compared with it.");
+      result_.notes.emplace_back(
+          "ONNX Runtime does not get the given outputs from the original, so nothing else was compared with it.");
     }
   }
 
@@ -131,7 +147,8 @@ class Verifier {
     SampleCheck& check = result_.samples.emplace_back(sample.label, ReferenceName());
     if (reference.refusal) {
       check.refusal = reference.refusal->what();
-      if (reference.crashed || !options_.samples.empty()) check.refusal += CauseOfCrash(original_.model(), sample.inputs, context_, kernels_);
+      if (reference.crashed || !options_.samples.empty())
+        check.refusal += CauseOfCrash(original_.model(), sample.inputs, context_, kernels_);
       return;
     }
     for (const std::string& output : models_.original().outputs()) {
@@ -139,8 +156,11 @@ class Verifier {
     }
     if (!check.refusal.empty()) return;
     const Attempt attempt = models_.RunRewritten(sample.inputs);
-    RunCheck& run = check.runs.emplace_back(attempt.refusal ? CheckByMagnitude("ONNX Runtime", attempt, {}, {}, {}, options_) : Judge(sought, attempt.outputs));
-    if (tasks_.empty() || (terms_.has_halves && !models_.is_costly()) || run.verdict == Verdict::kNotVerified) tasks_.push_back({result_.samples.size() - 1, sample.inputs, reference.outputs, extreme});
+    RunCheck& run =
+        check.runs.emplace_back(attempt.refusal ? CheckByMagnitude("ONNX Runtime", attempt, {}, {}, {}, options_)
+                                                : Judge(sought, attempt.outputs));
+    if (tasks_.empty() || (terms_.has_halves && !models_.is_costly()) || run.verdict == Verdict::kNotVerified)
+      tasks_.push_back({result_.samples.size() - 1, sample.inputs, reference.outputs, extreme});
     for (const auto& [name, tensor] : reference.outputs) {
       if (SaysSomething(tensor) && (!extreme || run.verdict != Verdict::kNotVerified)) shown_outputs_.insert(name);
     }
@@ -154,7 +174,8 @@ class Verifier {
 
   RunCheck Judge(const SoughtSample& sought, const Feeds& actual) {
     RunCheck run = {.runner = "ONNX Runtime", .verdict = Verdict::kPassed};
-    for (const ElementCheck& check : models_.Judge(sought.sample.inputs, sought.reference.outputs, actual, sought.extreme, /*end_to_end=*/true)) {
+    for (const ElementCheck& check :
+         models_.Judge(sought.sample.inputs, sought.reference.outputs, actual, sought.extreme, /*end_to_end=*/true)) {
       run.outputs.push_back(check.Result());
       if (!check.matches()) run.verdict = Verdict::kFailed;
     }
@@ -169,7 +190,8 @@ class Verifier {
     models_.Unload();
     PieceFindings findings = pieces_.Check(models_, cutter_, sample, outputs_agree, afresh);
     if (!findings.difference) {
-      if (!afresh || piece_rounds_ == 1) std::tie(result_.coverage, unseen_) = std::pair(findings.coverage, std::move(findings.unseen));
+      if (!afresh || piece_rounds_ == 1)
+        std::tie(result_.coverage, unseen_) = std::pair(findings.coverage, std::move(findings.unseen));
     } else if (findings.difference->is_random) {
       AddRandomGap(findings.difference->value);
     } else {
@@ -183,7 +205,8 @@ class Verifier {
   }
 
   void Fail(const Difference& difference) {
-    result_.divergence = Blame(original_.model().graph, rewritten_.model().graph, difference.value, difference.mismatch, difference.inputs_label);
+    result_.divergence = Blame(original_.model().graph, rewritten_.model().graph, difference.value, difference.mismatch,
+                               difference.inputs_label);
     if (options_.save_failure.empty()) return;
     try {
       SaveDifference(difference, options_.save_failure);
@@ -201,21 +224,25 @@ class Verifier {
       if (result_.divergence || output.comparison.matches()) continue;
       // What follows one parting needs no other search.
       const auto is_explained = [&](const std::string& value) { return explained.contains(value); };
-      if (!explained.empty() && std::ranges::any_of(cutter_.original().ConeOf({output.name}, is_explained).frontier, is_explained)) continue;
+      if (!explained.empty() &&
+          std::ranges::any_of(cutter_.original().ConeOf({output.name}, is_explained).frontier, is_explained))
+        continue;
       const Parting parting = FindParting(terms_, models_, cutter_, sample.inputs, output.name);
       explained.insert(parting.value);
       const std::string mismatch = parting.mismatch.empty() ? output.comparison.mismatch : parting.mismatch;
       if (parting.is_random) {
         AddRandomGap(parting.value);
-      } else if (parting.is_jump && !options_.atol && !HasUnseenPieceBefore(output.name)) {
-        result_.notes.push_back(Format("On {}, '{}' differs because a rounding tips {}, whose input agrees.", sample.label, output.name,
-                                       Blame(original_.model().graph, rewritten_.model().graph, parting.value, "", "").node));
+      } else if (parting.is_jump && !options_.atol && !HasUnseenPieceBefore(output.name, /*on_sample=*/true)) {
+        result_.notes.push_back(
+            Format("On {}, '{}' differs because a rounding tips {}, whose input agrees.", sample.label, output.name,
+                   Blame(original_.model().graph, rewritten_.model().graph, parting.value, "", "").node));
       } else {
         Fail({parting.value, mismatch, sample.label, models_.original(), models_.rewritten(), sample.inputs});
       }
     }
     if (!run.refusal.empty() && !result_.divergence) {
-      Fail({models_.original().outputs().at(0), run.refusal, sample.label, models_.original(), models_.rewritten(), sample.inputs});
+      Fail({models_.original().outputs().at(0), run.refusal, sample.label, models_.original(), models_.rewritten(),
+            sample.inputs});
     }
     run.divergence = result_.divergence;
     if (result_.divergence) return;
@@ -223,21 +250,28 @@ class Verifier {
     has_excused_ = true;
   }
 
-  bool HasUnseenPieceBefore(const std::string& output) const {
+  bool HasUnseenPieceBefore(const std::string& output, bool on_sample = false) const {
     if (piece_rounds_ == 0) return true;
     const std::vector<int> cone = cutter_.original().ConeOf({output}).nodes;
-    return std::ranges::any_of(unseen_, [&](const UnseenPiece& piece) { return std::ranges::count(cone, cutter_.original().ProducerOf(piece.value)) > 0; });
+    return std::ranges::any_of(unseen_, [&](const UnseenPiece& piece) {
+      return !(on_sample && piece.agrees_on_sample) &&
+             std::ranges::count(cone, cutter_.original().ProducerOf(piece.value)) > 0;
+    });
   }
 
   void ListGaps() {
     if (tasks_.empty()) return;
     for (const std::string& output : models_.original().outputs()) {
       if (shown_outputs_.contains(output) || !trusts_original_ || !HasUnseenPieceBefore(output)) continue;
-      result_.gaps.push_back(Format("Output '{}' was empty or all NaN on every sample, and no piece makes up for that.", output));
+      result_.gaps.push_back(
+          Format("Output '{}' was empty or all NaN on every sample, and no piece makes up for that.", output));
     }
-    if (shown_outputs_.empty() && !trusts_original_) result_.gaps.emplace_back("The given outputs are empty or all NaN.");
-    for (const auto& [value, why, in_branch] : unseen_) {
-      if (in_branch) result_.gaps.push_back(Format("The piece that gives '{}', in a branch, could not be compared: {}", value, why));
+    if (shown_outputs_.empty() && !trusts_original_)
+      result_.gaps.emplace_back("The given outputs are empty or all NaN.");
+    for (const UnseenPiece& piece : unseen_) {
+      if (piece.in_branch)
+        result_.gaps.push_back(
+            Format("The piece that gives '{}', in a branch, could not be compared: {}", piece.value, piece.why));
     }
   }
 

@@ -2,10 +2,10 @@
 // Runtime with its optimiser off, or outputs that the user supplies.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
-#include <functional>
 
 #include "opexpand/verify/compare.h"
 #include "opexpand/verify/inputs.h"
@@ -30,7 +30,7 @@ struct VerifyOptions {
   Strings ort_op_libraries;
   // Runs ONNX Runtime in a process of its own, since some inputs crash it.
   bool isolate_ort = false;
-  std::string ort_library;  // DefaultOrtLibrary() if empty.
+  std::string ort_library;   // DefaultOrtLibrary() if empty.
   std::string save_failure;  // A folder for the piece that differs, and its inputs.
   std::function<void(std::string_view activity, size_t done, size_t total)> progress;
 };
@@ -92,7 +92,8 @@ struct Verification {
   Verdict verdict() const;
 };
 
-// Compares end to end and piece by piece; docs/verify.md has the method. Throws if the two models' inputs and outputs don't correspond by name.
+// Compares end to end and piece by piece; docs/verify.md has the method. Throws if the two models' inputs and outputs
+// don't correspond by name.
 Verification Verify(const Subject& original, const Subject& rewritten, const Context& context,
                     const KernelRegistry& kernels, const VerifyOptions& options = {});
 

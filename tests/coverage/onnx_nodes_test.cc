@@ -20,9 +20,10 @@ constexpr std::string_view kLeftOut[] = {"_expanded",    "bernoulli", "training_
                                          "test_adagrad", "test_adam", "momentum"};
 
 // ONNX Runtime contradicts the expected values of these, so they need --allow-approximate.
-constexpr const char* kAlwaysRefused[] = {"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True", "test_maxunpool_export_with_output_shape",
-                                          "test_resize_downsample_scales_cubic_align_corners",
-                                          "test_resize_downsample_scales_linear_align_corners"};
+constexpr const char* kAlwaysRefused[] = {
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+    "test_maxunpool_export_with_output_shape", "test_resize_downsample_scales_cubic_align_corners",
+    "test_resize_downsample_scales_linear_align_corners"};
 
 struct NodeTest {
   std::string name;
@@ -124,7 +125,8 @@ TEST(OnnxNodes, ToOpset11) {
   Strings refusals;
   for (const NodeTest& test : AllTests()) {
     const auto is_bfloat16 = [](const Tensor& tensor) { return tensor.dtype() == DType::kBFloat16; };
-    if (std::ranges::any_of(test.expected, is_bfloat16) || std::ranges::any_of(test.inputs, is_bfloat16, &Feeds::value_type::second)) {
+    if (std::ranges::any_of(test.expected, is_bfloat16) ||
+        std::ranges::any_of(test.inputs, is_bfloat16, &Feeds::value_type::second)) {
       refusals.push_back(test.name);
     }
   }

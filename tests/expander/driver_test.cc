@@ -114,7 +114,8 @@ TEST_F(DriverTest, WhatFoldsIsLimitedInAll) {
   const auto only_expand = [](const Call& call) {
     return call.op.name() == "Expand" ? std::nullopt : std::optional<std::string>("illegal");
   };
-  EXPECT_THAT(OpsOf(Lower(model.graph, context, {.legality = only_expand, .folding = Folding::kAll}).graph), ElementsAre("Expand"));
+  EXPECT_THAT(OpsOf(Lower(model.graph, context, {.legality = only_expand, .folding = Folding::kAll}).graph),
+              ElementsAre("Expand"));
   EXPECT_EQ(evaluated, 2);
 }
 

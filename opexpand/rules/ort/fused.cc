@@ -14,7 +14,11 @@ void AddActivations(RuleRegistry& rules) {
   DeclareFloatOp(rules, "com.microsoft.Gelu").Traits({OpTrait::kRoundsNearOne}).Input("X").Output("Y");
   rules.Add("com.microsoft.Gelu", "standard", [](Emitter& e, const Op& op) { return e.Emit("Gelu", {op.Input(0)}); });
 
-  DeclareFloatOp(rules, "com.microsoft.FastGelu").Traits({OpTrait::kRoundsNearOne}).Input("X").OptionalInput("bias").Output("Y");
+  DeclareFloatOp(rules, "com.microsoft.FastGelu")
+      .Traits({OpTrait::kRoundsNearOne})
+      .Input("X")
+      .OptionalInput("bias")
+      .Output("Y");
   rules
       .Add("com.microsoft.FastGelu", "standard",
            [](Emitter& e, const Op& op) {
@@ -28,11 +32,19 @@ void AddActivations(RuleRegistry& rules) {
            [](Emitter& e, const Op& op) { return e.Emit("Gelu", {op.Input(0) + op.Input(1)}); })
       .Sample("(T[n,5] x, T[5] b) => (y) { y = com.microsoft.BiasGelu(x, b) }");
 
-  DeclareFloatOp(rules, "com.microsoft.QuickGelu").Traits({OpTrait::kRoundsNearOne}).Input("X").Output("Y").Attr("alpha", 1.702);
+  DeclareFloatOp(rules, "com.microsoft.QuickGelu")
+      .Traits({OpTrait::kRoundsNearOne})
+      .Input("X")
+      .Output("Y")
+      .Attr("alpha", 1.702);
   rules.Add("com.microsoft.QuickGelu", "swish",
             [](Emitter& e, const Op& op) { return e.Emit("Swish", {op.Input(0)}, {{"alpha", op.Float("alpha")}}); });
 
-  DeclareFloatOp(rules, "com.microsoft.BiasSplitGelu").Traits({OpTrait::kRoundsNearOne}).Input("X").Input("bias").Output("Y");
+  DeclareFloatOp(rules, "com.microsoft.BiasSplitGelu")
+      .Traits({OpTrait::kRoundsNearOne})
+      .Input("X")
+      .Input("bias")
+      .Output("Y");
   rules
       .Add("com.microsoft.BiasSplitGelu", "gate",
            [](Emitter& e, const Op& op) {

@@ -11,7 +11,8 @@ void Twice(const Ort::Custom::Tensor<float>& x, Ort::Custom::Tensor<float>& y) {
 
 }  // namespace
 
-extern "C" [[gnu::visibility("default")]] OrtStatus* RegisterCustomOps(OrtSessionOptions* options, const OrtApiBase* base) {
+extern "C" [[gnu::visibility("default")]] OrtStatus* RegisterCustomOps(OrtSessionOptions* options,
+                                                                       const OrtApiBase* base) {
   Ort::InitApi(base->GetApi(ORT_API_VERSION));
   static Ort::CustomOpDomain domain = [] {
     Ort::CustomOpDomain ops("test");
