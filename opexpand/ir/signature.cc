@@ -103,6 +103,11 @@ OpSignature& OpSignature::Int64Inputs(std::vector<size_t> indices) {
   return *this;
 }
 
+OpSignature& OpSignature::MultipliesBytes(size_t weights, size_t zero_point) {
+  traits.byte_weights = {weights, zero_point};
+  return *this;
+}
+
 OpSignature& OpSignature::Latitude(std::string attribute, int64_t strictest) {
   traits.latitude = {std::move(attribute), strictest};
   return *this;

@@ -74,6 +74,7 @@ struct OpSignature {
   OpSignature& Int64Inputs(std::vector<size_t> indices);
   OpSignature& LooksUp(size_t indices, size_t table);
   OpSignature& Latitude(std::string attribute, int64_t strictest);
+  OpSignature& MultipliesBytes(size_t weights, size_t zero_point);
 };
 
 class OpRegistry {

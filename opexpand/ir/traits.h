@@ -64,6 +64,12 @@ struct TableLookup {
   size_t table;
 };
 
+// The inputs of a product of bytes that hold its second factor, and that factor's zero point.
+struct ByteWeights {
+  size_t codes;
+  size_t zero_point;
+};
+
 class OpTraits {
  public:
   // Also adds those that they imply.
@@ -81,6 +87,7 @@ class OpTraits {
   std::vector<TableLookup> lookups;
   // An integer attribute that lets a runtime choose among results, and the value of it that leaves no choice.
   std::optional<std::pair<std::string, int64_t>> latitude;
+  std::optional<ByteWeights> byte_weights;
 
  private:
   uint64_t bits_ = 0;

@@ -97,6 +97,8 @@ void AddConversions(Table& table) {
   table["QuantizeLinear"].Traits({kElementwise, kQuantizes});
   table["DequantizeLinear"].Traits({kElementwise, kDequantizes, kTypeIsMeaning});
   AddAll(table, {"DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul"}, {kRoundsToGrid});
+  for (const std::string_view op : {"ConvInteger", "MatMulInteger"}) table[op].MultipliesBytes(1, 3);
+  for (const std::string_view op : {"QLinearConv", "QLinearMatMul"}) table[op].MultipliesBytes(3, 5);
 }
 
 void AddNumerics(Table& table) {

@@ -3,6 +3,7 @@
 #include <unordered_set>
 
 #include "opexpand/ir/error.h"
+#include "opexpand/verify/exact_products.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -82,12 +83,7 @@ class Disturber {
   std::string FreshName() { return Format("opexpand/disturbed/{}", count_++); }
 
   std::string Add(onnx::GraphProto& graph, const char* op, const Strings& inputs, const Attributes& attributes = {}) {
-    onnx::NodeProto& node = *graph.add_node();
-    node.set_op_type(op);
-    node.mutable_input()->Assign(inputs.begin(), inputs.end());
-    node.add_output(FreshName());
-    for (const auto& [name, attribute] : attributes) WriteAttribute(name, attribute, *node.add_attribute());
-    return node.output(0);
+    return AddProtoNode(graph, op, inputs, attributes, FreshName());
   }
 
   void AddNoise(onnx::GraphProto& graph, const std::string& from, const std::string& to, Noise noise,
@@ -120,7 +116,7 @@ std::string Disturbed(const SourceModel& model, const Disturbance& how) {
   onnx::ModelProto proto = model.proto();
   if (model.opset() == 0) proto.add_opset_import()->set_version(kOldestOpset);
   Disturber(model, how).Disturb(*proto.mutable_graph());
-  return proto.SerializeAsString();
+  return WithExactProducts(model, std::move(proto));
 }
 
 }  // namespace opexpand::inline internal

@@ -115,6 +115,15 @@ void ElementCheck::LimitDistance(double limit) {
   if (distance_ > limit) can_widen_ = false;
 }
 
+bool ElementCheck::IsSlightlyOff() const {
+  if (!CanWiden()) return false;
+  double largest = 0;
+  for (const double value : expected_.ToDoubles()) {
+    if (std::abs(value) < kStandsForInfinity) largest = std::max(largest, std::abs(value));
+  }
+  return std::ranges::max(suspects_, {}, &Suspect::excess).excess <= result_.tolerance.rtol * largest;
+}
+
 void ElementCheck::Widen(const Tensor& disturbed, const Tensor& undisturbed) {
   if (!can_widen_ || !IsCompute(disturbed.dtype()) || disturbed.sizes() != expected_.sizes()) return;
   std::erase_if(suspects_, [&](const Suspect& suspect) {

@@ -37,6 +37,8 @@ class ElementCheck {
   const std::string& name() const { return result_.name; }
   bool matches() const { return result_.comparison.matches() && suspects_.empty(); }
   bool CanWiden() const { return can_widen_ && !suspects_.empty(); }
+  // By no more than rtol times the tensor's largest element.
+  bool IsSlightlyOff() const;
   size_t suspect_count() const { return suspects_.size(); }
   // Fails it for good if it is further off than this.
   void LimitDistance(double limit);

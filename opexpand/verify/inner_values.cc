@@ -1,4 +1,5 @@
 #include "opexpand/verify/inner_values.h"
+#include "opexpand/verify/exact_products.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -77,7 +78,7 @@ void InnerValues::ComputeFrom(size_t index) {
   }
   std::erase_if(batch_, [&](const auto& entry) { return !names.contains(entry.first); });
   if (!values.empty())
-    batch_.merge(HostedModel(host_, model_.Part(values, cone, taken).proto().SerializeAsString()).Run(taken).outputs);
+    batch_.merge(HostedModel(host_, WithExactProducts(model_.Part(values, cone, taken))).Run(taken).outputs);
 }
 
 Feeds InnerValues::At(size_t index) {

@@ -5,6 +5,7 @@
 #include "opexpand/formats/runtime_model.h"
 #include "opexpand/ir/dispatch.h"
 #include "opexpand/verify/disturbance.h"
+#include "opexpand/verify/exact_products.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -95,8 +96,8 @@ ModelPair::ModelPair(const Terms& terms, SourceModel original, SourceModel rewri
     : terms_(terms),
       original_(std::move(original)),
       rewritten_(std::move(rewritten)),
-      original_runner_(terms.host, original_.proto().SerializeAsString()),
-      rewritten_runner_(terms.host, rewritten_.proto().SerializeAsString()) {
+      original_runner_(terms.host, WithExactProducts(original_)),
+      rewritten_runner_(terms.host, WithExactProducts(rewritten_)) {
   constexpr double kManyElements = 1e8;
   double elements = 0;
   ForEachProto(original_.graph(), [&](const onnx::NodeProto& node) {
@@ -189,13 +190,21 @@ std::vector<ElementCheck> ModelPair::Judge(const Feeds& inputs, const Feeds& exp
     std::ranges::for_each(checks, &ElementCheck::WidenByMagnitude);
     return checks;
   }
-  const auto rounds_near_one = [](const OpSignature& op) { return op.traits.contains(OpTrait::kRoundsNearOne); };
-  if (SuspectCount(checks) > 0 && rewritten_.HasOp(rounds_near_one)) {
-    if (!disturbed_rewritten_)
-      disturbed_rewritten_ = std::make_unique<HostedModel>(terms_.host, Disturbed(rewritten_, {}));
-    Widen(*disturbed_rewritten_, InputsOf(rewritten_, inputs), actual, checks);
-  }
+  AllowForOwnRoundings(inputs, actual, coarsest, checks);
   return checks;
+}
+
+// An op that is spelt out has roundings which the original hides inside a kernel. They excuse only a slight
+// difference, or else an unstable formula would excuse itself.
+void ModelPair::AllowForOwnRoundings(const Feeds& inputs, const Feeds& actual, DType precision, std::vector<ElementCheck>& checks) {
+  const auto widen = [&](std::unique_ptr<HostedModel>& runner, const Disturbance& how) {
+    if (!runner) runner = std::make_unique<HostedModel>(terms_.host, Disturbed(rewritten_, how));
+    Widen(*runner, InputsOf(rewritten_, inputs), actual, checks);
+  };
+  const auto rounds_near_one = [](const OpSignature& op) { return op.traits.contains(OpTrait::kRoundsNearOne); };
+  if (SuspectCount(checks) > 0 && rewritten_.HasOp(rounds_near_one)) widen(rewritten_near_one_, {});
+  const auto is_close = [](const ElementCheck& check) { return check.matches() || check.IsSlightlyOff(); };
+  if (SuspectCount(checks) > 0 && !narrowed_ && std::ranges::all_of(checks, is_close)) widen(disturbed_rewritten_, {precision});
 }
 
 void ModelPair::Unload() {
@@ -203,6 +212,7 @@ void ModelPair::Unload() {
   rewritten_runner_.Unload();
   disturbed_original_.reset();
   disturbed_rewritten_.reset();
+  rewritten_near_one_.reset();
 }
 
 std::pair<onnx::ModelProto, onnx::ModelProto> ReadPinned(const std::string& original, const std::string& rewritten,

@@ -73,6 +73,15 @@ struct SourceModel::Shared {
   std::unordered_map<std::string, size_t> hashes;  // By the message of a tensor with external data.
 };
 
+std::string AddProtoNode(onnx::GraphProto& graph, const char* op, const Strings& inputs, const Attributes& attributes, std::string output) {
+  onnx::NodeProto& node = *graph.add_node();
+  node.set_op_type(op);
+  node.mutable_input()->Assign(inputs.begin(), inputs.end());
+  node.add_output(output);
+  for (const auto& [name, attribute] : attributes) WriteAttribute(name, attribute, *node.add_attribute());
+  return output;
+}
+
 SourceModel::SourceModel(onnx::ModelProto proto, const ValueFacts& facts)
     : SourceModel(std::move(proto), facts, std::make_shared<Shared>()) {}
 

@@ -124,10 +124,13 @@ class Case : public testing::TestWithParam<std::string> {
     const Model result = Rewritten(model, plan);
     CheckOps(OpsOf(result.graph));
     const Verification verification = SharedToolkit().Verify({model, GetParam()}, {result}, {.samples = samples});
-    const bool all_passed = std::ranges::all_of(verification.samples, [](const SampleCheck& sample) {
-      return sample.verdict() == Verdict::kPassed && sample.runs.back().verdict == Verdict::kPassed;
-    });
-    EXPECT_TRUE(all_passed) << ToString(verification);
+    EXPECT_EQ(verification.verdict(), Verdict::kPassed) << ToString(verification);
+    // A verdict does not rest on the executor, but these tests are of the executor too.
+    for (const RunCheck& run : verification.samples.at(0).runs) {
+      if (run.runner == "ONNX Runtime") continue;
+      EXPECT_EQ(run.verdict, Verdict::kPassed) << run.runner << ": " << ToString(verification);
+    }
+    CheckOnExecutor(result, samples);
   }
 
  private:

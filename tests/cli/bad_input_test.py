@@ -285,7 +285,7 @@ class AtRunTime(ProgramTest):
         verify = rewrite(model, "--verify", "--inputs")
         self.expect_refusal([*verify, "data/test_data_set_0"], 3, "culprit", "by zero")
         self.assertFalse((self.folder / "out.onnx").exists())
-        self.assertIn("Verified on 1 of 2 samples", self.succeed(*verify, "data"))
+        self.assertIn("Verified on 4 of 5 samples", self.succeed(*verify, "data"))
 
     def test_inputs_that_do_not_fit(self) -> None:
         self.write("free.onnx", parse("g (float[n,3] a, float[n,3] b) => (float[n,3] y) { y = Add(a, b) }"))

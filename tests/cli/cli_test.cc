@@ -51,10 +51,10 @@ class Cli : public testing::Test {
 
 TEST_F(Cli, RewritesVerifiesAndBenchmarks) {
   ASSERT_EQ(Opexpand("rewrite block.onnxtxt -o core.onnx --target core --verify"), 0) << out << err;
-  EXPECT_THAT(out, AllOf(HasSubstr("cosine"), HasSubstr("Verified on 2 of 2 samples"), Not(HasSubstr("not verified"))));
+  EXPECT_THAT(out, AllOf(HasSubstr("cosine"), HasSubstr("Verified on 3 of 3 samples"), Not(HasSubstr("not verified"))));
   EXPECT_FALSE(OpsOf(SharedToolkit().Load(File("core.onnx")).graph).contains("Attention"));
-  EXPECT_EQ(Opexpand("verify block.onnxtxt core.onnx --dim seq=3"), 0) << out << err;
-  EXPECT_THAT(out, HasSubstr("seq=3"));
+  EXPECT_EQ(Opexpand("verify block.onnxtxt core.onnx --dim seq=3 --json"), 0) << out << err;
+  EXPECT_THAT(json::parse(out).at("samples")[0].at("label").get<std::string>(), HasSubstr("seq=3"));
   ASSERT_EQ(Opexpand("bench core.onnx --dim batch=1 --seconds 0 --json"), 0) << err;
   EXPECT_GT(json::parse(out).at("median_us"), 0);
 }

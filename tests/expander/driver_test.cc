@@ -109,13 +109,10 @@ TEST_F(DriverTest, WhatFoldsIsLimitedInAll) {
     return std::vector{Tensor::FromInts({1})};
   };
   const Model model = Parse(
-      "g () => (a, b, c) <int64[1] s = {100000000}> { a = ConstantOfShape(s) b = ConstantOfShape(s) c = "
-      "ConstantOfShape(s) }");
-  const auto only_expand = [](const Call& call) {
-    return call.op.name() == "Expand" ? std::nullopt : std::optional<std::string>("illegal");
-  };
-  EXPECT_THAT(OpsOf(Lower(model.graph, context, {.legality = only_expand, .folding = Folding::kAll}).graph),
-              ElementsAre("Expand"));
+      "g () => (a, b, c) <float x = {1}, int64[1] s = {100000000}, int64[1] t = {100000001}, int64[1] u = {100000002}> "
+      "{ a = Expand(x, s) b = Expand(x, t) c = Expand(x, u) }");
+  const auto nothing = [](const Call&) { return std::optional<std::string>("illegal"); };
+  EXPECT_THAT(OpsOf(Lower(model.graph, context, {.legality = nothing}).graph), ElementsAre("Expand"));
   EXPECT_EQ(evaluated, 2);
 }
 

@@ -34,8 +34,8 @@ expect("com.example.Snake/formula" ${opexpand} rewrite snake/model.onnxtxt -o rk
 expect("1 rule passed" ${opexpand} rules --test com.example.Snake ${plugin})
 expect("1 step,.*region\\(" ${opexpand} run snake/model.onnxtxt --profile ${plugin})
 expect("Wrote" ${opexpand} rewrite snake/model.onnxtxt -o function.onnx --target core --rules snake/rules.onnxtxt)
-expect("Verified on 2 of 2" ${opexpand} verify snake/spelt_out.onnxtxt rknn.onnx)
-expect("Verified on 2 of 2" ${opexpand} verify function.onnx rknn.onnx)
+expect("Verified on 3 of 3" ${opexpand} verify snake/spelt_out.onnxtxt rknn.onnx)
+expect("Verified on 3 of 3" ${opexpand} verify function.onnx rknn.onnx)
 expect("5 nodes at opset 18 became 1 .*Verified" ${opexpand} rewrite snake/spelt_out.onnxtxt -o fused.onnx
        --target snake/my_npu.toml --verify ${plugin} --plugin build/fuse_snake.so)
 # softmax(1, 1, 1), and softmax(2, 2, 1) = (e, e, 1) / (2e + 1).

@@ -101,18 +101,22 @@ TEST(Verify, UnfusedRunShowsAnOverflowInFloat16) {
 TEST(Verify, WithoutAReferenceNothingPasses) {
   for (const char* text : {"g (float[2] x) => (float[2] y) { y = com.microsoft.Mystery(x) }",
                            "g (float[2] x) => (float[2] y) { y = RandomNormalLike(x) }",
-                           "g (float[2] x) => (float[2] y) { z = Sub(x, x)  y = Div(z, z) }",
                            "g (float[99999,99999] x) => (float[99999,99999] y) { y = Neg(x) }",
                            "g (string[2] x) => (string[2] y) { y = Identity(x) }"}) {
     EXPECT_EQ(VerifyTexts(text, text).verdict(), Verdict::kNotVerified) << text;
   }
 }
 
-TEST(Verify, ARefusedSampleLeavesTheOthers) {
+TEST(Verify, NaNIsNoEvidence) {
+  EXPECT_EQ(VerifyTexts("g (float[2] x) => (float[2] y) { z = Sub(x, x)  y = Div(z, z) }",
+                        "g (float[2] x) => (float[2] y) <float c = {-1}> { r = Sqrt(c)  y = Mul(x, r) }").verdict(), Verdict::kNotVerified);
+}
+
+TEST(Verify, SeeksSizesThatTheModelTakes) {
   const char* text =
       "g (float[n,1] x) => (float y) { s = Constant<value_ints = [1]>() r = Reshape(x, s) y = Squeeze(r) }";
   const Verification verification = VerifyTexts(text, text);
-  EXPECT_EQ(verification.samples[0].verdict(), Verdict::kNotVerified);
+  EXPECT_EQ(verification.samples[0].verdict(), Verdict::kPassed);
   EXPECT_EQ(verification.verdict(), Verdict::kPassed);
 }
 

@@ -180,7 +180,8 @@ void AddOrtQuantizedRules(RuleRegistry& rules) {
       .OptionalInput("bias")
       .Output("Y")
       .Types("T", {DType::kFloat32})
-      .Traits({OpTrait::kRoundsToGrid});
+      .Traits({OpTrait::kRoundsToGrid})
+      .MultipliesBytes(1, 3);
   rules
       .Add("com.microsoft.DynamicQuantizeMatMul", "quantize",
            [](Emitter& e, const Op& op) {
@@ -200,7 +201,8 @@ void AddOrtQuantizedRules(RuleRegistry& rules) {
       .OptionalInput("b_zero_point", "B")
       .OptionalInput("bias")
       .Output("Y")
-      .Types("T", kFloatTypes - DTypeSet{DType::kFloat64});
+      .Types("T", kFloatTypes - DTypeSet{DType::kFloat64})
+      .MultipliesBytes(1, 5);
   rules
       .Add("com.microsoft.MatMulIntegerToFloat", "scale",
            [](Emitter& e, const Op& op) {
