@@ -117,7 +117,9 @@ class Mutator:
         old = node.input[slot]
         earlier = [value.name for value in (*graph.input, *graph.initializer)]
         earlier += [output for other in graph.node[:index] for output in other.output]
-        twins = [name for name in earlier if name != old and name in self.types and self.types[name] == self.types.get(old)]
+        twins = [
+            name for name in earlier if name != old and name in self.types and self.types[name] == self.types.get(old)
+        ]
         if not twins:
             return None
         node.input[slot] = twins[self.pick(len(twins))]

@@ -6,10 +6,13 @@ The search owes nothing to opexpand: it runs both models on ONNX Runtime, on man
 from __future__ import annotations
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
+import warnings
 from collections import Counter
+from enum import IntEnum
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
@@ -25,6 +28,12 @@ Feeds = dict[str, NDArray[Any]]
 # Twice the verifier's own, so that no mutant counts for a difference that is allowed.
 RTOL = 2e-3
 MOST_ROWS = 1 << 18
+
+
+class Outcome(IntEnum):
+    ALIKE = 0
+    DIFFER = 1
+    INVALID = 2  # It does not run at all, which is too easy to count.
 
 
 def start(model: onnx.ModelProto) -> ort.InferenceSession:
@@ -56,7 +65,9 @@ class Search:
         self.sizes = sizes
         self.session = start(model)
         self.random = np.random.default_rng(0)
-        self.dtypes = {v.name: onnx.helper.tensor_dtype_to_np_dtype(v.type.tensor_type.elem_type) for v in model.graph.input}
+        self.dtypes = {
+            v.name: onnx.helper.tensor_dtype_to_np_dtype(v.type.tensor_type.elem_type) for v in model.graph.input
+        }
         self.limits = {value.name: 1 for value in self.session.get_inputs() if self.dtypes[value.name].kind != "f"}
         self.limits = {name: 2 if "mask" in name else self.count_rows(name) for name in self.limits}
         drawn = ((feeds, try_run(self.session, feeds)) for feeds in (self.draw() for _ in range(count)))
@@ -102,23 +113,31 @@ class Search:
         values |= {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in exposed.graph.initializer}
         return {name: (value.dtype, value.shape) for name, value in values.items()}
 
-    def differs(self, mutant: onnx.ModelProto) -> bool | None:
-        """None for a mutant that does not run at all, which is too easy to count."""
-        try:
-            session = start(mutant)
-        except Exception:
-            return None
+    def compare(self, mutant: onnx.ModelProto) -> Outcome:
+        session = start(mutant)
         for index, (feeds, expected) in enumerate(self.samples):
             actual = try_run(session, feeds)
             if actual is None:
-                return True if index else None
+                return Outcome.DIFFER if index else Outcome.INVALID
             if any(map(is_apart, actual, expected)):
-                return True
-        return False
+                return Outcome.DIFFER
+        return Outcome.ALIKE
+
+    def judge(self, mutant: onnx.ModelProto) -> Outcome:
+        """In a process of its own, since ONNX Runtime aborts on some invalid models."""
+        if (child := os.fork()) == 0:
+            outcome = Outcome.INVALID
+            try:
+                outcome = self.compare(mutant)
+            finally:
+                os._exit(outcome)
+        code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        return Outcome(code) if code >= 0 else Outcome.INVALID
 
 
 def mutate(path: Path, options: argparse.Namespace, scratch: Path) -> Counter[str]:
-    model = onnx.load(path)
+    with warnings.catch_warnings(action="ignore"):  # ONNX calls its text format experimental.
+        model = onnx.load(path)
     sizes = {name: int(size) for name, size in (dim.split("=") for dim in options.dim)}
     search = Search(model, sizes, options.samples)
     mutator = Mutator(model, search.types(), options.seed)
@@ -130,9 +149,9 @@ def mutate(path: Path, options: argparse.Namespace, scratch: Path) -> Counter[st
         if mutant is None or mutant.change in seen:
             continue
         seen.add(mutant.change)
-        differs = search.differs(mutant.model)
-        tally[{None: "invalid", False: "alike", True: "differ"}[differs]] += 1
-        if not differs:
+        outcome = search.judge(mutant.model)
+        tally[outcome.name.lower()] += 1
+        if outcome != Outcome.DIFFER:
             continue
         onnx.save(mutant.model, scratch / "mutant.onnx")
         command = [options.tool, "verify", scratch / "original.onnx", scratch / "mutant.onnx"]
@@ -148,7 +167,9 @@ def mutate(path: Path, options: argparse.Namespace, scratch: Path) -> Counter[st
 
 def describe(tally: Counter[str]) -> str:
     kinds = ", ".join(f"{tally[kind]} {kind}s" for kind in ("op", "attribute", "constant", "edge"))
-    return f"caught {tally['caught']} of {tally['differ']} ({kinds}); {tally['alike']} alike, {tally['invalid']} invalid"
+    return (
+        f"caught {tally['caught']} of {tally['differ']} ({kinds}); {tally['alike']} alike, {tally['invalid']} invalid"
+    )
 
 
 def main() -> int:

@@ -86,6 +86,15 @@ class Disturber {
     return AddProtoNode(graph, op, inputs, attributes, FreshName());
   }
 
+  // A whole number is exact, unless it is so large that a rounding may have made it whole.
+  std::string MayBeRounded(onnx::GraphProto& graph, const std::string& x, DType dtype) {
+    const Tensor large =
+        Tensor::FromDoubles(IsHalf(dtype) ? DType::kFloat32 : dtype, {}, {0.25 / RelativeNoise(dtype)});
+    const std::string is_large =
+        Add(graph, "Greater", {Add(graph, "Abs", {x}), Add(graph, "Constant", {}, {{"value", large}})});
+    return Add(graph, "Or", {Add(graph, "Greater", {x, Add(graph, "Floor", {x})}), is_large});
+  }
+
   void AddNoise(onnx::GraphProto& graph, const std::string& from, const std::string& to, Noise noise,
                 bool absolute_too) {
     constexpr int kFirstOpsetWithWhere = 9;
@@ -96,9 +105,8 @@ class Disturber {
     };
     if (noise.size > 0) {
       const std::string scaled = Add(graph, "Mul", {x, random(1, noise.size)});
-      x = model_.opset() < kFirstOpsetWithWhere
-              ? scaled
-              : Add(graph, "Where", {Add(graph, "Greater", {x, Add(graph, "Floor", {x})}), scaled, x});
+      x = model_.opset() < kFirstOpsetWithWhere ? scaled
+                                                : Add(graph, "Where", {MayBeRounded(graph, x, noise.dtype), scaled, x});
     }
     if (absolute_too) x = Add(graph, "Add", {x, random(0, kAbsoluteNoise)});
     if (IsHalf(noise.dtype)) Add(graph, "Cast", {x}, {{"to", noise.dtype}});

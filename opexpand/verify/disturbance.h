@@ -13,7 +13,7 @@ struct Disturbance {
   const ValueFacts* converted = nullptr;
 };
 
-// Binary ONNX, each of whose runs gives other results. Whole numbers stay as they are, since they are exact.
+// Binary ONNX, each of whose runs gives other results. Small whole numbers stay as they are, since they are exact.
 std::string Disturbed(const SourceModel& model, const Disturbance& how);
 
 }  // namespace opexpand::inline internal

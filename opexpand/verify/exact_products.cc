@@ -16,7 +16,8 @@ class Shifter {
       for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
         if (attribute.has_g()) Shift(*attribute.mutable_g());
       }
-      if (const std::optional<ByteWeights>& weights = model_.SignatureOf(node).traits.byte_weights) ShiftWeights(graph, node, *weights);
+      if (const std::optional<ByteWeights>& weights = model_.SignatureOf(node).traits.byte_weights)
+        ShiftWeights(graph, node, *weights);
       *graph.add_node() = std::move(node);
     }
   }
@@ -30,7 +31,8 @@ class Shifter {
     const std::string offset = Add(graph, "Constant", {}, {{"value", Tensor::FromInts(DType::kInt32, {}, {128})}});
     for (const int input : {codes, zero_point}) {
       const std::string& name = node.input(input);
-      const std::string sum = name.empty() ? offset : Add(graph, "Add", {Add(graph, "Cast", {name}, {{"to", DType::kInt32}}), offset});
+      const std::string sum =
+          name.empty() ? offset : Add(graph, "Add", {Add(graph, "Cast", {name}, {{"to", DType::kInt32}}), offset});
       node.set_input(input, Add(graph, "Cast", {sum}, {{"to", DType::kUInt8}}));
     }
   }

@@ -1,4 +1,5 @@
 #include "opexpand/verify/inner_values.h"
+
 #include "opexpand/verify/exact_products.h"
 
 namespace opexpand::inline internal {

@@ -196,7 +196,8 @@ std::vector<ElementCheck> ModelPair::Judge(const Feeds& inputs, const Feeds& exp
 
 // An op that is spelt out has roundings which the original hides inside a kernel. They excuse only a slight
 // difference, or else an unstable formula would excuse itself.
-void ModelPair::AllowForOwnRoundings(const Feeds& inputs, const Feeds& actual, DType precision, std::vector<ElementCheck>& checks) {
+void ModelPair::AllowForOwnRoundings(const Feeds& inputs, const Feeds& actual, DType precision,
+                                     std::vector<ElementCheck>& checks) {
   const auto widen = [&](std::unique_ptr<HostedModel>& runner, const Disturbance& how) {
     if (!runner) runner = std::make_unique<HostedModel>(terms_.host, Disturbed(rewritten_, how));
     Widen(*runner, InputsOf(rewritten_, inputs), actual, checks);
@@ -204,7 +205,8 @@ void ModelPair::AllowForOwnRoundings(const Feeds& inputs, const Feeds& actual, D
   const auto rounds_near_one = [](const OpSignature& op) { return op.traits.contains(OpTrait::kRoundsNearOne); };
   if (SuspectCount(checks) > 0 && rewritten_.HasOp(rounds_near_one)) widen(rewritten_near_one_, {});
   const auto is_close = [](const ElementCheck& check) { return check.matches() || check.IsSlightlyOff(); };
-  if (SuspectCount(checks) > 0 && !narrowed_ && std::ranges::all_of(checks, is_close)) widen(disturbed_rewritten_, {precision});
+  if (SuspectCount(checks) > 0 && !narrowed_ && std::ranges::all_of(checks, is_close))
+    widen(disturbed_rewritten_, {precision});
 }
 
 void ModelPair::Unload() {

@@ -47,7 +47,8 @@ class ModelPair {
 
  private:
   Attempt Run(HostedModel& runner, const Feeds& inputs) const;
-  void AllowForOwnRoundings(const Feeds& inputs, const Feeds& actual, DType precision, std::vector<ElementCheck>& checks);
+  void AllowForOwnRoundings(const Feeds& inputs, const Feeds& actual, DType precision,
+                            std::vector<ElementCheck>& checks);
   // Returns false if the runner refuses.
   bool Widen(HostedModel& runner, const Feeds& inputs, const Feeds& undisturbed,
              std::vector<ElementCheck>& checks) const;
@@ -60,7 +61,7 @@ class ModelPair {
   std::unique_ptr<HostedModel> disturbed_original_;
   std::unique_ptr<HostedModel> disturbed_rewritten_;
   std::unique_ptr<HostedModel> rewritten_near_one_;  // Disturbed only where runtimes have an absolute error.
-  std::map<std::string, DType> precisions_;  // By output.
+  std::map<std::string, DType> precisions_;          // By output.
   bool narrowed_ = false;
   bool is_random_ = false;
   bool is_costly_ = false;

@@ -167,10 +167,8 @@ std::function<double(int64_t)> ElementSource(const Graph& graph, ValueId input, 
   const DType dtype = graph.value(input).abstract.dtype;
   const int64_t row = sizes.empty() ? 1 : sizes.back();
   if (Mentions(name, "mask")) {
-    if (pads_left)
-      return [=, last_row = ElementCount(sizes) - row](int64_t i) {
-        return i < last_row || i >= last_row + std::min(row - 1, (row + 2) / 3) ? 1 : 0;
-      };
+    // The first row by a third, and the others by one token.
+    if (pads_left) return [=](int64_t i) { return i % row >= std::min(row - 1, i < row ? (row + 2) / 3 : 1) ? 1 : 0; };
     const int64_t padding_starts = ElementCount(sizes) - row / 4;
     return [=](int64_t i) { return i < padding_starts ? 1 : 0; };
   }

@@ -73,7 +73,8 @@ struct SourceModel::Shared {
   std::unordered_map<std::string, size_t> hashes;  // By the message of a tensor with external data.
 };
 
-std::string AddProtoNode(onnx::GraphProto& graph, const char* op, const Strings& inputs, const Attributes& attributes, std::string output) {
+std::string AddProtoNode(onnx::GraphProto& graph, const char* op, const Strings& inputs, const Attributes& attributes,
+                         std::string output) {
   onnx::NodeProto& node = *graph.add_node();
   node.set_op_type(op);
   node.mutable_input()->Assign(inputs.begin(), inputs.end());

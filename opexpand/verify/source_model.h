@@ -22,7 +22,8 @@ inline bool IsIf(const onnx::NodeProto& node) { return OpName(node.domain(), nod
 void ForEachProto(const onnx::GraphProto& graph, const std::function<void(const onnx::NodeProto&)>& visit);
 
 // Appends a node of the default domain, and returns `output`.
-std::string AddProtoNode(onnx::GraphProto& graph, const char* op, const Strings& inputs, const Attributes& attributes, std::string output);
+std::string AddProtoNode(onnx::GraphProto& graph, const char* op, const Strings& inputs, const Attributes& attributes,
+                         std::string output);
 
 // What some values are computed from.
 struct Cone {

@@ -51,7 +51,7 @@ class Cli : public testing::Test {
 
 TEST_F(Cli, RewritesVerifiesAndBenchmarks) {
   ASSERT_EQ(Opexpand("rewrite block.onnxtxt -o core.onnx --target core --verify"), 0) << out << err;
-  EXPECT_THAT(out, AllOf(HasSubstr("cosine"), HasSubstr("Verified on 3 of 3 samples"), Not(HasSubstr("not verified"))));
+  EXPECT_THAT(out, AllOf(HasSubstr("cosine"), HasSubstr("Verified on 5 of 5 samples"), Not(HasSubstr("not verified"))));
   EXPECT_FALSE(OpsOf(SharedToolkit().Load(File("core.onnx")).graph).contains("Attention"));
   EXPECT_EQ(Opexpand("verify block.onnxtxt core.onnx --dim seq=3 --json"), 0) << out << err;
   EXPECT_THAT(json::parse(out).at("samples")[0].at("label").get<std::string>(), HasSubstr("seq=3"));

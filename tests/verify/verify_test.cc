@@ -109,7 +109,9 @@ TEST(Verify, WithoutAReferenceNothingPasses) {
 
 TEST(Verify, NaNIsNoEvidence) {
   EXPECT_EQ(VerifyTexts("g (float[2] x) => (float[2] y) { z = Sub(x, x)  y = Div(z, z) }",
-                        "g (float[2] x) => (float[2] y) <float c = {-1}> { r = Sqrt(c)  y = Mul(x, r) }").verdict(), Verdict::kNotVerified);
+                        "g (float[2] x) => (float[2] y) <float c = {-1}> { r = Sqrt(c)  y = Mul(x, r) }")
+                .verdict(),
+            Verdict::kNotVerified);
 }
 
 TEST(Verify, SeeksSizesThatTheModelTakes) {

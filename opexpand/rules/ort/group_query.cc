@@ -64,12 +64,15 @@ Values Attend(Emitter& e, const Op& op, Value capacity) {
   const Value v = UpdateCache(e, op.Input(kPastValue), qkv[2], kept, capacity);
   const Value scores =
       attention::SoftCap(attention::Scores(Rotate(e, op, qkv[0], angles), k, op.Float("scale")), op.Float("softcap"));
+  const Value query = e.Unsqueeze(positions, {1, 3});
+  const Value key = attention::KeyPositions(scores);
+  // The padding at the end of a prompt sees only real tokens, and gives zeros if its window holds none.
+  const Value newest = e.Min(query, e.Unsqueeze(last, {1, 2, 3}));
   const int64_t window = op.Int("local_window_size");
-  // The padding at the end of a prompt sees the real tokens alone.
-  const Value age = e.Min(e.Unsqueeze(positions, {1, 3}), e.Unsqueeze(last, {1, 2, 3})) - attention::KeyPositions(scores);
-  Value bias = attention::Bias(window >= 0 ? age > -1 && age < window : age > -1, scores);
+  Value bias = attention::Bias(window >= 0 ? key < newest + 1 && query - key < window : key < newest + 1, scores);
   if (op.Has(kBias)) bias = bias + e.Pad(op.Input(kBias), 3, 0, scores.size(3) - op.Input(kBias).size(3));
-  return {attention::JoinHeads(attention::Mix(Weights(e, op, scores + bias), v)), k, v};
+  const Value mixed = attention::Mix(Weights(e, op, scores + bias), v);
+  return {attention::JoinHeads(window >= 0 ? e.Where(query - newest < window, mixed, 0) : mixed), k, v};
 }
 
 }  // namespace
