@@ -81,6 +81,7 @@ class Search:
                 dim if isinstance(dim, int) else sizes.setdefault(dim, int(self.random.integers(1, 33 if axis else 3)))
                 for axis, dim in enumerate(value.shape)
             ]
+            numbers: NDArray[Any]
             if value.name not in self.limits:
                 numbers = self.random.normal(self.random.choice([0, 0, 1]), self.random.choice([0.01, 1, 1, 10]), shape)
             elif "mask" in value.name:

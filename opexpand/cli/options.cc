@@ -56,8 +56,9 @@ NamedBounds DimOptions::Parse() const {
     const auto [name, text] = SplitAssignment(argument, "--dim", kDimForm);
     const auto range = ParseRange(text);
     if (!range) ThrowInvalid("--dim takes {}, not '{}'", kDimForm, argument);
-    if (!bounds.emplace(name, DimBounds{range->first, range->second}).second)
+    if (!bounds.emplace(name, DimBounds{range->first, range->second}).second) {
       ThrowInvalid("--dim: '{}' is given twice", name);
+    }
   }
   return bounds;
 }

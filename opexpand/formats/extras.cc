@@ -87,8 +87,9 @@ NamedBounds BoundsOf(const onnx::ModelProto& model) {
   for (const auto& entry : model.metadata_props()) {
     if (!entry.key().starts_with(kBoundsKey)) continue;
     const auto range = ParseRange(entry.value());
-    if (!range || range->first > range->second)
+    if (!range || range->first > range->second) {
       ThrowInvalid("metadata '{}' is '{}', not MIN:MAX", entry.key(), entry.value());
+    }
     all[entry.key().substr(kBoundsKey.size())] = {range->first, range->second};
   }
   return all;

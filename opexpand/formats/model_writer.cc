@@ -302,8 +302,9 @@ class GraphWriter {
       proto.set_input(static_cast<int>(index), WriteInitializer(table_.Fresh("empty"), tensor, graph).name());
     }
     for (size_t i = 0; i < node.outputs.size(); ++i) {
-      if (node.outputs[i] != kNoValue || HasOutputSlot(signature, i, output_.opset))
+      if (node.outputs[i] != kNoValue || HasOutputSlot(signature, i, output_.opset)) {
         proto.add_output(name_of(node.outputs[i]));
+      }
     }
     for (const auto& [name, attribute] : spelling.attributes) {
       onnx::AttributeProto& written = *proto.add_attribute();

@@ -100,8 +100,9 @@ class Skimmer {
 bool ChangesVersions(const Repeated<onnx::NodeProto>& nodes, int claimed, int newest) {
   bool changes = false;
   for (const onnx::NodeProto& node : nodes) {
-    for (const onnx::AttributeProto& attribute : node.attribute())
+    for (const onnx::AttributeProto& attribute : node.attribute()) {
       changes |= ChangesVersions(attribute.g().node(), claimed, newest);
+    }
     const OpHistory* history = PlainDomain(node.domain()).empty() ? FindOpHistory(node.op_type()) : nullptr;
     if (history == nullptr || history->At(claimed) == history->At(newest)) continue;
     if (history->At(newest) == nullptr || !ReadsAlike(*history->At(newest), *history->At(claimed))) {

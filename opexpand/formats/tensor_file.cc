@@ -25,8 +25,9 @@ std::vector<NamedTensor> ReadNpz(const std::string& path) {
   const auto read = [&] {
     const MappedFile file(path);
     mz_zip_archive archive{};
-    if (mz_zip_reader_init_mem(&archive, file.bytes().data(), file.bytes().size(), 0) == 0)
+    if (mz_zip_reader_init_mem(&archive, file.bytes().data(), file.bytes().size(), 0) == 0) {
       ThrowInvalid("is not an .npz archive");
+    }
     const std::unique_ptr<mz_zip_archive, mz_bool (*)(mz_zip_archive*)> closer(&archive, mz_zip_reader_end);
     std::vector<NamedTensor> arrays;
     for (mz_uint index = 0; index < mz_zip_reader_get_num_files(&archive); ++index) {
@@ -34,8 +35,9 @@ std::vector<NamedTensor> ReadNpz(const std::string& path) {
       size_t size = 0;
       const std::unique_ptr<void, void (*)(void*)> bytes(mz_zip_reader_extract_to_heap(&archive, index, &size, 0),
                                                          mz_free);
-      if (!bytes || mz_zip_reader_file_stat(&archive, index, &entry) == 0)
+      if (!bytes || mz_zip_reader_file_stat(&archive, index, &entry) == 0) {
         ThrowInvalid("is damaged: {}", mz_zip_get_error_string(mz_zip_get_last_error(&archive)));
+      }
       const std::string_view name = entry.m_filename;
       const Tensor tensor = WithContext([&] { return std::string(name); },
                                         [&] { return ParseNpy({static_cast<const char*>(bytes.get()), size}); });

@@ -121,8 +121,9 @@ const MappedFile* DataFileOf(const Tensor& tensor) {
 // lies in counts too.
 std::string LocateDataFile(const std::string& location, const std::string& model_path) {
   const fs::path relative = fs::path(location).lexically_normal();
-  if (relative.empty() || relative.is_absolute() || *relative.begin() == "..")
+  if (relative.empty() || relative.is_absolute() || *relative.begin() == "..") {
     ThrowInvalid("is outside the model's folder");
+  }
   const fs::path folder = fs::canonical(fs::absolute(model_path).parent_path());
   std::error_code error;
   const fs::path file = fs::canonical(folder / location, error);

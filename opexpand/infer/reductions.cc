@@ -75,8 +75,9 @@ Abstract InferGemm(const Call& call) {
   if (!matrix) ThrowInvalid("input 1 must be a matrix, but has shape {}", call.Input(1).shape);
   const int64_t inner = call.op.Flag("transB") ? 1 : 0;
   RequireRank(call, 0, 1);
-  if (!call.Input(0).shape.has_rank())
+  if (!call.Input(0).shape.has_rank()) {
     return {.shape = call.op.Flag("any_rank") ? Shape() : Dims{Dim(), (*matrix)[1 - inner]}};
+  }
   Dims dims = call.Input(0).shape.dims();
   if (call.op.Flag("transA") && dims.size() > 1) std::swap(dims.back(), dims[dims.size() - 2]);
   SameDim(dims.back(), (*matrix)[inner], "the inner sizes");

@@ -157,8 +157,9 @@ void PadRow(const T* source, T* target, const PaddedAxis& axis, PadMode mode, T 
   const int64_t block = axis.stride;
   const auto pad = [&](int64_t begin, int64_t end) {
     if (mode == PadMode::kConstant) return std::fill(target + begin * block, target + end * block, constant);
-    for (int64_t i = begin; i < end; ++i)
+    for (int64_t i = begin; i < end; ++i) {
       std::copy_n(source + axis.SourceOf(i, mode) * block, block, target + i * block);
+    }
   };
   pad(0, axis.before);
   std::copy_n(source + axis.first * block, axis.kept * block, target + axis.before * block);

@@ -47,8 +47,9 @@ bool IsPlaceholder(std::string_view dim_name) {
   std::string letters;
   for (const char each : dim_name) {
     if (each >= 'A' && each <= 'Z') letters += static_cast<char>(each - 'A' + 'a');
-    if ((each >= 'a' && each <= 'z') || (each >= '0' && each <= '9') || static_cast<unsigned char>(each) > 127)
+    if ((each >= 'a' && each <= 'z') || (each >= '0' && each <= '9') || static_cast<unsigned char>(each) > 127) {
       letters += each;
+    }
   }
   const bool is_negative = dim_name.starts_with('-') && letters.find_first_not_of("0123456789") == std::string::npos;
   return letters.empty() || is_negative || std::ranges::count(kWords, letters) > 0;

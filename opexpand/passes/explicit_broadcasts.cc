@@ -11,8 +11,9 @@ constexpr std::string_view kRule = "explicit-broadcast";
 
 // Sizes without names can't be shown equal, so there the node counts as done once all its inputs are expanded.
 bool NeedsExpands(const Graph& graph, const Node& node) {
-  if (!node.op.Is(OpTrait::kBroadcasts) || node.inputs.size() < 2 || std::ranges::count(node.inputs, kNoValue) > 0)
+  if (!node.op.Is(OpTrait::kBroadcasts) || node.inputs.size() < 2 || std::ranges::count(node.inputs, kNoValue) > 0) {
     return false;
+  }
   const auto is_expanded = [&](ValueId input) {
     const NodeId producer = graph.value(input).producer;
     return producer != kNoNode && graph.node(producer).op.Is(OpTrait::kOnlyExpands);

@@ -11,8 +11,9 @@ void ListNodes(const Graph& graph, const PrecisionPlan& plan, std::vector<KeptWi
     const Node& node = graph.node(id);
     if (!plan.why_kept[id].empty()) kept.push_back({graph.Label(node), node.op.name(), std::string(plan.why_kept[id])});
   }
-  for (const auto& [place, inner] : plan.subgraphs)
+  for (const auto& [place, inner] : plan.subgraphs) {
     ListNodes(graph.node(place.first).op.GraphAttr(place.second), inner, kept);
+  }
 }
 
 bool Infers(Graph& graph, const ExpanderInfer& infer) {
@@ -55,8 +56,9 @@ std::vector<KeptWide> ConvertSafely(Model& model, const TypeMap& types, const Ob
   const PrecisionPlan plan = PlanPrecision(graph, types, observed);
   std::vector<KeptWide> kept;
   for (const GraphInput& input : graph.inputs) {
-    if (plan.stays[input.value])
+    if (plan.stays[input.value]) {
       kept.push_back({graph.value(input.value).name, "input", "the narrower type would change it"});
+    }
   }
   ListNodes(graph, plan, kept);
   for (const GraphOutput& output : graph.outputs) {

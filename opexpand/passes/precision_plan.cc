@@ -57,8 +57,9 @@ class Planner {
                     std::string_view precise_outputs = {}) {
     for (ValueId id = 0; id < graph_.value_count(); ++id) facts_[id].from_data = !graph_.value(id).abstract.constant;
     for (size_t i = 0; outer != nullptr && i < graph_.captures.size(); ++i) facts_[graph_.captures[i]] = (*outer)[i];
-    for (const GraphInput& input : graph_.inputs)
+    for (const GraphInput& input : graph_.inputs) {
       facts_[input.value] = outer != nullptr ? carried : Fact{.is_flag = true};
+    }
     for (const GraphOutput& output : graph_.outputs) precise_[output.value] = precise_outputs;
     for (const Node& node : graph_.nodes()) TraceSources(node);
     for (NodeId id = graph_.node_count(); id-- > 0;) DemandPrecision(graph_.node(id));
@@ -69,8 +70,9 @@ class Planner {
     for (NodeId id = 0; id < graph_.node_count(); ++id) CloseGap(id);
     for (const GraphOutput& output : graph_.outputs) {
       const Fit fit = FitAt(output.value);
-      if (outer == nullptr && (facts_[output.value].need >= Need::kCount || !fit.fits()))
+      if (outer == nullptr && (facts_[output.value].need >= Need::kCount || !fit.fits())) {
         plan_.stays[output.value] = true;
+      }
     }
     return std::move(plan_);
   }
@@ -149,8 +151,9 @@ class Planner {
     }
     for (const ValueId output : node.outputs) {
       // Its producer is converted, so it is rounded anyway.
-      if (output != kNoValue && inherited.empty() && facts_[output].from_data && !node.op.Is(kCasts))
+      if (output != kNoValue && inherited.empty() && facts_[output].from_data && !node.op.Is(kCasts)) {
         precise_[output] = {};
+      }
     }
   }
 
@@ -226,8 +229,9 @@ class Planner {
       }
     };
     for (const ValueId input : node.inputs) {
-      if (Narrows(input) && ConstantAt(input))
+      if (Narrows(input) && ConstantAt(input)) {
         judge(ConstantAt(input), input, [&] { return Masks(node, input, false, 0); });
+      }
     }
     const Attribute* fill = node.inputs.empty() ? nullptr : node.op.attributes().Find("value");
     if (fill != nullptr && fill->As<Tensor>() != nullptr && Narrows(node.outputs[0])) {
@@ -258,8 +262,9 @@ class Planner {
   Need Inherited(const Node& node, const Fact& widest, bool all_are_wide) const {
     const Operation& op = node.op;
     if (op.Is(kBounded)) return Need::kNone;
-    if (op.Is(kDivides) && facts_[node.inputs[1]].need != Need::kNone && facts_[node.inputs[1]].from_data)
+    if (op.Is(kDivides) && facts_[node.inputs[1]].need != Need::kNone && facts_[node.inputs[1]].from_data) {
       return Need::kNone;
+    }
     if (widest.need == Need::kOverflows) return widest.need;
     if (HasWeights(node) && !op.Is(kElementwise) && !HandsOn(op)) return Need::kNone;
     return all_are_wide || HandsOn(op) || (widest.need == Need::kMayOverflow && op.Is(kAdds)) ? widest.need
@@ -282,8 +287,9 @@ class Planner {
         const ObservedRanges none;
         Planner body(node.op.GraphAttr(name), types_, none);
         plan_.subgraphs[{id, name}] = body.Run(&captured, {own.need, own.why}, precise);
-        if (const Fact widest = body.WidestOutput(); widest.need > own.need && widest.need >= Need::kMayOverflow)
+        if (const Fact widest = body.WidestOutput(); widest.need > own.need && widest.need >= Need::kMayOverflow) {
           own = widest;
+        }
       }
       if (own.need == before || node.inputs.size() < 2) break;
     }
@@ -317,14 +323,17 @@ class Planner {
       if (!Narrows(output)) continue;
       const bool seen_to_fit = Observed(output) && widest.need == Need::kOverflows;
       if (!seen_to_fit) Raise(output, {Inherited(node, widest, all_are_wide), widest.why});
-      if (!node.op.Is(kBounded) && (!HasWeights(node) || node.op.Is(kElementwise) || HandsOn(node.op)))
+      if (!node.op.Is(kBounded) && (!HasWeights(node) || node.op.Is(kElementwise) || HandsOn(node.op))) {
         Raise(output, own);
-      if (!precise_[output].empty() && !makes_mask)
+      }
+      if (!precise_[output].empty() && !makes_mask) {
         Raise(output, {facts_[output].from_data ? Need::kDigits : Need::kCount, precise_[output]});
+      }
       if (Observed(output) && !IsMask(output, false)) Raise(output, FromSamples(output));
       if (why.empty()) why = facts_[output].why;
-      if (ReplacedType(call, false, i, types_) == TypeOf(output) && node.op.Is(kRoundsToGrid))
+      if (ReplacedType(call, false, i, types_) == TypeOf(output) && node.op.Is(kRoundsToGrid)) {
         Raise(output, {Need::kDigits, "it scales quantised sums"});
+      }
     }
     plan_.why_kept[id] = why;
   }

@@ -53,8 +53,9 @@ Value Swish(Emitter& e, const Op& op) {
 
 Value Gelu(Emitter& e, const Op& op) {
   const Value x = op.Input(0);
-  if (Choice(op, "approximate", {"none", "tanh"}) == "none")
+  if (Choice(op, "approximate", {"none", "tanh"}) == "none") {
     return 0.5 * x * (1 + e.Erf(x * (1 / std::numbers::sqrt2)));
+  }
 
   constexpr double kSlope = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
   return 0.5 * x * (1 + e.Tanh(x * (x * x * (0.044715 * kSlope) + kSlope)));

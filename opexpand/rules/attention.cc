@@ -128,8 +128,9 @@ Values LinearAttention(Emitter& e, const Op& op, Iterate iterate) {
   const Value scaled = op.Float("scale") != 0 ? y * op.Float("scale") : y / e.Sqrt(e.CastLike(k.size(3), y));
   const DType state_type = op.Input(op.Has(3) ? 3 : 0).dtype();
   Values outputs = {e.CastLike(scaled, op.Input(0)), e.Cast(results[0], state_type)};
-  if (op.Wants(2))
+  if (op.Wants(2)) {
     outputs.push_back(e.Cast(e.SwapAxes(e.Reshape(results[2], {k.size(2), e.ShapeOf(start)}), 0, 1), state_type));
+  }
   return outputs;
 }
 

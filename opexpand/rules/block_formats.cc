@@ -62,8 +62,9 @@ class Blocks {
     for (int byte = width - 2; byte >= 0; --byte) magnitude = magnitude * 256 + Bytes(offset + byte, 1);
     const int exponents = 1 << (8 * width - 1 - fraction_bits);
     std::vector<double> units(exponents, kInfinity);
-    for (int i = 0; i + 1 < exponents; ++i)
+    for (int i = 0; i + 1 < exponents; ++i) {
       units[i] = std::ldexp(1.0, std::max(i, 1) - (exponents / 2 - 1) - fraction_bits);
+    }
     const Value exponent = magnitude / (1 << fraction_bits);
     const Value fraction = magnitude % (1 << fraction_bits);
     // Under the highest exponent a fraction means NaN, which 0 times infinity gives.

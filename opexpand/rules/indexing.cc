@@ -53,8 +53,9 @@ Coordinates TupleCoordinates(Emitter& e, Value data, Value tuples, int64_t batch
   const int64_t length = tuples.static_size(-1);
   if (length == 0) Decline("the index tuples are empty");
   Coordinates place(data);
-  for (int64_t axis = 0; axis < batch_axes; ++axis)
+  for (int64_t axis = 0; axis < batch_axes; ++axis) {
     place.AddTrusted(Iota(e, data.size(axis), tuples.rank() - 2 - axis));
+  }
   for (int64_t i = 0; i < length; ++i) place.AddIndex(e.Gather(tuples, i, -1));
   return place;
 }

@@ -200,8 +200,9 @@ class TargetReader {
 
   Target Load(const std::string& name_or_path) const {
     if (!NamesFile(name_or_path)) return Target::Builtin(name_or_path);
-    if (std::error_code error; !std::filesystem::is_regular_file(name_or_path, error))
+    if (std::error_code error; !std::filesystem::is_regular_file(name_or_path, error)) {
       ThrowInvalid("there is no target file '{}'", name_or_path);
+    }
     Target target = Build(Parsed(name_or_path, [&] { return toml::parse_file(name_or_path); }), name_or_path);
     target.files_.push_back(name_or_path);
     return target;

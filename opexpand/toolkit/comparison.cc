@@ -43,8 +43,9 @@ Sample internal::SampleOf(const std::vector<InputValue>& values) {
   Sample sample = {.label = "the given inputs"};
   for (const auto& [name, tensor, file] : values) {
     if (!tensor && !file) ThrowInvalid("-i takes NAME=FILE, not '{}'", name);
-    if (!sample.inputs.emplace(name, tensor ? tensor : ReadTensor(*file).tensor).second)
+    if (!sample.inputs.emplace(name, tensor ? tensor : ReadTensor(*file).tensor).second) {
       ThrowInvalid("-i: '{}' is given twice", name);
+    }
   }
   return sample;
 }

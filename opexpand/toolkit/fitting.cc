@@ -134,8 +134,9 @@ RewriteReport Toolkit::RewriteModel(const Subject& model, const RewriteRequest& 
       .rewritten = NamingFile(model.path, [&] { return RewriteOrAdvise(*this, prepared.model, target, options); })};
   report.kept_wide = prepared.kept_wide;
   Summarise(report);
-  if (request.lists_nodes || !request.report.empty())
+  if (request.lists_nodes || !request.report.empty()) {
     report.keep_in_float32 = NodesToKeepInFloat32(report.rewritten.model.graph, rules_);
+  }
   if (request.verify) {
     announce("Verifying");
     const Model& result = report.rewritten.model;

@@ -61,8 +61,9 @@ void InputFiles::Add(const ComparisonRequest& comparison) {
 void InputFiles::ProtectAllButModel(const std::string& output) const {
   if (output.empty()) return;
   for (const Subject* model : models_) {
-    if (HasDataAt(model->model.graph, output))
+    if (HasDataAt(model->model.graph, output)) {
       ThrowInvalid("{} holds the weights of {}, and won't be replaced", output, model->path);
+    }
   }
   for (const auto& [path, role] : files_) {
     if (IsSameFile(path, output)) ThrowInvalid("{} is {}, and won't be replaced", output, role);
@@ -71,8 +72,9 @@ void InputFiles::ProtectAllButModel(const std::string& output) const {
 
 void InputFiles::ProtectFromFailure(const std::string& folder) const {
   if (folder.empty()) return;
-  for (const char* name : {"original.onnx", "rewritten.onnx", "test_data_set_0/input_0.pb"})
+  for (const char* name : {"original.onnx", "rewritten.onnx", "test_data_set_0/input_0.pb"}) {
     Protect(fs::path(folder) / name);
+  }
 }
 
 void InputFiles::Protect(const std::string& output) const {

@@ -76,8 +76,9 @@ std::string ToJson(const RewriteReport& report) {
   }
   if (report.verification) json["verification"] = Json::parse(ToJson(*report.verification));
   json["kept_wide"] = Json::array();
-  for (const auto& [name, op, why] : report.kept_wide)
+  for (const auto& [name, op, why] : report.kept_wide) {
     json["kept_wide"].push_back({{"name", name}, {"op", op}, {"why", why}});
+  }
   json["keep_in_float32"] = report.keep_in_float32;
   return Text(json);
 }

@@ -48,8 +48,9 @@ Divergence Blame(const Graph& original, const Graph& rewritten, const std::strin
                  std::string inputs) {
   Divergence divergence = {
       .value = value, .node = "an input or a constant", .mismatch = std::move(mismatch), .inputs = std::move(inputs)};
-  if (const auto [owner, source] = ProducerOf(original, value); source != nullptr)
+  if (const auto [owner, source] = ProducerOf(original, value); source != nullptr) {
     divergence.node = owner->Describe(*source);
+  }
   const auto [owner, producer] = ProducerOf(rewritten, value);
   if (producer == nullptr || !producer->origin) return divergence;
   std::set<std::string> chains;

@@ -64,8 +64,9 @@ ElementCheck::ElementCheck(std::string name, Tensor actual, Tensor expected, con
 double ElementCheck::ErrorOf(double got, double wanted) const {
   constexpr double kLeastStandIn = 9e3;
   if (got == wanted || (std::isnan(got) && std::isnan(wanted))) return 0;
-  if (rules_.narrowed && std::abs(wanted) >= kStandsForInfinity && got * std::copysign(1, wanted) >= kLeastStandIn)
+  if (rules_.narrowed && std::abs(wanted) >= kStandsForInfinity && got * std::copysign(1, wanted) >= kLeastStandIn) {
     return 0;
+  }
   const double largest = rules_.narrowed ? LargestValue(rules_.precision) / 2 : kInfinity;
   if (rules_.extreme && !(std::abs(wanted) < largest)) return 0;
   return std::isfinite(got) && std::isfinite(wanted) ? std::abs(got - wanted) : kInfinity;
@@ -130,8 +131,9 @@ void ElementCheck::Widen(const Tensor& disturbed, const Tensor& undisturbed) {
     const double before = undisturbed.DoubleAt(suspect.index);
     const double after = disturbed.DoubleAt(suspect.index);
     // At the edge of its domain an op gives NaN or not by chance. Nothing else excuses a value that is not finite.
-    if (std::isfinite(before) != std::isfinite(after))
+    if (std::isfinite(before) != std::isfinite(after)) {
       return !std::isfinite(before) || std::isnan(actual_.DoubleAt(suspect.index));
+    }
     return suspect.excess <= kYardsticks * std::abs(after - before);
   });
 }

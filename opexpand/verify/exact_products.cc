@@ -16,8 +16,9 @@ class Shifter {
       for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
         if (attribute.has_g()) Shift(*attribute.mutable_g());
       }
-      if (const std::optional<ByteWeights>& weights = model_.SignatureOf(node).traits.byte_weights)
+      if (const std::optional<ByteWeights>& weights = model_.SignatureOf(node).traits.byte_weights) {
         ShiftWeights(graph, node, *weights);
+      }
       *graph.add_node() = std::move(node);
     }
   }

@@ -24,8 +24,9 @@ class ExecutorRunner {
     return Try([&] {
       Feeds named;
       size_t index = 0;
-      for (Tensor& output : executor_->Run(InputsFor(graph_, inputs)))
+      for (Tensor& output : executor_->Run(InputsFor(graph_, inputs))) {
         named[graph_.outputs[index++].name] = std::move(output);
+      }
       return named;
     });
   }
@@ -87,8 +88,9 @@ RunCheck CheckByMagnitude(std::string runner, const Attempt& result, const Feeds
     const Tensor actual = result.outputs.contains(output.name) ? result.outputs.at(output.name) : Tensor();
     Tolerance tolerance = DefaultTolerance(
         inner == DType::kInt8 ? inner : Coarser(inner, Coarser(actual.dtype(), wanted.dtype())), wanted);
-    if (IsFloat(wanted.dtype()))
+    if (IsFloat(wanted.dtype())) {
       tolerance = {options.rtol.value_or(tolerance.rtol), options.atol.value_or(tolerance.atol)};
+    }
     const bool converted =
         actual.dtype() == output.declared.dtype && IsFloat(actual.dtype()) == IsFloat(wanted.dtype());
     run.outputs.push_back(

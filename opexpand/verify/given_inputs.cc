@@ -47,8 +47,9 @@ Sample NamedSample(const Graph& graph, const std::string& label, std::vector<Nam
     if (!is_input && std::ranges::count(graph.outputs, name, &GraphOutput::name) == 0) {
       ThrowInvalid("{}: the model has no input or output '{}'{}", label, name, DidYouMean(name, inputs));
     }
-    if (!(is_input ? sample.inputs : sample.expected).emplace(name, std::move(tensor)).second)
+    if (!(is_input ? sample.inputs : sample.expected).emplace(name, std::move(tensor)).second) {
       ThrowInvalid("{}: '{}' is given twice", label, name);
+    }
   }
   for (const std::string& name : required) {
     if (!sample.inputs.contains(name)) ThrowInvalid("{}: lacks input '{}'", label, name);
@@ -65,8 +66,9 @@ std::vector<Sample> NumPySamples(const Graph& graph, const std::filesystem::path
   } else if (!std::filesystem::exists(path / "input_0.pb", error) &&
              !std::filesystem::exists(path / "test_data_set_0", error)) {
     for (const auto& entry : std::filesystem::directory_iterator(path, error)) {
-      if (!entry.path().filename().string().starts_with("._"))
-        files.insert(entry.path());  // Those are macOS's metadata.
+      if (!entry.path().filename().string().starts_with("._")) {
+        files.insert(entry.path());
+      }  // Those are macOS's metadata.
     }
   }
   std::vector<Sample> samples;
@@ -82,8 +84,9 @@ std::vector<Sample> NumPySamples(const Graph& graph, const std::filesystem::path
   // For a model of one input, files of any other names are a sample each.
   if (std::ranges::count(graph.inputs, Tensor(), &GraphInput::default_value) == 1 &&
       std::ranges::none_of(arrays, is_named)) {
-    for (const NamedTensor& array : arrays)
+    for (const NamedTensor& array : arrays) {
       samples.push_back(NamedSample(graph, array.name + ".npy", {{"arr_0", array.tensor}}));
+    }
   } else if (!arrays.empty()) {
     samples.push_back(NamedSample(graph, path, std::move(arrays)));
   }
@@ -129,8 +132,9 @@ Feeds InputsFor(const Graph& graph, const Feeds& tensors) {
   Feeds taken;
   for (const GraphInput& input : graph.inputs) {
     const GraphValue& value = graph.value(input.value);
-    if (const auto given = tensors.find(value.name); given != tensors.end())
+    if (const auto given = tensors.find(value.name); given != tensors.end()) {
       taken[value.name] = Converted(given->second, value.abstract.dtype);
+    }
   }
   return taken;
 }

@@ -30,8 +30,9 @@ InnerValues::InnerValues(OrtHost& host, const SourceModel& model, const ValueFac
 // What later batches ask for, and what the nodes that have not run yet read on the way there.
 std::set<std::string> InnerValues::StillNeeded() const {
   std::set<std::string> needed;
-  for (size_t later = batch_end_; later < wanted_.size(); ++later)
+  for (size_t later = batch_end_; later < wanted_.size(); ++later) {
     needed.insert(wanted_[later].begin(), wanted_[later].end());
+  }
   const auto is_computed = [&](const std::string& value) {
     return model_.ProducerOf(value) >= 0 && has_run_[model_.ProducerOf(value)] &&
            IsCompute(model_.facts()[value].type.dtype);
@@ -78,8 +79,9 @@ void InnerValues::ComputeFrom(size_t index) {
     if (source.contains(name)) taken[name] = source.at(name);
   }
   std::erase_if(batch_, [&](const auto& entry) { return !names.contains(entry.first); });
-  if (!values.empty())
+  if (!values.empty()) {
     batch_.merge(HostedModel(host_, WithExactProducts(model_.Part(values, cone, taken))).Run(taken).outputs);
+  }
 }
 
 Feeds InnerValues::At(size_t index) {

@@ -52,12 +52,14 @@ Strings CheckCorrespondence(const Graph& original, const Graph& rewritten, const
     }
     missing.erase(output.name);
   }
-  if (!missing.empty())
+  if (!missing.empty()) {
     ThrowInvalid("the original has output '{}', but the rewritten model does not", *missing.begin());
+  }
   Strings faults;
   const auto compare = [&](std::string_view kind, const Strings& before, const Strings& after) {
-    if (before != after)
+    if (before != after) {
       faults.push_back(Format("The {} are in another order: {}, and not {}", kind, Join(after), Join(before)));
+    }
   };
   compare("inputs", SharedInputs(original, taken), SharedInputs(rewritten, InputsOf(original)));
   compare("outputs", OutputNames(original), OutputNames(rewritten));

@@ -102,8 +102,9 @@ ModelPair::ModelPair(const Terms& terms, SourceModel original, SourceModel rewri
   double elements = 0;
   ForEachProto(original_.graph(), [&](const onnx::NodeProto& node) {
     is_random_ |= IsRandom(original_.SignatureOf(node), node);
-    for (const std::string& output : node.output())
+    for (const std::string& output : node.output()) {
       elements += static_cast<double>(original_.facts()[output].type.shape.element_count().min());
+    }
   });
   is_costly_ = elements > kManyElements;
   for (const std::string& output : original_.outputs()) {
@@ -153,8 +154,9 @@ bool ModelPair::Widen(HostedModel& runner, const Feeds& inputs, const Feeds& und
     const Attempt attempt = runner.Run(inputs);
     ran |= !attempt.refusal;
     for (ElementCheck& check : checks) {
-      if (attempt.outputs.contains(check.name()))
+      if (attempt.outputs.contains(check.name())) {
         check.Widen(attempt.outputs.at(check.name()), undisturbed.at(check.name()));
+      }
     }
     idle = SuspectCount(checks) + before / (is_costly_ ? 2 : 8) >= before ? idle + 1 : 0;
     const int patience = before > kFewSuspects ? 3 : 12;
@@ -177,8 +179,9 @@ std::vector<ElementCheck> ModelPair::Judge(const Feeds& inputs, const Feeds& exp
     rules.requantised = requantises;
     coarsest = Coarser(coarsest, rules.precision);
     checks.emplace_back(output, actual.contains(output) ? actual.at(output) : Tensor(), expected.at(output), rules);
-    if (end_to_end && rules.narrowed && !rules.rtol && !rules.atol)
+    if (end_to_end && rules.narrowed && !rules.rtol && !rules.atol) {
       checks.back().LimitDistance(kFarApartInHalves * (rules.precision == DType::kBFloat16 ? 3 : 1));
+    }
   }
   if (SuspectCount(checks) == 0) return checks;
   if (!disturbed_original_) {
@@ -205,8 +208,9 @@ void ModelPair::AllowForOwnRoundings(const Feeds& inputs, const Feeds& actual, D
   const auto rounds_near_one = [](const OpSignature& op) { return op.traits.contains(OpTrait::kRoundsNearOne); };
   if (SuspectCount(checks) > 0 && rewritten_.HasOp(rounds_near_one)) widen(rewritten_near_one_, {});
   const auto is_close = [](const ElementCheck& check) { return check.matches() || check.IsSlightlyOff(); };
-  if (SuspectCount(checks) > 0 && !narrowed_ && std::ranges::all_of(checks, is_close))
+  if (SuspectCount(checks) > 0 && !narrowed_ && std::ranges::all_of(checks, is_close)) {
     widen(disturbed_rewritten_, {precision});
+  }
 }
 
 void ModelPair::Unload() {

@@ -48,8 +48,9 @@ void Answer(const Channel& channel, const std::function<Feeds()>& work) {
 }
 
 Feeds Await(const Channel& channel) {
-  if (const int64_t kind = channel.ReceiveNumber(); kind != 0)
+  if (const int64_t kind = channel.ReceiveNumber(); kind != 0) {
     throw Error(static_cast<ErrorKind>(kind), channel.ReceiveText());
+  }
   return channel.ReceiveTensors();
 }
 
@@ -99,8 +100,9 @@ class OrtHost::Process {
  public:
   Process() {
     std::array<int, 2> ends{};
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
       ThrowUnsupported("can't make a socket: {}", std::strerror(errno));
+    }
     channel_.emplace(ends[0]);
     const Channel other_end(ends[1]);
     std::string program = LibraryFolder() + "/opexpand-ort";
@@ -178,8 +180,9 @@ Feeds HostedModel::RunHere(const Feeds& inputs) {
 
 Feeds HostedModel::RunThere(const Feeds& inputs) {
   for (const auto& [name, tensor] : inputs) {
-    if (tensor.dtype() == DType::kString)
+    if (tensor.dtype() == DType::kString) {
       ThrowUnsupported("input '{}' holds strings, which opexpand can't pass on", name);
+    }
   }
   OrtHost::Process& process = host_.process();
   const Channel& channel = process.channel();

@@ -47,8 +47,9 @@ OrtLibrary::OrtLibrary(const std::string& path) {
   if (entry == nullptr) ThrowInvalid("{} is not ONNX Runtime: it has no OrtGetApiBase", path);
   version_ = entry()->GetVersionString();
   api_ = entry()->GetApi(kApiVersion);
-  if (api_ == nullptr)
+  if (api_ == nullptr) {
     ThrowInvalid("{} is ONNX Runtime {}, but opexpand needs 1.{} or newer", path, version_, kApiVersion);
+  }
   Check(api_->CreateEnv(ORT_LOGGING_LEVEL_FATAL, "opexpand", &environment_));
   Check(api_->DisableTelemetryEvents(environment_));
   // It has no call that tells these.

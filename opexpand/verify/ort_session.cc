@@ -177,8 +177,9 @@ std::function<void()> OrtSession::Bind(const Feeds& inputs, std::span<Tensor> ou
   const OrtApi& api = ort.api();
   const std::shared_ptr binding = Make(ort, api.ReleaseIoBinding, api.CreateIoBinding, impl_->session.get());
   const std::shared_ptr options = Make(ort, api.ReleaseRunOptions, api.CreateRunOptions);
-  for (const auto& [name, tensor] : inputs)
+  for (const auto& [name, tensor] : inputs) {
     ort.Check(api.BindInput(binding.get(), name.c_str(), ViewOf(ort, name, tensor).get()));
+  }
   for (size_t i = 0; i < outputs.size(); ++i) {
     const std::string& name = impl_->output_names.at(i);
     ort.Check(api.BindOutput(binding.get(), name.c_str(), ViewOf(ort, name, outputs[i]).get()));

@@ -65,8 +65,9 @@ Parting FindParting(const Terms& terms, ModelPair& models, const Cutter& cutter,
       if (check.matches()) continue;
       parting.value = name;
       parting.mismatch = check.Result().comparison.mismatch;
-      if (parting.is_jump && !check.overflows() && (!IsFloat(tensor.dtype()) || distance > kLeap * before))
+      if (parting.is_jump && !check.overflows() && (!IsFloat(tensor.dtype()) || distance > kLeap * before)) {
         return parting;
+      }
       if (distance > far_apart) drift = {name, parting.mismatch, false, parting.is_random};
     }
     if (drift) return *drift;

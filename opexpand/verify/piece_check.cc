@@ -33,8 +33,9 @@ int64_t ElementsIn(const Feeds& tensors) {
 // Fewer for a piece that is costly to run, and several rounds for one whose tensors hold too little.
 std::vector<Probe> ProbesFor(int64_t work, int64_t elements, bool narrowed) {
   using enum Probe;
-  if (narrowed)
+  if (narrowed) {
     return work > 1 << 22 ? std::vector<Probe>() : work > 1 << 17 ? std::vector{kZeros} : std::vector{kZeros, kUsual};
+  }
   std::vector<Probe> probes = {kMixed, kThresholds, kZeros, kSmall, kTies, kUsual, kLarge, kPositive};
   probes.resize(work > 1 << 23 ? 0 : work > 1 << 21 ? 1 : work > 1 << 19 ? 2 : work > 1 << 17 ? 4 : probes.size());
   for (int64_t seen = elements; work < 1 << 12 && seen < 64 && probes.size() < 40; seen += elements) {
@@ -48,8 +49,10 @@ std::string VanishedOutput(const Feeds& expected, const Feeds& actual) {
   const auto is_zero = [](double element) { return element == 0; };
   for (const auto& [name, tensor] : expected) {
     if (!IsFloat(tensor.dtype()) || tensor.element_count() == 0 || !actual.contains(name)) continue;
-    if (std::ranges::none_of(tensor.ToDoubles(), is_zero) && std::ranges::all_of(actual.at(name).ToDoubles(), is_zero))
+    if (std::ranges::none_of(tensor.ToDoubles(), is_zero) &&
+        std::ranges::all_of(actual.at(name).ToDoubles(), is_zero)) {
       return name;
+    }
   }
   return "";
 }
@@ -136,8 +139,9 @@ class PieceChecker::Examination {
       why_unseen_ = actual.refusal->what();
       original_is_invalid_ = expected.refusal && expected.refusal->kind() == ErrorKind::kInvalid;
       const bool is_fault = !expected.refusal && actual.refusal->kind() == ErrorKind::kInvalid && (ran_ || !chosen);
-      if (is_fault && !pair_.rewritten_is_refused())
+      if (is_fault && !pair_.rewritten_is_refused()) {
         Found(piece_.outputs[0], "it is refused: " + why_unseen_, inputs, label);
+      }
       return false;
     }
     ran_ = true;
@@ -256,8 +260,9 @@ bool PieceChecker::Merge(Cutter& cutter, const Piece& piece, const Difference& d
   bool merged = false;
   for (const std::string& output : piece.outputs) {
     const bool is_end = std::ranges::count(cutter.original().outputs(), output) > 0;
-    if (!is_end && piece.merges < (means_other ? kMergesForOtherMeaning : kMergesForwards))
+    if (!is_end && piece.merges < (means_other ? kMergesForOtherMeaning : kMergesForwards)) {
       merged |= cutter.Join(output, piece.merges + 1);
+    }
   }
   for (const std::string& input : piece.inputs) {
     if (goes_back && piece.merges < kMergesBackwards) merged |= cutter.Join(input, piece.merges + 1);
@@ -312,8 +317,9 @@ PieceFindings PieceChecker::Check(ModelPair& models, Cutter& cutter, const Sampl
       for (int64_t twin = 0; twin < twins[piece.key]; ++twin) Add(findings.coverage, own.coverage);
       findings.unseen.insert(findings.unseen.end(), own.unseen.begin(), own.unseen.end());
       for (const Piece& twin : pieces) {
-        if (!own.unseen.empty() && twin.key == piece.key && twin.outputs != piece.outputs)
+        if (!own.unseen.empty() && twin.key == piece.key && twin.outputs != piece.outputs) {
           findings.unseen.emplace_back(own.unseen[0]).value = twin.outputs[0];
+        }
       }
     }
     if (!merged) return findings;

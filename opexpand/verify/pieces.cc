@@ -111,8 +111,9 @@ SourceModel WithTakenBranches(SourceModel model) {
     const onnx::NodeProto& node = model.graph().node(index);
     if (!IsIf(node)) continue;
     const std::optional<Ints> condition = model.facts()[node.input(0)].type.ints();
-    if (condition && condition->size() == 1)
+    if (condition && condition->size() == 1) {
       model = model.WithBranch(index--, condition->front() != 0 ? "then_branch" : "else_branch");
+    }
   }
   return model;
 }
@@ -180,8 +181,9 @@ Piece Cutter::PieceOf(Strings outputs) const {
   }
   for (const int index : piece.original.nodes) {
     for (const std::string& output : original_.graph().node(index).output()) {
-      if (const auto found = joined_.find(output); found != joined_.end())
+      if (const auto found = joined_.find(output); found != joined_.end()) {
         piece.merges = std::max(piece.merges, found->second);
+      }
     }
   }
   Identify(piece, original_, rewritten_);

@@ -33,8 +33,9 @@ void AddTrouble(const SampleCheck& sample, Strings& lines) {
     Strings faults;
     if (!run.refusal.empty()) faults.push_back(run.refusal);
     for (const auto& [name, tolerance, comparison] : run.outputs) {
-      if (!comparison.matches())
+      if (!comparison.matches()) {
         faults.push_back(Format("in '{}', {} (cosine {:.7f})", name, comparison.mismatch, comparison.cosine));
+      }
     }
     AddSome(faults, Format("  {} on {}: ", run.verdict == Verdict::kFailed ? "FAILED" : "not verified", run.runner),
             lines);
@@ -56,8 +57,9 @@ void AddSummary(const std::vector<SampleCheck>& samples, Strings& lines) {
     if (std::ranges::count(references, against) == 0) references.push_back(against);
     for (const OutputCheck& output : judge.outputs) {
       if (output.comparison.matches() &&
-          (worst == nullptr || output.comparison.largest_error > worst->comparison.largest_error))
+          (worst == nullptr || output.comparison.largest_error > worst->comparison.largest_error)) {
         worst = &output;
+      }
     }
   }
   if (count == 0) return;
@@ -71,8 +73,9 @@ void AddSummary(const std::vector<SampleCheck>& samples, Strings& lines) {
 void AddCoverage(const Coverage& coverage, Strings& lines) {
   if (coverage.pieces == 0) return;
   lines.push_back(Format("Piece by piece: {} identical, {} agree", coverage.identical, coverage.agreeing));
-  if (const int64_t others = coverage.pieces - coverage.identical - coverage.agreeing; others > 0)
+  if (const int64_t others = coverage.pieces - coverage.identical - coverage.agreeing; others > 0) {
     lines.back() += Format(", {} could not be compared alone", others);
+  }
   if (coverage.branches > 0) lines.back() += Format("; in {} branches too", coverage.branches);
 }
 
@@ -111,8 +114,9 @@ std::string ToString(const Verification& verification) {
     lines.push_back(Format("The results first part at '{}', from {}, on {}: {}", value, node, inputs, mismatch));
     if (!rules.empty()) lines.push_back("  Rules used there: " + Join(rules, "; "));
   }
-  if (!verification.saved_failure.empty())
+  if (!verification.saved_failure.empty()) {
     lines.push_back("  That piece and its inputs are in " + verification.saved_failure);
+  }
   AddSome(verification.notes, "Note: ", lines);
   AddSome(verification.gaps, "Not seen: ", lines);
   const Verdict verdict = verification.verdict();

@@ -28,8 +28,9 @@ int64_t SampleSearch::LongLength() const {
                                         std::back_inserter(one_sided));
   double length = 300;
   for (const double number : one_sided) {
-    if (std::abs(number) <= kLongestWindow && number == std::floor(number))
+    if (std::abs(number) <= kLongestWindow && number == std::floor(number)) {
       length = std::max(length, std::abs(number) * 9 / 8 + 3);
+    }
   }
   for (const GraphInput& input : source_.graph.inputs) {
     const Shape& shape = source_.graph.value(input.value).abstract.shape;
@@ -50,19 +51,22 @@ void SampleSearch::WishForSettings() {
   for (const GraphInput& input : graph.inputs) {
     const GraphValue& value = graph.value(input.value);
     if (!value.abstract.shape.is_static() || !value.abstract.shape.element_count().Is(1) ||
-        options_.frozen_inputs.contains(value.name))
+        options_.frozen_inputs.contains(value.name)) {
       continue;
+    }
     std::set<double> numbers;
     if (value.abstract.dtype == DType::kBool) numbers = {0, 1};
     std::set<ValueId> copies = {input.value};
     for (const Node& node : graph.nodes()) {
       if (std::ranges::none_of(node.inputs, [&](ValueId operand) { return copies.contains(operand); })) continue;
-      if (node.op.Is(OpTrait::kCasts) || node.op.Is(OpTrait::kOnlyReshapes) || node.op.Is(OpTrait::kIdentity))
+      if (node.op.Is(OpTrait::kCasts) || node.op.Is(OpTrait::kOnlyReshapes) || node.op.Is(OpTrait::kIdentity)) {
         copies.insert(node.outputs[0]);
+      }
       for (const ValueId operand : node.inputs) {
         const Tensor constant = operand == kNoValue ? Tensor() : graph.value(operand).abstract.constant;
-        if (!node.op.Is(OpTrait::kDiscontinuous) || !IsCompute(constant.dtype()) || constant.element_count() != 1)
+        if (!node.op.Is(OpTrait::kDiscontinuous) || !IsCompute(constant.dtype()) || constant.element_count() != 1) {
           continue;
+        }
         numbers.insert(constant.DoubleAt(0));
         if (!node.op.Is(OpTrait::kCommutative)) numbers.insert({constant.DoubleAt(0) - 1, constant.DoubleAt(0) + 1});
       }
@@ -92,8 +96,9 @@ std::optional<SoughtSample> SampleSearch::Seek(const Wish& wish) {
   } else if (!wish.is_for_its_sizes && !taken_sizes_) {
     // A detector may fail on an image in which it finds nothing.
     if (!wish.style.values) styles.emplace_back(wish.style).values = Probe::kUnit;
-    for (const auto& [length, image] : {std::pair(1, 32), {32, 224}, {64, 256}, {256, 320}, {512, 512}})
+    for (const auto& [length, image] : {std::pair(1, 32), {32, 224}, {64, 256}, {256, 320}, {512, 512}}) {
       also(length, image);
+    }
   }
   std::optional<SoughtSample> first;
   std::set<std::pair<std::map<std::string, Ints>, std::optional<Probe>>> tried;
@@ -101,12 +106,14 @@ std::optional<SoughtSample> SampleSearch::Seek(const Wish& wish) {
     const bool keeps_sizes = taken_sizes_ && !wish.is_for_its_sizes && next_ > kSeededSamples;
     DimSizes sizes = keeps_sizes ? *taken_sizes_ : SeekSizes(source_, style, options_.sizes, given, infer_);
     const std::map<std::string, Ints> shapes = StyledShapes(source_, style, sizes, given);
-    if (!tried.emplace(shapes, style.values).second || (wish.is_for_its_sizes && taken_shapes_.contains(shapes)))
+    if (!tried.emplace(shapes, style.values).second || (wish.is_for_its_sizes && taken_shapes_.contains(shapes))) {
       continue;
+    }
     SoughtSample sought = {
         StyledSample(source_, style, sizes, given, &models_.original().facts()), {}, wish.style.values.has_value()};
-    for (const auto& [name, tensor] : wish.settings)
+    for (const auto& [name, tensor] : wish.settings) {
       sought.sample.label += Format(", {}={:g}", name, tensor.DoubleAt(0));
+    }
     sought.reference = models_.RunOriginal(sought.sample.inputs);
     if (!sought.reference.refusal) {
       if (!taken_sizes_ && !sought.extreme) taken_values_ = style.values;

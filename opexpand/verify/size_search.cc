@@ -127,8 +127,9 @@ class SizeSearch {
     for (const GraphInput& input : model_.graph.inputs) {
       const GraphValue& value = model_.graph.value(input.value);
       int count = 0;
-      for (int64_t axis = 0; value.abstract.shape.has_rank() && axis < value.abstract.shape.rank(); ++axis)
+      for (int64_t axis = 0; value.abstract.shape.has_rank() && axis < value.abstract.shape.rank(); ++axis) {
         count += keys.contains(DimKey(value, axis)) ? 1 : 0;
+      }
       most = std::max(most, count);
     }
     return most;

@@ -246,17 +246,21 @@ DType SourceModel::PrecisionOf(const std::string& value, bool with_constants) co
   DType precision = DType::kFloat64;
   const auto add_results = [&](const onnx::NodeProto& node) {
     const OpTraits& traits = SignatureOf(node).traits;
-    if (traits.contains(OpTrait::kMovesData) || traits.contains(OpTrait::kSelects) || TensorOfConstant(node) != nullptr)
+    if (traits.contains(OpTrait::kMovesData) || traits.contains(OpTrait::kSelects) ||
+        TensorOfConstant(node) != nullptr) {
       return;
+    }
     for (const std::string& output : node.output()) precision = Coarser(precision, facts()[output].type.dtype);
   };
   for (const int index : ConeOf({value}).nodes) {
     add_results(graph().node(index));
-    for (const onnx::AttributeProto& attribute : graph().node(index).attribute())
+    for (const onnx::AttributeProto& attribute : graph().node(index).attribute()) {
       ForEachProto(attribute.g(), add_results);
+    }
     for (const std::string& operand : operands_[index]) {
-      if (with_constants && ConstantOf(operand) != nullptr)
+      if (with_constants && ConstantOf(operand) != nullptr) {
         precision = Coarser(precision, DTypeFromNumber(ConstantOf(operand)->data_type()));
+      }
     }
   }
   return Coarser(precision, facts()[value].type.dtype);

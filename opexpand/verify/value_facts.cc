@@ -73,8 +73,9 @@ ValueFacts::ValueFacts(Graph graph, const Feeds& frozen_inputs, const Context& c
   std::vector<ValueFact> facts(graph.value_count(), {.from_data = false});
   for (const GraphInput& input : graph.inputs) {
     GraphValue& value = graph.value(input.value);
-    if (const auto frozen = frozen_inputs.find(value.name); frozen != frozen_inputs.end())
+    if (const auto frozen = frozen_inputs.find(value.name); frozen != frozen_inputs.end()) {
       value.abstract = Abstract::Of(frozen->second);
+    }
     facts[input.value] = {.from_data = !value.abstract.constant, .from_layout = DescribesLayout(value)};
   }
   InferWhatItCan(graph, context.infer);
@@ -96,8 +97,9 @@ void ValueFacts::Collect(const Graph& graph, std::vector<ValueFact>& facts) {
       for (const GraphInput& input : body.inputs) inner[input.value].from_data = true;
       for (size_t i = 0; i < body.captures.size(); ++i) inner[body.captures[i]] = facts[node.captures[i]];
       Collect(body, inner);
-      for (size_t i = 0; i < body.captures.size(); ++i)
+      for (size_t i = 0; i < body.captures.size(); ++i) {
         facts[node.captures[i]].is_parameter |= inner[body.captures[i]].is_parameter;
+      }
     }
     TraceBackwards(graph, node, facts);
   }
@@ -110,9 +112,10 @@ void ValueFacts::Collect(const Graph& graph, std::vector<ValueFact>& facts) {
     // Two branches may each have a value of one name.
     const auto [entry, added] = facts_.try_emplace(graph.value(id).name, facts[id]);
     Abstract& type = entry->second.type;
-    if (!added)
+    if (!added) {
       type = {.dtype = type.dtype == abstract.dtype ? type.dtype : DType::kUnknown,
               .shape = Either(type.shape, abstract.shape)};
+    }
   }
 }
 

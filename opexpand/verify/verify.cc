@@ -19,8 +19,9 @@ bool IsConvertedToHalves(const SourceModel& model) {
   bool found =
       std::ranges::any_of(model.graph().input(), is_half) || std::ranges::any_of(model.graph().output(), is_half);
   ForEachProto(model.graph(), [&](const onnx::NodeProto& node) {
-    for (const std::string& input : node.input())
+    for (const std::string& input : node.input()) {
       found |= !model.facts()[input].from_data && IsHalf(model.facts()[input].type.dtype);
+    }
   });
   return found;
 }
@@ -67,8 +68,9 @@ class Verifier {
   Verification Run(const Model& source) && {
     for (const Sample& sample : options_.samples) CheckGiven(sample);
     const auto has_run = [](const SampleCheck& check) { return !check.runs.empty(); };
-    if (!options_.samples.empty() && std::ranges::none_of(result_.samples, has_run))
+    if (!options_.samples.empty() && std::ranges::none_of(result_.samples, has_run)) {
       result_.gaps.emplace_back("None of the given samples could be run.");
+    }
     if (trusts_original_) CheckSeeded(source);
     if (!HasFailed()) ListGaps();
     for (const UnseenPiece& piece : unseen_) result_.unseen.push_back(Format("{}: {}", piece.value, piece.why));
@@ -80,8 +82,9 @@ class Verifier {
     };
     // A second opinion is not worth a second copy of large weights.
     constexpr int64_t kManyWeights = 64'000'000;
-    if (!terms_.has_halves && models_.original().ConstantElements() > kManyWeights)
+    if (!terms_.has_halves && models_.original().ConstantElements() > kManyWeights) {
       std::erase_if(tasks_, std::not_fn(lacks_judge));
+    }
     CheckOnExecutor(original_.model(),
                     std::ranges::any_of(tasks_, lacks_judge) ? rewritten_.AsWritten() : rewritten_.model(), tasks_,
                     context_, kernels_, options_, result_);
@@ -147,8 +150,9 @@ class Verifier {
     SampleCheck& check = result_.samples.emplace_back(sample.label, ReferenceName());
     if (reference.refusal) {
       check.refusal = reference.refusal->what();
-      if (reference.crashed || !options_.samples.empty())
+      if (reference.crashed || !options_.samples.empty()) {
         check.refusal += CauseOfCrash(original_.model(), sample.inputs, context_, kernels_);
+      }
       return;
     }
     for (const std::string& output : models_.original().outputs()) {
@@ -159,8 +163,9 @@ class Verifier {
     RunCheck& run =
         check.runs.emplace_back(attempt.refusal ? CheckByMagnitude("ONNX Runtime", attempt, {}, {}, {}, options_)
                                                 : Judge(sought, attempt.outputs));
-    if (tasks_.empty() || (terms_.has_halves && !models_.is_costly()) || run.verdict == Verdict::kNotVerified)
+    if (tasks_.empty() || (terms_.has_halves && !models_.is_costly()) || run.verdict == Verdict::kNotVerified) {
       tasks_.push_back({result_.samples.size() - 1, sample.inputs, reference.outputs, extreme});
+    }
     for (const auto& [name, tensor] : reference.outputs) {
       if (SaysSomething(tensor) && (!extreme || run.verdict != Verdict::kNotVerified)) shown_outputs_.insert(name);
     }
@@ -190,8 +195,9 @@ class Verifier {
     models_.Unload();
     PieceFindings findings = pieces_.Check(models_, cutter_, sample, outputs_agree, afresh);
     if (!findings.difference) {
-      if (!afresh || piece_rounds_ == 1)
+      if (!afresh || piece_rounds_ == 1) {
         std::tie(result_.coverage, unseen_) = std::pair(findings.coverage, std::move(findings.unseen));
+      }
     } else if (findings.difference->is_random) {
       AddRandomGap(findings.difference->value);
     } else {
@@ -225,8 +231,9 @@ class Verifier {
       // What follows one parting needs no other search.
       const auto is_explained = [&](const std::string& value) { return explained.contains(value); };
       if (!explained.empty() &&
-          std::ranges::any_of(cutter_.original().ConeOf({output.name}, is_explained).frontier, is_explained))
+          std::ranges::any_of(cutter_.original().ConeOf({output.name}, is_explained).frontier, is_explained)) {
         continue;
+      }
       const Parting parting = FindParting(terms_, models_, cutter_, sample.inputs, output.name);
       explained.insert(parting.value);
       const std::string mismatch = parting.mismatch.empty() ? output.comparison.mismatch : parting.mismatch;
@@ -266,12 +273,14 @@ class Verifier {
       result_.gaps.push_back(
           Format("Output '{}' was empty or all NaN on every sample, and no piece makes up for that.", output));
     }
-    if (shown_outputs_.empty() && !trusts_original_)
+    if (shown_outputs_.empty() && !trusts_original_) {
       result_.gaps.emplace_back("The given outputs are empty or all NaN.");
+    }
     for (const UnseenPiece& piece : unseen_) {
-      if (piece.in_branch)
+      if (piece.in_branch) {
         result_.gaps.push_back(
             Format("The piece that gives '{}', in a branch, could not be compared: {}", piece.value, piece.why));
+      }
     }
   }
 

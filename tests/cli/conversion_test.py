@@ -49,7 +49,8 @@ class Float16(Converting):
 
     def test_a_spelt_out_norm_keeps_its_squares_and_its_epsilon(self):
         graph = """g (float[2,2] x) => (float[2,2] y) <float tiny = {1e-12}, int64[1] last = {-1}> {
-            squares = Mul(x, x)  mean = ReduceMean(squares, last)  safe = Add(mean, tiny)  root = Sqrt(safe)  y = Div(x, root) }"""
+            squares = Mul(x, x)  mean = ReduceMean(squares, last)
+            safe = Add(mean, tiny)  root = Sqrt(safe)  y = Div(x, root) }"""
         result = self.expect_same(graph, HALVE, x=[[3000, -4000], [0, 0]])
         self.assertEqual([node.op_type for node in result.graph.node].count("Cast"), 2)
         self.assertLessEqual({"Mul", "Add"}, set(self.kept()))
@@ -95,7 +96,8 @@ class Float16(Converting):
         self.expect_same(graph, HALVE, x=np.ones((2, 3)))
 
     def test_ranges_on_given_samples_decide_too(self):
-        graph = """g (float[1,2] x) => (float[1,2] y) <float[2,2] up = {300, 0, 0, 300}, float[2,2] down = {0.01, 0, 0, 0.01}> {
+        graph = """g (float[1,2] x) => (float[1,2] y)
+            <float[2,2] up = {300, 0, 0, 300}, float[2,2] down = {0.01, 0, 0, 0.01}> {
             large = MatMul(x, up)  y = MatMul(large, down) }"""
         x = np.array([[900, 1]], "f")
         self.assertFalse(np.isfinite(evaluate(self.rewritten(parse(graph), *HALVE), {"x": x})[0]).all())
@@ -114,7 +116,8 @@ class ForbiddenTypes(Converting):
         self.expect_refusal(["rewrite", model, "-o", "out.onnx", *self.without("float64")], 1, "tiny", "too small")
 
     def test_inputs_that_must_be_int64_stay_so(self):
-        graph = """g (float[2,3] x) => (float[2,5] y, float[4,2] z) <int64[2] pads = {1, 1}, int64[1] axes = {1}, int64[2] size = {4, 2}> {
+        graph = """g (float[2,3] x) => (float[2,5] y, float[4,2] z)
+            <int64[2] pads = {1, 1}, int64[1] axes = {1}, int64[2] size = {4, 2}> {
             y = Pad(x, pads, "", axes)  z = CenterCropPad(x, size) }"""
         self.expect_same(graph, self.without("int64"), x=np.ones((2, 3)))
 

@@ -112,7 +112,8 @@ class Environment(ProgramTest):
 
     def test_the_runtimes_process_ends_with_its_parent(self):
         endless = """g (float x) => (float y) <int64 steps = {1000000000000}, bool go = {1}> {
-            y = Loop(steps, go, x) <body = b (int64 i, bool c, float v) => (bool d, float w) { d = Identity(c)  w = Neg(v) }> }"""
+            y = Loop(steps, go, x) <body = b (int64 i, bool c, float v) => (bool d, float w) {
+                d = Identity(c)  w = Neg(v) }> }"""
         process = self.start("verify", self.write("m.onnx", parse(endless)), "m.onnx")
         [worker] = wait_for(lambda: read_if_alive(process.pid, f"task/{process.pid}/children").split())
         self.assertTrue(wait_for(lambda: "onnxruntime" in read_if_alive(worker, "maps")))

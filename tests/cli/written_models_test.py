@@ -21,7 +21,8 @@ class WrittenModels(ProgramTest):
 
     def test_a_where_that_is_expanded_still_stops_nan(self):
         model = parse(
-            "g (float[3] x) => (float[3] y) <float zero = {0}> { ok = Greater(x, zero)  log = Log(x)  y = Where(ok, log, zero) }"
+            "g (float[3] x) => (float[3] y) <float zero = {0}> "
+            "{ ok = Greater(x, zero)  log = Log(x)  y = Where(ok, log, zero) }"
         )
         path = self.rewrite(model, "--target", "onnx", "--expand", "Where")
         self.assertNotIn("Where", [node.op_type for node in onnx.load(path).graph.node])

@@ -15,8 +15,9 @@ namespace opexpand {
 // Those that the loops are built for, and that the machine has.
 inline std::vector<int64_t> InstructionSets() {
   std::vector<int64_t> targets;
-  for (int64_t bits = hwy::SupportedTargets() & HWY_TARGETS; bits != 0; bits &= bits - 1)
+  for (int64_t bits = hwy::SupportedTargets() & HWY_TARGETS; bits != 0; bits &= bits - 1) {
     targets.push_back(bits & -bits);
+  }
   return targets;
 }
 

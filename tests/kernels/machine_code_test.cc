@@ -196,8 +196,9 @@ TEST_P(MachineCodeTest, KeepsAnyNumberOfValuesAlive) {
       chain.steps.push_back({.op = OnFloats(RegionOp::kAdd), .a = PerRow(kSecond)});
       chain.steps.push_back({.op = kStore, .a = Block(kBlocks + i)});
     }
-    for (int i = 0; i < count; ++i)
+    for (int i = 0; i < count; ++i) {
       chain.steps.push_back({.op = {kOnFloats, RegionOp::kSub, true}, .a = Block(kBlocks + i)});
+    }
     chain.steps.push_back({.op = kStore, .a = Rows(kResults)});
     ExpectSameResults(chain);
   }

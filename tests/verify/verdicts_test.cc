@@ -18,8 +18,9 @@ Verification VerifyPair(const Pair& pair) {
   std::string other = pair.original;
   for (const auto& [before, after] : pair.changes) {
     EXPECT_THAT(other, HasSubstr(before));
-    for (size_t at = other.find(before); at != std::string::npos; at = other.find(before, at + after.size()))
+    for (size_t at = other.find(before); at != std::string::npos; at = other.find(before, at + after.size())) {
       other.replace(at, before.size(), after);
+    }
   }
   return SharedToolkit().Verify({Parse(pair.original, 20)}, {Parse(other, 20)});
 }

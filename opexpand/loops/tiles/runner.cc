@@ -57,8 +57,9 @@ void Specialise(Program& program) {
   for (std::vector<Instruction>& pass : program.passes) {
     for (auto& [extent, action] : pass) {
       if (const Chain* chain = std::get_if<Chain>(&action)) {
-        if (MachineCode code(*chain, tiling.ElementsOf(extent == kFull ? kColumns : extent)); code)
+        if (MachineCode code(*chain, tiling.ElementsOf(extent == kFull ? kColumns : extent)); code) {
           action = std::move(code);
+        }
       } else if (Move* move = std::get_if<Move>(&action); move != nullptr && move->gathers && move->memo < 0) {
         if (tiling.tile_count() > 1) move->shuffles = PlanShuffles(RunsOf(program, *move, tiling.tile));
       }

@@ -70,8 +70,9 @@ void RemoveTrivialReductions(Region& region) {
   bool reduces = false;
   for (RegionStep& step : region.steps) {
     if (!IsReduction(step.op)) continue;
-    if (row == 0)
+    if (row == 0) {
       step = {.op = RegionOp::kConstant, .dtype = step.dtype, .constant = EmptyReduction(step.op, step.dtype)};
+    }
     if (row == 1) step.op = RegionOp::kCast;
     reduces = row > 1;
   }

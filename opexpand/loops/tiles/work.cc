@@ -144,8 +144,9 @@ class Lowering {
     const std::optional<LaneOp> op = LaneOpOf(step.op, dtype);
     std::vector<int> operands;
     operands.reserve(step.operands.size());
-    for (const int operand : step.operands)
+    for (const int operand : step.operands) {
       operands.push_back(op ? Lanes(values_[operand]) : ForLoop(values_[operand]));
+    }
     if (op) return InLanes(step.dtype, AddLanes(*op, std::move(operands)));
     return FromLoop(step.dtype, AddLoop(RequireLoop(step.op, dtype), ComputeType(step.dtype), std::move(operands)));
   }
@@ -236,8 +237,9 @@ class Lowering {
     }
     using enum RegionOp;
     int lanes = Lanes(from);
-    if (source == DType::kBool)
+    if (source == DType::kBool) {
       return InLanes(to, AddLanes(OnInts(kBitwiseAnd), {lanes, IsFloat(to) ? Float(1) : Int(1)}));
+    }
     if (to == DType::kBool) {
       return InLanes(
           to, AddLanes(OnInts(kBitwiseXor),

@@ -34,8 +34,9 @@ class LoopWriter : public VectorAssembler {
   LoopWriter(const Chain& chain, RegisterPlan plan, int lanes)
       : VectorAssembler(lanes), chain_(chain), plan_(std::move(plan)) {
     const auto point_at = [this](const Operand& operand) {
-      if (pointers_.size() < kPointers.size() && std::ranges::count(pointers_, operand) == 0)
+      if (pointers_.size() < kPointers.size() && std::ranges::count(pointers_, operand) == 0) {
         pointers_.push_back(operand);
+      }
     };
     for (const Operand& memory : plan_.code.memories) point_at(memory);
     for (const Prefetch& prefetch : chain.prefetches) point_at(prefetch.operand);
@@ -48,8 +49,9 @@ class LoopWriter : public VectorAssembler {
     StartRow();
     WriteLoop(plan_.code.quick, plan_.quick);
     L(careful_);
-    if (plan_.careful.vectors > 1 && plan_.code.careful != plan_.code.quick)
+    if (plan_.careful.vectors > 1 && plan_.code.careful != plan_.code.quick) {
       WriteLoop(plan_.code.careful, plan_.careful);
+    }
     WriteLoop(plan_.code.careful, plan_.single);
     FoldReductions();
     set_scalar(true);
@@ -231,8 +233,9 @@ class LoopWriter : public VectorAssembler {
 
   void WriteForVector(const VectorInstruction& instruction, int k, const Vector& result) {
     const auto& [op, in, number, streams] = instruction;
-    if (op <= kMove && in[0].kind == VectorValue::kMemory)
+    if (op <= kMove && in[0].kind == VectorValue::kMemory) {
       return Load(op, result, AddressOf(in[0], k, MemoryWidth(op)));
+    }
     const Vector a = InRegister(in[0], k, 0);
     if (!HasResult(op)) return Store(op, AddressOf(in[1], k, MemoryWidth(op)), a, streams);
     if (in[1].kind == VectorValue::kNone) return Unary(op, result, a, number);
