@@ -106,19 +106,19 @@ void ParseFunctionsFile(const std::string& path, onnx::ModelProto& model) {
   RefuseLookalikes(file.text());
   const std::string source = Source(file.text());
   // A function's header has no ir_version.
-  onnx::OnnxParser header(source.c_str());
+  onnx::OnnxParser header(source);
   if (header.Matches('<')) {
     for (; header.NextChar() != '>' && !header.EndOfInput(); header.Matches(static_cast<char>(header.NextChar()))) {
       if (header.ParseOptionalIdentifier() == "ir_version") return ParseText(source, model);
     }
   }
-  onnx::OnnxParser parser(source.c_str());
+  onnx::OnnxParser parser(source);
   while (!parser.EndOfInput()) Parse(parser, *model.add_functions());
 }
 
 void ParseText(std::string_view text, onnx::ModelProto& model) {
   const std::string source = Source(text);
-  onnx::OnnxParser parser(source.c_str());
+  onnx::OnnxParser parser(source);
   Parse(parser, model);
 }
 

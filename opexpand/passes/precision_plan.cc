@@ -1,6 +1,8 @@
 #include "opexpand/passes/precision_plan.h"
 
+#include <algorithm>
 #include <cmath>
+#include <functional>
 
 #include "opexpand/ir/dispatch.h"
 #include "opexpand/ops/queries.h"

@@ -1,5 +1,7 @@
 // Comparisons, logic and bitwise ops.
+#include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include "opexpand/emitter/helpers.h"
 #include "opexpand/expander/rule.h"

@@ -1,5 +1,6 @@
 #include "opexpand/verify/element_check.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "opexpand/ir/error.h"

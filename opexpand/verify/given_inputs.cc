@@ -66,9 +66,8 @@ std::vector<Sample> NumPySamples(const Graph& graph, const std::filesystem::path
   } else if (!std::filesystem::exists(path / "input_0.pb", error) &&
              !std::filesystem::exists(path / "test_data_set_0", error)) {
     for (const auto& entry : std::filesystem::directory_iterator(path, error)) {
-      if (!entry.path().filename().string().starts_with("._")) {
-        files.insert(entry.path());
-      }  // Those are macOS's metadata.
+      const bool is_macos_metadata = entry.path().filename().string().starts_with("._");
+      if (!is_macos_metadata) files.insert(entry.path());
     }
   }
   std::vector<Sample> samples;

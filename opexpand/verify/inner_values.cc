@@ -10,8 +10,9 @@ double EstimatedBytes(const Abstract& type, double dynamic_size) {
   if (!type.shape.has_rank()) return bytes * dynamic_size * dynamic_size;
   int dynamic = 0;
   for (const Dim& dim : type.shape.dims()) {
+    dynamic += dim.is_static() ? 0 : 1;
     // The first of them is as a rule the batch, or a count of boxes.
-    bytes *= dim.is_static() ? static_cast<double>(dim.size()) : ++dynamic == 1 || dynamic > 3 ? 2 : dynamic_size;
+    bytes *= dim.is_static() ? static_cast<double>(dim.size()) : dynamic == 1 || dynamic > 3 ? 2 : dynamic_size;
   }
   return bytes;
 }

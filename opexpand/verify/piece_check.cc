@@ -171,7 +171,7 @@ class PieceChecker::Examination {
 
   // With `size` for each dynamic dim that is empty or not known. No tensor if the facts say too little.
   Tensor MadeUp(const std::string& input, int64_t size, bool& is_fixed) {
-    const Tensor given = values_.contains(input) ? values_.at(input) : Tensor();
+    Tensor given = values_.contains(input) ? values_.at(input) : Tensor();
     if (given && given.element_count() > 0) return given;
     const Abstract& type = pair_.original().facts()[input].type;
     const Abstract& twin = pair_.rewritten().facts()[input].type;
@@ -198,7 +198,8 @@ class PieceChecker::Examination {
       Feeds inputs;
       bool is_fixed = true;
       for (const std::string& input : piece_.inputs) {
-        if (!(inputs[input] = MadeUp(input, size, is_fixed))) return;
+        inputs[input] = MadeUp(input, size, is_fixed);
+        if (!inputs[input]) return;
       }
       const bool ran_before = std::exchange(ran_, false);
       if (Compare(inputs, "made-up values", /*chosen=*/true)) {

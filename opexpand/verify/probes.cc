@@ -1,5 +1,6 @@
 #include "opexpand/verify/probes.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 

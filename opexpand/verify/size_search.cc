@@ -1,5 +1,6 @@
 #include "opexpand/verify/size_search.h"
 
+#include <algorithm>
 #include <cmath>
 #include <set>
 

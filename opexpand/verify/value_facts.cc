@@ -1,5 +1,7 @@
 #include "opexpand/verify/value_facts.h"
 
+#include <algorithm>
+
 #include "opexpand/infer/expander_infer.h"
 #include "opexpand/ir/error.h"
 #include "opexpand/ops/queries.h"

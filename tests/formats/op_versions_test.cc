@@ -13,45 +13,49 @@ namespace {
 using Version = std::pair<std::string, int>;
 
 // Their changelog gives them no new meaning, and the signatures say which types each version takes.
-const std::set<Version> kSameMeaning = {{"Cast", 28},
-                                        {"Celu", 28},
-                                        {"Compress", 28},
-                                        {"DepthToSpace", 28},
-                                        {"DequantizeLinear", 28},
-                                        {"Einsum", 28},
-                                        {"OneHot", 28},
-                                        {"Optional", 28},
-                                        {"OptionalGetElement", 28},
-                                        {"OptionalHasElement", 28},
-                                        {"QuantizeLinear", 28},
-                                        {"ReduceLogSum", 28},
-                                        {"ReduceLogSumExp", 28},
-                                        {"ReverseSequence", 28},
-                                        {"Unique", 28},
-                                        {"GatherND", 29}};
+std::set<Version> SameMeanings() {
+  return {{"Cast", 28},
+          {"Celu", 28},
+          {"Compress", 28},
+          {"DepthToSpace", 28},
+          {"DequantizeLinear", 28},
+          {"Einsum", 28},
+          {"OneHot", 28},
+          {"Optional", 28},
+          {"OptionalGetElement", 28},
+          {"OptionalHasElement", 28},
+          {"QuantizeLinear", 28},
+          {"ReduceLogSum", 28},
+          {"ReduceLogSumExp", 28},
+          {"ReverseSequence", 28},
+          {"Unique", 28},
+          {"GatherND", 29}};
+}
 
 // With a node that only that version can express. ONNX's node tests check the values.
-const std::map<Version, std::string> kNewMeaning = {
-    {{"BitShift", 28}, R"(y = BitShift <direction = "RIGHT"> (ints, ints))"},
-    {{"Mod", 28}, "y = Mod (x, x)"},
-    {{"SpaceToDepth", 28}, R"(y = SpaceToDepth <blocksize = 2, mode = "CRD"> (image))"},
-    {{"SwiGLU", 28}, "y = SwiGLU (x, x)"},
-    {{"CausalConvWithState", 29}, "y, state = CausalConvWithState <dilation = 2> (x, filters)"},
-    {{"DequantizePacked", 29}, R"(y = DequantizePacked <format = "gguf:q8_0", shape = [2, 32]> (bytes))"},
-    {{"Expm1", 29}, "y = Expm1 (x)"},
-    {{"GeGLU", 29}, "y = GeGLU (x, x)"},
-    {{"Gemm", 29}, "y = Gemm (x, matrix)"},
-    {{"GroupedMatMul", 29}, "y = GroupedMatMul (matrix, x, at)"},
-    {{"HammingWindow", 29}, "y = HammingWindow <alpha = 0.6, beta = 0.4> (size)"},
-    {{"LinearAttention", 29},
-     R"(y, state = LinearAttention <q_num_heads = 1, kv_num_heads = 1, v_num_heads = 2, update_rule = "linear"> (x, x, x))"},
-    {{"Log1p", 29}, "y = Log1p (x)"},
-    {{"LogCumSumExp", 29}, "y = LogCumSumExp <axis = 1> (x)"},
-    {{"MeanVarianceNormalization", 29}, "y = MeanVarianceNormalization <epsilon = 0.5> (image)"},
-    {{"Pack", 29}, "y = Pack <bits = 4> (bytes)"},
-    {{"ScatterElements", 29}, R"(y = ScatterElements <reduction = "mean"> (matrix, at, column))"},
-    {{"ScatterND", 29}, R"(y = ScatterND <reduction = "mean"> (matrix, at, matrix))"},
-    {{"Unpack", 29}, "y = Unpack <bits = 4> (bytes, count)"}};
+std::map<Version, std::string> NewMeanings() {
+  return {
+      {{"BitShift", 28}, R"(y = BitShift <direction = "RIGHT"> (ints, ints))"},
+      {{"Mod", 28}, "y = Mod (x, x)"},
+      {{"SpaceToDepth", 28}, R"(y = SpaceToDepth <blocksize = 2, mode = "CRD"> (image))"},
+      {{"SwiGLU", 28}, "y = SwiGLU (x, x)"},
+      {{"CausalConvWithState", 29}, "y, state = CausalConvWithState <dilation = 2> (x, filters)"},
+      {{"DequantizePacked", 29}, R"(y = DequantizePacked <format = "gguf:q8_0", shape = [2, 32]> (bytes))"},
+      {{"Expm1", 29}, "y = Expm1 (x)"},
+      {{"GeGLU", 29}, "y = GeGLU (x, x)"},
+      {{"Gemm", 29}, "y = Gemm (x, matrix)"},
+      {{"GroupedMatMul", 29}, "y = GroupedMatMul (matrix, x, at)"},
+      {{"HammingWindow", 29}, "y = HammingWindow <alpha = 0.6, beta = 0.4> (size)"},
+      {{"LinearAttention", 29},
+       R"(y, state = LinearAttention <q_num_heads = 1, kv_num_heads = 1, v_num_heads = 2, update_rule = "linear"> (x, x, x))"},
+      {{"Log1p", 29}, "y = Log1p (x)"},
+      {{"LogCumSumExp", 29}, "y = LogCumSumExp <axis = 1> (x)"},
+      {{"MeanVarianceNormalization", 29}, "y = MeanVarianceNormalization <epsilon = 0.5> (image)"},
+      {{"Pack", 29}, "y = Pack <bits = 4> (bytes)"},
+      {{"ScatterElements", 29}, R"(y = ScatterElements <reduction = "mean"> (matrix, at, column))"},
+      {{"ScatterND", 29}, R"(y = ScatterND <reduction = "mean"> (matrix, at, matrix))"},
+      {{"Unpack", 29}, "y = Unpack <bits = 4> (bytes, count)"}};
+}
 
 std::set<std::string> AttributeNames(const onnx::OpSchema& schema) {
   std::set<std::string> names;
@@ -64,17 +68,17 @@ TEST(OpVersions, EachIsInTheLedger) {
   for (const onnx::OpSchema& schema : onnx::OpSchemaRegistry::get_all_schemas_with_history()) {
     const Version version = {schema.Name(), schema.SinceVersion()};
     if (!schema.domain().empty() || version.second <= kBaseOpset) continue;
-    const bool is_listed = kSameMeaning.contains(version) || kNewMeaning.contains(version);
+    const bool is_listed = SameMeanings().contains(version) || NewMeanings().contains(version);
     EXPECT_TRUE(is_listed) << Format("version {} of {} has no translation; see docs/formats.md", version.second,
                                      version.first);
     listed += is_listed ? 1 : 0;
   }
-  EXPECT_EQ(listed, kSameMeaning.size() + kNewMeaning.size());
+  EXPECT_EQ(listed, SameMeanings().size() + NewMeanings().size());
   EXPECT_EQ(onnx::OpSchemaRegistry::DomainToVersionRange::Instance().Map().at("").second, kNewestOpset);
 }
 
 TEST(OpVersions, TheSameMeaningHasTheSameParameters) {
-  for (const auto& [op, since] : kSameMeaning) {
+  for (const auto& [op, since] : SameMeanings()) {
     const onnx::OpSchema& newer = *onnx::OpSchemaRegistry::Schema(op, since);
     const onnx::OpSchema& older = *onnx::OpSchemaRegistry::Schema(op, since - 1);
     EXPECT_EQ(AttributeNames(newer), AttributeNames(older)) << op;
@@ -92,7 +96,7 @@ Model Around(const std::string& node, int opset) {
 }
 
 TEST(OpVersions, ANewMeaningIsLoweredAndNeverRestamped) {
-  for (const auto& [version, node] : kNewMeaning) {
+  for (const auto& [version, node] : NewMeanings()) {
     const std::string error = ErrorOf([&] {
       const Model model = Around(node, version.second);
       EXPECT_NE(WhyUnspellable(model.graph.CallOf(model.graph.node(0)), version.second - 1), std::nullopt) << node;

@@ -18,7 +18,7 @@ inline std::string WithHeader(const std::string& graph, int opset = 18, int ir_v
 
 inline onnx::ModelProto ProtoOf(const std::string& text) {
   onnx::ModelProto model;
-  const auto status = onnx::OnnxParser::Parse(model, text.c_str());
+  const auto status = onnx::OnnxParser::Parse(model, text);
   EXPECT_TRUE(status.IsOK()) << status.ErrorMessage();
   return model;
 }
