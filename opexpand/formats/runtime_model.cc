@@ -13,6 +13,7 @@
 #include "opexpand/formats/tensor_reader.h"
 #include "opexpand/ir/error.h"
 #include "opexpand/ir/model.h"
+#include "opexpand/ops/newer_forms.h"
 #include "opexpand/opsets/canonical.h"
 
 namespace opexpand::inline internal {
@@ -105,7 +106,11 @@ bool ChangesVersions(const Repeated<onnx::NodeProto>& nodes, int claimed, int ne
     }
     const OpHistory* history = PlainDomain(node.domain()).empty() ? FindOpHistory(node.op_type()) : nullptr;
     if (history == nullptr || history->At(claimed) == history->At(newest)) continue;
-    if (history->At(newest) == nullptr || !ReadsAlike(*history->At(newest), *history->At(claimed))) {
+    const auto is_newer = [&](const onnx::AttributeProto& given) {
+      return IsNewerChoice(node.op_type(), given.name(), given.s(), newest);
+    };
+    if (history->At(newest) == nullptr || !ReadsAlike(*history->At(newest), *history->At(claimed)) ||
+        std::ranges::any_of(node.attribute(), is_newer)) {
       ThrowUnsupported("ONNX Runtime has opsets up to {}, and so lacks version {} of {}", newest,
                        history->At(claimed)->since, node.op_type());
     }

@@ -45,15 +45,16 @@ enum class OpTrait {
   kDequantizes,   // The reverse.
 
   // Rounding and range.
-  kDiscontinuous,  // The least change of a float input can make a result jump. Implied by kRoundsToGrid.
-  kRoundsToWhole,  // Its results are whole numbers. It implies kDiscontinuous.
-  kRoundsNearOne,  // Runtimes compute it to within a rounding of 1, however small the result.
-  kBounded,        // Its results are moderate, however large its inputs.
-  kFlattensOut,    // All inputs far below the others give the same result, as those that a mask hides.
-  kPeriodic,       // It needs the absolute precision of its input, however large that is.
-  kGrowsFast,      // Its results may be far larger than its inputs, as squares and exponentials are.
-  kAccumulates,    // Its results grow with the number of elements.
-  kAdds,           // It adds or subtracts its inputs.
+  kDiscontinuous,      // The least change of a float input can make a result jump. Implied by kRoundsToGrid.
+  kRoundsToWhole,      // Its results are whole numbers. It implies kDiscontinuous.
+  kRoundsNearOne,      // Runtimes compute it to within a rounding of 1, however small the result.
+  kRoundsWithLargest,  // Runtimes compute each result to within some roundings of the largest, as in an FFT.
+  kBounded,            // Its results are moderate, however large its inputs.
+  kFlattensOut,        // All inputs far below the others give the same result, as those that a mask hides.
+  kPeriodic,           // It needs the absolute precision of its input, however large that is.
+  kGrowsFast,          // Its results may be far larger than its inputs, as squares and exponentials are.
+  kAccumulates,        // Its results grow with the number of elements.
+  kAdds,               // It adds or subtracts its inputs.
   kMultiplies,
   kDivides,  // The first input by the second.
 };

@@ -39,6 +39,10 @@ std::string NewerOperand(const Call& call, const OpSignature& known) {
 
 }  // namespace
 
+bool IsNewerChoice(std::string_view op, std::string_view attribute, std::string_view value, int since) {
+  return since < 29 && (op == "ScatterND" || op == "ScatterElements") && attribute == "reduction" && value == "mean";
+}
+
 std::string NewerValue(const Call& call, int since) {
   const Operation& op = call.op;
   if (op.name() == "Mod" && since < 28 && !op.Flag("fmod") && IsFloat(call.Input(0).dtype)) return "fmod = 0 on floats";
@@ -47,11 +51,13 @@ std::string NewerValue(const Call& call, int since) {
     const Shape& a = call.Input(0).shape;
     return (a.has_rank() ? a.rank() != 2 : op.IntOr("any_rank", 0) != 0) ? "an A of another rank than 2" : "";
   }
-  if (op.name() != "ScatterND" && op.name() != "ScatterElements") return "";
-  if (op.String("reduction") == "mean") return "reduction 'mean'";
+  for (const auto& [name, attribute] : op.attributes()) {
+    const auto* choice = attribute.As<std::string>();
+    if (choice != nullptr && IsNewerChoice(op.name(), name, *choice, since)) return Format("{} '{}'", name, *choice);
+  }
+  if (op.name() != "ScatterND") return "";
   const Shape& indices = call.Input(1).shape;
-  const bool indexes_nothing =
-      op.name() == "ScatterND" && indices.has_rank() && indices.rank() > 0 && indices[-1].Is(0);
+  const bool indexes_nothing = indices.has_rank() && indices.rank() > 0 && indices[-1].Is(0);
   return indexes_nothing ? "empty index tuples" : "";
 }
 

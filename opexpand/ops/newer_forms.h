@@ -8,6 +8,9 @@
 
 namespace opexpand::inline internal {
 
+// Whether that value of a string attribute came after the op's version `since`.
+bool IsNewerChoice(std::string_view op, std::string_view attribute, std::string_view value, int since);
+
 // What the call has that the op's version `since` can't express, though its signature is the same: "reduction 'mean'".
 // Empty if there is nothing.
 std::string NewerValue(const Call& call, int since);

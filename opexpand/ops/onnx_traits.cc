@@ -119,6 +119,7 @@ void AddNumerics(Table& table) {
           "MeanVarianceNormalization", "RMSNormalization"},
          {kBounded});
   AddAll(table, {"Attention", "Exp", "LogSoftmax", "ReduceLogSumExp", "Sigmoid", "Softmax", "Tanh"}, {kFlattensOut});
+  AddAll(table, {"DFT", "STFT"}, {kRoundsWithLargest});
   AddAll(table, {"Cos", "Sin", "Tan"}, {kPeriodic});
   AddAll(table, {"Cosh", "CumProd", "Exp", "Expm1", "Pow", "ReduceProd", "ReduceSumSquare", "Sinh"}, {kGrowsFast});
   AddAll(table, {"CumSum", "Range", "ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceSum"}, {kAccumulates});

@@ -22,6 +22,7 @@ float RelativeNoise(DType precision) {
 }
 
 constexpr float kAbsoluteNoise = 0x1p-22F;
+constexpr float kNoiseOfLargest = 0x1p-16F;
 
 class Disturber {
  public:
@@ -42,15 +43,14 @@ class Disturber {
       for (std::string& input : *node.mutable_input()) {
         if (!rounds || traits.contains(kCasts) || !CanDisturb(input) || model_.ConstantOf(input) != nullptr) continue;
         const auto [entry, added] = disturbed.try_emplace(input);
-        if (added) AddNoise(graph, input, entry->second = FreshName(), NoiseOf(input), false);
+        if (added) AddNoise(graph, input, entry->second = FreshName(), NoiseOf(input), {});
         input = entry->second;
       }
       onnx::NodeProto& placed = *graph.add_node() = std::move(node);
       for (std::string& output : *placed.mutable_output()) {
         if ((!rounds && !traits.contains(kRoundsNearOne)) || !CanDisturb(output)) continue;
         const std::string name = std::exchange(output, FreshName());
-        AddNoise(graph, output, name, rounds ? NoiseOf(name) : Noise{model_.facts()[name].type.dtype},
-                 traits.contains(kRoundsNearOne));
+        AddNoise(graph, output, name, rounds ? NoiseOf(name) : Noise{model_.facts()[name].type.dtype}, traits);
         disturbed[name] = name;
       }
     }
@@ -86,29 +86,49 @@ class Disturber {
     return AddProtoNode(graph, op, inputs, attributes, FreshName());
   }
 
+  // 16-bit floats are disturbed in float32.
+  std::string Number(onnx::GraphProto& graph, DType dtype, double value) {
+    return Add(graph, "Constant", {},
+               {{"value", Tensor::FromDoubles(IsHalf(dtype) ? DType::kFloat32 : dtype, {}, {value})}});
+  }
+
+  std::string RandomLike(onnx::GraphProto& graph, const std::string& x, DType dtype, float middle, float reach) {
+    constexpr int kFirstOpsetWithoutRandomKernels = 22;
+    if (model_.opset() < kFirstOpsetWithoutRandomKernels) {
+      return Add(graph, "RandomUniformLike", {x},
+                 {{"low", middle - reach}, {"high", middle + reach}, {"seed", static_cast<float>(count_)}});
+    }
+    // A Dropout of half the elements gives 0 or twice its input.
+    const double step = 0.75 * reach;
+    const std::string steps = Add(graph, "Expand", {Number(graph, dtype, step), Add(graph, "Shape", {x})});
+    const Strings operands = {steps, Number(graph, DType::kFloat32, 0.5),
+                              Add(graph, "Constant", {}, {{"value", Tensor::FromInts(DType::kBool, {}, {1})}})};
+    const std::string dropped = Add(graph, "Dropout", operands, {{"seed", count_}});
+    return Add(graph, "Add", {dropped, Number(graph, dtype, middle - step)});
+  }
+
   // A whole number is exact, unless it is so large that a rounding may have made it whole.
   std::string MayBeRounded(onnx::GraphProto& graph, const std::string& x, DType dtype) {
-    const Tensor large =
-        Tensor::FromDoubles(IsHalf(dtype) ? DType::kFloat32 : dtype, {}, {0.25 / RelativeNoise(dtype)});
-    const std::string is_large =
-        Add(graph, "Greater", {Add(graph, "Abs", {x}), Add(graph, "Constant", {}, {{"value", large}})});
+    const std::string size = Add(graph, "Abs", {x});
+    const std::string is_large = Add(graph, "Greater", {size, Number(graph, dtype, 0.25 / RelativeNoise(dtype))});
     return Add(graph, "Or", {Add(graph, "Greater", {x, Add(graph, "Floor", {x})}), is_large});
   }
 
   void AddNoise(onnx::GraphProto& graph, const std::string& from, const std::string& to, Noise noise,
-                bool absolute_too) {
+                const OpTraits& producer) {
     constexpr int kFirstOpsetWithWhere = 9;
     std::string x = IsHalf(noise.dtype) ? Add(graph, "Cast", {from}, {{"to", DType::kFloat32}}) : from;
-    const auto random = [&](float middle, float reach) {
-      return Add(graph, "RandomUniformLike", {x},
-                 {{"low", middle - reach}, {"high", middle + reach}, {"seed", static_cast<float>(count_)}});
-    };
+    const auto random = [&](float middle, float reach) { return RandomLike(graph, x, noise.dtype, middle, reach); };
     if (noise.size > 0) {
       const std::string scaled = Add(graph, "Mul", {x, random(1, noise.size)});
       x = model_.opset() < kFirstOpsetWithWhere ? scaled
                                                 : Add(graph, "Where", {MayBeRounded(graph, x, noise.dtype), scaled, x});
     }
-    if (absolute_too) x = Add(graph, "Add", {x, random(0, kAbsoluteNoise)});
+    if (producer.contains(kRoundsNearOne)) x = Add(graph, "Add", {x, random(0, kAbsoluteNoise)});
+    if (producer.contains(kRoundsWithLargest)) {
+      const std::string largest = Add(graph, "ReduceMax", {Add(graph, "Abs", {x})});
+      x = Add(graph, "Add", {x, Add(graph, "Mul", {largest, random(0, kNoiseOfLargest)})});
+    }
     if (IsHalf(noise.dtype)) Add(graph, "Cast", {x}, {{"to", noise.dtype}});
     graph.mutable_node()->rbegin()->set_output(0, to);
   }

@@ -16,6 +16,7 @@ constexpr int kMergesBackwards = 4;
 // Where the values are far apart and yet the outputs agree, the name surely means something else.
 constexpr int kMergesForOtherMeaning = 24;
 constexpr double kFarApart = 0.05;
+constexpr double kFewDigits = 0.01;
 
 // The index of the model's only If node; -1 if it has none or several.
 int OnlyIf(const SourceModel& model) {
@@ -147,7 +148,10 @@ class PieceChecker::Examination {
     ran_ = true;
     work_ = ElementsIn(inputs) + ElementsIn(expected.outputs);
     for (const ElementCheck& check : pair_.Judge(inputs, expected.outputs, actual.outputs, chosen)) {
-      if (check.matches()) continue;
+      // Chosen values may leave a 16-bit float too few digits for a few elements, inside one kernel.
+      const bool is_within_digits =
+          chosen && IsHalf(pair_.RulesFor(check.name()).precision) && check.distance() < kFewDigits;
+      if (check.matches() || is_within_digits) continue;
       Found(check.name(), check.Result().comparison.mismatch, inputs, label);
       findings_.difference->distance = check.distance();
       findings_.difference->overflows = check.overflows() && pair_.narrowed();

@@ -99,6 +99,10 @@ std::optional<SoughtSample> SampleSearch::Seek(const Wish& wish) {
     for (const auto& [length, image] : {std::pair(1, 32), {32, 224}, {64, 256}, {256, 320}, {512, 512}}) {
       also(length, image);
     }
+    for (const int64_t length : {256, 512, 4096}) {
+      also(length, length);
+      styles.back().only_last_axes = true;
+    }
   }
   std::optional<SoughtSample> first;
   std::set<std::pair<std::map<std::string, Ints>, std::optional<Probe>>> tried;

@@ -84,7 +84,7 @@ class DimChooser {
 
  private:
   int64_t UsualSize(const Shape& shape, int64_t axis, int64_t names_so_far) const {
-    if (axis == 0 && shape.rank() > 1) return style_.batch;
+    if ((axis == 0 || style_.only_last_axes) && axis < shape.rank() - 1) return style_.batch;
     // Vision models halve an image up to five times.
     if (axis >= 2 && shape.rank() == 4 && (shape[1].MayBe(1) || shape[1].MayBe(3)) && !shape[3].is_static() &&
         !shape[2].is_static()) {

@@ -16,6 +16,7 @@ struct SampleStyle {
   int64_t image = 64;
   std::optional<Probe> values;  // For the inputs that may be anything; ordinary ones otherwise.
   bool pads_left = false;
+  bool only_last_axes = false;  // Other dynamic dims are all taken for the batch.
 };
 
 // That of SeededSample().

@@ -64,8 +64,9 @@ void TraceBackwards(const Graph& graph, const Node& node, std::vector<ValueFact>
     const bool is_integer = IsInteger(call.Input(i).dtype);
     const bool gives_shape = std::ranges::count(node.op.traits().shape_inputs, i) > 0 &&
                              (is_integer || !node.op.Is(kDiscontinuous)) && call.Input(i).dtype != DType::kBool;
-    fact.is_parameter |=
-        gives_shape || (is_integer && !TakesAnyInteger(call, i)) || (leads_to_one && (is_integer || !fact.from_data));
+    const bool is_scale = node.op.traits().byte_weights && i > 0 && IsFloat(call.Input(i).dtype);
+    fact.is_parameter |= gives_shape || is_scale || (is_integer && !TakesAnyInteger(call, i)) ||
+                         (leads_to_one && (is_integer || !fact.from_data));
   }
 }
 

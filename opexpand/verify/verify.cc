@@ -225,6 +225,13 @@ class Verifier {
   // A difference is excused only if every piece agrees, and the models first part where a value jumps.
   void Explain(const Sample& sample, RunCheck& run) {
     CheckPieces(sample, false, true);
+    if (!result_.divergence && run.refusal.empty() && result_.coverage.pieces > 0 &&
+        result_.coverage.identical == result_.coverage.pieces) {
+      result_.notes.push_back(
+          Format("On {}, ONNX Runtime gives other results each time, but the two models are identical.", sample.label));
+      run.verdict = Verdict::kPassed;
+      return;
+    }
     std::set<std::string> explained;
     for (const OutputCheck& output : run.outputs) {
       if (result_.divergence || output.comparison.matches()) continue;

@@ -14,7 +14,7 @@ struct Pair {
   std::vector<std::pair<std::string, std::string>> changes;
 };
 
-Verification VerifyPair(const Pair& pair) {
+Verification VerifyPair(const Pair& pair, int opset = 20) {
   std::string other = pair.original;
   for (const auto& [before, after] : pair.changes) {
     EXPECT_THAT(other, HasSubstr(before));
@@ -22,13 +22,17 @@ Verification VerifyPair(const Pair& pair) {
       other.replace(at, before.size(), after);
     }
   }
-  return SharedToolkit().Verify({Parse(pair.original, 20)}, {Parse(other, 20)});
+  return SharedToolkit().Verify({Parse(pair.original, opset)}, {Parse(other, opset)});
 }
 
 void ExpectVerdicts(const std::vector<Pair>& pairs, Verdict verdict) {
   for (const Pair& pair : pairs) {
-    const Verification verification = VerifyPair(pair);
-    EXPECT_EQ(verification.verdict(), verdict) << pair.name << ":\n" << ToString(verification);
+    // ONNX Runtime has other kernels to disturb a model with at each.
+    for (const int opset : {20, 23}) {
+      const Verification verification = VerifyPair(pair, opset);
+      EXPECT_EQ(verification.verdict(), verdict) << pair.name << " at opset " << opset << ":\n"
+                                                 << ToString(verification);
+    }
   }
 }
 
@@ -134,6 +138,21 @@ TEST(Verdicts, NoFalseAlarms) {
            {{"y = MatMulInteger(x, w)", "a = Cast<to = 6>(x)  b = Cast<to = 6>(w)  y = MatMul(a, b)"}}},
       },
       Verdict::kPassed);
+}
+
+TEST(Verdicts, TheNoiseOfAnFftIsNoFault) {
+  const Model model = Parse("g (float[2,400,1] x) => (float[2,201,2] y) { y = DFT<onesided = 1>(x) }");
+  const Verification verification =
+      SharedToolkit().Verify({model}, {SharedToolkit().Rewrite(model, Target::Builtin("core")).model});
+  EXPECT_EQ(verification.verdict(), Verdict::kPassed) << ToString(verification);
+}
+
+TEST(Verdicts, ARuntimeThatWouldMisreadTheOriginalIsNoReference) {
+  const Model model = Parse(R"(g (float[2] x, float[3] u) => (float[2] y) <int64[3] at = {0, 0, 1}> {
+    y = ScatterElements<reduction = "mean">(x, at, u) })",
+                            29);
+  const Model rewritten = SharedToolkit().Rewrite(model, Target::Builtin("core")).model;
+  EXPECT_NE(SharedToolkit().Verify({model}, {rewritten}).verdict(), Verdict::kFailed);
 }
 
 TEST(Verdicts, BranchesAreCounted) {
