@@ -80,6 +80,14 @@ class Disturber {
     return {own, RelativeNoise(Coarser(own, IsFloat(twin) ? twin : precision))};
   }
 
+  // Such a result is hardly ever whole, and looking for that would take most of the time.
+  bool IsBulkOfConversion(const std::string& value) const {
+    constexpr int64_t kManyElements = 1 << 16;
+    const ValueFact& fact = model_.facts()[value];
+    return how_.converted != nullptr && fact.from_data && !fact.from_layout &&
+           fact.type.shape.element_count().min() > kManyElements;
+  }
+
   std::string FreshName() { return Format("opexpand/disturbed/{}", count_++); }
 
   std::string Add(onnx::GraphProto& graph, const char* op, const Strings& inputs, const Attributes& attributes = {}) {
@@ -121,8 +129,8 @@ class Disturber {
     const auto random = [&](float middle, float reach) { return RandomLike(graph, x, noise.dtype, middle, reach); };
     if (noise.size > 0) {
       const std::string scaled = Add(graph, "Mul", {x, random(1, noise.size)});
-      x = model_.opset() < kFirstOpsetWithWhere ? scaled
-                                                : Add(graph, "Where", {MayBeRounded(graph, x, noise.dtype), scaled, x});
+      const bool spares_whole = model_.opset() >= kFirstOpsetWithWhere && !IsBulkOfConversion(to);
+      x = spares_whole ? Add(graph, "Where", {MayBeRounded(graph, x, noise.dtype), scaled, x}) : scaled;
     }
     if (producer.contains(kRoundsNearOne)) x = Add(graph, "Add", {x, random(0, kAbsoluteNoise)});
     if (producer.contains(kRoundsWithLargest)) {

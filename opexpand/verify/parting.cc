@@ -42,6 +42,7 @@ Parting FindParting(const Terms& terms, ModelPair& models, const Cutter& cutter,
   rules.any_integer_type = true;
   const double far_apart = IsHalf(rules.precision) ? kFarApartInHalves : 1e-3;
   std::map<std::string, double> distances;
+  bool has_leapt = false;
   for (size_t i = 0; i < pieces.size(); ++i) {
     const Piece& piece = pieces[i];
     const Feeds wanted_values = expected.At(i);
@@ -62,13 +63,14 @@ Parting FindParting(const Terms& terms, ModelPair& models, const Cutter& cutter,
       if (!values.contains(name)) continue;
       const ElementCheck check(name, values.at(name), tensor, rules);
       const double distance = distances[name] = check.distance();
+      has_leapt |= distance > far_apart / kLeap && distance > kLeap * kLeap * before;
       if (check.matches()) continue;
       parting.value = name;
       parting.mismatch = check.Result().comparison.mismatch;
       if (parting.is_jump && !check.overflows() && (!IsFloat(tensor.dtype()) || distance > kLeap * before)) {
         return parting;
       }
-      if (distance > far_apart) drift = {name, parting.mismatch, false, parting.is_random};
+      if (distance > far_apart) drift = {name, parting.mismatch, false, parting.is_random, !has_leapt};
     }
     if (drift) return *drift;
   }

@@ -12,6 +12,7 @@ struct Parting {
   // A discontinuous op has turned a difference that was within tolerance into a jump.
   bool is_jump = false;
   bool is_random = false;
+  bool is_gradual = false;  // Roundings have piled up, and no one piece has made much of them.
 };
 
 // On the way to that output.

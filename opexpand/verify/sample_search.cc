@@ -8,7 +8,9 @@ namespace opexpand::inline internal {
 
 SampleSearch::SampleSearch(const Model& source, ModelPair& models, const VerifyOptions& options,
                            const ExpanderInfer& infer)
-    : source_(source), models_(models), options_(options), infer_(infer), wishes_{{UsualStyle(0)}, {UsualStyle(1)}} {
+    : source_(source), models_(models), options_(options), infer_(infer), wishes_{{UsualStyle(0)}} {
+  // Each sample of a conversion needs disturbed runs.
+  if (!models.narrowed() || !models.is_costly()) wishes_.push_back({UsualStyle(1)});
   // Large values would overflow a 16-bit float by right, and it does not keep the rows that a mask hides entirely.
   if (!models.narrowed()) wishes_.push_back({{.seed = 2, .values = Probe::kMixed, .pads_left = true}});
   wishes_.push_back({{.seed = 3, .batch = 1, .length = 1, .image = 32}, {}, true});

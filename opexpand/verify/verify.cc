@@ -171,7 +171,7 @@ class Verifier {
     }
     if (result_.divergence) return;
     if (run.verdict == Verdict::kFailed) {
-      Explain(sample, run);
+      Explain(sought, attempt.outputs, run);
     } else if (!extreme || piece_rounds_ == 0) {
       CheckPieces(sample, true, false);
     }
@@ -223,7 +223,8 @@ class Verifier {
   }
 
   // A difference is excused only if every piece agrees, and the models first part where a value jumps.
-  void Explain(const Sample& sample, RunCheck& run) {
+  void Explain(const SoughtSample& sought, const Feeds& actual, RunCheck& run) {
+    const Sample& sample = sought.sample;
     CheckPieces(sample, false, true);
     if (!result_.divergence && run.refusal.empty() && result_.coverage.pieces > 0 &&
         result_.coverage.identical == result_.coverage.pieces) {
@@ -250,6 +251,11 @@ class Verifier {
         result_.notes.push_back(
             Format("On {}, '{}' differs because a rounding tips {}, whose input agrees.", sample.label, output.name,
                    Blame(original_.model().graph, rewritten_.model().graph, parting.value, "", "").node));
+      } else if (parting.is_gradual && IsAsSensitive(sought, actual) &&
+                 !HasUnseenPieceBefore(output.name, /*on_sample=*/true)) {
+        result_.notes.push_back(
+            Format("On {}, '{}' is far off (cosine {:.3f}), because roundings pile up. Every piece agrees.",
+                   sample.label, output.name, output.comparison.cosine));
       } else {
         Fail({parting.value, mismatch, sample.label, models_.original(), models_.rewritten(), sample.inputs});
       }
@@ -262,6 +268,14 @@ class Verifier {
     if (result_.divergence) return;
     run.verdict = Verdict::kPassed;
     has_excused_ = true;
+  }
+
+  // Whether a conversion is within the original's own yardstick, however far that reaches. A random model has none.
+  bool IsAsSensitive(const SoughtSample& sought, const Feeds& actual) {
+    if (!models_.narrowed()) return false;
+    return models_.is_random() ||
+           std::ranges::all_of(models_.Judge(sought.sample.inputs, sought.reference.outputs, actual, sought.extreme),
+                               &ElementCheck::matches);
   }
 
   bool HasUnseenPieceBefore(const std::string& output, bool on_sample = false) const {
