@@ -4,6 +4,7 @@
 
 #include "opexpand/verify/inner_values.h"
 #include "opexpand/verify/probes.h"
+#include "opexpand/verify/table_rows.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -89,6 +90,7 @@ class PieceChecker::Examination {
     const bool has_own_tolerance = checker_.terms_.rtol || checker_.terms_.atol;
     const bool is_new = !seen_ || !checker_.probed_forms_.contains(piece_.form);
     if (!findings_.difference && ran_ && piece_.independent && is_new && !has_own_tolerance) TryProbes();
+    if (ran_ && piece_.independent) TryChangedRows();
     if (!findings_.difference && !seen_) findings_.unseen.push_back({piece_.outputs[0], why_unseen_, false, has_run});
     findings_.coverage = {.pieces = 1, .agreeing = seen_ ? 1 : 0};
     return std::move(findings_);
@@ -213,6 +215,16 @@ class PieceChecker::Examination {
       ran_ = ran_before;
       // The original can never run this branch, so no run of it can differ.
       seen_ |= checker_.depth_ > 0 && values_.size() < inputs.size() && is_fixed && original_is_invalid_;
+    }
+  }
+
+  void TryChangedRows() {
+    for (const auto& [indices, row] : ChangedRows(pair_.original(), pair_.rewritten())) {
+      if (findings_.difference) return;
+      Feeds inputs = values_;
+      for (const std::string& name : indices)
+        inputs[name] = Tensor::FromInts(inputs[name].dtype(), inputs[name].sizes(), {row});
+      Compare(inputs, Format("index {}", row), /*chosen=*/true);
     }
   }
 

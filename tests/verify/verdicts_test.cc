@@ -47,6 +47,11 @@ TEST(Verdicts, FaultsThatOrdinaryInputsHide) {
           {"a high ceiling",
            "g (float[8] x) => (float[8] y) <float low = {0}, float high = {80}> { y = Clip(x, low, high) }",
            {{"Clip(x, low, high)", "Relu(x)"}}},
+          {"one row of a table",
+           Format("g (int64[1,2] ids) => (float[2] y) <float[999] table = {{{}, 7}}, int64[1] flat = {{2}}> {{ at = "
+                  "Reshape(ids, flat)  y = Gather(table, at) }}",
+                  Join(Ints(998, 1))),
+           {{", 7}", ", 8}"}}},
           {"a threshold",
            "g (float[8] x) => (bool[8] y) <float t = {0.37}> { y = Less(x, t) }",
            {{"Less", "LessOrEqual"}}},
