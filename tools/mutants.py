@@ -101,7 +101,7 @@ class Mutator:
         flat = values.reshape(-1)
         place = self.pick(flat.size)
         old = flat[place : place + 1].copy()
-        with np.errstate(over="ignore"):
+        with np.errstate(all="ignore"):
             if values.dtype.kind == "f":
                 flat[place] = (old[0] or np.abs(flat).max() or 1) * (0.0, -1.0, 1.1, 4.0)[self.pick(4)]
             else:

@@ -178,15 +178,6 @@ Values MaxUnpool(Emitter& e, const Op& op) {
   return e.Reshape(e.Emit("ScatterND", {zeros, places, e.MergeAxes(op.Input(0), 0)}), shape);
 }
 
-Values UnambiguousMaxUnpool(Emitter& e, const Op& op) {
-  const auto usual = UnpooledShape(e, op).abstract().ints();
-  if (op.Input(2).is_constant() && usual && *usual != op.Input(2).ints()) {
-    Decline("ONNX's reference reads the indices in shape [{}], and ONNX Runtime in output_shape [{}]",
-            Join(*usual, ","), Join(op.Input(2).ints(), ","));
-  }
-  return MaxUnpool(e, op);
-}
-
 }  // namespace
 
 void AddPoolingRules(RuleRegistry& rules) {
@@ -232,10 +223,8 @@ void AddPoolingRules(RuleRegistry& rules) {
 
   rules.Add("MaxPool", "gather", MaxPoolByGathering).Priority(-1).Sample(R"((T[n,2,6,5] x) => (y, i) {
         y, i = MaxPool<kernel_shape = [3,2], dilations = [2,1], pads = [1,1,2,0], storage_order = 1>(x) })");
-  rules.Add("MaxUnpool", "scatter", UnambiguousMaxUnpool).Sample(R"((T[1,1,2,2] x) => (y)
+  rules.Add("MaxUnpool", "scatter", MaxUnpool).Sample(R"((T[1,1,2,2] x) => (y)
         <int64[1,1,2,2] i = {5,2,12,15}> { y = MaxUnpool<kernel_shape = [2,2], strides = [2,2]>(x, i) })");
-  rules.Add("MaxUnpool", "scatter-into-output-shape", MaxUnpool)
-      .Approximate("reads the indices in output_shape, as ONNX Runtime does and ONNX's reference does not");
 }
 
 }  // namespace opexpand::inline internal

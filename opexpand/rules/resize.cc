@@ -192,20 +192,6 @@ Values Resize(Emitter& e, const Op& op) {
   return e.CastLike(e.Clip(e.Round(y), LowestValue(x.dtype()), LargestValue(x.dtype())), x);
 }
 
-Values UnambiguousResize(Emitter& e, const Op& op) {
-  const Ints axes = ResizedAxes(op);
-  const bool by_corners = op.String("coordinate_transformation_mode") == "align_corners";
-  for (size_t i = 0; by_corners && !Given(op, kSizes) && op.Input(kScales).is_constant() && i < axes.size(); ++i) {
-    const Dim& size = op.Input(0).dim(axes[i]);
-    const float length = size.min() * static_cast<float>(op.Input(kScales).constant().DoubleAt(i));
-    if (size.is_static() && length != std::floor(length)) {
-      Decline("with align_corners, ONNX's reference spreads axis {} over {} pixels, and ONNX Runtime over {}", axes[i],
-              length, std::floor(length));
-    }
-  }
-  return Resize(e, op);
-}
-
 // Before opset 18 there are scales or sizes for every axis.
 Values ResizeAllAxes(Emitter& e, const Op& op) {
   if (!op.HasAttr("axes")) Decline("it has no axes attribute");
@@ -242,7 +228,7 @@ Values ResizeAllAxes(Emitter& e, const Op& op) {
 void AddResizeRules(RuleRegistry& rules) {
   rules.Add("Resize", "all-axes", ResizeAllAxes).KeepsOp().Sample(R"((T[n,2,4,5] x) => (y) <int64[2] sizes = {7,3}> {
         y = Resize<axes = [3,2]>(x, "", "", sizes) })");
-  rules.Add("Resize", "gather", UnambiguousResize)
+  rules.Add("Resize", "gather", Resize)
       .Sample(R"((float[n,2,4,5] x) => (y) <float[4] scales = {1,1,2,0.7}> {
         y = Resize<mode = "linear">(x, "", scales) })")
       .Sample(R"((float[1,2,4,5] x) => (y) <int64[4] sizes = {1,2,7,3}> {
@@ -252,8 +238,6 @@ void AddResizeRules(RuleRegistry& rules) {
       .Sample(R"((float[4,5] x) => (y) <float[4] roi = {0.2,-0.1,1.3,0.8}, int64[2] sizes = {5,3}> {
         y = Resize<mode = "linear", coordinate_transformation_mode = "tf_crop_and_resize",
                    extrapolation_value = 9.0>(x, roi, "", sizes) })");
-  rules.Add("Resize", "gather-whole-pixels", Resize)
-      .Approximate("aligns the corners of the rounded output size, as ONNX Runtime does and ONNX's reference does not");
 }
 
 }  // namespace opexpand::inline internal

@@ -21,9 +21,7 @@ constexpr std::string_view kLeftOut[] = {"_expanded",    "bernoulli", "training_
 
 // ONNX Runtime contradicts the expected values of these, so they need --allow-approximate.
 constexpr const char* kAlwaysRefused[] = {
-    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
-    "test_maxunpool_export_with_output_shape", "test_resize_downsample_scales_cubic_align_corners",
-    "test_resize_downsample_scales_linear_align_corners"};
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"};
 
 struct NodeTest {
   std::string name;
