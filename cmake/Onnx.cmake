@@ -44,5 +44,8 @@ target_compile_options(opexpand_onnx_inliner PRIVATE -fvisibility=hidden -fvisib
                        -fdata-sections)
 opexpand_onnx_part(opexpand_onnx SHARED 0 $<TARGET_OBJECTS:opexpand_onnx_proto> $<TARGET_OBJECTS:opexpand_onnx_core>
                    $<TARGET_OBJECTS:opexpand_onnx_definitions> $<TARGET_OBJECTS:opexpand_onnx_inliner>)
-target_link_options(opexpand_onnx PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:-Bsymbolic-functions,--gc-sections,--no-undefined>)
+target_link_options(opexpand_onnx PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:-Bsymbolic-functions,--gc-sections>)
+if(NOT OPEXPAND_SANITIZE)  # A sanitizer's functions are in the program.
+  target_link_options(opexpand_onnx PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--no-undefined>)
+endif()
 opexpand_keep_templates_private(opexpand_onnx)

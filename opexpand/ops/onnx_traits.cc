@@ -110,7 +110,8 @@ void AddNumerics(Table& table) {
   AddAll(table,
          {"Celu", "Elu", "Expm1", "GeGLU", "Gelu", "Log1p", "Mish", "Selu", "Sigmoid", "Softplus", "SwiGLU", "Swish"},
          {kRoundsNearOne});
-  AddAll(table, {"GRU", "LSTM", "LogSoftmax", "RNN", "SoftmaxCrossEntropyLoss"}, {kRoundsNearOne});
+  AddAll(table, {"CausalConvWithState", "GRU", "LSTM", "LogSoftmax", "RNN", "SoftmaxCrossEntropyLoss"},
+         {kRoundsNearOne});
   AddAll(table,
          {"Atan", "Cos", "Erf", "HardSigmoid", "Log", "Log1p", "Sigmoid", "Sign", "Sin", "Softmax", "Softsign", "Tanh"},
          {kBounded});
