@@ -3,7 +3,7 @@
 #include "opexpand/emitter/simplify.h"
 #include "opexpand/passes/pipeline.h"
 
-namespace opexpand::passes {
+namespace opexpand::inline internal::passes {
 namespace {
 
 bool InvolvesRule(const Node& node, const Graph& graph) {
@@ -33,4 +33,4 @@ bool CleanUp(RewriteState& state) {
   return true;
 }
 
-}  // namespace opexpand::passes
+}  // namespace opexpand::inline internal::passes

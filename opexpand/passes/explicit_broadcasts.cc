@@ -4,7 +4,7 @@
 #include "opexpand/ops/queries.h"
 #include "opexpand/passes/pipeline.h"
 
-namespace opexpand::passes {
+namespace opexpand::inline internal::passes {
 namespace {
 
 constexpr std::string_view kRule = "explicit-broadcast";
@@ -57,4 +57,4 @@ bool MakeBroadcastsExplicit(RewriteState& state) {
   });
 }
 
-}  // namespace opexpand::passes
+}  // namespace opexpand::inline internal::passes

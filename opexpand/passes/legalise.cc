@@ -3,7 +3,7 @@
 
 #include "opexpand/passes/pipeline.h"
 
-namespace opexpand::passes {
+namespace opexpand::inline internal::passes {
 
 using enum RewriteState::Strictness;
 
@@ -39,4 +39,4 @@ bool FoldEmitted(RewriteState& state) {
   return true;
 }
 
-}  // namespace opexpand::passes
+}  // namespace opexpand::inline internal::passes

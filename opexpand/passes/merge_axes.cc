@@ -8,7 +8,7 @@
 #include "opexpand/ops/queries.h"
 #include "opexpand/passes/pipeline.h"
 
-namespace opexpand::passes {
+namespace opexpand::inline internal::passes {
 namespace {
 
 using merging::Grouping;
@@ -244,4 +244,4 @@ bool MergeAxes(RewriteState& state) {
   return state.Apply([&](Rewriter& rewriter) { AxisMerger(rewriter, *rank).Run(); });
 }
 
-}  // namespace opexpand::passes
+}  // namespace opexpand::inline internal::passes

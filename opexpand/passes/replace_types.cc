@@ -3,7 +3,7 @@
 #include "opexpand/passes/pipeline.h"
 #include "opexpand/target/replaced_types.h"
 
-namespace opexpand::passes {
+namespace opexpand::inline internal::passes {
 
 bool ReplaceTypes(RewriteState& state) {
   const TypeMap& types = state.target.demands().replaced_types;
@@ -15,4 +15,4 @@ bool ReplaceTypes(RewriteState& state) {
   return true;
 }
 
-}  // namespace opexpand::passes
+}  // namespace opexpand::inline internal::passes

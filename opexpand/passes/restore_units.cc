@@ -7,7 +7,7 @@
 #include "opexpand/passes/pipeline.h"
 #include "opexpand/passes/quantized_units.h"
 
-namespace opexpand::passes {
+namespace opexpand::inline internal::passes {
 namespace {
 
 bool IsPerTensor(const Graph& graph, const Node& node) {
@@ -137,4 +137,4 @@ bool RestoreUnits(RewriteState& state) {
   return true;
 }
 
-}  // namespace opexpand::passes
+}  // namespace opexpand::inline internal::passes

@@ -4,7 +4,7 @@
 #include "opexpand/passes/pipeline.h"
 #include "opexpand/passes/quantized_units.h"
 
-namespace opexpand::passes {
+namespace opexpand::inline internal::passes {
 namespace {
 
 ValueId AddShifted(Rewriter& rewriter, const Tensor& unsigned_bytes) {
@@ -84,4 +84,4 @@ bool PreferSignedBytes(RewriteState& state) {
   return true;
 }
 
-}  // namespace opexpand::passes
+}  // namespace opexpand::inline internal::passes
