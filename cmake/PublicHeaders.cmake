@@ -1,6 +1,7 @@
 # The headers that are installed, and that later versions keep working. Any other is internal, and no header here may
 # include one; the test `layout` sees to that.
 set(OPEXPAND_PUBLIC_HEADERS
+    backends/report.h
     distributed/transport.h distributed/world.h
     emitter/emitter.h emitter/helpers.h emitter/value.h
     executor/executor.h

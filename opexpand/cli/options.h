@@ -50,6 +50,16 @@ class ComparisonOptions {
   Strings files_;
 };
 
+// --backend and its settings.
+class BackendOptions {
+ public:
+  void Declare(Arguments& arguments);
+  std::optional<BackendRequest> Parse() const;
+
+ private:
+  BackendRequest request_ = {.python = ""};
+};
+
 ExitCode ExitCodeOf(Verdict verdict);
 // Prints the report, and returns the exit code that it calls for.
 ExitCode Conclude(const Verification& verification);

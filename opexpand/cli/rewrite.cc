@@ -23,12 +23,25 @@ TypeMap ParseConversions(const Strings& arguments) {
   return types;
 }
 
+// For a command that does not verify.
+void RefuseUnused(const ComparisonRequest& comparison, const CheckRequest& request) {
+  if (comparison.rtol || comparison.atol) ThrowInvalid("--rtol and --atol need --verify");
+  if (request.backend) return;
+  if (!comparison.ort.empty() || !comparison.ort_ops.empty() || !comparison.save_failure.empty()) {
+    ThrowInvalid("--ort, --ort-ops and --save-failure need --verify or --backend");
+  }
+  if (request.preparation.conversions.empty() && (!comparison.inputs.empty() || !comparison.values.empty())) {
+    ThrowInvalid("--inputs and -i need --verify, --backend or --convert");
+  }
+}
+
 class FittingCommand : public Command {
  public:
   void Declare(Arguments& arguments) override {
     arguments.Required("model", "FILE", path_, "An .onnx file, or ONNX text (.onnxtxt)");
-    arguments.Required("--target", "NAME|FILE.toml", request_.target,
-                       "What the backend accepts; see 'opexpand targets'");
+    arguments.Option("--target", "NAME|FILE.toml", request_.target,
+                     "What the backend accepts; see 'opexpand targets'. Required, unless --backend is given");
+    backend_.Declare(arguments);
     arguments.Option("--opset", "N", request_.opset,
                      "The opset to write (default: the model's, within the target's range)");
     arguments.Option("--expand", "OP", request_.expand, "Expand this op even if the target has it");
@@ -48,9 +61,12 @@ class FittingCommand : public Command {
     extensions_.Declare(arguments);
     arguments.Flag("-v,--verbose", verbose_, "Trace each decision and each pass on standard error");
     arguments.Option("--dump-passes", "DIR", request_.dump_passes, "Write the model there after each pass");
+    comparison_.Declare(arguments);
   }
 
   ExitCode Run() final {
+    request_.backend = backend_.Parse();
+    if (request_.target.empty() && !request_.backend) ThrowInvalid("--target is required, or else --backend");
     const std::unique_ptr<const Toolkit> toolkit = extensions_.MakeToolkit();
     const Model model = toolkit->Load(path_);
     ModelPreparation& preparation = request_.preparation;
@@ -64,11 +80,20 @@ class FittingCommand : public Command {
     preparation.constants = ParseInputValues(constants_, model.graph);
     preparation.conversions = ParseConversions(conversions_);
     request_.observer = verbose_ ? CommandObserver{.trace = Trace} : CommandObserver{.progress = ShowProgress};
-    return Fit(*toolkit, {model, path_}, request_);
+    const ComparisonRequest comparison = comparison_.Parse(model.graph);
+    if (!preparation.conversions.empty()) {
+      preparation.range_inputs = comparison.inputs;
+      preparation.range_values = comparison.values;
+    }
+    if (request_.backend) {
+      request_.backend_samples = comparison;
+      request_.backend->save_failure = comparison.save_failure;
+    }
+    return Fit(*toolkit, {model, path_}, request_, comparison);
   }
 
  private:
-  virtual ExitCode Fit(const Toolkit& toolkit, const Subject& model, const CheckRequest& request) = 0;
+  virtual ExitCode Fit(const Toolkit& toolkit, const Subject& model, const CheckRequest& request, const ComparisonRequest& comparison) = 0;
 
   std::string path_;
   CheckRequest request_;
@@ -77,6 +102,8 @@ class FittingCommand : public Command {
   Strings constants_;
   Strings conversions_;
   ExtensionOptions extensions_;
+  BackendOptions backend_;
+  ComparisonOptions comparison_;
   bool verbose_ = false;
 };
 
@@ -89,46 +116,33 @@ class RewriteModel : public FittingCommand {
     arguments.Option("--report", "FILE.json", request_.report,
                      "List what each node became, and which must stay in float32");
     arguments.Flag("--verify", verify_, "Write the result only if it computes what the original does");
-    comparison_.Declare(arguments);
     arguments.Flag("--json", json_, "Print the report, with the verification, as JSON");
   }
 
  private:
-  ExitCode Fit(const Toolkit& toolkit, const Subject& model, const CheckRequest& fit) override {
+  ExitCode Fit(const Toolkit& toolkit, const Subject& model, const CheckRequest& fit, const ComparisonRequest& comparison) override {
     if (request_.output.empty()) ThrowInvalid("-o needs the name of a file");
-    const ComparisonRequest comparison = comparison_.Parse(model.model.graph);
     request_.fit = fit;
     request_.lists_nodes = json_;
-    const bool converts = !fit.preparation.conversions.empty();
-    if (converts) {
-      request_.fit.preparation.range_inputs = comparison.inputs;
-      request_.fit.preparation.range_values = comparison.values;
-    }
-    if (verify_) {
-      request_.verify = comparison;
-    } else if (comparison.rtol || comparison.atol || !comparison.ort.empty() || !comparison.ort_ops.empty() ||
-               !comparison.save_failure.empty()) {
-      ThrowInvalid("--rtol, --atol, --ort, --ort-ops and --save-failure need --verify");
-    } else if (!converts && (!comparison.inputs.empty() || !comparison.values.empty())) {
-      ThrowInvalid("--inputs and -i need --verify or --convert");
-    }
+    if (verify_) request_.verify = comparison;
+    if (!verify_) RefuseUnused(comparison, fit);
     const RewriteReport report = toolkit.RewriteModel(model, request_);
     PrintLine(json_ ? ToJson(report) : ToString(report));
     for (const std::string& warning : report.warnings) Warn(warning);
     const ExitCode code = !report.verification ? ExitCode::kDone
                           : json_              ? ExitCodeOf(report.verification->verdict())
                                                : Conclude(*report.verification);
-    if (report.accepted()) {
-      if (!json_) Print("Wrote {}", request_.output);
-    } else {
+    if (report.accepted() && !json_) Print("Wrote {}", request_.output);
+    if (!report.accepted()) {
       PrintError(Format("{} was not written, since {}", request_.output,
-                        code == ExitCode::kFailed ? "its results differ" : "it could not be verified"));
+                        code == ExitCode::kDone     ? "the backend fails it"
+                        : code == ExitCode::kFailed ? "its results differ"
+                                                    : "it could not be verified"));
     }
-    return code;
+    return report.backend && !report.backend->accepted() ? ExitCode::kFailed : code;
   }
 
   RewriteRequest request_;
-  ComparisonOptions comparison_;
   bool json_ = false;
   bool verify_ = false;
 };
@@ -141,10 +155,11 @@ class Check : public FittingCommand {
   }
 
  private:
-  ExitCode Fit(const Toolkit& toolkit, const Subject& model, const CheckRequest& request) override {
+  ExitCode Fit(const Toolkit& toolkit, const Subject& model, const CheckRequest& request, const ComparisonRequest& comparison) override {
+    RefuseUnused(comparison, request);
     const CheckReport report = toolkit.CheckModel(model, request);
     PrintLine(json_ ? ToJson(report) : ToString(report));
-    return report.assessment.blocked_nodes == 0 ? ExitCode::kDone : ExitCode::kFailed;
+    return report.accepted() ? ExitCode::kDone : ExitCode::kFailed;
   }
 
   bool json_ = false;

@@ -8,6 +8,7 @@
 #include "opexpand/expander/graph_lowering.h"
 #include "opexpand/expander/widen.h"
 #include "opexpand/ir/limits.h"
+#include "opexpand/expander/rewordings.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -103,20 +104,33 @@ std::shared_ptr<const Expansion> Legaliser::Expand(const Call& call, const std::
 Expansion Legaliser::TryRules(const Call& call, const std::vector<bool>& wanted) {
   const std::vector<const Rule*> registered = context_.rules.RulesFor(call.op.name());
   std::vector<const Rule*> rules = registered;
-  std::deque<Rule> widening_rules;
+  std::deque<Rule> made_rules;
   for (const Widening& widening : WideningsOf(call)) {
     const bool suffices = widening.Suffices(call, options_.legality);
     // Otherwise a wider type helps only if it opens the way to a rule, or to a type that is wider still.
     if (!suffices && (!widening.keeps_kind() || (registered.empty() && IsFloat(widening.to)))) continue;
     const auto builtin = std::ranges::find_if(rules, [](const Rule* rule) { return rule->priority <= 0; });
     rules.insert(suffices && widening.keeps_kind() ? builtin : rules.end(),
-                 &widening_rules.emplace_back(widening.AsRule(call.op.name())));
+                 &made_rules.emplace_back(widening.AsRule(call.op.name())));
+  }
+  if (options_.has_op && options_.has_op(call.op.signature())) {
+    const auto decomposes = [&](const Rule* rule) {
+      return rule->priority <= 0 && !rule->keeps_op && std::ranges::count(registered, rule) > 0;
+    };
+    const std::vector<const Rule*> rewordings = RewordingsOf(call, made_rules);
+    rules.insert(std::ranges::find_if(rules, decomposes), rewordings.begin(), rewordings.end());
+  }
+  const Strings& preferred = options_.preferred_rules;
+  if (!preferred.empty()) {
+    std::ranges::stable_sort(rules, {}, [&](const Rule* rule) { return std::ranges::find(preferred, rule->id()); });
   }
   Expansion expansion;
   bool may_be_valid = false;
   for (const Rule* rule : rules) {
     const std::optional<Error> error = Try(*rule, call, wanted, expansion);
     if (!error) return expansion;
+    // That a rewording does not help tells the user nothing.
+    if (rule->keeps_op && std::ranges::count(registered, rule) == 0) expansion.attempts.pop_back();
     // The others only reword the node, or were not run.
     const bool judges = std::ranges::count(registered, rule) > 0 && !rule->keeps_op && rule->approximation.empty();
     const bool invalid = error->kind() == ErrorKind::kInvalid && rule->provider.empty();

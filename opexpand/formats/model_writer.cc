@@ -196,15 +196,15 @@ class GraphWriter {
       }
     }
     for (ValueId id = 0; id < graph_.value_count(); ++id) {
-      if (names_[id].empty() && IsWritten(id)) names_[id] = table_.Fresh(BaseName(graph_.value(id)));
+      if (names_[id].empty() && IsWritten(id)) names_[id] = MadeName(graph_.value(id));
     }
   }
 
-  Name BaseName(const GraphValue& value) const {
-    if (!value.name.empty()) return value.name;
-    if (value.producer == kNoNode) return "constant";
-    return node_names_[value.producer].empty() ? graph_.node(value.producer).op.signature().type()
-                                               : node_names_[value.producer];
+  Name MadeName(const GraphValue& value) {
+    if (!value.name.empty()) return table_.Fresh(value.name);
+    if (value.producer == kNoNode) return table_.Numbered("constant");
+    return node_names_[value.producer].empty() ? table_.Numbered(graph_.node(value.producer).op.signature().type())
+                                               : table_.Fresh(node_names_[value.producer]);
   }
 
   void WriteTensor(const Tensor& tensor, onnx::TensorProto& proto) {
@@ -299,7 +299,7 @@ class GraphWriter {
     for (size_t i = 0; i < spelling.input_count; ++i) proto.add_input(name_of(node.inputs[i]));
     for (const auto& [index, tensor] : spelling.constants) {
       while (proto.input_size() <= index) proto.add_input();
-      proto.set_input(static_cast<int>(index), WriteInitializer(table_.Fresh("empty"), tensor, graph).name());
+      proto.set_input(static_cast<int>(index), WriteInitializer(table_.Numbered("empty"), tensor, graph).name());
     }
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       if (node.outputs[i] != kNoValue || HasOutputSlot(signature, i, output_.opset)) {

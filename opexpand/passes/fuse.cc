@@ -98,7 +98,11 @@ Graph Fuse(Graph graph, const Context& context, const Legality& legality, std::v
 
 bool passes::Fuse(RewriteState& state) {
   if (!state.inferred() || !MayFuse(state.graph(), state.context)) return false;
-  const Legality legality = state.LegalityAt(RewriteState::Strictness::kBeforeFitting);
+  // An op with a preferred rule is fused in order to be spelt anew, in the way that the backend knows.
+  const Legality legality = [&, legal = state.LegalityAt(RewriteState::Strictness::kBeforeFitting)](const Call& call) {
+    const auto is_for_op = [&](const std::string& rule) { return rule.starts_with(call.op.name() + "/"); };
+    return std::ranges::any_of(state.target.preferred_rules(), is_for_op) ? std::nullopt : legal(call);
+  };
   state.SetGraph(opexpand::Fuse(state.TakeGraph(), state.context, legality, state.fusions));
   return true;
 }

@@ -7,6 +7,20 @@ namespace opexpand::inline internal::passes {
 
 using enum RewriteState::Strictness;
 
+namespace {
+
+// Uses the target's last resorts only for the nodes that can't do without them. What those expand into gets the same
+// chance to do without.
+void LowerSparingly(RewriteState& state) {
+  for (const bool tolerates : {false, true, false, true}) {
+    state.target.Tolerate(tolerates);
+    state.Lower();
+    if (!state.target.rules_on_forms() || (!tolerates && state.blocked_count() == 0)) return;
+  }
+}
+
+}  // namespace
+
 // Only for the passes that come before legalising, which folds as it goes.
 bool Fold(RewriteState& state) {
   if (state.inferred() || !(state.quantized || MayFuse(state.graph(), state.context))) return false;
@@ -16,15 +30,17 @@ bool Fold(RewriteState& state) {
 
 bool Legalise(RewriteState& state) {
   state.strictness = kBeforeFitting;
-  state.Lower();
+  LowerSparingly(state);
   return true;
 }
 
 // Folds the constants that fitting has made, and finds what it could not mend.
 bool LegaliseFitted(RewriteState& state) {
   state.strictness = kFinal;
-  if (state.fitted) state.Lower();
-  return state.fitted;
+  // A form in the whole graph may be another than it was in its patch, where less is known to be constant.
+  if (!state.fitted && !state.target.rules_on_forms()) return false;
+  LowerSparingly(state);
+  return true;
 }
 
 // A patch does not know what else uses its inputs, so what it left may still fold in the whole graph.

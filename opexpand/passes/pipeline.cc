@@ -23,6 +23,7 @@ constexpr Pass kPipeline[] = {
     {"clean-up", passes::CleanUp},
     {"fold-emitted", passes::FoldEmitted},
     {"restore-units", passes::RestoreUnits},
+    {"safe-names", passes::MakeNamesSafe},
 };
 
 // Lowering infers what the pass has left, and sees to it that no illegal node gets through.

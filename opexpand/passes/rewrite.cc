@@ -3,16 +3,52 @@
 #include <algorithm>
 #include <iterator>
 #include <tuple>
+#include <map>
 
 #include "opexpand/ir/error.h"
 #include "opexpand/passes/pipeline.h"
 #include "opexpand/passes/quantized_units.h"
+#include "opexpand/ir/walk.h"
 
 namespace opexpand {
 namespace {
 
-// Dynamic inputs block nearly every node on such a target, and their list would hide the one cause.
+// Old runtimes refuse a version of a domain that they don't know, even if no node is of that domain.
+std::map<std::string, int> UsedImports(const Graph& graph, const std::map<std::string, int>& imports) {
+  std::map<std::string, int> used;
+  if (imports.empty()) return used;
+  ForEachNode(graph, [&](const Graph&, const Node& node) {
+    if (const auto found = imports.find(node.op.signature().domain); found != imports.end()) used.insert(*found);
+  });
+  return used;
+}
+
+void CheckPreferences(const Target& target, const RuleRegistry& rules) {
+  for (const std::string& id : target.preferred_rules()) {
+    Strings known;
+    for (const Rule* rule : rules.RulesFor(id.substr(0, id.find('/')))) known.push_back(rule->id());
+    if (std::ranges::count(known, id) == 0) {
+      ThrowInvalid("target {} prefers '{}', which is no rule{}", target.name(), id, DidYouMean(id, known));
+    }
+  }
+}
+
+Rewritten Finish(RewriteState& state, const Model& source) {
+  Lowered lowered = {state.TakeGraph(), std::move(state.decisions)};
+  if (!state.options.partial && !lowered.complete()) {
+    RequireFixedInputs(source.graph, state.target);
+    lowered.RequireComplete();
+  }
+  Strings warnings = QuantizationWarnings(lowered.graph, lowered.decisions);
+  std::map<std::string, int> imports = UsedImports(lowered.graph, source.other_opsets);
+  Model model{std::move(lowered.graph), state.opset, std::move(imports), source.ir_version, source.bounds, source.extras};
+  return {std::move(model), std::move(lowered.decisions), std::move(warnings), std::move(state.fusions)};
+}
+
+}  // namespace
+
 void RequireFixedInputs(const Graph& graph, const Target& target) {
+  if (!target.demands().static_shapes) return;
   Strings fixes;
   for (const std::string& name : DimNames(graph)) fixes.push_back(Format("--dim {}=SIZE", name));
   const auto is_nameless = [](const Dim& dim) { return !dim.is_static() && dim.symbol().empty(); };
@@ -25,20 +61,6 @@ void RequireFixedInputs(const Graph& graph, const Target& target) {
   if (!fixes.empty()) ThrowUnsupported("target {} needs fixed shapes; give {}", target.name(), Join(fixes, " "));
 }
 
-Rewritten Finish(RewriteState& state, const Model& source) {
-  Lowered lowered = {state.TakeGraph(), std::move(state.decisions)};
-  if (!state.options.partial && !lowered.complete()) {
-    if (state.target.demands().static_shapes) RequireFixedInputs(source.graph, state.target);
-    lowered.RequireComplete();
-  }
-  Strings warnings = QuantizationWarnings(lowered.graph, lowered.decisions);
-  Model model{std::move(lowered.graph), state.opset,   source.other_opsets,
-              source.ir_version,        source.bounds, source.extras};
-  return {std::move(model), std::move(lowered.decisions), std::move(warnings), std::move(state.fusions)};
-}
-
-}  // namespace
-
 Rewritten Rewrite(const Model& model, const Target& target, const Context& context, const RewriteOptions& options) {
   const int ceiling = target.opset_ceiling();
   const int opset = options.opset.value_or(std::clamp(model.opset, kOldestOpset, ceiling));
@@ -46,6 +68,7 @@ Rewritten Rewrite(const Model& model, const Target& target, const Context& conte
     ThrowInvalid("opset {} is outside what target {} can be written in, {} to {}", opset, target.name(), kOldestOpset,
                  ceiling);
   }
+  CheckPreferences(target, context.rules);
   RewriteState first(model.graph, opset, target, context, options);
   RunPipeline(first);
   if (first.blocked_count() > 0 && !options.opset && opset < ceiling) {

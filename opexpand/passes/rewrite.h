@@ -43,6 +43,10 @@ struct Rewritten {
   std::vector<Fusion> fusions;
 };
 
+// Throws, with the options that fix them, if the target needs fixed shapes and the inputs have none. Nearly every node
+// would be blocked, and their list would hide the one cause.
+void RequireFixedInputs(const Graph& graph, const Target& target);
+
 Rewritten Rewrite(const Model& model, const Target& target, const Context& context, const RewriteOptions& options = {});
 
 }  // namespace opexpand

@@ -36,6 +36,8 @@ void RewriteState::Lower() {
   LowerOptions lowering = options.lowering;
   lowering.legality = LegalityAt(strictness);
   lowering.narrowed_later = target.demands().replaced_types;
+  lowering.preferred_rules.insert(lowering.preferred_rules.end(), target.preferred_rules().begin(), target.preferred_rules().end());
+  lowering.has_op = [this](const OpSignature& op) { return target.Has(op); };
   Lowered lowered = opexpand::Lower(graph(), context, lowering);
   graph_ = std::move(lowered.graph);
   std::erase_if(decisions, IsBlocked);  // They were met again.

@@ -61,6 +61,12 @@ Value Gelu(Emitter& e, const Op& op) {
   return 0.5 * x * (1 + e.Tanh(x * (x * x * (0.044715 * kSlope) + kSlope)));
 }
 
+// As PyTorch exports it, which is the order that importers fuse.
+Value GeluAsExported(Emitter& e, const Op& op) {
+  if (op.String("approximate") != "none") Decline("it is not the form with Erf");
+  return op.Input(0) * (e.Erf(op.Input(0) / std::numbers::sqrt2) + 1) * 0.5;
+}
+
 // log(1 + exp(x)), with an exponent that is never positive.
 Value Softplus(Emitter& e, const Op& op) { return e.Relu(op.Input(0)) + Log1p(e.Exp(-e.Abs(op.Input(0)))); }
 
@@ -92,6 +98,7 @@ void AddSmoothRules(RuleRegistry& rules) {
       .ComputeInFloat32()
       .Sample("(T[n,5] x) => (y) { y = Gelu(x) }")
       .Sample(R"((T[n,5] x) => (y) { y = Gelu<approximate = "tanh">(x) })");
+  rules.Add("Gelu", "as-exported", GeluAsExported).ComputeInFloat32();
 
   rules.Add("Softplus", "split", Softplus).ComputeInFloat32();
 

@@ -35,6 +35,20 @@ Value RmsNormalization(Emitter& e, const Op& op) {
   return e.CastLike(x * inverse, op.Input(1)) * op.Input(1);
 }
 
+// As PyTorch exports it, which is the spelling that importers fuse.
+Value RmsNormalizationAsExported(Emitter& e, const Op& op) {
+  const Value x = op.Input(0);
+  const Value mean_square = e.ReduceMean(e.Pow(x, e.CastLike(2, x)), AxesFrom(op.Int("axis"), x));
+  return op.Input(1) * e.CastLike(x * InverseDeviation(e, op, mean_square), op.Input(1));
+}
+
+// With no reciprocal.
+Value RmsNormalizationByDividing(Emitter& e, const Op& op) {
+  const Value x = op.Input(0);
+  const Value root = e.Sqrt(e.ReduceMean(x * x, AxesFrom(op.Int("axis"), x)) + op.Float("epsilon"));
+  return e.CastLike(x / root, op.Input(1)) * op.Input(1);
+}
+
 Value InstanceNormalization(Emitter& e, const Op& op) {
   const Value x = op.Input(0);
   if (x.rank() < 2) ThrowInvalid("the input has shape {}, with no channel axis", x.shape());
@@ -160,6 +174,8 @@ void AddNormalizationRules(RuleRegistry& rules) {
   rules.Add("RMSNormalization", "mean-square", RmsNormalization)
       .ComputeInFloat32()
       .Sample("(T[n,3,4] x, T[3,4] scale) => (y) { y = RMSNormalization<axis = 1>(x, scale) }");
+  rules.Add("RMSNormalization", "as-exported", RmsNormalizationAsExported).ComputeInFloat32();
+  rules.Add("RMSNormalization", "divide", RmsNormalizationByDividing).ComputeInFloat32();
   rules.Add("InstanceNormalization", "two-pass", InstanceNormalization)
       .ComputeInFloat32()
       .Sample("(T[n,2,3,4] x, T[2] scale, T[2] bias) => (y) { y = InstanceNormalization(x, scale, bias) }");

@@ -153,23 +153,30 @@ Fault TensorFault(const TensorLimits& limits, const Abstract& value, const TypeM
   if (limits.batch && shape.rank() >= 2 && !shape[0].Is(*limits.batch)) {
     return Format("has a batch of {}, not {}", shape[0], *limits.batch);
   }
+  for (const Dim& dim : shape.has_rank() ? shape.dims() : Dims()) {
+    if (dim.max() < limits.min_size.value_or(0) || dim.min() > limits.max_size.value_or(Dim::kUnbounded)) {
+      return Format("has an axis of size {}", dim);
+    }
+  }
   if (Fault fault = limits.types ? TypeFault(*limits.types, value.dtype, narrowed) : std::nullopt) return fault;
   return (limits.min || limits.max) && value.constant ? ValueFault(limits, value.constant) : std::nullopt;
 }
 
 Fault NamedTensorFault(const std::string& name, const TensorLimits& limits, const Call& call, const TypeMap& narrowed) {
   const OpSignature& signature = call.op.signature();
+  bool found = false;
   for (const bool input : {true, false}) {
     const auto& values = input ? call.inputs : call.outputs;
     for (size_t i = 0; i < values.size(); ++i) {
       const Parameter* parameter = input ? signature.InputAt(i) : signature.OutputAt(i);
       if (values[i] == nullptr || parameter == nullptr || parameter->name != name) continue;
+      found = true;
       if (const Fault fault = TensorFault(limits, *values[i], narrowed)) {
         return Format("{} '{}' {}", input ? "input" : "output", name, *fault);
       }
     }
   }
-  return std::nullopt;
+  return limits.present && !found ? Fault(Format("'{}' must be given", name)) : std::nullopt;
 }
 
 Fault DataTypeFault(DTypeSet types, const Call& call, const TypeMap& narrowed) {
@@ -217,6 +224,9 @@ std::optional<std::string> BrokenLimit(const OpLimits& limits, const Call& call,
   if (Fault fault = limits.types ? DataTypeFault(*limits.types, call, narrowed) : std::nullopt) return fault;
   for (const auto& [name, allowed] : limits.attributes) {
     if (Fault fault = AttributeFault(name, allowed, call.op)) return fault;
+  }
+  for (const std::string& name : limits.stated) {
+    if (call.op.attributes().Find(name) == nullptr) return Format("attribute '{}' must be stated", name);
   }
   for (const auto& [name, tensor] : limits.tensors) {
     if (Fault fault = NamedTensorFault(name, tensor, call, narrowed)) return fault;

@@ -10,8 +10,6 @@
 
 namespace opexpand {
 
-// From a type to the one that takes its place.
-
 // On one of the op's inputs or outputs.
 struct TensorLimits {
   std::optional<DTypeSet> types;
@@ -25,6 +23,10 @@ struct TensorLimits {
   bool constant = false;
   bool or_dequantized = false;  // With `constant`: the DequantizeLinear of one will do too.
   bool static_shape = false;
+  // Of each axis whose size is fixed.
+  std::optional<int64_t> min_size;
+  std::optional<int64_t> max_size;
+  bool present = false;
 };
 
 struct OpLimits {
@@ -35,6 +37,7 @@ struct OpLimits {
   std::map<std::string, std::vector<Attribute>> attributes;
   Strings conditions;  // From ConditionNames().
   std::string note;    // A limit that can't be told from the model.
+  Strings stated;      // Attributes that the node must spell out, even at their defaults.
 };
 
 // The limit that the call breaks, as "input 'W' must be a constant". A type also passes as what `narrowed` makes of it.

@@ -7,6 +7,7 @@
 #include "opexpand/ops/axis_groups.h"
 #include "opexpand/ops/queries.h"
 #include "opexpand/target/replaced_types.h"
+#include "opexpand/target/form_text.h"
 
 namespace opexpand {
 namespace {
@@ -89,8 +90,19 @@ std::optional<std::string> Target::WhyIllegalBeforeFitting(const Call& call) con
 std::optional<std::string> Target::WhyIllegal(const Call& call, bool fitted) const {
   const std::string& op = call.op.name();
   if (IsTrivial(call.op.signature()) || kept_.contains(op)) return std::nullopt;
+  if (const auto forms = forms_.find(op); forms != forms_.end() && !expanded_.contains(op)) {
+    if (const auto form = forms->second.find(FormText(call)); form != forms->second.end()) {
+      if (form->second.last_resort && tolerates_) return std::nullopt;
+      return Format("on {}, {}", name_, form->second.reason);
+    }
+  }
   if (!Has(call.op.signature())) return Format("{} lacks {}", name_, op);
   if (const auto broken = BrokenDemand(demands_, call, fitted)) return Format("on {}, {}", name_, *broken);
+  if (const auto refused = refused_.find(op); refused != refused_.end()) {
+    for (const OpLimits& limits : refused->second) {
+      if (!BrokenLimit(limits, call, {})) return Format("on {}, {}", name_, limits.note);
+    }
+  }
   const auto listed = ops_.find(op);
   if (listed == ops_.end()) return std::nullopt;
   TypeMap narrowed = narrowed_types_;
@@ -118,6 +130,7 @@ Target Target::ForQuantized(const Graph& graph) const {
 
 void Target::Expand(const std::string& op) {
   kept_.erase(op);
+  expanded_.insert(op);
   ops_[op].clear();
 }
 

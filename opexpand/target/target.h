@@ -20,6 +20,17 @@ struct GraphDemands {
   std::optional<int64_t> max_rank;
   // Types that must not occur inside the graph, with those to use instead. The graph's inputs and outputs keep theirs.
   TypeMap replaced_types;
+  // Types that only the graph's inputs and outputs may have.
+  DTypeSet boundary_types;
+  // No constant's name is another tensor's without its final "_1", "_2" and so on.
+  bool safe_names = false;
+};
+
+// What is known of one exact form of a node. It outranks what the target says of the op.
+struct FormRuling {
+  // Such a form is legal where no rule can do without it, as one that falls back to the CPU is.
+  bool last_resort = false;
+  std::string reason;
 };
 
 class Target {
@@ -34,10 +45,16 @@ class Target {
   // relative `extends` starts.
   static Target Parse(std::string_view toml, const std::string& path, const OpRegistry& ops);
 
+  // A copy that is changed as by a file which extends it.
+  Target Amended(std::string_view toml, const OpRegistry& ops) const;
+
   const std::string& name() const { return name_; }
   const std::string& description() const { return description_; }
   int opset_ceiling() const { return opset_ceiling_; }
   const GraphDemands& demands() const { return demands_; }
+  // Rules that go before the others of their op, as "Gelu/quotient".
+  const Strings& preferred_rules() const { return preferred_rules_; }
+  bool rules_on_forms() const { return !forms_.empty(); }
   // Those that it was read from.
   const Strings& files() const { return files_; }
   // Whether some form of the op is legal.
@@ -53,6 +70,9 @@ class Target {
   // A node alone does not show where its weights come from. In the copy that this returns, an input that must be
   // weights need not be a constant if, in all of the graph's nodes, it is one or is dequantised from one.
   Target ForQuantized(const Graph& graph) const;
+
+  // Whether the forms that are a last resort count as legal. At first they don't.
+  void Tolerate(bool tolerates) { tolerates_ = tolerates; }
 
   // Make an op illegal, or legal with no limits.
   void Expand(const std::string& op);
@@ -73,7 +93,13 @@ class Target {
   Strings files_;
   // A node is legal if it meets any of its op's entries. With none, the op is illegal even if it is a standard one.
   std::map<std::string, std::vector<OpLimits>, std::less<>> ops_;
+  // A node that meets any of its op's entries here is illegal.
+  std::map<std::string, std::vector<OpLimits>, std::less<>> refused_;
+  std::map<std::string, std::map<std::string, FormRuling>, std::less<>> forms_;  // By op, then by FormText().
   std::set<std::string, std::less<>> kept_;
+  std::set<std::string, std::less<>> expanded_;
+  Strings preferred_rules_;
+  bool tolerates_ = false;
 };
 
 }  // namespace opexpand

@@ -50,6 +50,11 @@ void CheckKeys(const toml::table& table, const Strings& keys) {
   for (const auto& [key, value] : table) RequireKnown(key.source(), "key", key.str(), keys);
 }
 
+const toml::node& Required(const toml::table& table, const char* kind, const char* key) {
+  if (!table.contains(key)) Refuse(table.source(), Format("[[{}]] needs the key '{}'", kind, key));
+  return *table.get(key);
+}
+
 // The elements of an array. A single value counts as an array of one, and an absent one as empty.
 std::vector<const toml::node*> Items(const toml::node* node) {
   if (node == nullptr) return {};
@@ -121,7 +126,7 @@ void Read(const toml::table& table, const char* key, TypeMap& value) {
 TensorLimits ReadTensorLimits(const toml::node& node) {
   const toml::table& table = AsTable(node);
   CheckKeys(table, {"types", "rank", "min_rank", "max_rank", "batch", "min", "max", "absent", "constant", "weights",
-                    "static"});
+                    "static", "min_size", "max_size", "present"});
   TensorLimits limits;
   Read(table, "types", limits.types);
   Read(table, "rank", limits.min_rank, 0, limits::kRank);
@@ -136,6 +141,9 @@ TensorLimits ReadTensorLimits(const toml::node& node) {
   Read(table, "weights", limits.or_dequantized);
   limits.constant |= limits.or_dequantized;
   Read(table, "static", limits.static_shape);
+  Read(table, "min_size", limits.min_size, 0, limits::kElements);
+  Read(table, "max_size", limits.max_size, 0, limits::kElements);
+  Read(table, "present", limits.present);
   return limits;
 }
 
@@ -173,6 +181,10 @@ OpLimits ReadOpLimits(const toml::table& table, const OpSignature* signature) {
       std::vector<Attribute>& allowed = limits.attributes[std::string(key.str())];
       for (const toml::node* item : Items(&value)) allowed.push_back(AsAttribute(*item));
     }
+  }
+  for (const toml::node* item : Items(table.get("stated"))) {
+    if (signature != nullptr) RequireKnown(item->source(), "attribute", AsString(*item), attributes);
+    limits.stated.push_back(AsString(*item));
   }
   for (const toml::node* item : Items(table.get("conditions"))) {
     RequireKnown(item->source(), "condition", AsString(*item), ConditionNames());
@@ -212,6 +224,11 @@ class TargetReader {
     return Build(Parsed(path, [&] { return toml::parse(text, std::string_view(path)); }), path);
   }
 
+  Target Amend(Target target, std::string_view text) const {
+    Apply(Parsed(target.name_, [&] { return toml::parse(text); }), target);
+    return target;
+  }
+
  private:
   Target Build(const toml::table& file, const std::filesystem::path& path) const {
     if (file.empty()) ThrowInvalid("{}: is empty; a target lists its `ops`, or `extends` another", path.string());
@@ -221,9 +238,14 @@ class TargetReader {
     }
     CheckKeys(file,
               {"format", "description", "extends", "opset", "standard_ops", "static_shapes", "explicit_broadcasts",
-               "max_rank", "forbidden_types", "narrowed_types", "notes", "ops", "remove", "allow"});
+               "max_rank", "forbidden_types", "narrowed_types", "notes", "ops", "remove", "allow", "refuse", "form", "prefer", "safe_names", "boundary_types"});
     Target target = file.contains("extends") ? Base(*file.get("extends"), path) : Target();
     target.name_ = path.stem().string();
+    Apply(file, target);
+    return target;
+  }
+
+  void Apply(const toml::table& file, Target& target) const {
     std::optional<int64_t> opset;
     Read(file, "opset", opset, kOldestOpset, kNewestOpset);
     target.opset_ceiling_ = static_cast<int>(opset.value_or(target.opset_ceiling_));
@@ -235,8 +257,43 @@ class TargetReader {
     Read(file, "forbidden_types", target.demands_.replaced_types);
     Read(file, "narrowed_types", target.narrowed_types_);
     for (const toml::node* note : Items(file.get("notes"))) target.notes_.push_back(AsString(*note));
-    for (auto& [op, entries] : ReadOps(file)) target.ops_[op] = std::move(entries);
-    return target;
+    Read(file, "safe_names", target.demands_.safe_names);
+    std::optional<DTypeSet> boundary_types = target.demands_.boundary_types;
+    Read(file, "boundary_types", boundary_types);
+    target.demands_.boundary_types = *boundary_types;
+    for (auto& [op, entries] : ReadOps(file)) {
+      target.ops_[op] = std::move(entries);
+      target.refused_.erase(op);
+      target.forms_.erase(op);
+    }
+    ReadRefusals(file, target);
+    ReadForms(file, target);
+    Strings preferred;
+    for (const toml::node* rule : Items(file.get("prefer"))) preferred.push_back(AsString(*rule));
+    target.preferred_rules_.insert(target.preferred_rules_.begin(), preferred.begin(), preferred.end());
+  }
+
+  void ReadRefusals(const toml::table& file, Target& target) const {
+    for (const toml::node* item : Items(file.get("refuse"))) {
+      const toml::table& table = AsTable(*item);
+      CheckKeys(table, {"ops", "types", "tensors", "attributes", "conditions", "reason"});
+      for (const toml::node* op : Items(&Required(table, "refuse", "ops"))) {
+        OpLimits limits = ReadOpLimits(table, SignatureOf(*op));
+        limits.note = AsString(Required(table, "refuse", "reason"));
+        target.refused_[AsString(*op)].push_back(std::move(limits));
+      }
+    }
+  }
+
+  static void ReadForms(const toml::table& file, Target& target) {
+    for (const toml::node* item : Items(file.get("form"))) {
+      const toml::table& table = AsTable(*item);
+      CheckKeys(table, {"node", "last_resort", "reason"});
+      const std::string form = AsString(Required(table, "form", "node"));
+      FormRuling ruling = {.reason = AsString(Required(table, "form", "reason"))};
+      Read(table, "last_resort", ruling.last_resort);
+      target.forms_[form.substr(0, form.find_first_of("<("))][form] = std::move(ruling);
+    }
   }
 
   Target Base(const toml::node& extends, const std::filesystem::path& path) const {
@@ -250,11 +307,10 @@ class TargetReader {
     std::map<std::string, std::vector<OpLimits>> ops;
     for (const toml::node* item : Items(file.get("allow"))) {
       const toml::table& table = AsTable(*item);
-      CheckKeys(table, {"ops", "custom", "types", "tensors", "attributes", "conditions", "note"});
-      if (!table.contains("ops")) Refuse(table.source(), "[[allow]] needs the key 'ops'");
+      CheckKeys(table, {"ops", "custom", "types", "tensors", "attributes", "conditions", "stated", "note"});
       bool custom = false;
       Read(table, "custom", custom);
-      for (const toml::node* op : Items(table.get("ops"))) {
+      for (const toml::node* op : Items(&Required(table, "allow", "ops"))) {
         ops[AsString(*op)].push_back(ReadOpLimits(table, custom ? nullptr : SignatureOf(*op)));
       }
     }
@@ -299,6 +355,8 @@ Target Target::Builtin(std::string_view name) {
 Target Target::Load(const std::string& name_or_path, const OpRegistry& ops) {
   return TargetReader(&ops).Load(name_or_path);
 }
+
+Target Target::Amended(std::string_view toml, const OpRegistry& ops) const { return TargetReader(&ops).Amend(*this, toml); }
 
 Target Target::Parse(std::string_view toml, const std::string& path, const OpRegistry& ops) {
   return TargetReader(&ops).Parse(toml, path);

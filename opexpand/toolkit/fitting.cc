@@ -9,12 +9,13 @@
 #include "opexpand/toolkit/input_files.h"
 #include "opexpand/toolkit/preparation.h"
 #include "opexpand/toolkit/wording.h"
+#include "opexpand/toolkit/consultation.h"
 
 namespace opexpand {
 namespace {
 
-Target MakeTarget(const Toolkit& toolkit, const CheckRequest& request) {
-  Target target = toolkit.FindTarget(request.target);
+Target MakeTarget(const Toolkit& toolkit, const std::string& name, const CheckRequest& request) {
+  Target target = toolkit.FindTarget(name);
   for (const std::string& op : request.expand) {
     if (std::ranges::count(request.keep, op) > 0) ThrowInvalid("{} is named by both --expand and --keep", op);
     target.Expand(WithContext([] { return "--expand"; }, [&] { return toolkit.ops().Get(op); })->name);
@@ -35,12 +36,17 @@ InputFiles FilesOf(const Toolkit& toolkit, const Subject& model, const Target& t
   return files;
 }
 
+std::string LearnPath(const CheckRequest& request) { return request.backend ? request.backend->learn : ""; }
+
 void CheckDestinations(const InputFiles& files, const RewriteRequest& request) {
   files.ProtectAllButModel(request.output);
   WithContext([] { return "--report"; }, [&] { files.Protect(request.report); });
   if (request.verify) files.ProtectFromFailure(request.verify->save_failure);
   if (IsSameFile(request.report, request.output) || HasExtension(request.report, ".data")) {
     ThrowInvalid("--report {} would take the place of a model or its data", request.report);
+  }
+  if (IsSameFile(LearnPath(request.fit), request.output) || IsSameFile(LearnPath(request.fit), request.report)) {
+    ThrowInvalid("--learn names the same file as -o or --report");
   }
 }
 
@@ -94,34 +100,51 @@ void Summarise(RewriteReport& report) {
   }
 }
 
-// A failure to write either file leaves both as they were.
-void WriteFiles(const RewriteReport& report, const RewriteRequest& request) {
+// A failure to write any file leaves all as they were.
+void WriteFiles(const RewriteReport& report, const RewriteRequest& request, const std::string& learnt_target) {
   std::optional<AtomicFile> json;
+  std::optional<AtomicFile> toml;
+  if (!learnt_target.empty()) toml.emplace(LearnPath(request.fit)).Write(learnt_target);
   if (!request.report.empty()) json.emplace(request.report).Write(ToJson(report) + "\n");
   if (!request.output.empty()) WriteModel(report.rewritten.model, request.output);
   if (json) json->Commit();
+  if (toml) toml->Commit();
 }
 
 }  // namespace
 
 CheckReport Toolkit::CheckModel(const Subject& model, const CheckRequest& request) const {
-  const Target target = MakeTarget(*this, request);
-  Assessment assessment = NamingFile(model.path, [&] {
+  std::optional<Consultation> consultation;
+  if (request.backend) consultation.emplace(*this, request);
+  Target target = MakeTarget(*this, consultation ? consultation->target_name() : request.target, request);
+  InputFiles files = FilesOf(*this, model, target, request);
+  if (consultation) consultation->Protect(files, target);
+  CheckReport report = {model.path, target.name()};
+  NamingFile(model.path, [&] {
     const PreparedModel prepared = Prepare(model.model, request.preparation, *this);
-    return Assess(*this, prepared.model, target,
-                  MakeRewriteOptions(request, FilesOf(*this, model, target, request), prepared.model));
+    const RewriteOptions options = MakeRewriteOptions(request, files, prepared.model);
+    if (consultation) {
+      Fitted fitted = consultation->Fit(model, prepared, target, options);
+      if (!LearnPath(request).empty()) WriteWholeFile(LearnPath(request), consultation->TargetFile(fitted.lessons, target));
+      target = std::move(fitted.target);
+      report.backend = std::move(fitted.report);
+    }
+    report.assessment = Assess(*this, prepared.model, target, options);
   });
-  Strings notes = target.NotesFor(assessment.rewritten.model.graph);
-  return {model.path, target.name(), std::move(assessment), std::move(notes)};
+  report.notes = target.NotesFor(report.assessment.rewritten.model.graph);
+  return report;
 }
 
 RewriteReport Toolkit::RewriteModel(const Subject& model, const RewriteRequest& request) const {
   const auto announce = [&](std::string_view activity) {
     if (request.fit.observer.progress) request.fit.observer.progress(activity, 0, 0);
   };
-  const Target target = MakeTarget(*this, request.fit);
+  std::optional<Consultation> consultation;
+  if (request.fit.backend) consultation.emplace(*this, request.fit);
+  const Target target = MakeTarget(*this, consultation ? consultation->target_name() : request.fit.target, request.fit);
   InputFiles files = FilesOf(*this, model, target, request.fit);
   if (request.verify) files.Add(*request.verify);
+  if (consultation) consultation->Protect(files, target);
   CheckDestinations(files, request);
   const PreparedModel prepared =
       NamingFile(model.path, [&] { return Prepare(model.model, request.fit.preparation, *this); });
@@ -131,13 +154,27 @@ RewriteReport Toolkit::RewriteModel(const Subject& model, const RewriteRequest& 
       .target = target.name(),
       .original_nodes = model.model.graph.node_count(),
       .original_opset = model.model.opset,
-      .rewritten = NamingFile(model.path, [&] { return RewriteOrAdvise(*this, prepared.model, target, options); })};
+      .partial = request.partial};
+  std::string learnt_target;
+  NamingFile(model.path, [&] {
+    if (!consultation) {
+      report.rewritten = RewriteOrAdvise(*this, prepared.model, target, options);
+      return;
+    }
+    Fitted fitted = consultation->Fit(model, prepared, target, options);
+    // The drafts are not observed, so the last is made once more.
+    const bool is_observed = request.fit.observer.trace || !request.fit.dump_passes.empty();
+    options.partial = true;
+    report.rewritten = is_observed ? Rewrite(prepared.model, fitted.target, options) : std::move(fitted.rewritten);
+    report.backend = std::move(fitted.report);
+    if (!LearnPath(request.fit).empty()) learnt_target = consultation->TargetFile(fitted.lessons, target);
+  });
   report.kept_wide = prepared.kept_wide;
   Summarise(report);
   if (request.lists_nodes || !request.report.empty()) {
     report.keep_in_float32 = NodesToKeepInFloat32(report.rewritten.model.graph, rules_);
   }
-  if (request.verify) {
+  if (request.verify && report.accepted()) {
     announce("Verifying");
     const Model& result = report.rewritten.model;
     VerifyOptions comparison = MakeVerifyOptions(*request.verify, result);
@@ -146,7 +183,7 @@ RewriteReport Toolkit::RewriteModel(const Subject& model, const RewriteRequest& 
     report.verification = Verify(prepared.cut_original ? Subject{*prepared.cut_original} : model, {result}, comparison);
   }
   announce("Writing");
-  if (report.accepted()) WriteFiles(report, request);
+  if (report.accepted()) WriteFiles(report, request, learnt_target);
   return report;
 }
 

@@ -2,6 +2,7 @@
 #include <map>
 
 #include <nlohmann/json.hpp>
+#include <array>
 
 #include "opexpand/ir/walk.h"
 #include "opexpand/toolkit/reports.h"
@@ -35,6 +36,28 @@ Json Header(const Rewritten& rewritten, const std::string& target) {
   return json;
 }
 
+Json BackendJson(const BackendReport& report) {
+  constexpr auto kOutcomes = std::to_array<const char*>({"right", "taken", "wrong", "rejected"});
+  Json on_cpu = Json::array();
+  for (const auto& [op, name] : report.on_cpu) on_cpu.push_back({{"op", op}, {"name", name}});
+  return {{"name", report.backend},
+          {"outcome", kOutcomes.at(static_cast<size_t>(report.outcome))},
+          {"fault", report.fault},
+          {"precision", report.precision},
+          {"reference", report.reference},
+          {"samples", report.samples},
+          {"largest_error", report.largest_error},
+          {"on_cpu", on_cpu},
+          {"notes", report.notes},
+          {"questions", report.questions},
+          {"cached_questions", report.cached_questions},
+          {"seconds", report.seconds},
+          {"lessons", report.lessons},
+          {"smallest_part", report.smallest_part},
+          {"smallest_fault", report.smallest_fault},
+          {"saved_failure", report.saved_failure}};
+}
+
 // Names in a model need not be UTF-8.
 std::string Text(const Json& json) { return json.dump(2, ' ', false, Json::error_handler_t::replace); }
 
@@ -44,6 +67,7 @@ std::string ToJson(const CheckReport& report) {
   const Assessment& assessment = report.assessment;
   Json json = Header(assessment.rewritten, report.target);
   json["notes"] = report.notes;
+  if (report.backend) json["backend"] = BackendJson(*report.backend);
   json["illegal_nodes"] = assessment.rewritten.decisions.size();
   json["blocked_nodes"] = assessment.blocked_nodes;
   json["projected_nodes"] = assessment.rewritten.model.graph.node_count();
@@ -75,6 +99,7 @@ std::string ToJson(const RewriteReport& report) {
     }
   }
   if (report.verification) json["verification"] = Json::parse(ToJson(*report.verification));
+  if (report.backend) json["backend"] = BackendJson(*report.backend);
   json["kept_wide"] = Json::array();
   for (const auto& [name, op, why] : report.kept_wide) {
     json["kept_wide"].push_back({{"name", name}, {"op", op}, {"why", why}});

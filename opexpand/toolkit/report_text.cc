@@ -1,5 +1,6 @@
 // Words the reports for people.
 #include <map>
+#include <algorithm>
 
 #include "opexpand/toolkit/reports.h"
 #include "opexpand/toolkit/wording.h"
@@ -90,7 +91,40 @@ std::string ParameterList(const std::vector<Parameter>& parameters) {
   return Join(items);
 }
 
+std::string CpuText(const std::vector<CpuNode>& nodes) {
+  std::map<std::string, int> counts;
+  for (const CpuNode& node : nodes) ++counts[node.op];
+  Strings parts;
+  for (const auto& [op, count] : counts) parts.push_back(Format("{} {}", count, op));
+  return nodes.empty() ? "No node falls back to the CPU." : Format("{} on the CPU: {}.", Count(std::ssize(nodes), "node"), Join(parts));
+}
+
+std::string OutcomeText(const BackendReport& report) {
+  using enum BackendReport::Outcome;
+  if (report.outcome == kRejected) return "rejects the result: " + report.fault;
+  if (report.outcome == kWrong) return Format("takes the result, but its values are not those of {}: {}", report.reference, report.fault);
+  if (report.outcome == kTaken) return "takes the result. It can't run a model, so no values were compared.";
+  return Format("takes the result, and gives the values of {}, within the precision of {}: on {}, the largest error is {:.2g} of its output's largest value.",
+                report.reference, report.precision, Count(report.samples, "sample"), report.largest_error);
+}
+
 }  // namespace
+
+std::string ToString(const BackendReport& report) {
+  Strings lines = {Format("Backend {} {}", report.backend, OutcomeText(report))};
+  if (report.accepted()) lines.push_back("  " + CpuText(report.on_cpu));
+  lines.push_back(Format("  {} ({} from the cache) took it {}, and taught the target {}.", Count(report.questions, "question"),
+                         report.cached_questions, Duration(report.seconds), Count(std::ssize(report.lessons), "thing")));
+  for (const std::string& note : report.notes) lines.push_back("  " + note);
+  if (report.accepted()) return Join(lines, "\n");
+  constexpr int64_t kMostShownLines = 60;
+  lines.push_back("This is the smallest part found on which " + report.smallest_fault);
+  const bool is_short = std::ranges::count(report.smallest_part, '\n') <= kMostShownLines;
+  lines.push_back(is_short ? report.smallest_part : "(It is too long to show.)");
+  lines.push_back(report.saved_failure.empty() ? "--save-failure DIR saves it with its inputs, for a report to the vendor."
+                                               : Format("It is saved in {}, with its inputs and outputs.", report.saved_failure));
+  return Join(lines, "\n");
+}
 
 std::string ToString(const CheckReport& report) {
   const Assessment& assessment = report.assessment;
@@ -108,6 +142,7 @@ std::string ToString(const CheckReport& report) {
   for (const std::string& note : report.notes) lines.push_back("Note: " + note);
   lines.push_back(Format("Rewritten, it would have {} and take about {}.",
                          Count(result.model.graph.node_count(), "node"), Bytes(assessment.projected_bytes)));
+  if (report.backend) lines.push_back(ToString(*report.backend));
   return Join(lines, "\n");
 }
 
@@ -118,6 +153,7 @@ std::string ToString(const RewriteReport& report) {
   AddFusions(report.rewritten.fusions, lines);
   AddFindings(report.findings, /*with_reasons=*/false, lines);
   AddKeptWide(report.kept_wide, lines);
+  if (report.backend) lines.push_back(ToString(*report.backend));
   return Join(lines, "\n");
 }
 
@@ -172,8 +208,7 @@ std::string ToString(const TargetList& list) {
   for (const Target& target : list.targets) {
     rows.push_back({target.name(), Format("{}", target.opset_ceiling()), target.description()});
   }
-  return TableText(rows, "lrl") +
-         "\n\nThe vendors' targets follow published lists, and were not run on the vendors' hardware.";
+  return TableText(rows, "lrl") + "\n\nNone was run on a vendor's hardware. --backend asks the backend that you have.";
 }
 
 std::string ToString(const PassRecord& pass) {

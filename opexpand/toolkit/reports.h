@@ -9,6 +9,7 @@
 #include "opexpand/passes/rewrite.h"
 #include "opexpand/testing/rule_tester.h"
 #include "opexpand/verify/verify.h"
+#include "opexpand/backends/report.h"
 
 namespace opexpand {
 
@@ -31,6 +32,9 @@ struct CheckReport {
   std::string target;
   Assessment assessment;
   Strings notes;  // What can't be told from the model.
+  std::optional<BackendReport> backend;
+
+  bool accepted() const { return assessment.blocked_nodes == 0 && (!backend || backend->accepted()); }
 };
 
 struct RewriteReport {
@@ -43,9 +47,13 @@ struct RewriteReport {
   Strings keep_in_float32;  // Listed only on request.
   std::vector<KeptWide> kept_wide;
   std::optional<Verification> verification;
+  std::optional<BackendReport> backend;
+  bool partial = false;  // It was asked for even if the backend fails it.
 
   // If not, nothing was written.
-  bool accepted() const { return !verification || verification->verdict() == Verdict::kPassed; }
+  bool accepted() const {
+    return (!verification || verification->verdict() == Verdict::kPassed) && (!backend || partial || backend->accepted());
+  }
 };
 
 struct RunReport {
@@ -84,6 +92,7 @@ struct TargetList {
   std::vector<Target> targets;
 };
 
+std::string ToString(const BackendReport& report);
 std::string ToString(const CheckReport& report);
 // Without the warnings and the verification.
 std::string ToString(const RewriteReport& report);

@@ -10,6 +10,7 @@
 
 #include "opexpand/passes/rewrite.h"
 #include "opexpand/verify/inputs.h"
+#include "opexpand/backends/report.h"
 
 namespace opexpand {
 
@@ -41,19 +42,6 @@ struct CommandObserver {
   std::function<void(const std::string& line)> trace;
 };
 
-// What `check` takes, and `rewrite` too.
-struct CheckRequest {
-  std::string target;  // As for Toolkit::FindTarget.
-  std::optional<int> opset;
-  Strings expand;
-  Strings keep;
-  bool allow_approximate = false;
-  bool implicit_casts = false;
-  ModelPreparation preparation;
-  std::string dump_passes;  // A folder for a model file after each pass.
-  CommandObserver observer;
-};
-
 struct ComparisonRequest {
   // These are checked as well as seeded samples.
   std::string inputs;  // An .npz file, or a folder of those, of .npy files, or in ONNX's test layout.
@@ -65,6 +53,22 @@ struct ComparisonRequest {
   Strings ort_ops;
   bool isolate_ort = false;  // As in VerifyOptions.
   std::string save_failure;
+};
+
+// What `check` takes, and `rewrite` too.
+struct CheckRequest {
+  std::string target;  // As for Toolkit::FindTarget.
+  std::optional<int> opset;
+  Strings expand;
+  Strings keep;
+  bool allow_approximate = false;
+  bool implicit_casts = false;
+  ModelPreparation preparation;
+  std::string dump_passes;  // A folder for a model file after each pass.
+  CommandObserver observer;
+  // If set, the backend judges the result, and `target` may be empty.
+  std::optional<BackendRequest> backend;
+  ComparisonRequest backend_samples;  // Of this, the samples and ONNX Runtime's settings count.
 };
 
 struct RewriteRequest {

@@ -1,0 +1,54 @@
+"""RKNN-Toolkit2: builds and exports in float16, then runs its simulator.
+
+OPEXPAND_RKNN_PLATFORM chooses the chip.
+"""
+# pip install rknn-toolkit2
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from rknn.api import RKNN
+
+PLATFORM = os.environ.get("OPEXPAND_RKNN_PLATFORM", "rk3588")
+
+VERSION = f"{metadata.version('rknn-toolkit2')} for {PLATFORM}"
+TARGET = "rknn-2.3"
+PRECISION = "float16"
+PARALLEL = True
+
+
+def read_log() -> str:
+    sys.stdout.flush()
+    return re.sub(r"\x1b\[[0-9;]*m", "", Path("log").read_text(errors="replace"))
+
+
+def require(step: str, status: int) -> None:
+    # Some errors are only logged, and leave a file that fails on the chip. This one is logged for sound models too.
+    errors = [line for line in re.findall(r"^E .*", read_log(), re.M) if "Unkown op target" not in line]
+    if status != 0 or errors:
+        raise RuntimeError(f"{step} failed: {' '.join(errors[:2])}")
+
+
+def ask(question: Any) -> list[Any]:
+    # Where each node runs is told only in the verbose log, which native code prints.
+    log = os.open("log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    toolkit = RKNN(verbose=True)
+    require("config", toolkit.config(target_platform=PLATFORM))
+    require("load_onnx", toolkit.load_onnx(question.model))
+    require("build", toolkit.build(do_quantization=False))
+    require("export_rknn", toolkit.export_rknn("model.rknn"))
+    for op, name in re.findall(r"\] \d+ +(\w+) +\w+ +CPU .* \w+:(\S*) *$", read_log(), re.M):
+        if op not in ("InputOperator", "OutputOperator"):
+            question.on_cpu.append((op, name))
+    require("init_runtime", toolkit.init_runtime())
+    runs = [toolkit.inference(list(each.values()), data_format=["nchw"] * len(each)) for each in question.samples]
+    require("inference", 0)
+    return runs

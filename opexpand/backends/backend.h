@@ -1,0 +1,61 @@
+// A real backend, behind its adapter: it is given models and inputs, and answers.
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "opexpand/backends/report.h"
+#include "opexpand/backends/worker_process.h"
+#include "opexpand/executor/executor.h"
+#include "opexpand/ir/model.h"
+
+namespace opexpand::inline internal {
+
+// For each sample, one tensor for each output.
+using Results = std::vector<std::vector<Tensor>>;
+
+struct Question {
+  Model model;
+  std::vector<Feeds> samples;
+};
+
+struct Answer {
+  std::optional<std::string> rejection;  // Also if it crashed or hung.
+  Results results;
+  std::vector<CpuNode> on_cpu;
+};
+
+class Backend {
+ public:
+  // Throws if the adapter can't be imported.
+  explicit Backend(const BackendRequest& request);
+
+  // With its version.
+  const std::string& name() const { return name_; }
+  const std::string& default_target() const { return default_target_; }
+  // The float type that it computes in; unknown if it can only compile.
+  DType precision() const { return precision_; }
+  bool runs() const { return precision_ != DType::kUnknown; }
+
+  // Some may be put at once. `answered` is called with each one's index.
+  void Ask(std::span<const Question> questions, const std::function<void(size_t, const Answer&)>& answered);
+
+  int64_t asked() const { return asked_; }
+  int64_t cached() const { return cached_; }
+  // An answer from the cache counts with the time that it once took, so that the cache changes no result.
+  double seconds() const { return seconds_; }
+
+ private:
+  std::string name_;
+  std::optional<double> timeout_;
+  WorkerProcess worker_;
+  std::string folder_;  // The worker's, which removes it.
+  std::string default_target_;
+  DType precision_ = DType::kUnknown;
+  size_t jobs_ = 1;
+  int64_t asked_ = 0;
+  int64_t cached_ = 0;
+  double seconds_ = 0;
+};
+
+}  // namespace opexpand::inline internal

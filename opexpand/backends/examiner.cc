@@ -1,0 +1,114 @@
+#include "opexpand/backends/examiner.h"
+
+#include <algorithm>
+
+#include "opexpand/formats/model_file.h"
+#include "opexpand/ops/queries.h"
+#include "opexpand/target/form_text.h"
+
+namespace opexpand::inline internal {
+
+using Level = Grade::Level;
+
+std::string FormOf(const Graph& graph, NodeId node) { return FormText(graph.CallOf(graph.node(node))); }
+
+std::string ToString(const Grade& grade) {
+  switch (grade.level) {
+    case Level::kRight: return "it is right";
+    case Level::kPartlyOnCpu: return "it falls back to the CPU";
+    case Level::kWrong: return "it gives wrong values: " + grade.fault;
+    default: return "it is rejected: " + grade.fault;
+  }
+}
+
+void Examiner::Trace(const std::string& line) const {
+  if (observer_.trace) observer_.trace("backend: " + line);
+}
+
+std::vector<std::optional<Grade>> Examiner::Set(std::vector<std::optional<Exam>> exams, Extent extent, std::string_view subject) {
+  std::vector<size_t> places;
+  std::vector<Question> questions;
+  for (size_t i = 0; i < exams.size(); ++i) {
+    if (!exams[i]) continue;
+    places.push_back(i);
+    questions.push_back(exams[i]->question);
+  }
+  size_t done = 0;
+  const auto announce = [&] {
+    if (!observer_.progress) return;
+    observer_.progress(Format("Question {}, on {}", backend_.asked() + 1, subject), done++, questions.size() > 1 ? questions.size() : 0);
+  };
+  announce();
+  std::vector<std::optional<Grade>> grades(exams.size());
+  backend_.Ask(questions, [&](size_t index, const Answer& answer) {
+    grades[places[index]] = GradeOf(answer, exams[places[index]].value(), backend_, extent);
+    announce();
+  });
+  return grades;
+}
+
+Grade Examiner::Whole(const Model& model) {
+  const Grade grade = Set({Exam{{model, samples_.inputs}, samples_.expected}}, Extent::kWhole, "the whole model")[0].value();
+  Trace(Format("the whole model of {} nodes: {}", model.graph.node_count(), grade));
+  return grade;
+}
+
+std::optional<Grade> Examiner::Part(Parts& parts, const Nodes& nodes) {
+  const std::string subject = Format("a part of {} nodes", nodes.size());
+  std::optional<Grade> grade = Set(parts.ExamsOf({nodes}, Parts::Names::kKept), Extent::kWhole, subject)[0];
+  if (grade) Trace(Format("{}: {}", subject, *grade));
+  return grade;
+}
+
+Nodes Examiner::Unseen(const Parts& parts, const Nodes& nodes) const {
+  std::set<std::string> forms;
+  Nodes unseen;
+  std::ranges::copy_if(nodes, std::back_inserter(unseen), [&](NodeId id) {
+    const std::string form = FormOf(parts.graph(), id);
+    return !IsTrivial(parts.graph().node(id).op.signature()) && !alone_.contains(form) && forms.insert(form).second;
+  });
+  return unseen;
+}
+
+std::map<std::string, Grade> Examiner::Forms(Parts& parts, const Nodes& nodes) {
+  const Graph& graph = parts.graph();
+  const Nodes unseen = Unseen(parts, nodes);
+  std::vector<Nodes> singles;
+  for (const NodeId id : unseen) singles.push_back({id});
+  const std::vector<std::optional<Grade>> grades = Set(parts.ExamsOf(singles, Parts::Names::kNeutral), Extent::kPart, "single nodes");
+  std::map<std::string, Grade> faults;
+  for (size_t i = 0; i < unseen.size(); ++i) {
+    const NodeId id = unseen[i];
+    Grade grade = grades[i].value_or(Grade{Level::kRight});
+    const Nodes companions = parts.WithCompanions({id});
+    const auto companion_is = [&](Level level) {
+      return std::ranges::any_of(companions, [&](NodeId other) {
+        const auto found = alone_.find(FormOf(graph, other));
+        return other < id && found != alone_.end() && found->second >= level;
+      });
+    };
+    // It is asked about again once the companion has been replaced.
+    if (grade.fails() && companion_is(Level::kWrong)) continue;
+    const bool is_listed = std::ranges::count(grade.on_cpu, graph.node(id).op.signature().type(), &CpuNode::op) > 0;
+    if (grade.level == Level::kPartlyOnCpu && !is_listed && companion_is(Level::kPartlyOnCpu)) grade.level = Level::kRight;
+    const std::string form = FormOf(graph, id);
+    Trace(Format("{}: {}", form, grade));
+    alone_[form] = grade.level;
+    if (grade.level != Level::kRight) faults.emplace(form, std::move(grade));
+  }
+  return faults;
+}
+
+int Examiner::NewestOpset(int at_most, const OpRegistry& ops) {
+  const Tensor x = Tensor::FromDoubles(DType::kFloat32, {1, 2, 2, 2}, {1, -2, 3, -4, 5, -6, 7, -8});
+  const Tensor y = Tensor::FromDoubles(DType::kFloat32, x.sizes(), {1, 0, 3, 0, 5, 0, 7, 0});
+  Model model = ParseModelText(R"(<ir_version: 6, opset_import: ["": 11]> g (float[1,2,2,2] x) => (float[1,2,2,2] y) { y = Relu (x) })", ops);
+  Grade grade;
+  for (model.opset = at_most; model.opset >= kOldestOpset; --model.opset) {
+    grade = Set({Exam{{model, {{{"x", x}}}}, {{y}}}}, Extent::kPart, "the opset")[0].value();
+    if (!grade.fails()) return model.opset;
+  }
+  ThrowUnsupported("backend {} fails even on a single Relu, in any opset: {}", backend_.name(), grade);
+}
+
+}  // namespace opexpand::inline internal

@@ -1,0 +1,46 @@
+// Sets a backend exams on drafts of a rewrite and on their parts, and remembers how each form did alone.
+#pragma once
+
+#include "opexpand/backends/parts.h"
+#include "opexpand/passes/rewrite.h"
+
+namespace opexpand::inline internal {
+
+// Told what is going on. Either may be unset.
+struct SearchObserver {
+  std::function<void(std::string_view activity, size_t done, size_t total)> progress;
+  std::function<void(const std::string& line)> trace;
+};
+
+class Examiner {
+ public:
+  // It borrows all its arguments.
+  Examiner(Backend& backend, const Samples& samples, const SearchObserver& observer)
+      : backend_(backend), samples_(samples), observer_(observer) {}
+
+  Grade Whole(const Model& model);
+  // Nullopt if its values can't be computed.
+  std::optional<Grade> Part(Parts& parts, const Nodes& nodes);
+  // Asks about those of the nodes' forms that it has not seen alone. Returns the ones that did badly.
+  std::map<std::string, Grade> Forms(Parts& parts, const Nodes& nodes);
+  // The newest of the opsets up to this one in which it takes the plainest of models. Throws if there is none.
+  int NewestOpset(int at_most, const OpRegistry& ops);
+
+  // The nodes whose forms are still to be asked about, one for each.
+  Nodes Unseen(const Parts& parts, const Nodes& nodes) const;
+  void Trace(const std::string& line) const;
+
+ private:
+  std::vector<std::optional<Grade>> Set(std::vector<std::optional<Exam>> exams, Extent extent, std::string_view subject);
+
+  Backend& backend_;
+  const Samples& samples_;
+  const SearchObserver& observer_;
+  std::map<std::string, Grade::Level> alone_;  // By form.
+};
+
+std::string FormOf(const Graph& graph, NodeId node);
+// "it is rejected: ...".
+std::string ToString(const Grade& grade);
+
+}  // namespace opexpand::inline internal

@@ -1,0 +1,58 @@
+// Cuts parts out of a rewritten model, each with the values that it meets in the whole.
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "opexpand/backends/exam.h"
+#include "opexpand/backends/samples.h"
+
+namespace opexpand::inline internal {
+
+// Of the main graph, in its order.
+using Nodes = std::vector<NodeId>;
+
+class Parts {
+ public:
+  // It borrows all its arguments.
+  Parts(const Model& model, const Samples& samples, const Backend& backend, const Services& services);
+
+  const Graph& graph() const { return model_.graph; }
+  // Those that compute on the model's inputs. The others come along with them.
+  const Nodes& all() const { return all_; }
+
+  // Backends take few types as inputs, and know weights and quantised units by the nodes around them. So a part reaches
+  // back to floats or to the model's own inputs, and has those nodes too.
+  Nodes WithCompanions(const Nodes& nodes) const;
+  // The node, and those of `within` that it depends on.
+  Nodes Cone(NodeId node, const Nodes& within) const;
+  // Those whose results no other of them reads.
+  Nodes Sinks(const Nodes& nodes) const;
+
+  enum class Names { kKept, kNeutral };
+  // Each with its companions. Nullopt for one whose values can't be computed. With neutral names, equal parts of any
+  // two models are the same question.
+  std::vector<std::optional<Exam>> ExamsOf(const std::vector<Nodes>& parts, Names names);
+
+ private:
+  struct Cut {
+    Model model;
+    ValueIds inputs;  // Of the whole.
+  };
+
+  Cut CutOut(const Nodes& nodes, ValueIds outputs, Names names) const;
+  ValueIds ResultsOf(const Nodes& nodes) const;
+  void Compute(const std::set<ValueId>& values);
+  std::optional<Exam> ExamOf(Cut cut) const;
+
+  const Model& model_;
+  const Samples& samples_;
+  const Backend& backend_;
+  const Services& services_;
+  Nodes all_;
+  std::vector<bool> from_input_;                  // By value.
+  std::vector<std::vector<NodeId>> readers_;      // By value.
+  std::map<ValueId, std::vector<Tensor>> known_;  // By sample; absent where it can't be computed.
+};
+
+}  // namespace opexpand::inline internal

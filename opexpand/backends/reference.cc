@@ -1,0 +1,79 @@
+#include "opexpand/backends/reference.h"
+
+#include "opexpand/formats/model_file.h"
+#include "opexpand/formats/runtime_model.h"
+
+namespace opexpand::inline internal {
+namespace {
+
+// From the file if there is one, so that a fault of the reader can't hide itself.
+std::string BytesForOrt(const Subject& original) {
+  if (original.path.empty()) return ModelBytes(original.model);
+  onnx::ModelProto proto;
+  SkimModelFile(original.path, proto);
+  return proto.SerializeAsString();
+}
+
+std::vector<Tensor> InOrder(const Graph& graph, const Feeds& outputs) {
+  std::vector<Tensor> tensors;
+  for (const GraphOutput& output : graph.outputs) {
+    const auto found = outputs.find(output.name);
+    tensors.push_back(found != outputs.end() ? found->second : Tensor());
+  }
+  return tensors;
+}
+
+}  // namespace
+
+Original::Original(const Subject& original, const Model& prepared, const Feeds& frozen_inputs, const Services& services)
+    : original_(original.model),
+      prepared_(prepared),
+      frozen_inputs_(frozen_inputs),
+      services_(services),
+      on_ort_(services.host, BytesForOrt(original)) {}
+
+std::optional<std::vector<Tensor>> Original::Run(const Feeds& inputs) {
+  try {
+    if (uses_executor_) {
+      if (!executor_) executor_.emplace(prepared_, services_.context, services_.kernels);
+      return executor_->Run(inputs);
+    }
+    Feeds all = frozen_inputs_;
+    all.insert(inputs.begin(), inputs.end());
+    const Attempt attempt = on_ort_.Run(InputsFor(original_.graph, all));
+    if (attempt.refusal) throw Error(*attempt.refusal);
+    return InOrder(prepared_.graph, attempt.outputs);
+  } catch (const Error& error) {
+    if (refusal_.empty()) refusal_ = error.what();
+    return std::nullopt;
+  }
+}
+
+std::string Original::description() const {
+  return uses_executor_ ? "opexpand's executor, since ONNX Runtime can't run it" : "ONNX Runtime " + services_.host.version();
+}
+
+Results RunPart(const Model& part, const std::vector<Feeds>& samples, const Services& services) {
+  std::optional<Executor> executor;
+  std::optional<HostedModel> on_ort;
+  try {
+    executor.emplace(part, services.context, services.kernels);
+  } catch (const Error&) {
+    on_ort.emplace(services.host, ModelBytes(part));
+  }
+  Results results;
+  for (const Feeds& sample : samples) {
+    std::vector<Tensor>& outputs = results.emplace_back();
+    if (executor) {
+      Try([&] {
+        outputs = executor->Run(sample);
+        return Feeds();
+      });
+    } else if (const Attempt attempt = on_ort->Run(sample); !attempt.refusal) {
+      outputs = InOrder(part.graph, attempt.outputs);
+    }
+  }
+  return results;
+}
+
+}  // namespace opexpand::inline internal

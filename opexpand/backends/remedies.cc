@@ -1,0 +1,66 @@
+#include "opexpand/backends/remedies.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "opexpand/expander/rule.h"
+
+namespace opexpand::inline internal {
+namespace {
+
+// Those that the nodes came from, and those that they spell out, which an importer may have fused badly.
+std::set<std::string> CompositesOf(const Graph& graph, const Nodes& nodes, const Context& context) {
+  std::set<std::string> ops;
+  for (const NodeId id : nodes) {
+    const Node& node = graph.node(id);
+    if (!node.origin) continue;
+    for (const auto& word : std::views::split(node.origin->rule, ' ')) {
+      const std::string_view rule(word.begin(), word.end());
+      if (rule.find('/') != std::string_view::npos) ops.emplace(rule.substr(0, rule.find('/')));
+    }
+  }
+  std::vector<Fusion> fusions;
+  const Graph fused = Fuse(graph, context, [](const Call&) { return std::nullopt; }, fusions);
+  for (const Node& node : fused.nodes()) {
+    const auto is_replaced = [&](NodeId id) { return graph.Label(graph.node(id)) == node.origin->node; };
+    if (node.origin && std::ranges::any_of(nodes, is_replaced)) ops.insert(node.op.name());
+  }
+  return ops;
+}
+
+}  // namespace
+
+std::vector<Remedy> RemediesFor(const Parts& parts, const Nodes& failing, const Grade& grade, const Target& target,
+                                const Lessons& lessons, const Context& context) {
+  const Graph& graph = parts.graph();
+  const Nodes nodes = parts.WithCompanions(failing);
+  std::vector<Remedy> remedies;
+  const auto demand = [&](const std::string& line, bool renames = false) {
+    if (lessons.demands.contains(line)) return;
+    remedies.push_back({line, [line](Lessons& learnt) { learnt.demands.insert(line); }, false, renames});
+  };
+  if (!target.demands().safe_names && nodes.size() > 1) demand("safe_names = true", true);
+
+  for (const std::string& op : CompositesOf(graph, nodes, context)) {
+    for (const Rule* rule : context.rules.RulesFor(op)) {
+      if (rule->keeps_op || std::ranges::count(lessons.preferred_rules, rule->id()) > 0) continue;
+      const auto prefer = [id = rule->id()](Lessons& learnt) { learnt.preferred_rules.insert(learnt.preferred_rules.begin(), id); };
+      remedies.push_back({"rule " + rule->id(), prefer});
+    }
+  }
+
+  std::set<std::string> forms;
+  for (const NodeId id : std::views::reverse(nodes)) {
+    const std::string form = FormOf(graph, id);
+    const auto known = lessons.forms.find(form);
+    if ((known != lessons.forms.end() && !known->second.last_resort) || !forms.insert(form).second) continue;
+    const FormRuling ruling = {.reason = "beside its neighbours " + ToString(grade)};
+    remedies.push_back({"to do without " + form, [=](Lessons& learnt) { learnt.forms[form] = ruling; }, true});
+  }
+
+  demand(R"(forbidden_types = ["int64", "float64"])");
+  if (target.demands().max_rank.value_or(INT64_MAX) > 4) demand("max_rank = 4");
+  return remedies;
+}
+
+}  // namespace opexpand::inline internal

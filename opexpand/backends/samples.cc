@@ -1,0 +1,245 @@
+#include "opexpand/backends/samples.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "opexpand/backends/exam.h"
+#include "opexpand/ir/walk.h"
+#include "opexpand/verify/size_search.h"
+
+namespace opexpand::inline internal {
+namespace {
+
+// An emulator takes seconds to run such a model once.
+constexpr int64_t kManyWeightBytes = 4 << 20;
+
+bool IsLarge(const Graph& graph) {
+  int64_t bytes = 0;
+  for (const GraphValue& value : graph.values()) bytes += std::ssize(value.abstract.constant.bytes());
+  ForEachNode(graph, [&](const Graph&, const Node& node) {
+    for (const auto& [name, attribute] : node.op.attributes()) {
+      if (const auto* tensor = attribute.As<Tensor>()) bytes += std::ssize(tensor->bytes());
+    }
+  });
+  return bytes > kManyWeightBytes;
+}
+
+// Token ids are never negative, but an index into computed data may be.
+bool IndexesComputedData(const Graph& graph, ValueId input) {
+  return std::ranges::any_of(graph.nodes(), [&](const Node& node) {
+    return node.inputs.size() > 1 && node.inputs[1] == input && node.op.Is(OpTrait::kSelects) &&
+           !graph.value(node.inputs[0]).abstract.constant;
+  });
+}
+
+bool IsUniform(const Tensor& tensor, const Tensor& first) {
+  if (!IsCompute(tensor.dtype()) || !IsCompute(first.dtype()) || first.element_count() == 0) return false;
+  return std::ranges::all_of(tensor.ToDoubles(), [&](double value) { return value == first.DoubleAt(0); });
+}
+
+// Backends compute integers in 32 bits or fewer.
+bool Overflows(const Tensor& tensor) {
+  const auto is_huge = [](double value) { return std::abs(value) >= LargestValue(DType::kInt32); };
+  return IsInteger(tensor.dtype()) && std::ranges::any_of(tensor.ToDoubles(), is_huge);
+}
+
+class Chooser {
+ public:
+  Chooser(const Subject& original, const Model& prepared, const VerifyOptions& options, const Backend& backend,
+          const Services& services)
+      : model_(prepared),
+        options_(options),
+        backend_(backend),
+        services_(services),
+        facts_(prepared.graph, {}, services.context),
+        original_(original, prepared, options.frozen_inputs, services) {}
+
+  Samples Run() && {
+    for (const Sample& sample : options_.samples) AddGiven(sample);
+    const bool trusts_only_given = !samples_.inputs.empty() && !original_.refusal().empty();
+    if (!trusts_only_given && !AddFirst() && samples_.inputs.empty()) {
+      original_.TurnToExecutor();
+      AddFirst();
+    }
+    samples_.reference = trusts_only_given ? "the given outputs" : "the original on " + original_.description();
+    if (samples_.inputs.empty() && !backend_.runs()) return {.inputs = {Seeded(UsualStyle(0))}, .expected = {{}}, .are_ordinary = {true}};
+    if (!trusts_only_given && !samples_.inputs.empty()) {
+      AddVariety();
+      ExemptRandomOutputs();
+    }
+    if (backend_.runs()) RequireValuesToCompare();
+    return std::move(samples_);
+  }
+
+ private:
+  using Change = std::function<std::optional<double>(const GraphInput& input, double element)>;
+
+  Feeds Seeded(const SampleStyle& style) const {
+    const DimSizes sizes = SeekSizes(model_, style, options_.sizes, {}, services_.context.infer);
+    return StyledSample(model_, style, sizes, {}, &facts_).inputs;
+  }
+
+  Feeds Held(Feeds inputs) const {
+    for (auto& [name, tensor] : inputs) tensor = AsBackendHolds(tensor, backend_);
+    return inputs;
+  }
+
+  void Push(Feeds inputs, std::vector<Tensor> expected, bool is_ordinary) {
+    if (!is_ordinary) std::ranges::transform(expected, expected.begin(), WithoutInfinities);
+    samples_.inputs.push_back(std::move(inputs));
+    samples_.expected.push_back(std::move(expected));
+    samples_.are_ordinary.push_back(is_ordinary);
+  }
+
+  // Returns false if the original does not take them.
+  bool Add(const Feeds& drawn, bool is_ordinary) {
+    Feeds inputs = Held(drawn);
+    if (std::ranges::count(samples_.inputs, inputs) > 0) return true;
+    std::optional<std::vector<Tensor>> expected = original_.Run(inputs);
+    if (!expected || (!is_ordinary && std::ranges::any_of(*expected, Overflows))) return false;
+    Push(std::move(inputs), *std::move(expected), is_ordinary);
+    return true;
+  }
+
+  void AddGiven(const Sample& sample) {
+    const Feeds inputs = SeededSample(model_, 0, options_.sizes, InputsFor(model_.graph, sample.inputs)).inputs;
+    if (Add(inputs, true)) return;
+    if (sample.expected.empty()) {
+      samples_.notes.push_back(Format("ONNX Runtime can't run the original on {}.", sample.label));
+      return;
+    }
+    std::vector<Tensor> expected;
+    for (const GraphOutput& output : model_.graph.outputs) {
+      expected.push_back(sample.expected.contains(output.name) ? sample.expected.at(output.name) : Tensor());
+    }
+    Push(inputs, std::move(expected), true);
+  }
+
+  Feeds Changed(Feeds inputs, const Change& change) const {
+    for (const GraphInput& input : model_.graph.inputs) {
+      const GraphValue& value = model_.graph.value(input.value);
+      if (!inputs.contains(value.name) || DescribesLayout(value)) continue;
+      Tensor& tensor = inputs.at(value.name);
+      std::vector<double> elements = tensor.ToDoubles();
+      for (double& element : elements) element = change(input, element).value_or(element);
+      if (!elements.empty()) tensor = Tensor::FromDoubles(tensor.dtype(), tensor.sizes(), elements);
+    }
+    return inputs;
+  }
+
+  const GraphValue& ValueOf(const GraphInput& input) const { return model_.graph.value(input.value); }
+  bool IsIndex(const GraphInput& input) const { return kIndexTypes.contains(ValueOf(input).abstract.dtype); }
+  bool IsFree(const GraphInput& input) const { return !facts_[ValueOf(input).name].is_parameter; }
+
+  // Seeded integers may be out of range for what they index, so smaller ones are tried too.
+  bool AddStyled(const SampleStyle& style) {
+    const Feeds seeded = Seeded(style);
+    if (Add(seeded, !style.values)) return true;
+    return std::ranges::any_of(Ints{4, 3, 2, 1}, [&](int64_t limit) {
+      const Change reduce = [&](const GraphInput& input, double element) {
+        return IsIndex(input) ? std::optional(std::fmod(std::abs(element), limit)) : std::nullopt;
+      };
+      return Add(Changed(seeded, reduce), !style.values);
+    });
+  }
+
+  bool AddFirst() { return AddStyled(UsualStyle(0)) || AddStyled({.batch = 1, .length = 32, .image = 224, .values = Probe::kUnit}); }
+
+  void AddVariety() {
+    // A row that a mask hides entirely is rounding noise in 16 bits.
+    const bool is_coarse = IsHalf(PrecisionOf(model_.graph, backend_));
+    const Feeds first = samples_.inputs.back();
+    SampleStyle second = UsualStyle(1);
+    second.pads_left = !is_coarse;
+    AddStyled(second);
+    if (IsLarge(model_.graph) || !backend_.runs()) return;
+    AddStyled({.seed = 2, .values = Probe::kTies});
+    AddStyled({.seed = 4, .values = Probe::kUnit});
+    if (!is_coarse) AddStyled({.seed = 6, .values = Probe::kMixed});
+    Random random(0);
+    // Beyond what a 16-bit float holds exactly, and with products that a 32-bit one does.
+    constexpr double kWide = 4000;
+    Add(Changed(first, [&](const GraphInput& input, double) {
+          return IsIndex(input) && IsFree(input) ? std::optional(random.Integer(1, kWide)) : std::nullopt;
+        }), false);
+    Add(Changed(first, [&](const GraphInput& input, double element) {
+          const bool negates = IsIndex(input) && IndexesComputedData(model_.graph, input.value);
+          return negates ? std::optional(-1 - element) : std::nullopt;
+        }), false);
+    if (HasUniformOutput()) AddSpecialFloats(first);
+  }
+
+  bool HasUniformOutput() const {
+    const auto is_uniform = [&](int64_t i) {
+      return std::ranges::all_of(samples_.expected, [&](const auto& each) { return IsUniform(each[i], samples_.expected[0][i]); });
+    };
+    return std::ranges::any_of(AxisRange(0, std::ssize(model_.graph.outputs)), is_uniform);
+  }
+
+  // An output that never changes may be a test for them.
+  void AddSpecialFloats(const Feeds& first) {
+    constexpr double kInfinite = std::numeric_limits<double>::infinity();
+    size_t count = 0;
+    Add(Changed(first, [&](const GraphInput& input, double element) {
+          const double choices[] = {std::numeric_limits<double>::quiet_NaN(), kInfinite, -kInfinite, element};
+          const bool is_real = IsFloat(ValueOf(input).abstract.dtype) && IsFree(input);
+          return is_real ? std::optional(choices[count++ % std::size(choices)]) : std::nullopt;
+        }), false);
+    if (!HasUniformOutput() || samples_.inputs.size() == 1) return;
+    samples_.inputs.pop_back();
+    samples_.expected.pop_back();
+    samples_.are_ordinary.pop_back();
+  }
+
+  void ExemptRandomOutputs() {
+    bool may_be_random = false;
+    ForEachNode(model_.graph, [&](const Graph&, const Node& node) { may_be_random |= node.op.effect() == Effect::kRandom; });
+    if (!may_be_random) return;
+    const std::vector<Tensor> again = original_.Run(samples_.inputs[0]).value_or(samples_.expected[0]);
+    for (size_t i = 0; i < again.size(); ++i) {
+      if (again[i] == samples_.expected[0][i]) continue;
+      for (std::vector<Tensor>& expected : samples_.expected) expected[i] = Tensor();
+      samples_.notes.push_back(Format("Output '{}' is random, and was not compared.", model_.graph.outputs[i].name));
+      random_outputs_.insert(i);
+    }
+  }
+
+  void RequireValuesToCompare() {
+    if (samples_.inputs.empty()) {
+      ThrowUnsupported("nothing says what the backend must compute, since the original can't be run: {}\n"
+                       "Give inputs, and outputs that you trust, with --inputs", original_.refusal());
+    }
+    size_t blank = 0;
+    for (size_t i = 0; i < model_.graph.outputs.size(); ++i) {
+      const auto says_something = [&](const std::vector<Tensor>& expected) {
+        return IsCompute(expected[i].dtype()) &&
+               std::ranges::any_of(expected[i].ToDoubles(), [](double value) { return !std::isnan(value); });
+      };
+      if (random_outputs_.contains(i) || std::ranges::any_of(samples_.expected, says_something)) continue;
+      ++blank;
+      samples_.notes.push_back(Format("Output '{}' held no number on any sample.", model_.graph.outputs[i].name));
+    }
+    if (blank == model_.graph.outputs.size()) {
+      ThrowUnsupported("no sample makes the original give a number to compare; give one that does with --inputs");
+    }
+  }
+
+  const Model& model_;
+  const VerifyOptions& options_;
+  const Backend& backend_;
+  const Services& services_;
+  ValueFacts facts_;
+  Original original_;
+  Samples samples_;
+  std::set<size_t> random_outputs_;
+};
+
+}  // namespace
+
+Samples ChooseSamples(const Subject& original, const Model& prepared, const VerifyOptions& options,
+                      const Backend& backend, const Services& services) {
+  return Chooser(original, prepared, options, backend, services).Run();
+}
+
+}  // namespace opexpand::inline internal

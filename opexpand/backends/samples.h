@@ -1,0 +1,20 @@
+// The inputs that a backend runs the whole model on, with what the original gives for them.
+#pragma once
+
+#include "opexpand/backends/reference.h"
+
+namespace opexpand::inline internal {
+
+struct Samples {
+  std::vector<Feeds> inputs;
+  Results expected;
+  std::vector<bool> are_ordinary;  // In the others an infinity is no part of the answer.
+  std::string reference;
+  Strings notes;
+};
+
+// The given samples and made-up ones. Throws if the backend runs models, but nothing says what this one gives.
+Samples ChooseSamples(const Subject& original, const Model& prepared, const VerifyOptions& options,
+                      const Backend& backend, const Services& services);
+
+}  // namespace opexpand::inline internal

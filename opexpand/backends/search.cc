@@ -1,0 +1,302 @@
+#include "opexpand/backends/search.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <memory>
+
+#include "opexpand/backends/remedies.h"
+#include "opexpand/backends/shrink.h"
+#include "opexpand/formats/file.h"
+#include "opexpand/formats/model_file.h"
+#include "opexpand/formats/tensor_file.h"
+#include "opexpand/ir/walk.h"
+#include "opexpand/ops/queries.h"
+#include "opexpand/target/form_text.h"
+
+namespace opexpand::inline internal {
+namespace {
+
+using Level = Grade::Level;
+
+constexpr double kLeastBudget = 75;
+constexpr double kBudgetInWholeQuestions = 30;
+// Of the budget: what is spent on getting a right model off the CPU.
+constexpr double kShareForCpu = 0.5;
+constexpr int kMostRounds = 400;
+
+struct Draft {
+  Lessons lessons;
+  Target target;
+  Rewritten rewritten;
+  std::set<std::string> blocked;  // Forms.
+  bool is_writable = true;
+  std::unique_ptr<Parts> parts;
+
+  const Graph& graph() const { return rewritten.model.graph; }
+};
+
+struct Graded {
+  std::shared_ptr<Draft> draft;
+  Grade grade;
+};
+
+// The label of the source node that a node stands for.
+std::string SourceOf(const Graph& graph, NodeId id) {
+  const Node& node = graph.node(id);
+  return node.origin ? node.origin->node : graph.Label(node);
+}
+
+Strings FormsOf(const Graph& graph, const Nodes& nodes) {
+  Strings forms;
+  for (const NodeId id : nodes) forms.push_back(FormOf(graph, id));
+  return forms;
+}
+
+void SaveExam(const Exam& exam, const std::filesystem::path& folder) {
+  const Graph& graph = exam.question.model.graph;
+  MakeFolder(folder);
+  WriteModel(exam.question.model, folder / "model.onnx");
+  for (size_t sample = 0; sample < exam.expected.size(); ++sample) {
+    const std::filesystem::path data = folder / Format("test_data_set_{}", sample);
+    MakeFolder(data);
+    size_t count = 0;
+    for (const GraphInput& input : graph.inputs) {
+      const std::string& name = graph.value(input.value).name;
+      if (input.default_value) continue;
+      WriteTensor({name, exam.question.samples[sample].at(name)}, data / Format("input_{}.pb", count++));
+    }
+    for (size_t i = 0; i < exam.expected[sample].size(); ++i) {
+      const Tensor& tensor = exam.expected[sample][i];
+      if (tensor) WriteTensor({graph.outputs[i].name, tensor}, data / Format("output_{}.pb", i));
+    }
+  }
+}
+
+class Search {
+ public:
+  Search(const Drafter& drafter, const Target& start, const Samples& samples, Backend& backend,
+         const BackendRequest& request, const Services& services, const SearchObserver& observer)
+      : drafter_(drafter), start_(start), samples_(samples), backend_(backend), request_(request), services_(services), examiner_(backend, samples, observer) {}
+
+  Fitted Run() && {
+    std::shared_ptr<Draft> draft = MakeDraft(lessons_);
+    if (!draft->is_writable) Lowered{.decisions = draft->rewritten.decisions}.RequireComplete();
+    for (int round = 0; round < kMostRounds && draft->is_writable && Improve(draft); ++round) {
+      draft = MakeDraft(lessons_);
+      if (IsOutOfTime() && best_.draft) break;
+    }
+    return Finish();
+  }
+
+ private:
+  std::shared_ptr<Draft> MakeDraft(const Lessons& lessons) const {
+    const Context& context = services_.context;
+    auto draft = std::make_shared<Draft>(lessons, start_.Amended(lessons.Toml(), context.ops));
+    draft->rewritten = drafter_(draft->target);
+    std::set<std::string> labels;
+    for (const Decision& decision : draft->rewritten.decisions) {
+      if (decision.outcome == Decision::Outcome::kBlocked) labels.insert(decision.node);
+    }
+    ForEachNode(draft->graph(), [&](const Graph& owner, const Node& node) {
+      if (!labels.contains(owner.Label(node))) return;
+      draft->blocked.insert(FormText(owner.CallOf(node)));
+      draft->is_writable &= !context.spelling(owner.CallOf(node), draft->rewritten.model.opset);
+    });
+    draft->parts = std::make_unique<Parts>(draft->rewritten.model, samples_, backend_, services_);
+    return draft;
+  }
+
+  bool IsOutOfTime() const {
+    const double budget = request_.budget.value_or(std::max(kLeastBudget, kBudgetInWholeQuestions * whole_seconds_));
+    return backend_.seconds() > (best_.draft ? kShareForCpu : 1) * budget;
+  }
+
+  // Returns whether there is something new to try.
+  bool Improve(const std::shared_ptr<Draft>& draft) {
+    Parts& parts = *draft->parts;
+    // After a failure, a few new forms are quicker to ask about than the whole.
+    constexpr size_t kFewForms = 4;
+    const bool is_quicker = examiner_.Unseen(parts, parts.all()).size() * kFewForms < parts.all().size();
+    if (last_.draft && last_.grade.fails() && is_quicker && !IsOutOfTime() && Screen(parts, parts.all())) return true;
+
+    const double before = backend_.seconds();
+    last_ = {draft, examiner_.Whole(draft->rewritten.model)};
+    whole_seconds_ = std::max(whole_seconds_, backend_.seconds() - before);
+    smallest_.clear();
+    if (!last_.grade.fails()) return Accept();
+    if (last_.grade.level == Level::kRejected && LowerOpset(draft->rewritten.model.opset)) return true;
+    if (!IsOutOfTime() && (Screen(parts, parts.all()) || FoldConstantNodes(parts))) return true;
+    if (best_.draft && IsOutOfTime()) return false;
+    const auto fails = [&](const Nodes& nodes) { return examiner_.Part(parts, nodes).value_or(Grade{Level::kRight}).fails(); };
+    if (parts.all().empty() || !fails(parts.all())) return false;
+    smallest_ = Shrink(parts, parts.all(), fails);
+    return !IsOutOfTime() && Mend(*draft, smallest_);
+  }
+
+  bool Accept() {
+    const auto& [draft, grade] = last_;
+    // The backend has just been seen to take what the target blocks.
+    bool tolerates_more = false;
+    for (const std::string& form : draft->blocked) {
+      const auto [entry, added] = lessons_.forms.try_emplace(form, true, "the target lacks it, but the backend takes it");
+      tolerates_more |= added || !std::exchange(entry->second.last_resort, true);
+    }
+    if (!draft->blocked.empty()) return tolerates_more;
+    if (!best_.draft || grade.on_cpu.size() < best_.grade.on_cpu.size()) best_ = last_;
+    return !grade.on_cpu.empty() && !IsOutOfTime() && AvoidCpu(*draft->parts, grade.on_cpu);
+  }
+
+  bool Learn(const std::string& form, const Grade& grade) {
+    const FormRuling ruling = {.last_resort = !grade.fails(), .reason = ToString(grade)};
+    const auto [entry, added] = lessons_.forms.try_emplace(form, ruling);
+    if (added || !grade.fails() || !entry->second.last_resort) return added;
+    entry->second = ruling;
+    return true;
+  }
+
+  // Returns whether any form fails alone. One that only falls back to the CPU can wait until the model is right.
+  bool Screen(Parts& parts, const Nodes& nodes) {
+    bool learnt = false;
+    for (const auto& [form, grade] : examiner_.Forms(parts, nodes)) {
+      if (grade.fails()) learnt |= Learn(form, grade);
+      if (!grade.fails()) on_cpu_alone_.insert(form);
+    }
+    return learnt;
+  }
+
+  bool AvoidCpu(Parts& parts, const std::vector<CpuNode>& on_cpu) {
+    const Graph& graph = parts.graph();
+    Nodes suspects;
+    std::ranges::copy_if(parts.all(), std::back_inserter(suspects), [&](NodeId id) {
+      const Node& node = graph.node(id);
+      return std::ranges::any_of(on_cpu, [&](const CpuNode& each) { return each.op == node.op.signature().type() && (node.name.empty() || each.name == node.name); });
+    });
+    // The backend may have fused or renamed them.
+    const bool are_named = !suspects.empty();
+    if (!are_named) suspects = parts.all();
+    bool learnt = Screen(parts, suspects);
+    const Strings forms = FormsOf(graph, suspects);
+    for (const std::string& form : forms) learnt |= on_cpu_alone_.contains(form) && Learn(form, {Level::kPartlyOnCpu});
+    if (learnt || !are_named) return learnt;
+    for (const std::string& form : forms) learnt |= Learn(form, {Level::kPartlyOnCpu});
+    return learnt;
+  }
+
+  bool LowerOpset(int opset) {
+    if (opset <= taken_opset_) return false;
+    taken_opset_ = examiner_.NewestOpset(opset, services_.context.ops);
+    if (taken_opset_ < opset) lessons_.opset = taken_opset_;
+    return taken_opset_ < opset;
+  }
+
+  // Such a node can't be asked about alone. It was left since its result is larger, which is now the lesser evil.
+  bool FoldConstantNodes(const Parts& parts) {
+    bool learnt = false;
+    for (NodeId id = 0; id < parts.graph().node_count(); ++id) {
+      const Operation& op = parts.graph().node(id).op;
+      const bool is_needed = IsTrivial(op.signature()) || op.Is(OpTrait::kDequantizes) || op.Is(OpTrait::kQuantizes);
+      if (is_needed || std::ranges::binary_search(parts.all(), id)) continue;
+      learnt |= lessons_.forms.try_emplace(FormOf(parts.graph(), id), true, "it computes on constants alone").second;
+    }
+    return learnt;
+  }
+
+  enum class Trial { kUseless, kChanges, kMends };
+
+  // On what the same source nodes become with the remedy.
+  Trial TryRemedy(const Draft& old, const Nodes& failing, const Remedy& remedy) {
+    std::set<std::string> sources;
+    for (const NodeId id : failing) sources.insert(SourceOf(old.graph(), id));
+    const auto region_of = [&](const Draft& draft) {
+      Nodes region;
+      std::ranges::copy_if(draft.parts->all(), std::back_inserter(region), [&](NodeId id) { return sources.contains(SourceOf(draft.graph(), id)); });
+      return region;
+    };
+    while (!IsOutOfTime()) {
+      Lessons lessons = lessons_;
+      remedy.apply(lessons);
+      const std::shared_ptr<Draft> draft = MakeDraft(lessons);
+      const Nodes region = region_of(*draft);
+      if (!draft->is_writable || !std::ranges::includes(old.blocked, draft->blocked)) break;
+      if (!remedy.renames && FormsOf(draft->graph(), region) == FormsOf(old.graph(), region_of(old))) break;
+      examiner_.Trace("trying " + remedy.name);
+      if (region.empty()) return Trial::kChanges;
+      if (!examiner_.Part(*draft->parts, region).value_or(Grade()).fails()) return Trial::kMends;
+      if (!Screen(*draft->parts, region)) return remedy.is_local ? Trial::kChanges : Trial::kUseless;
+    }
+    return Trial::kUseless;
+  }
+
+  // The same source nodes may hold a second fault. So if no remedy mends them, one that at least changes them is kept.
+  bool Mend(const Draft& draft, const Nodes& failing) {
+    const Grade grade = examiner_.Part(*draft.parts, failing).value_or(Grade());
+    const std::vector<Remedy> remedies = RemediesFor(*draft.parts, failing, grade, draft.target, lessons_, services_.context);
+    const Remedy* chosen = nullptr;
+    for (const Remedy& remedy : remedies) {
+      const Trial trial = TryRemedy(draft, failing, remedy);
+      if (trial == Trial::kMends || (trial == Trial::kChanges && chosen == nullptr)) chosen = &remedy;
+      if (trial == Trial::kMends) break;
+    }
+    if (chosen != nullptr) chosen->apply(lessons_);
+    return chosen != nullptr;
+  }
+
+  void DescribeFailure(BackendReport& report) {
+    Parts& parts = *last_.draft->parts;
+    std::optional<Exam> exam = smallest_.empty() ? std::nullopt : parts.ExamsOf({smallest_}, Parts::Names::kKept)[0];
+    report.smallest_fault = ToString(exam ? examiner_.Part(parts, smallest_).value_or(last_.grade) : last_.grade);
+    if (!exam) exam = {{last_.draft->rewritten.model, samples_.inputs}, samples_.expected};
+    report.smallest_part = ModelText(exam->question.model, /*whole=*/false);
+    if (IsOutOfTime()) report.notes.emplace_back("The search ran out of time; --backend-budget gives it more.");
+    if (request_.save_failure.empty()) return;
+    SaveExam(*exam, request_.save_failure);
+    report.saved_failure = request_.save_failure;
+  }
+
+  Fitted Finish() {
+    const auto& [draft, grade] = best_.draft ? best_ : last_;
+    // What the backend takes may still hold an op that the user has ruled out.
+    if (!grade.fails() && !draft->blocked.empty()) Lowered{.decisions = draft->rewritten.decisions}.RequireComplete();
+    using enum BackendReport::Outcome;
+    BackendReport report = {
+        .backend = backend_.name(),
+        .outcome = grade.level == Level::kRejected ? kRejected : grade.fails() ? kWrong : backend_.runs() ? kRight : kTaken,
+        .fault = grade.fault,
+        .precision = ToString(PrecisionOf(draft->graph(), backend_)),
+        .reference = samples_.reference,
+        .samples = std::ssize(samples_.inputs),
+        .largest_error = grade.largest_error,
+        .on_cpu = grade.on_cpu,
+        .notes = samples_.notes,
+        .lessons = draft->lessons.Lines()};
+    if (grade.fails()) DescribeFailure(report);
+    report.questions = backend_.asked();
+    report.cached_questions = backend_.cached();
+    report.seconds = backend_.seconds();
+    return {draft->target, draft->lessons, std::move(draft->rewritten), std::move(report)};
+  }
+
+  const Drafter& drafter_;
+  const Target& start_;
+  const Samples& samples_;
+  Backend& backend_;
+  const BackendRequest& request_;
+  const Services& services_;
+  Examiner examiner_;
+  Lessons lessons_;
+  std::set<std::string> on_cpu_alone_;
+  int taken_opset_ = 0;
+  double whole_seconds_ = 0;
+  Graded last_;
+  Graded best_;     // Right, with the fewest nodes on the CPU.
+  Nodes smallest_;  // Of the last draft, that fail.
+};
+
+}  // namespace
+
+Fitted FitToBackend(const Drafter& draft, const Target& start, const Samples& samples, Backend& backend,
+                    const BackendRequest& request, const Services& services, const SearchObserver& observer) {
+  return Search(draft, start, samples, backend, request, services, observer).Run();
+}
+
+}  // namespace opexpand::inline internal

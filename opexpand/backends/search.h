@@ -1,0 +1,22 @@
+// Rewrites a model until a real backend takes it and computes it right. docs/backends.md has the method.
+#pragma once
+
+#include "opexpand/backends/examiner.h"
+#include "opexpand/backends/lessons.h"
+
+namespace opexpand::inline internal {
+
+struct Fitted {
+  Target target;  // With the lessons.
+  Lessons lessons;
+  Rewritten rewritten;  // Just what `target` gives. It may have blocked nodes, unless the report accepts it.
+  BackendReport report;
+};
+
+// Rewrites the model for a target, leaving in the nodes that are blocked.
+using Drafter = std::function<Rewritten(const Target& target)>;
+
+Fitted FitToBackend(const Drafter& draft, const Target& start, const Samples& samples, Backend& backend,
+                    const BackendRequest& request, const Services& services, const SearchObserver& observer);
+
+}  // namespace opexpand::inline internal

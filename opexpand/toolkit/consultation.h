@@ -1,0 +1,31 @@
+// What `rewrite` and `check` do with a real backend.
+#pragma once
+
+#include "opexpand/backends/search.h"
+#include "opexpand/toolkit/input_files.h"
+#include "opexpand/toolkit/preparation.h"
+
+namespace opexpand::inline internal {
+
+class Consultation {
+ public:
+  // Starts the backend. It borrows both arguments.
+  Consultation(const Toolkit& toolkit, const CheckRequest& request);
+
+  // The request's, or else the adapter's.
+  const std::string& target_name() const { return request_.target.empty() ? backend_.default_target() : request_.target; }
+  // Adds what it reads, and throws if it would write over any of the files.
+  void Protect(InputFiles& files, const Target& target) const;
+
+  Fitted Fit(const Subject& original, const PreparedModel& prepared, const Target& target, RewriteOptions options);
+  // What --learn writes.
+  std::string TargetFile(const Lessons& lessons, const Target& start) const;
+
+ private:
+  const Toolkit& toolkit_;
+  const CheckRequest& request_;
+  const BackendRequest& wishes_;
+  Backend backend_;
+};
+
+}  // namespace opexpand::inline internal
