@@ -23,6 +23,8 @@ struct Allowance {
   Tolerance shares;  // Of the element, and of the largest one.
   double huge;
   double steps;  // That the codes of a quantised output may be off.
+  // From here on any value will do for a huge one. Inside a model it is as a rule a mask's, which backends clamp.
+  double huge_enough;
 };
 
 bool RoundsToGrid(const Graph& graph) {
@@ -37,12 +39,13 @@ Allowance AllowanceFor(const Graph& graph, const Backend& backend, Extent extent
   Tolerance shares = precision == DType::kBFloat16              ? Tolerance{4e-2, 4e-2}
                      : precision == DType::kFloat16 || quantises ? Tolerance{2e-2, 2e-2}
                                                                  : Tolerance{1e-3, 5e-4};
-  if (extent == Extent::kPart) shares = {shares.rtol / 2, shares.atol / 2};
-  return {shares, precision == DType::kFloat16 ? kBeyondHalves : kStandsForInfinity, quantises ? 1.0 : 0.0};
+  if (extent == Extent::kNode) shares = {shares.rtol / 2, shares.atol / 2};
+  const double huge = precision == DType::kFloat16 ? kBeyondHalves : kStandsForInfinity;
+  return {shares, huge, quantises ? 1.0 : 0.0, extent == Extent::kWhole ? huge : 1};
 }
 
 // Backends have their own types and ranks, so only the elements count. Returns the mismatch, if there is one.
-std::string CompareElements(const Tensor& actual, const Tensor& expected, const Allowance& allowance, Grade& grade) {
+std::string CompareElements(const Tensor& actual, const Tensor& expected, const Allowance& allowance, double& largest_error) {
   if (actual.element_count() != expected.element_count() || !IsCompute(actual.dtype())) {
     return Format("it is {}[{}], not [{}]", actual.dtype(), Join(actual.sizes(), ","), Join(expected.sizes(), ","));
   }
@@ -57,12 +60,12 @@ std::string CompareElements(const Tensor& actual, const Tensor& expected, const 
   int64_t count = 0;
   int64_t first = 0;
   for (size_t i = 0; i < got.size(); ++i) {
-    const bool both_huge = is_real && got[i] * wanted[i] > 0 && std::min(std::abs(got[i]), std::abs(wanted[i])) > allowance.huge;
+    const bool both_huge = is_real && got[i] * wanted[i] > 0 && std::abs(wanted[i]) > allowance.huge && std::abs(got[i]) > allowance.huge_enough;
     if (std::isnan(wanted[i]) || both_huge) continue;
     const double error = std::abs(got[i] - wanted[i]);
     const double allowed = is_real ? allowance.shares.rtol * std::abs(wanted[i]) + allowance.shares.atol * scale : steps;
     if (std::isfinite(error) && error <= allowed) {
-      grade.largest_error = std::max(grade.largest_error, error / scale);
+      largest_error = std::max(largest_error, error / scale);
     } else if (count++ == 0) {
       first = static_cast<int64_t>(i);
     }
@@ -87,7 +90,7 @@ DType PrecisionOf(const Graph& graph, const Backend& backend) {
 
 Grade GradeOf(const Answer& answer, const Exam& exam, const Backend& backend, Extent extent) {
   if (answer.rejection) return {Level::kRejected, *answer.rejection};
-  Grade grade = {.level = answer.on_cpu.empty() ? Level::kRight : Level::kPartlyOnCpu, .on_cpu = answer.on_cpu};
+  Grade grade = {.level = answer.on_cpu.empty() ? Level::kRight : Level::kBlemished, .on_cpu = answer.on_cpu};
   if (!backend.runs()) return grade;
   const Graph& graph = exam.question.model.graph;
   const auto wrong = [&](std::string fault) { return Grade{Level::kWrong, std::move(fault), answer.on_cpu}; };
@@ -102,9 +105,16 @@ Grade GradeOf(const Answer& answer, const Exam& exam, const Backend& backend, Ex
     }
     for (size_t i = 0; i < outputs.size(); ++i) {
       const Tensor& expected = exam.expected[sample][i];
-      const std::string mismatch =
-          IsCompute(expected.dtype()) ? CompareElements(outputs[i], expected, allowance, grade) : "";
-      if (!mismatch.empty()) return wrong(Format("in '{}' on sample {}, {}", graph.outputs[i].name, sample, mismatch));
+      if (!IsCompute(expected.dtype())) continue;
+      double error = 0;
+      const std::string mismatch = CompareElements(outputs[i], expected, allowance, error);
+      if (exam.kinds[sample] != SampleKind::kStrain) {
+        if (!mismatch.empty()) return wrong(Format("in '{}' on sample {}, {}", graph.outputs[i].name, sample, mismatch));
+        grade.largest_error = std::max(grade.largest_error, error);
+      } else if (!mismatch.empty()) {
+        grade.level = Level::kBlemished;
+        grade.strain = Format("in '{}', {}", graph.outputs[i].name, mismatch);
+      }
     }
   }
   return grade;

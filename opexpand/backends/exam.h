@@ -5,26 +5,37 @@
 
 namespace opexpand::inline internal {
 
+enum class SampleKind {
+  kOrdinary,
+  kProbe,   // Its values may be outside an op's domain, so an infinity is no part of the answer.
+  kStrain,  // A probe so large that 16 bits may overflow by right. To fail it is a blemish, and no fault.
+};
+
+// Those of kStrain reach the size of the pixels of an image that is not normalised.
+inline constexpr double kStrainingSize = 255;
+
 struct Exam {
   Question question;
   // An absent tensor is not compared, and neither is an element that is NaN.
   Results expected;
+  std::vector<SampleKind> kinds;
 };
 
 struct Grade {
-  // From best to worst.
-  enum class Level { kRight, kPartlyOnCpu, kWrong, kRejected };
+  // From best to worst. It is a blemish to fall back to the CPU.
+  enum class Level { kRight, kBlemished, kWrong, kRejected };
 
   Level level = Level::kRejected;
   std::string fault;
   std::vector<CpuNode> on_cpu;
   double largest_error = 0;  // As a share of the largest value of its output.
+  std::string strain;        // How it is wrong on large values, if it is.
 
   bool fails() const { return level >= Level::kWrong; }
 };
 
-// A part of a model gets less room than the whole, in which the errors of parts add up.
-enum class Extent { kWhole, kPart };
+// A single node gets less room than several, whose errors add up.
+enum class Extent { kWhole, kPart, kNode };
 
 // The coarser of the backend's and the graph's.
 DType PrecisionOf(const Graph& graph, const Backend& backend);

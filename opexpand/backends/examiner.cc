@@ -15,7 +15,7 @@ std::string FormOf(const Graph& graph, NodeId node) { return FormText(graph.Call
 std::string ToString(const Grade& grade) {
   switch (grade.level) {
     case Level::kRight: return "it is right";
-    case Level::kPartlyOnCpu: return "it falls back to the CPU";
+    case Level::kBlemished: return grade.strain.empty() ? "it falls back to the CPU" : "it is wrong on large values: " + grade.strain;
     case Level::kWrong: return "it gives wrong values: " + grade.fault;
     default: return "it is rejected: " + grade.fault;
   }
@@ -48,14 +48,14 @@ std::vector<std::optional<Grade>> Examiner::Set(std::vector<std::optional<Exam>>
 }
 
 Grade Examiner::Whole(const Model& model) {
-  const Grade grade = Set({Exam{{model, samples_.inputs}, samples_.expected}}, Extent::kWhole, "the whole model")[0].value();
+  const Grade grade = Set({Exam{{model, samples_.inputs}, samples_.expected, samples_.kinds}}, Extent::kWhole, "the whole model")[0].value();
   Trace(Format("the whole model of {} nodes: {}", model.graph.node_count(), grade));
   return grade;
 }
 
 std::optional<Grade> Examiner::Part(Parts& parts, const Nodes& nodes) {
   const std::string subject = Format("a part of {} nodes", nodes.size());
-  std::optional<Grade> grade = Set(parts.ExamsOf({nodes}, Parts::Names::kKept), Extent::kWhole, subject)[0];
+  std::optional<Grade> grade = Set(parts.ExamsOf({nodes}, Parts::Names::kKept), Extent::kPart, subject)[0];
   if (grade) Trace(Format("{}: {}", subject, *grade));
   return grade;
 }
@@ -70,42 +70,58 @@ Nodes Examiner::Unseen(const Parts& parts, const Nodes& nodes) const {
   return unseen;
 }
 
-std::map<std::string, Grade> Examiner::Forms(Parts& parts, const Nodes& nodes) {
+const Grade* Examiner::Alone(const Graph& graph, NodeId node) const {
+  const auto found = alone_.find(FormOf(graph, node));
+  return found != alone_.end() ? &found->second : nullptr;
+}
+
+void Examiner::Record(const Graph& graph, NodeId node, Grade grade) {
+  if (IsTrivial(graph.node(node).op.signature())) return;
+  const std::string form = FormOf(graph, node);
+  Trace(Format("{}: {}", form, grade));
+  alone_[form] = std::move(grade);
+}
+
+void Examiner::Forget(const Graph& graph, NodeId node) { alone_.erase(FormOf(graph, node)); }
+
+void Examiner::AskAlone(Parts& parts, const Nodes& nodes) {
   const Graph& graph = parts.graph();
   const Nodes unseen = Unseen(parts, nodes);
   std::vector<Nodes> singles;
   for (const NodeId id : unseen) singles.push_back({id});
-  const std::vector<std::optional<Grade>> grades = Set(parts.ExamsOf(singles, Parts::Names::kNeutral), Extent::kPart, "single nodes");
-  std::map<std::string, Grade> faults;
+  const std::vector<std::optional<Grade>> grades = Set(parts.ExamsOf(singles, Parts::Names::kNeutral), Extent::kNode, "single nodes");
   for (size_t i = 0; i < unseen.size(); ++i) {
     const NodeId id = unseen[i];
     Grade grade = grades[i].value_or(Grade{Level::kRight});
     const Nodes companions = parts.WithCompanions({id});
     const auto companion_is = [&](Level level) {
       return std::ranges::any_of(companions, [&](NodeId other) {
-        const auto found = alone_.find(FormOf(graph, other));
-        return other < id && found != alone_.end() && found->second >= level;
+        const Grade* known = Alone(graph, other);
+        return other < id && known != nullptr && known->level >= level;
       });
     };
     // It is asked about again once the companion has been replaced.
     if (grade.fails() && companion_is(Level::kWrong)) continue;
-    const bool is_listed = std::ranges::count(grade.on_cpu, graph.node(id).op.signature().type(), &CpuNode::op) > 0;
-    if (grade.level == Level::kPartlyOnCpu && !is_listed && companion_is(Level::kPartlyOnCpu)) grade.level = Level::kRight;
-    const std::string form = FormOf(graph, id);
-    Trace(Format("{}: {}", form, grade));
-    alone_[form] = grade.level;
-    if (grade.level != Level::kRight) faults.emplace(form, std::move(grade));
+    // A backend adds changes of layout around a node that stands alone.
+    const auto is_its_doing = [&](const CpuNode& each) {
+      const auto op = ops_.Find(each.op);
+      return each.op == graph.node(id).op.signature().type() ||
+             (!companion_is(Level::kBlemished) && !(op && op->traits.contains(OpTrait::kMovesData)));
+    };
+    if (grade.level == Level::kBlemished && grade.strain.empty() && std::ranges::none_of(grade.on_cpu, is_its_doing)) {
+      grade.level = Level::kRight;
+    }
+    Record(graph, id, std::move(grade));
   }
-  return faults;
 }
 
-int Examiner::NewestOpset(int at_most, const OpRegistry& ops) {
+int Examiner::NewestOpset(int at_most) {
   const Tensor x = Tensor::FromDoubles(DType::kFloat32, {1, 2, 2, 2}, {1, -2, 3, -4, 5, -6, 7, -8});
   const Tensor y = Tensor::FromDoubles(DType::kFloat32, x.sizes(), {1, 0, 3, 0, 5, 0, 7, 0});
-  Model model = ParseModelText(R"(<ir_version: 6, opset_import: ["": 11]> g (float[1,2,2,2] x) => (float[1,2,2,2] y) { y = Relu (x) })", ops);
+  Model model = ParseModelText(R"(<ir_version: 6, opset_import: ["": 11]> g (float[1,2,2,2] x) => (float[1,2,2,2] y) { y = Relu (x) })", ops_);
   Grade grade;
   for (model.opset = at_most; model.opset >= kOldestOpset; --model.opset) {
-    grade = Set({Exam{{model, {{{"x", x}}}}, {{y}}}}, Extent::kPart, "the opset")[0].value();
+    grade = Set({Exam{{model, {{{"x", x}}}}, {{y}}, {SampleKind::kOrdinary}}}, Extent::kNode, "the opset")[0].value();
     if (!grade.fails()) return model.opset;
   }
   ThrowUnsupported("backend {} fails even on a single Relu, in any opset: {}", backend_.name(), grade);

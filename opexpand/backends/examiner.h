@@ -15,16 +15,20 @@ struct SearchObserver {
 class Examiner {
  public:
   // It borrows all its arguments.
-  Examiner(Backend& backend, const Samples& samples, const SearchObserver& observer)
-      : backend_(backend), samples_(samples), observer_(observer) {}
+  Examiner(Backend& backend, const Samples& samples, const OpRegistry& ops, const SearchObserver& observer)
+      : backend_(backend), samples_(samples), ops_(ops), observer_(observer) {}
 
   Grade Whole(const Model& model);
   // Nullopt if its values can't be computed.
   std::optional<Grade> Part(Parts& parts, const Nodes& nodes);
-  // Asks about those of the nodes' forms that it has not seen alone. Returns the ones that did badly.
-  std::map<std::string, Grade> Forms(Parts& parts, const Nodes& nodes);
+  // Asks about those of the nodes' forms that it has not seen alone.
+  void AskAlone(Parts& parts, const Nodes& nodes);
+  // How the node's form did alone; null if that is not known.
+  const Grade* Alone(const Graph& graph, NodeId node) const;
+  void Record(const Graph& graph, NodeId node, Grade grade);
+  void Forget(const Graph& graph, NodeId node);
   // The newest of the opsets up to this one in which it takes the plainest of models. Throws if there is none.
-  int NewestOpset(int at_most, const OpRegistry& ops);
+  int NewestOpset(int at_most);
 
   // The nodes whose forms are still to be asked about, one for each.
   Nodes Unseen(const Parts& parts, const Nodes& nodes) const;
@@ -35,8 +39,9 @@ class Examiner {
 
   Backend& backend_;
   const Samples& samples_;
+  const OpRegistry& ops_;
   const SearchObserver& observer_;
-  std::map<std::string, Grade::Level> alone_;  // By form.
+  std::map<std::string, Grade> alone_;  // By form.
 };
 
 std::string FormOf(const Graph& graph, NodeId node);

@@ -155,7 +155,7 @@ void Parts::Compute(const std::set<ValueId>& values) {
 std::optional<Exam> Parts::ExamOf(Cut cut) const {
   const Graph& part = cut.model.graph;
   std::vector<Feeds> inputs;
-  std::vector<bool> are_ordinary;
+  std::vector<SampleKind> kinds;
   for (size_t sample = 0; sample < samples_.inputs.size(); ++sample) {
     const bool brings_nan = std::ranges::any_of(samples_.inputs[sample], [](const auto& each) { return HasNaN(each.second); });
     Feeds feeds;
@@ -166,16 +166,17 @@ std::optional<Exam> Parts::ExamOf(Cut cut) const {
     }
     if (feeds.size() < cut.inputs.size()) continue;
     inputs.push_back(std::move(feeds));
-    are_ordinary.push_back(samples_.are_ordinary[sample]);
+    kinds.push_back(samples_.kinds[sample]);
   }
   const bool is_random = std::ranges::any_of(part.nodes(), [](const Node& node) { return node.op.effect() == Effect::kRandom; });
   Results results = RunPart(cut.model, inputs, services_);
   Exam exam = {.question = {std::move(cut.model)}};
   for (size_t sample = 0; sample < inputs.size(); ++sample) {
     if (results[sample].empty()) continue;
-    for (Tensor& result : results[sample]) result = is_random ? Tensor() : are_ordinary[sample] ? result : WithoutInfinities(result);
+    for (Tensor& result : results[sample]) result = is_random ? Tensor() : kinds[sample] == SampleKind::kOrdinary ? result : WithoutInfinities(result);
     exam.question.samples.push_back(std::move(inputs[sample]));
     exam.expected.push_back(std::move(results[sample]));
+    exam.kinds.push_back(kinds[sample]);
   }
   return exam.expected.empty() ? std::nullopt : std::optional(std::move(exam));
 }

@@ -49,13 +49,32 @@ std::vector<Remedy> RemediesFor(const Parts& parts, const Nodes& failing, const 
     }
   }
 
-  std::set<std::string> forms;
-  for (const NodeId id : std::views::reverse(nodes)) {
+  // One form at a time, and then all of an op, since the same fault may be there twice.
+  const FormRuling ruling = {.reason = "beside its neighbours " + ToString(grade)};
+  const auto forbid = [&](const std::string& name, const Strings& forms) {
+    const auto apply = [=](Lessons& learnt) {
+      for (const std::string& form : forms) learnt.forms[form] = ruling;
+    };
+    remedies.push_back({"to do without " + name, apply, true});
+  };
+  constexpr size_t kMostSingleForms = 8;
+  size_t singles = 0;
+  std::map<std::string, Strings> by_op;
+  // A vendor's fusions are built around products and the like, so those go first.
+  Nodes order(nodes.rbegin(), nodes.rend());
+  std::ranges::stable_partition(order, [&](NodeId id) {
+    return !graph.node(id).op.Is(OpTrait::kElementwise) && !graph.node(id).op.Is(OpTrait::kMovesData);
+  });
+  for (const NodeId id : order) {
     const std::string form = FormOf(graph, id);
     const auto known = lessons.forms.find(form);
-    if ((known != lessons.forms.end() && !known->second.last_resort) || !forms.insert(form).second) continue;
-    const FormRuling ruling = {.reason = "beside its neighbours " + ToString(grade)};
-    remedies.push_back({"to do without " + form, [=](Lessons& learnt) { learnt.forms[form] = ruling; }, true});
+    Strings& of_op = by_op[graph.node(id).op.name()];
+    if ((known != lessons.forms.end() && !known->second.last_resort) || std::ranges::count(of_op, form) > 0) continue;
+    of_op.push_back(form);
+    if (singles++ < kMostSingleForms) forbid(form, {form});
+  }
+  for (const auto& [op, forms] : by_op) {
+    if (forms.size() > 1 || singles > kMostSingleForms) forbid(op, forms);
   }
 
   demand(R"(forbidden_types = ["int64", "float64"])");

@@ -4,12 +4,13 @@
 #include <cmath>
 #include <limits>
 
-#include "opexpand/backends/exam.h"
 #include "opexpand/ir/walk.h"
 #include "opexpand/verify/size_search.h"
 
 namespace opexpand::inline internal {
 namespace {
+
+using enum SampleKind;
 
 // An emulator takes seconds to run such a model once.
 constexpr int64_t kManyWeightBytes = 4 << 20;
@@ -30,6 +31,15 @@ bool IndexesComputedData(const Graph& graph, ValueId input) {
   return std::ranges::any_of(graph.nodes(), [&](const Node& node) {
     return node.inputs.size() > 1 && node.inputs[1] == input && node.op.Is(OpTrait::kSelects) &&
            !graph.value(node.inputs[0]).abstract.constant;
+  });
+}
+
+// An op that takes nothing but integers works on their bits, and then all of those count.
+bool MeetsBitwiseOp(const Graph& graph, ValueId input) {
+  return std::ranges::any_of(graph.nodes(), [&](const Node& node) {
+    if (!node.op.Is(OpTrait::kElementwise) || node.op.Is(OpTrait::kDequantizes) || std::ranges::count(node.inputs, input) == 0) return false;
+    const Parameter* first = node.op.signature().InputAt(0);
+    return first != nullptr && (node.op.signature().TypesOf(first->group) - kIntegerTypes).empty();
   });
 }
 
@@ -63,7 +73,7 @@ class Chooser {
       AddFirst();
     }
     samples_.reference = trusts_only_given ? "the given outputs" : "the original on " + original_.description();
-    if (samples_.inputs.empty() && !backend_.runs()) return {.inputs = {Seeded(UsualStyle(0))}, .expected = {{}}, .are_ordinary = {true}};
+    if (samples_.inputs.empty() && !backend_.runs()) return {.inputs = {Seeded(UsualStyle(0))}, .expected = {{}}, .kinds = {kOrdinary}};
     if (!trusts_only_given && !samples_.inputs.empty()) {
       AddVariety();
       ExemptRandomOutputs();
@@ -85,26 +95,26 @@ class Chooser {
     return inputs;
   }
 
-  void Push(Feeds inputs, std::vector<Tensor> expected, bool is_ordinary) {
-    if (!is_ordinary) std::ranges::transform(expected, expected.begin(), WithoutInfinities);
+  void Push(Feeds inputs, std::vector<Tensor> expected, SampleKind kind) {
+    if (kind != kOrdinary) std::ranges::transform(expected, expected.begin(), WithoutInfinities);
     samples_.inputs.push_back(std::move(inputs));
     samples_.expected.push_back(std::move(expected));
-    samples_.are_ordinary.push_back(is_ordinary);
+    samples_.kinds.push_back(kind);
   }
 
   // Returns false if the original does not take them.
-  bool Add(const Feeds& drawn, bool is_ordinary) {
+  bool Add(const Feeds& drawn, SampleKind kind) {
     Feeds inputs = Held(drawn);
     if (std::ranges::count(samples_.inputs, inputs) > 0) return true;
     std::optional<std::vector<Tensor>> expected = original_.Run(inputs);
-    if (!expected || (!is_ordinary && std::ranges::any_of(*expected, Overflows))) return false;
-    Push(std::move(inputs), *std::move(expected), is_ordinary);
+    if (!expected || (kind != kOrdinary && std::ranges::any_of(*expected, Overflows))) return false;
+    Push(std::move(inputs), *std::move(expected), kind);
     return true;
   }
 
   void AddGiven(const Sample& sample) {
     const Feeds inputs = SeededSample(model_, 0, options_.sizes, InputsFor(model_.graph, sample.inputs)).inputs;
-    if (Add(inputs, true)) return;
+    if (Add(inputs, kOrdinary)) return;
     if (sample.expected.empty()) {
       samples_.notes.push_back(Format("ONNX Runtime can't run the original on {}.", sample.label));
       return;
@@ -113,13 +123,14 @@ class Chooser {
     for (const GraphOutput& output : model_.graph.outputs) {
       expected.push_back(sample.expected.contains(output.name) ? sample.expected.at(output.name) : Tensor());
     }
-    Push(inputs, std::move(expected), true);
+    Push(inputs, std::move(expected), kOrdinary);
   }
 
   Feeds Changed(Feeds inputs, const Change& change) const {
     for (const GraphInput& input : model_.graph.inputs) {
       const GraphValue& value = model_.graph.value(input.value);
-      if (!inputs.contains(value.name) || DescribesLayout(value)) continue;
+      if (!inputs.contains(value.name)) continue;
+      if (DescribesLayout(value) && !IndexesComputedData(model_.graph, input.value)) continue;
       Tensor& tensor = inputs.at(value.name);
       std::vector<double> elements = tensor.ToDoubles();
       for (double& element : elements) element = change(input, element).value_or(element);
@@ -132,15 +143,18 @@ class Chooser {
   bool IsIndex(const GraphInput& input) const { return kIndexTypes.contains(ValueOf(input).abstract.dtype); }
   bool IsFree(const GraphInput& input) const { return !facts_[ValueOf(input).name].is_parameter; }
 
+  bool IsReal(const GraphInput& input) const { return IsFloat(ValueOf(input).abstract.dtype) && IsFree(input); }
+
   // Seeded integers may be out of range for what they index, so smaller ones are tried too.
   bool AddStyled(const SampleStyle& style) {
     const Feeds seeded = Seeded(style);
-    if (Add(seeded, !style.values)) return true;
+    const SampleKind kind = style.values ? kProbe : kOrdinary;
+    if (Add(seeded, kind)) return true;
     return std::ranges::any_of(Ints{4, 3, 2, 1}, [&](int64_t limit) {
       const Change reduce = [&](const GraphInput& input, double element) {
         return IsIndex(input) ? std::optional(std::fmod(std::abs(element), limit)) : std::nullopt;
       };
-      return Add(Changed(seeded, reduce), !style.values);
+      return Add(Changed(seeded, reduce), kind);
     });
   }
 
@@ -154,20 +168,54 @@ class Chooser {
     second.pads_left = !is_coarse;
     AddStyled(second);
     if (IsLarge(model_.graph) || !backend_.runs()) return;
-    AddStyled({.seed = 2, .values = Probe::kTies});
-    AddStyled({.seed = 4, .values = Probe::kUnit});
-    if (!is_coarse) AddStyled({.seed = 6, .values = Probe::kMixed});
-    Random random(0);
+    AddStyled({.values = Probe::kZeros});
+    AddStyled({.values = Probe::kUnit});
+    for (int round = 0, rounds = Rounds(); round < rounds; ++round) {
+      if (round > 0) AddStyled({.seed = 10 + round});
+      AddStyled({.seed = 20 + round, .values = Probe::kTies});
+      if (!is_coarse) AddStyled({.seed = 30 + round, .values = Probe::kMixed});
+      AddWideIntegers(first);
+      AddIndicesFromEnd(first);
+      if (is_coarse) AddStrain(first);
+    }
+    if (HasUniformOutput()) AddSpecialFloats(first);
+  }
+
+  // An output of few elements is right by chance too easily.
+  int Rounds() const {
+    constexpr int64_t kEnoughElements = 128;
+    constexpr int64_t kMostRounds = 6;
+    int64_t fewest = kEnoughElements;
+    for (const Tensor& output : samples_.expected[0]) fewest = std::clamp<int64_t>(output.element_count(), 1, fewest);
+    return static_cast<int>(std::min(kEnoughElements / fewest, kMostRounds));
+  }
+
+  void AddWideIntegers(const Feeds& usual) {
     // Beyond what a 16-bit float holds exactly, and with products that a 32-bit one does.
     constexpr double kWide = 4000;
-    Add(Changed(first, [&](const GraphInput& input, double) {
-          return IsIndex(input) && IsFree(input) ? std::optional(random.Integer(1, kWide)) : std::nullopt;
-        }), false);
-    Add(Changed(first, [&](const GraphInput& input, double element) {
-          const bool negates = IsIndex(input) && IndexesComputedData(model_.graph, input.value);
-          return negates ? std::optional(-1 - element) : std::nullopt;
-        }), false);
-    if (HasUniformOutput()) AddSpecialFloats(first);
+    constexpr double kAllBits = 1 << 30;
+    const Change widen = [&](const GraphInput& input, double) -> std::optional<double> {
+      if (!IsIndex(input) || !IsFree(input)) return std::nullopt;
+      return MeetsBitwiseOp(model_.graph, input.value) ? random_.Integer(-kAllBits, kAllBits) : random_.Integer(1, kWide);
+    };
+    Add(Changed(usual, widen), kProbe);
+  }
+
+  void AddIndicesFromEnd(const Feeds& usual) {
+    for (const double limit : {9, 4, 3, 2, 1}) {
+      const Change draw = [&](const GraphInput& input, double) {
+        const bool applies = IsIndex(input) && IndexesComputedData(model_.graph, input.value);
+        return applies ? std::optional(random_.Integer(-limit, limit - 1)) : std::nullopt;
+      };
+      if (Add(Changed(usual, draw), kProbe)) return;
+    }
+  }
+
+  void AddStrain(const Feeds& usual) {
+    const Change enlarge = [&](const GraphInput& input, double) {
+      return IsReal(input) ? std::optional(random_.Integer(-kStrainingSize, kStrainingSize)) : std::nullopt;
+    };
+    Add(Changed(usual, enlarge), kStrain);
   }
 
   bool HasUniformOutput() const {
@@ -183,13 +231,12 @@ class Chooser {
     size_t count = 0;
     Add(Changed(first, [&](const GraphInput& input, double element) {
           const double choices[] = {std::numeric_limits<double>::quiet_NaN(), kInfinite, -kInfinite, element};
-          const bool is_real = IsFloat(ValueOf(input).abstract.dtype) && IsFree(input);
-          return is_real ? std::optional(choices[count++ % std::size(choices)]) : std::nullopt;
-        }), false);
+          return IsReal(input) ? std::optional(choices[count++ % std::size(choices)]) : std::nullopt;
+        }), kProbe);
     if (!HasUniformOutput() || samples_.inputs.size() == 1) return;
     samples_.inputs.pop_back();
     samples_.expected.pop_back();
-    samples_.are_ordinary.pop_back();
+    samples_.kinds.pop_back();
   }
 
   void ExemptRandomOutputs() {
@@ -233,6 +280,7 @@ class Chooser {
   Original original_;
   Samples samples_;
   std::set<size_t> random_outputs_;
+  Random random_{0};
 };
 
 }  // namespace

@@ -2,13 +2,14 @@
 #pragma once
 
 #include "opexpand/backends/reference.h"
+#include "opexpand/backends/exam.h"
 
 namespace opexpand::inline internal {
 
 struct Samples {
   std::vector<Feeds> inputs;
   Results expected;
-  std::vector<bool> are_ordinary;  // In the others an infinity is no part of the answer.
+  std::vector<SampleKind> kinds;
   std::string reference;
   Strings notes;
 };

@@ -20,8 +20,11 @@ using Level = Grade::Level;
 
 constexpr double kLeastBudget = 75;
 constexpr double kBudgetInWholeQuestions = 30;
-// Of the budget: what is spent on getting a right model off the CPU.
-constexpr double kShareForCpu = 0.5;
+// Once a result is right, its blemishes get this share of the budget, and so many drafts that are no better.
+constexpr double kShareForBlemishes = 0.25;
+constexpr int kMostDraftsInVain = 4;
+// Remedies that are kept though they mended nothing.
+constexpr int kMostGuesses = 8;
 constexpr int kMostRounds = 400;
 
 struct Draft {
@@ -76,7 +79,7 @@ class Search {
  public:
   Search(const Drafter& drafter, const Target& start, const Samples& samples, Backend& backend,
          const BackendRequest& request, const Services& services, const SearchObserver& observer)
-      : drafter_(drafter), start_(start), samples_(samples), backend_(backend), request_(request), services_(services), examiner_(backend, samples, observer) {}
+      : drafter_(drafter), start_(start), samples_(samples), backend_(backend), request_(request), services_(services), examiner_(backend, samples, services.context.ops, observer) {}
 
   Fitted Run() && {
     std::shared_ptr<Draft> draft = MakeDraft(lessons_);
@@ -108,7 +111,8 @@ class Search {
 
   bool IsOutOfTime() const {
     const double budget = request_.budget.value_or(std::max(kLeastBudget, kBudgetInWholeQuestions * whole_seconds_));
-    return backend_.seconds() > (best_.draft ? kShareForCpu : 1) * budget;
+    if (!best_.draft) return backend_.seconds() > budget;
+    return drafts_in_vain_ >= kMostDraftsInVain || backend_.seconds() > first_right_at_ + kShareForBlemishes * budget;
   }
 
   // Returns whether there is something new to try.
@@ -122,13 +126,18 @@ class Search {
     const double before = backend_.seconds();
     last_ = {draft, examiner_.Whole(draft->rewritten.model)};
     whole_seconds_ = std::max(whole_seconds_, backend_.seconds() - before);
+    ++drafts_in_vain_;
     smallest_.clear();
     if (!last_.grade.fails()) return Accept();
     if (last_.grade.level == Level::kRejected && LowerOpset(draft->rewritten.model.opset)) return true;
-    if (!IsOutOfTime() && (Screen(parts, parts.all()) || FoldConstantNodes(parts))) return true;
+    if (!IsOutOfTime() && (FoldConstantNodes(parts) || Screen(parts, parts.all()))) return true;
     if (best_.draft && IsOutOfTime()) return false;
-    const auto fails = [&](const Nodes& nodes) { return examiner_.Part(parts, nodes).value_or(Grade{Level::kRight}).fails(); };
-    if (parts.all().empty() || !fails(parts.all())) return false;
+    // A part that fails in another way would lead to another fault.
+    const auto fails = [&](const Nodes& nodes) {
+      const std::optional<Grade> grade = examiner_.Part(parts, nodes);
+      return grade && grade->level >= last_.grade.level;
+    };
+    if (parts.all().empty() || (!IsWhole(parts, parts.all()) && !fails(parts.all()))) return false;
     smallest_ = Shrink(parts, parts.all(), fails);
     return !IsOutOfTime() && Mend(*draft, smallest_);
   }
@@ -142,8 +151,20 @@ class Search {
       tolerates_more |= added || !std::exchange(entry->second.last_resort, true);
     }
     if (!draft->blocked.empty()) return tolerates_more;
-    if (!best_.draft || grade.on_cpu.size() < best_.grade.on_cpu.size()) best_ = last_;
-    return !grade.on_cpu.empty() && !IsOutOfTime() && AvoidCpu(*draft->parts, grade.on_cpu);
+    if (!best_.draft) first_right_at_ = backend_.seconds();
+    const auto blemishes = [](const Grade& each) { return std::pair(each.on_cpu.size(), !each.strain.empty()); };
+    if (!best_.draft || blemishes(grade) < blemishes(best_.grade)) {
+      best_ = last_;
+      drafts_in_vain_ = 0;
+    }
+    if (IsOutOfTime()) return false;
+    Parts& parts = *draft->parts;
+    return (!grade.on_cpu.empty() && AvoidCpu(parts, grade.on_cpu)) || (!grade.strain.empty() && AvoidBlemished(parts, parts.all()));
+  }
+
+  // Then the answer on the whole holds for the node alone.
+  bool IsWhole(const Parts& parts, const Nodes& nodes) const {
+    return last_.draft && &parts == last_.draft->parts.get() && parts.all().size() == 1 && nodes == parts.all();
   }
 
   bool Learn(const std::string& form, const Grade& grade) {
@@ -157,9 +178,43 @@ class Search {
   // Returns whether any form fails alone. One that only falls back to the CPU can wait until the model is right.
   bool Screen(Parts& parts, const Nodes& nodes) {
     bool learnt = false;
-    for (const auto& [form, grade] : examiner_.Forms(parts, nodes)) {
-      if (grade.fails()) learnt |= Learn(form, grade);
-      if (!grade.fails()) on_cpu_alone_.insert(form);
+    const std::map<std::string, FormRuling> known = lessons_.forms;
+    if (IsWhole(parts, nodes)) examiner_.Record(parts.graph(), nodes[0], last_.grade);
+    examiner_.AskAlone(parts, nodes);
+    for (const NodeId id : nodes) {
+      const Grade* grade = examiner_.Alone(parts.graph(), id);
+      if (grade == nullptr || !grade->fails()) continue;
+      if (UnpackWeights(parts, id, known)) {
+        examiner_.Forget(parts.graph(), id);
+        learnt = true;
+      } else {
+        learnt |= Learn(FormOf(parts.graph(), id), *grade);
+      }
+    }
+    return learnt;
+  }
+
+  // A dequantisation of constants is asked about only with its reader, and is the likelier cause.
+  bool UnpackWeights(const Parts& parts, NodeId reader, const std::map<std::string, FormRuling>& known) {
+    bool any = false;
+    for (const NodeId id : parts.WithCompanions({reader})) {
+      if (!parts.graph().node(id).op.Is(OpTrait::kDequantizes) || std::ranges::binary_search(parts.all(), id)) continue;
+      const std::string form = FormOf(parts.graph(), id);
+      if (known.contains(form)) continue;
+      lessons_.forms.try_emplace(form, true, "the node that reads it fails");
+      any = true;
+    }
+    return any;
+  }
+
+  bool AvoidBlemished(Parts& parts, const Nodes& suspects) {
+    if (IsWhole(parts, suspects)) examiner_.Record(parts.graph(), suspects[0], last_.grade);
+    examiner_.AskAlone(parts, suspects);
+    bool learnt = false;
+    for (const NodeId id : suspects) {
+      const Grade* grade = examiner_.Alone(parts.graph(), id);
+      // In the whole it does not fail.
+      if (grade != nullptr && grade->level != Level::kRight) learnt |= Learn(FormOf(parts.graph(), id), {.level = Level::kBlemished, .strain = grade->strain});
     }
     return learnt;
   }
@@ -172,19 +227,16 @@ class Search {
       return std::ranges::any_of(on_cpu, [&](const CpuNode& each) { return each.op == node.op.signature().type() && (node.name.empty() || each.name == node.name); });
     });
     // The backend may have fused or renamed them.
-    const bool are_named = !suspects.empty();
-    if (!are_named) suspects = parts.all();
-    bool learnt = Screen(parts, suspects);
-    const Strings forms = FormsOf(graph, suspects);
-    for (const std::string& form : forms) learnt |= on_cpu_alone_.contains(form) && Learn(form, {Level::kPartlyOnCpu});
-    if (learnt || !are_named) return learnt;
-    for (const std::string& form : forms) learnt |= Learn(form, {Level::kPartlyOnCpu});
+    if (suspects.empty()) return AvoidBlemished(parts, parts.all());
+    if (AvoidBlemished(parts, suspects)) return true;
+    bool learnt = false;
+    for (const NodeId id : suspects) learnt |= Learn(FormOf(graph, id), {Level::kBlemished});
     return learnt;
   }
 
   bool LowerOpset(int opset) {
     if (opset <= taken_opset_) return false;
-    taken_opset_ = examiner_.NewestOpset(opset, services_.context.ops);
+    taken_opset_ = examiner_.NewestOpset(opset);
     if (taken_opset_ < opset) lessons_.opset = taken_opset_;
     return taken_opset_ < opset;
   }
@@ -229,23 +281,27 @@ class Search {
 
   // The same source nodes may hold a second fault. So if no remedy mends them, one that at least changes them is kept.
   bool Mend(const Draft& draft, const Nodes& failing) {
-    const Grade grade = examiner_.Part(*draft.parts, failing).value_or(Grade());
+    const Grade grade = IsWhole(*draft.parts, failing) ? last_.grade : examiner_.Part(*draft.parts, failing).value_or(Grade());
     const std::vector<Remedy> remedies = RemediesFor(*draft.parts, failing, grade, draft.target, lessons_, services_.context);
     const Remedy* chosen = nullptr;
     for (const Remedy& remedy : remedies) {
       const Trial trial = TryRemedy(draft, failing, remedy);
-      if (trial == Trial::kMends || (trial == Trial::kChanges && chosen == nullptr)) chosen = &remedy;
-      if (trial == Trial::kMends) break;
+      if (trial == Trial::kChanges && chosen == nullptr) chosen = &remedy;
+      if (trial == Trial::kMends) {
+        remedy.apply(lessons_);
+        return true;
+      }
     }
-    if (chosen != nullptr) chosen->apply(lessons_);
-    return chosen != nullptr;
+    if (chosen == nullptr || ++guesses_ > kMostGuesses) return false;
+    chosen->apply(lessons_);
+    return true;
   }
 
   void DescribeFailure(BackendReport& report) {
     Parts& parts = *last_.draft->parts;
     std::optional<Exam> exam = smallest_.empty() ? std::nullopt : parts.ExamsOf({smallest_}, Parts::Names::kKept)[0];
-    report.smallest_fault = ToString(exam ? examiner_.Part(parts, smallest_).value_or(last_.grade) : last_.grade);
-    if (!exam) exam = {{last_.draft->rewritten.model, samples_.inputs}, samples_.expected};
+    report.smallest_fault = ToString(exam && !IsWhole(parts, smallest_) ? examiner_.Part(parts, smallest_).value_or(last_.grade) : last_.grade);
+    if (!exam) exam = {{last_.draft->rewritten.model, samples_.inputs}, samples_.expected, samples_.kinds};
     report.smallest_part = ModelText(exam->question.model, /*whole=*/false);
     if (IsOutOfTime()) report.notes.emplace_back("The search ran out of time; --backend-budget gives it more.");
     if (request_.save_failure.empty()) return;
@@ -270,6 +326,9 @@ class Search {
         .notes = samples_.notes,
         .lessons = draft->lessons.Lines()};
     if (grade.fails()) DescribeFailure(report);
+    if (!grade.strain.empty()) {
+      report.notes.push_back(Format("On inputs as large as {}, it is wrong: {}.", kStrainingSize, grade.strain));
+    }
     report.questions = backend_.asked();
     report.cached_questions = backend_.cached();
     report.seconds = backend_.seconds();
@@ -284,7 +343,9 @@ class Search {
   const Services& services_;
   Examiner examiner_;
   Lessons lessons_;
-  std::set<std::string> on_cpu_alone_;
+  int drafts_in_vain_ = 0;
+  int guesses_ = 0;
+  double first_right_at_ = 0;
   int taken_opset_ = 0;
   double whole_seconds_ = 0;
   Graded last_;

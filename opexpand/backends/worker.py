@@ -54,8 +54,8 @@ class Question:
 def last_words(log: bytes) -> str:
     text = re.sub(r"\x1b\[[0-9;]*m", "", log.decode(errors="replace"))
     lines = [line for line in text.splitlines() if line.strip()]
-    errors = [line for line in lines if re.search(r"(?i)error|fail|not support|unsupport", line)]
-    return " ".join(" ".join(errors[:2] or lines[-1:]).split())[:400]
+    errors = [line for line in lines if re.search(r"(?i)error|fail|not support|unsupport|not exist", line)]
+    return " ".join(" ".join(errors[-2:] or lines[-1:]).split())[:400]
 
 
 def ending(status: int) -> str:

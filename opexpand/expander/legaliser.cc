@@ -113,7 +113,7 @@ Expansion Legaliser::TryRules(const Call& call, const std::vector<bool>& wanted)
     rules.insert(suffices && widening.keeps_kind() ? builtin : rules.end(),
                  &made_rules.emplace_back(widening.AsRule(call.op.name())));
   }
-  if (options_.has_op && options_.has_op(call.op.signature())) {
+  if (options_.is_worth_rewording && options_.is_worth_rewording(call)) {
     const auto decomposes = [&](const Rule* rule) {
       return rule->priority <= 0 && !rule->keeps_op && std::ranges::count(registered, rule) > 0;
     };
@@ -145,7 +145,7 @@ std::optional<Error> Legaliser::Try(const Rule& rule, const Call& call, const st
                                     Expansion& expansion) {
   Trace([&] { return Format("try {} on {}", rule.id(), call); });
   try {
-    if (!rule.approximation.empty() && !options_.allow_approximate) {
+    if (!rule.approximation.empty() && !options_.allow_approximate && std::ranges::count(options_.preferred_rules, rule.id()) == 0) {
       Decline("is approximate ({}), so it needs --allow-approximate", rule.approximation);
     }
     Graph patch = BuildPatch(rule, call, wanted, context_.ops, context_.infer);

@@ -21,6 +21,15 @@ Values WithStatedDefaults(Emitter& e, const Op& op) {
   return Again(e, op, op.Inputs(), attributes);
 }
 
+Values WithOmittedDefaults(Emitter& e, const Op& op) {
+  Attributes attributes = op.attributes();
+  for (const AttributeSpec& spec : op.signature().attributes) {
+    const Attribute* stated = attributes.Find(spec.name);
+    if (stated != nullptr && spec.default_value == *stated) attributes.Erase(spec.name);
+  }
+  return Again(e, op, op.Inputs(), attributes);
+}
+
 // Only the data is reshaped, so the other inputs must not depend on its axes.
 bool IsData(const Op& op, size_t input) { return op.Has(input) && (input == 0 || op.Is(OpTrait::kBroadcasts)); }
 
@@ -122,6 +131,7 @@ std::vector<const Rule*> RewordingsOf(const Call& call, std::deque<Rule>& storag
   const bool has_axis = op.Is(kAlongAxis) && op.HasAttr("axis");
   const bool is_elementwise = op.Is(kElementwise) && call.outputs.size() == 1;
   add(op.signature().declared(), "stated-defaults", WithStatedDefaults);
+  add(!op.attributes().empty(), "omitted-defaults", WithOmittedDefaults);
   add(has_axis, "axis-from-start", WithAxisFromStart);
   add(has_axis, "image-axis", AlongAxisOfImage);
   add(op.Is(kCommutative), "commuted", Commuted);

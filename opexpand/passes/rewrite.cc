@@ -33,6 +33,17 @@ void CheckPreferences(const Target& target, const RuleRegistry& rules) {
   }
 }
 
+// The user has not asked for those that the target prefers.
+void WarnOfApproximations(const RewriteState& state, const std::vector<Decision>& decisions, Strings& warnings) {
+  for (const std::string& id : state.target.preferred_rules()) {
+    const auto used_it = [&](const Decision& decision) { return std::ranges::count(decision.rules, id) > 0; };
+    for (const Rule* rule : state.context.rules.RulesFor(id.substr(0, id.find('/')))) {
+      if (rule->id() != id || rule->approximation.empty() || std::ranges::none_of(decisions, used_it)) continue;
+      warnings.push_back(Format("target {} needs the rule {}, which is approximate: {}", state.target.name(), id, rule->approximation));
+    }
+  }
+}
+
 Rewritten Finish(RewriteState& state, const Model& source) {
   Lowered lowered = {state.TakeGraph(), std::move(state.decisions)};
   if (!state.options.partial && !lowered.complete()) {
@@ -40,6 +51,7 @@ Rewritten Finish(RewriteState& state, const Model& source) {
     lowered.RequireComplete();
   }
   Strings warnings = QuantizationWarnings(lowered.graph, lowered.decisions);
+  WarnOfApproximations(state, lowered.decisions, warnings);
   std::map<std::string, int> imports = UsedImports(lowered.graph, source.other_opsets);
   Model model{std::move(lowered.graph), state.opset, std::move(imports), source.ir_version, source.bounds, source.extras};
   return {std::move(model), std::move(lowered.decisions), std::move(warnings), std::move(state.fusions)};

@@ -20,7 +20,9 @@ RewriteState::RewriteState(const Graph& source, int output_opset, Target backend
       context(services),
       options(settings),
       quantized(IsQuantized(source)),
-      source_(source) {}
+      source_(source) {
+  target.SetOutputOpset(opset);
+}
 
 Legality RewriteState::LegalityAt(Strictness level) const {
   return [this, level](const Call& call) -> std::optional<std::string> {
@@ -37,7 +39,7 @@ void RewriteState::Lower() {
   lowering.legality = LegalityAt(strictness);
   lowering.narrowed_later = target.demands().replaced_types;
   lowering.preferred_rules.insert(lowering.preferred_rules.end(), target.preferred_rules().begin(), target.preferred_rules().end());
-  lowering.has_op = [this](const OpSignature& op) { return target.Has(op); };
+  lowering.is_worth_rewording = [this](const Call& call) { return target.MayHaveAnotherFormOf(call); };
   Lowered lowered = opexpand::Lower(graph(), context, lowering);
   graph_ = std::move(lowered.graph);
   std::erase_if(decisions, IsBlocked);  // They were met again.

@@ -45,6 +45,18 @@ Value PositionBias(Emitter& e, const Op& op, Value scores) {
                          Iota(e, scores.size(2), 1) + (offset - (left + 1)) < attention::KeyPositions(scores), scores));
 }
 
+// That bias, and for each row 1 if it sees a key and else 0. A bias of only 0 and minus infinity needs no comparison
+// with infinity, which NPUs get wrong.
+std::pair<Value, Value> WithBlindRowsUnmasked(Emitter& e, Value bias, bool only_hides) {
+  const Value highest = e.ReduceMax(bias, {-1});
+  if (only_hides) {
+    const Value sees = e.Max(highest, -1) + 1;
+    return {e.Max(bias, e.Min((0.5 - sees) * kInfinity, 0)), sees};
+  }
+  const Value blind = highest == -kInfinity;
+  return {e.Where(blind, 0, bias), e.Where(blind, e.CastLike(0, bias), 1)};
+}
+
 Values Attention(Emitter& e, const Op& op) {
   const bool joined = op.Input(0).rank() == 3;
   const auto heads = [&](int i, const char* count) {
@@ -64,9 +76,10 @@ Values Attention(Emitter& e, const Op& op) {
 
   // A query that sees no key gives zeros. Its row is unmasked so that the softmax stays finite, then multiplied by 0.
   const bool may_be_blind = op.Has(3) || op.Has(6) || op.Int("left_window_size") >= 0;
-  const Value blind = may_be_blind ? e.ReduceMax(bias, {-1}) == -kInfinity : Value();
-  const auto zero_if_blind = [&](Value x) { return blind.present() ? x * e.Where(blind, e.CastLike(0, x), 1) : x; };
-  Value logits = Plus(capped, blind.present() ? e.Where(blind, 0, bias) : bias);
+  const bool only_hides = !op.Has(3) || op.Input(3).dtype() == DType::kBool;
+  const auto [finite_bias, sees] = may_be_blind ? WithBlindRowsUnmasked(e, bias, only_hides) : std::pair(bias, Value());
+  const auto zero_if_blind = [&, factor = sees](Value x) { return factor.present() ? x * factor : x; };
+  Value logits = Plus(capped, finite_bias);
   if (op.HasAttr("softmax_precision") && op.DTypeAttr("softmax_precision") == DType::kFloat64) {
     logits = e.Cast(logits, DType::kFloat64);
   }

@@ -40,6 +40,8 @@ void RegisterBuiltinRules(RuleRegistry& rules) {
   AddOrtGroupQueryRules(rules);
   AddOrtFusedRules(rules);
   AddOrtQuantizedRules(rules);
+
+  AddSubstituteRules(rules);
   rules.SetOpset(kBaseOpset);
 }
 

@@ -28,6 +28,9 @@ void AddRecurrentRules(RuleRegistry& rules);
 void AddLinearAlgebraRules(RuleRegistry& rules);
 void AddSelectionRules(RuleRegistry& rules);
 
+// They go after the rules that other families have for the same ops.
+void AddSubstituteRules(RuleRegistry& rules);
+
 // Between ranks.
 void AddCollectiveRules(RuleRegistry& rules);
 

@@ -77,7 +77,8 @@ Value WhereMinMax(Emitter& e, const Op& op) {
     }
   }
   const Value gate = (e.CastLike(op.Input(0), op.Input(1)) - 0.5) * kInfinity;
-  return e.Max(e.Min(op.Input(1), gate), e.Min(op.Input(2), -gate));
+  const bool is_mask = op.Input(2).rank() == 0 && op.Input(2).number() == -kInfinity;
+  return is_mask ? e.Min(op.Input(1), gate) : e.Max(e.Min(op.Input(1), gate), e.Min(op.Input(2), -gate));
 }
 
 Value WhereByGathering(Emitter& e, const Op& op) {
@@ -103,7 +104,8 @@ void AddBooleanRules(RuleRegistry& rules) {
       .Sample("(bool[n,1] c, T[n,3] a, T[3] b) => (y) { y = Where(c, a, b) }");
 
   rules.Add("Where", "min-max", WhereMinMax)
-      .Sample("(bool[n,2] c) => (y) <float a = {-1e9}, float[2] b = {0, 2}> { y = Where(c, a, b) }");
+      .Sample("(bool[n,2] c) => (y) <float a = {-1e9}, float[2] b = {0, 2}> { y = Where(c, a, b) }")
+      .Sample("(bool[n,2] c) => (y) <float a = {0}, float b = {-inf}> { y = Where(c, a, b) }");
   rules.Add("Where", "gather", WhereByGathering);
 }
 

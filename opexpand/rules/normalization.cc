@@ -2,6 +2,7 @@
 #include "opexpand/emitter/helpers.h"
 #include "opexpand/expander/rule.h"
 #include "opexpand/rules/operands.h"
+#include <algorithm>
 
 namespace opexpand::inline internal {
 namespace {
@@ -35,11 +36,13 @@ Value RmsNormalization(Emitter& e, const Op& op) {
   return e.CastLike(x * inverse, op.Input(1)) * op.Input(1);
 }
 
-// As PyTorch exports it, which is the spelling that importers fuse.
+// As PyTorch exports it, which is the spelling that importers fuse. At rank 4, or an NPU adds Reshapes of its own.
 Value RmsNormalizationAsExported(Emitter& e, const Op& op) {
-  const Value x = op.Input(0);
-  const Value mean_square = e.ReduceMean(e.Pow(x, e.CastLike(2, x)), AxesFrom(op.Int("axis"), x));
-  return op.Input(1) * e.CastLike(x * InverseDeviation(e, op, mean_square), op.Input(1));
+  const int64_t rank = op.Input(0).rank();
+  const Value x = e.Reshape(op.Input(0), IntList(Ints(std::max<int64_t>(4 - rank, 0), 1)) + e.ShapeOf(op.Input(0)));
+  const Ints axes = AxesFrom(NormalizeAxis(op.Int("axis"), rank) - rank, x);
+  const Value inverse = InverseDeviation(e, op, e.ReduceMean(e.Pow(x, e.CastLike(2, x)), axes));
+  return e.Reshape(op.Input(1) * e.CastLike(x * inverse, op.Input(1)), e.ShapeOf(op.Input(0)));
 }
 
 // With no reciprocal.

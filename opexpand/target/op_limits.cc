@@ -3,116 +3,12 @@
 #include <algorithm>
 
 #include "opexpand/ir/error.h"
-#include "opexpand/ir/graph.h"
+#include "opexpand/target/conditions.h"
 
 namespace opexpand {
 namespace {
 
 using Fault = std::optional<std::string>;
-
-bool HasSymmetricPads(const Call& call) {
-  const Ints pads = call.op.IntListOr("pads", {});
-  return std::equal(pads.begin(), pads.begin() + pads.size() / 2, pads.begin() + pads.size() / 2);
-}
-
-template <class List>
-bool HalvesAreEqual(const Call& call, const char* attribute) {
-  const Attribute* found = call.op.Find(attribute);
-  const List* list = found != nullptr ? found->As<List>() : nullptr;
-  if (list == nullptr) return true;
-  const auto middle = list->begin() + list->size() / 2;
-  return std::equal(list->begin(), middle, middle, list->end());
-}
-
-bool HasSameActivationsBothWays(const Call& call) {
-  return !call.op.HasAttr("direction") || call.op.String("direction") != "bidirectional" ||
-         (HalvesAreEqual<Strings>(call, "activations") && HalvesAreEqual<Floats>(call, "activation_alpha") &&
-          HalvesAreEqual<Floats>(call, "activation_beta"));
-}
-
-bool IsPlainEinsum(const Call& call) {
-  const std::string& equation = call.op.String("equation");
-  if (equation.find('.') != std::string::npos) return false;
-  std::map<char, Dim> sizes;
-  std::string term;
-  size_t input = 0;
-  for (const char letter : equation.substr(0, equation.find('-'))) {
-    if (letter == ' ') continue;
-    if (letter == ',') {
-      term.clear();
-      ++input;
-      continue;
-    }
-    const Shape& shape = call.Input(input).shape;
-    if (term.find(letter) != std::string::npos || !shape.has_rank()) return false;
-    const Dim& size = shape[std::ssize(term)];
-    const auto [seen, added] = sizes.try_emplace(letter, size);
-    if (!added && !ProvablyEqual(seen->second, size) && (seen->second.MayBe(1) || size.MayBe(1))) return false;
-    term += letter;
-  }
-  return true;
-}
-
-bool HasStaticAxis(const Call& call) {
-  const Shape& shape = call.Input(0).shape;
-  return shape.has_rank() && shape[call.op.Int("axis")].is_static();
-}
-
-bool SecondAxisIsOne(const Call& call) {
-  const Shape& shape = call.Input(0).shape;
-  return shape.has_rank() && shape.rank() > 1 && shape[1].Is(1);
-}
-
-bool HasRealSignal(const Call& call) {
-  const Shape& shape = call.Input(0).shape;
-  return shape.has_rank() && (shape.rank() < 3 || shape[-1].Is(1));
-}
-
-bool HasRankedOutputs(const Call& call) {
-  return std::ranges::all_of(call.outputs, [](const Abstract* out) { return out == nullptr || out->shape.has_rank(); });
-}
-
-bool HasFixedLoopShapes(const Call& call) {
-  for (size_t i = 0; i < call.outputs.size(); ++i) {
-    if (!call.HasOutput(i)) continue;
-    const Shape& shape = call.Output(i).shape;
-    if (!shape.has_rank() || !(call.Has(i + 2) ? shape == call.Input(i + 2).shape : shape[0].is_static())) return false;
-  }
-  return true;
-}
-
-bool HasConstantScalesOrAllAxes(const Call& call) {
-  if (!call.Has(2) || call.Input(2).constant || !call.op.HasAttr("axes")) return true;
-  const Shape& shape = call.Input(0).shape;
-  return shape.has_rank() && NormalizeAxes(call.op.IntList("axes"), shape.rank()) == AxisRange(0, shape.rank());
-}
-
-bool ResizesOnlyLastTwoAxes(const Call& call) {
-  const Shape& from = call.Input(0).shape;
-  const Shape& to = call.Output(0).shape;
-  if (!from.has_rank() || !to.has_rank()) return false;
-  return std::ranges::all_of(AxisRange(0, from.rank() - 2),
-                             [&](int64_t axis) { return ProvablyEqual(from[axis], to[axis]); });
-}
-
-struct Condition {
-  std::string_view name;
-  bool (*holds)(const Call& call);
-  std::string_view demand;
-};
-
-constexpr Condition kConditions[] = {
-    {"constant_scales_or_all_axes", HasConstantScalesOrAllAxes, "scales that are not constant must cover all axes"},
-    {"fixed_loop_shapes", HasFixedLoopShapes, "carried shapes and the length of scan outputs must be fixed"},
-    {"last_two_axes_only", ResizesOnlyLastTwoAxes, "only the last two axes may change size"},
-    {"plain_einsum", IsPlainEinsum, "the equation must have no ellipsis, diagonal or broadcast"},
-    {"ranked_outputs", HasRankedOutputs, "each output must have one known rank"},
-    {"real_signal", HasRealSignal, "the signal must be real"},
-    {"same_activations_both_ways", HasSameActivationsBothWays, "both directions must have the same activations"},
-    {"second_axis_is_one", SecondAxisIsOne, "axis 1 of the first input must have size 1"},
-    {"static_axis", HasStaticAxis, "the size of the axis must be fixed"},
-    {"symmetric_pads", HasSymmetricPads, "pads must be the same on both sides"},
-};
 
 Fault TypeFault(DTypeSet types, DType dtype, const TypeMap& narrowed) {
   const auto substitute = narrowed.find(dtype);
@@ -232,17 +128,9 @@ std::optional<std::string> BrokenLimit(const OpLimits& limits, const Call& call,
     if (Fault fault = NamedTensorFault(name, tensor, call, narrowed)) return fault;
   }
   for (const std::string& name : limits.conditions) {
-    const Condition* condition = std::ranges::find(kConditions, name, &Condition::name);
-    if (condition == std::end(kConditions)) ThrowInvalid("unknown condition '{}'", name);
-    if (!condition->holds(call)) return std::string(condition->demand);
+    if (Fault fault = BrokenCondition(name, call)) return fault;
   }
   return std::nullopt;
-}
-
-Strings ConditionNames() {
-  Strings names;
-  for (const Condition& condition : kConditions) names.emplace_back(condition.name);
-  return names;
 }
 
 }  // namespace opexpand

@@ -8,6 +8,7 @@
 #include "opexpand/ops/queries.h"
 #include "opexpand/target/replaced_types.h"
 #include "opexpand/target/form_text.h"
+#include "opexpand/ops/op_versions.h"
 
 namespace opexpand {
 namespace {
@@ -34,11 +35,21 @@ std::optional<std::string> BrokenDemand(const GraphDemands& demands, const Call&
     if (demands.static_shapes && !value.shape.is_static() && (input || call.op.name() != "NonZero")) {
       return Format("must have a fixed shape, not {}", value.shape);
     }
+    if (!demands.empty_tensors && !value.constant && value.shape.element_count().Is(0)) return "must not be empty";
     if (check_rank && (!value.shape.has_rank() || value.shape.rank() > *demands.max_rank)) {
       return Format("must have a rank of at most {}, but has shape {}", *demands.max_rank, value.shape);
     }
     return "";
   });
+}
+
+std::optional<DType> BoundaryTypeOf(const Call& call, DTypeSet types) {
+  for (const auto* values : {&call.inputs, &call.outputs}) {
+    for (const Abstract* value : *values) {
+      if (value != nullptr && types.contains(value->dtype)) return value->dtype;
+    }
+  }
+  return std::nullopt;
 }
 
 bool IsWeights(const Graph& graph, ValueId id) {
@@ -72,6 +83,18 @@ bool Target::Has(const OpSignature& op) const {
   return listed != ops_.end() ? !listed->second.empty() : has_standard_ops_ && op.standard && op.domain.empty();
 }
 
+const FormRuling* Target::RulingOn(const Call& call) const {
+  const auto forms = forms_.find(call.op.name());
+  if (forms == forms_.end() || expanded_.contains(call.op.name())) return nullptr;
+  const auto form = forms->second.find(FormText(call));
+  return form != forms->second.end() ? &form->second : nullptr;
+}
+
+bool Target::MayHaveAnotherFormOf(const Call& call) const {
+  const FormRuling* ruling = RulingOn(call);
+  return Has(call.op.signature()) && (ruling == nullptr || !ruling->last_resort);
+}
+
 Strings Target::NotesFor(const Graph& graph) const {
   std::set<std::string> ops;
   ForEachNode(graph, [&](const Graph&, const Node& node) { ops.insert(node.op.name()); });
@@ -90,11 +113,14 @@ std::optional<std::string> Target::WhyIllegalBeforeFitting(const Call& call) con
 std::optional<std::string> Target::WhyIllegal(const Call& call, bool fitted) const {
   const std::string& op = call.op.name();
   if (IsTrivial(call.op.signature()) || kept_.contains(op)) return std::nullopt;
-  if (const auto forms = forms_.find(op); forms != forms_.end() && !expanded_.contains(op)) {
-    if (const auto form = forms->second.find(FormText(call)); form != forms->second.end()) {
-      if (form->second.last_resort && tolerates_) return std::nullopt;
-      return Format("on {}, {}", name_, form->second.reason);
-    }
+  if (const FormRuling* ruling = RulingOn(call)) {
+    return ruling->last_resort && tolerates_ ? std::nullopt : std::optional(Format("on {}, {}", name_, ruling->reason));
+  }
+  if (const std::optional<DType> type = BoundaryTypeOf(call, demands_.boundary_types)) {
+    if (!call.op.Is(OpTrait::kCasts)) return Format("on {}, only the graph's inputs and outputs may be {}", name_, *type);
+    // The pass that bypasses the type computes in float32, and casts from there.
+    const DType to = call.Output(0).dtype;
+    if (!fitted && (Has(call.op.signature()) || to == DType::kFloat32 || to == *type)) return std::nullopt;
   }
   if (!Has(call.op.signature())) return Format("{} lacks {}", name_, op);
   if (const auto broken = BrokenDemand(demands_, call, fitted)) return Format("on {}, {}", name_, *broken);
@@ -126,6 +152,18 @@ Target Target::ForQuantized(const Graph& graph) const {
     }
   }
   return relaxed;
+}
+
+void Target::SetOutputOpset(int opset) {
+  for (auto& [op, entries] : ops_) {
+    for (OpLimits& limits : entries) {
+      std::erase_if(limits.stated, [&, &name = op](const std::string& attribute) {
+        const OpHistory* history = FindOpHistory(name);
+        const OpVersion* version = history != nullptr ? history->At(opset) : nullptr;
+        return version != nullptr && version->signature->FindAttribute(attribute) == nullptr;
+      });
+    }
+  }
 }
 
 void Target::Expand(const std::string& op) {

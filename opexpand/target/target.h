@@ -24,6 +24,7 @@ struct GraphDemands {
   DTypeSet boundary_types;
   // No constant's name is another tensor's without its final "_1", "_2" and so on.
   bool safe_names = false;
+  bool empty_tensors = true;  // Whether a computed tensor may have an axis of size 0.
 };
 
 // What is known of one exact form of a node. It outranks what the target says of the op.
@@ -59,6 +60,8 @@ class Target {
   const Strings& files() const { return files_; }
   // Whether some form of the op is legal.
   bool Has(const OpSignature& op) const;
+  // The same, but not for a form that is a last resort: its op is as a rule no faster in another.
+  bool MayHaveAnotherFormOf(const Call& call) const;
   // What the user should know, since it can't be told from the model: of the backend, then of the graph's ops.
   Strings NotesFor(const Graph& graph) const;
 
@@ -71,6 +74,8 @@ class Target {
   // weights need not be a constant if, in all of the graph's nodes, it is one or is dequantised from one.
   Target ForQuantized(const Graph& graph) const;
 
+  // An attribute that the op lacks in that opset need not be stated.
+  void SetOutputOpset(int opset);
   // Whether the forms that are a last resort count as legal. At first they don't.
   void Tolerate(bool tolerates) { tolerates_ = tolerates; }
 
@@ -81,6 +86,7 @@ class Target {
  private:
   friend class TargetReader;
 
+  const FormRuling* RulingOn(const Call& call) const;
   std::optional<std::string> WhyIllegal(const Call& call, bool fitted) const;
 
   std::string name_;

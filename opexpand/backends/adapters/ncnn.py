@@ -63,7 +63,6 @@ def ask(question: Any) -> list[Any]:
     for option in ("use_vulkan_compute", "use_fp16_storage", "use_fp16_arithmetic", "use_bf16_storage"):
         setattr(net.opt, option, False)
     if net.load_param("model.ncnn.param") != 0 or net.load_model("model.ncnn.bin") != 0:
-        layers = {line.split()[0] for line in Path("model.ncnn.param").read_text().splitlines()[2:]}
-        raise RuntimeError(f"ncnn can't load what pnnx wrote, with the layers {' '.join(sorted(layers))}")
+        raise RuntimeError("ncnn can't load what pnnx wrote")
     usage = Path("model_ncnn.py").read_text().splitlines()
     return [run(net, usage, sample) for sample in question.samples]

@@ -1,0 +1,193 @@
+// Primitives in terms of their peers, for the backends that lack one or get it wrong. Most cost more than the op.
+#include <algorithm>
+#include <numbers>
+
+#include "opexpand/emitter/helpers.h"
+#include "opexpand/expander/rule.h"
+#include "opexpand/rules/coordinates.h"
+
+namespace opexpand::inline internal {
+namespace {
+
+constexpr int64_t kMostParts = 256;
+// Counts are taken in floats, which backends may hold in 16 bits.
+constexpr int64_t kLongestCount = 2048;
+constexpr int64_t kMostPairs = int64_t{1} << 22;
+
+int64_t CountableSize(Value x, int64_t axis) {
+  const int64_t size = x.static_size(axis);
+  if (size == 0 || size > kLongestCount) Decline("axis {} has {} elements, not 1 to {}", axis, size, kLongestCount);
+  return size;
+}
+
+Value GatherBySlices(Emitter& e, const Op& op) {
+  const Value x = op.Input(0);
+  if (x.is_constant()) Decline("a gather from a constant is folded");
+  const int64_t axis = NormalizeAxis(op.Int("axis"), x.rank());
+  CheckKnownIndices(op.Input(1), x, axis, /*may_count_from_end=*/true);
+  Ints indices = op.Input(1).ints();
+  for (int64_t& index : indices) index += index < 0 ? x.static_size(axis) : 0;
+  Values runs;
+  for (size_t begin = 0, end = 0; begin < indices.size(); begin = end) {
+    for (end = begin + 1; end < indices.size() && indices[end] == indices[end - 1] + 1;) ++end;
+    if (std::ssize(runs) == kMostParts) Decline("it would take more than {} slices", kMostParts);
+    runs.push_back(e.Slice(x, axis, indices[begin], indices[end - 1] + 1));
+  }
+  if (runs.empty()) Decline("there is no index");
+  return e.ReshapeAxes(e.Concat(runs, axis), axis, axis + 1, e.ShapeOf(op.Input(1)));
+}
+
+Value TileByJoining(Emitter& e, const Op& op) {
+  Value x = op.Input(0);
+  const Ints repeats = op.Input(1).ints();
+  for (size_t axis = 0; axis < repeats.size(); ++axis) {
+    if (repeats[axis] < 1 || repeats[axis] > kMostParts) Decline("it makes {} copies", repeats[axis]);
+    x = e.Concat(Values(static_cast<size_t>(repeats[axis]), x), static_cast<int64_t>(axis));
+  }
+  return x;
+}
+
+Value ConcatByPadding(Emitter& e, const Op& op) {
+  if (!kNumericTypes.contains(op.Input(0).dtype())) Decline("the parts are not numbers");
+  const int64_t axis = op.Int("axis");
+  int64_t after = 0;
+  for (const Value part : op.Inputs()) after += part.static_size(axis);
+  int64_t before = 0;
+  Value sum = op.Input(0);
+  for (const Value part : op.Inputs()) {
+    if (part.dim(axis).Is(0)) continue;
+    after -= part.static_size(axis);
+    const Value padded = e.Pad(part, axis, before, after);
+    sum = before == 0 ? padded : sum + padded;
+    before += part.static_size(axis);
+  }
+  return sum;
+}
+
+Value ExpandByMultiplying(Emitter& e, const Op& op) {
+  const Value x = op.Input(0);
+  if (!kNumericTypes.contains(x.dtype()) || x.is_constant()) Decline("the input is a constant, or not of numbers");
+  const Ints shape = op.Input(1).ints();
+  if (ElementCount(shape) > kMostPairs) Decline("it would take {} ones", ElementCount(shape));
+  return x * e.Constant(Tensor::FromInts(x.dtype(), shape, {1}));
+}
+
+// Each element's rank is the count of those that go before it.
+Values TopKByRanking(Emitter& e, const Op& op) {
+  const int64_t axis = NormalizeAxis(op.Int("axis"), op.Input(0).rank());
+  const Value last = e.MoveAxis(op.Input(0), axis, -1);
+  const int64_t size = CountableSize(last, -1);
+  if (last.shape().element_count().min() > kMostPairs / size) Decline("it would compare more than {} pairs", kMostPairs);
+  const int64_t k = op.Input(1).ints().at(0);
+  if (k < 0 || k > size) ThrowInvalid("K is {}, but the axis has {} elements", k, size);
+  const Value rows = e.MergeAxes(e.Unsqueeze(last, {0}), 0, last.rank());
+  const Value own = e.Unsqueeze(rows, {2});
+  const Value other = e.Unsqueeze(rows, {1});
+  const auto count = [&](Value flags) { return e.Cast(flags, DType::kFloat32); };
+  const Value wins = count(op.Flag("largest") ? own < other : other < own);
+  const Value loses = count(op.Flag("largest") ? other < own : own < other);
+  const Value ranks = e.ReduceSum(wins + (1 - wins - loses) * count(Iota(e, size) < Iota(e, size, 1)), {2}, false);
+  const Value distances = e.Abs(e.Unsqueeze(ranks, {1}) - AppendAxes(Ramp(e, k, DType::kFloat32), 1));
+  const Value indices = e.Cast(e.ReduceSum(e.Relu(1 - distances) * Ramp(e, size, DType::kFloat32), {2}, false), DType::kInt64);
+  const auto restored = [&](Value x) { return e.MoveAxis(e.Reshape(x, {e.ShapeOf(last, 0, last.rank() - 1), k}), -1, axis); };
+  return {restored(e.GatherElements(rows, indices, 1)), restored(indices)};
+}
+
+Value ArgMaxByComparing(Emitter& e, const Op& op) {
+  if (op.Flag("select_last_index")) Decline("it selects the last index");
+  const Value x = op.Input(0);
+  const int64_t axis = op.Int("axis");
+  const int64_t size = CountableSize(x, axis);
+  const Value is_largest = 1 - e.Cast(x < e.ReduceMax(x, {axis}), DType::kFloat32);
+  const Value from_end = size - e.Cast(PositionsAlong(x, axis), DType::kFloat32);
+  return e.Cast(size - e.ReduceMax(is_largest * from_end, {axis}, op.Flag("keepdims")), DType::kInt64);
+}
+
+// Holds each update's row against each row of the data.
+Value ScatterByComparing(Emitter& e, const Op& op) {
+  const Value data = op.Input(0);
+  const Value tuples = op.Input(1);
+  const int64_t length = tuples.static_size(-1);
+  const std::string& reduction = op.String("reduction");
+  if (length == 0 || reduction == "mean" || !data.shape().is_static() || !tuples.shape().is_static()) {
+    Decline("it needs fixed shapes, indices, and a reduction that goes pair by pair");
+  }
+  const Value rows = e.Reshape(data, {e.SizeOf(data, 0, length), e.SizeOf(data, length)});
+  const Value updates = e.Reshape(op.Input(2), {e.SizeOf(tuples, 0, tuples.rank() - 1), rows.size(1)});
+  const int64_t count = CountableSize(updates, 0);
+  const int64_t size = CountableSize(rows, 0);
+  const Value listed = e.Reshape(tuples, {count, length});
+  Value places = e.Cast(0, DType::kInt64);
+  for (int64_t axis = 0; axis < length; ++axis) {
+    // Looking an index up counts it from the start, and fails if it is out of range.
+    places = places * data.size(axis) + e.Gather(Iota(e, data.size(axis)), e.Slice(listed, 1, axis, axis + 1));
+  }
+  const Value hits = places == e.Reshape(Iota(e, size), {1, size});
+  if (reduction == "none") {
+    const Value last = e.ReduceMax(e.Cast(hits, DType::kFloat32) * AppendAxes(Ramp(e, count, DType::kFloat32) + 1, 1), {0}, false);
+    const Value picked = e.Gather(e.Concat({e.Slice(updates, 0, 0, 1), updates}, 0), e.Cast(last, DType::kInt64));
+    return e.Reshape(Select(AppendAxes(last > 0.5, 1), picked, rows), e.ShapeOf(data));
+  }
+  if (!kNumericTypes.contains(data.dtype()) || count * size > kMostPairs / std::max<int64_t>(rows.static_size(1), 1)) {
+    Decline("it needs numbers, and at most {} pairs of them", kMostPairs);
+  }
+  const bool is_extreme = reduction == "max" || reduction == "min";
+  const Operand missed = is_extreme ? Operand(rows) : reduction == "mul" ? 1 : 0;
+  const Value terms = e.Where(AppendAxes(hits, 1), e.Unsqueeze(updates, {1}), missed);
+  const char* over = reduction == "max" ? "ReduceMax" : reduction == "min" ? "ReduceMin" : reduction == "mul" ? "ReduceProd" : "ReduceSum";
+  return e.Reshape(e.Reduce(over, e.Concat({e.Unsqueeze(rows, {0}), terms}, 0), {0}, false), e.ShapeOf(data));
+}
+
+Value CastByLookingUp(Emitter& e, const Op& op) {
+  constexpr int64_t kEntries = 1024;
+  const DType to = op.DTypeAttr("to");
+  if (!kIndexTypes.contains(op.Input(0).dtype()) || !IsFloat(to)) Decline("it is not from int32 or int64 to a float");
+  const Value table = e.Constant(Tensor::FromInts(to, {kEntries, 1}, AxisRange(0, kEntries)));
+  return e.Reshape(e.Emit("Gather", {table, op.Input(0)}), e.ShapeOf(op.Input(0)));
+}
+
+Value WhereDecided(Emitter& e, const Op& op) {
+  const Ints flags = op.Input(0).constant().ToInts();
+  if (flags.empty() || std::ranges::count(flags, flags[0]) != std::ssize(flags)) Decline("the condition is not the same throughout");
+  const bool holds = flags[0] != 0;
+  return e.Expand(e.Expand(op.Input(holds ? 1 : 2), e.ShapeOf(op.Input(0))), e.ShapeOf(op.Input(holds ? 2 : 1)));
+}
+
+Value NeverNaN(Emitter& e, const Op& op) {
+  const Shape& shape = op.Input(0).shape();
+  if (!shape.is_static() || shape.element_count().max() > kMostPairs) Decline("its shape is not fixed, or large");
+  return e.Constant(Tensor::FromInts(DType::kBool, shape.sizes(), {0}));
+}
+
+Value ExpAsPower(Emitter& e, const Op& op) {
+  // The rounding of the base grows with the exponent, to 3e-6 at the largest.
+  if (op.Input(0).dtype() != DType::kFloat32) Decline("the base is only as exact as float32");
+  return e.Pow(e.CastLike(std::numbers::e, op.Input(0)), op.Input(0));
+}
+
+}  // namespace
+
+void AddSubstituteRules(RuleRegistry& rules) {
+  rules.Add("Gather", "slices", GatherBySlices)
+      .Sample("(T[2,5] x) => (y) <int64[2,3] i = {0, 1, -3, 4, 4, 1}> { y = Gather<axis = 1>(x, i) }");
+  rules.Add("Tile", "joined", TileByJoining);
+  rules.Add("Concat", "padded", ConcatByPadding)
+      .Sample("(T[n,2] a, T[n,0] b, T[n,3] c) => (y) { y = Concat<axis = -1>(a, b, c) }");
+  rules.Add("Expand", "ones", ExpandByMultiplying);
+  rules.Add("TopK", "ranks", TopKByRanking)
+      .Sample("(T[2,5,n] x) => (y, i) <int64[1] k = {3}> { y, i = TopK<axis = 1>(x, k) }")
+      .Sample("# x = [3, 1, 3, 1, 2]\n(T[5] x) => (y, i) <int64[1] k = {4}> { y, i = TopK<largest = 0>(x, k) }");
+  rules.Add("ArgMax", "compare", ArgMaxByComparing).Sample("# x = [[1, 3, 3], [2, 2, 0]]\n(T[2,3] x) => (y) { y = ArgMax<axis = 1>(x) }");
+  rules.Add("ScatterND", "compare", ScatterByComparing)
+      .ComputeInFloat32()
+      .Sample("# i = [[1, 0], [0, -1]]\n(T[2,3,2] x, int64[2,2] i, T[2,2] u) => (y) { y = ScatterND(x, i, u) }");
+  rules.Add("Cast", "lookup", CastByLookingUp)
+      .Approximate("it holds only for integers from 0 to 1023, as those of a mask")
+      .Sample("# x = [[0, 1, 1023]]\n(int64[1,3] x) => (y) { y = Cast<to = 1>(x) }");
+  rules.Add("Where", "decided", WhereDecided)
+      .Sample("(T[n,1] a, T[3] b) => (y) <bool[1,1,1] c = {1}> { y = Where(c, a, b) }");
+  rules.Add("IsNaN", "never", NeverNaN).Approximate("it takes it that there is no NaN, so a guard against one goes");
+  rules.Add("Exp", "power", ExpAsPower).ComputeInFloat32();
+}
+
+}  // namespace opexpand::inline internal

@@ -1,0 +1,247 @@
+#include "opexpand/target/conditions.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+
+#include "opexpand/ir/error.h"
+#include "opexpand/ir/graph.h"
+#include "opexpand/target/op_limits.h"
+
+namespace opexpand {
+namespace {
+
+bool HasSymmetricPads(const Call& call) {
+  const Ints pads = call.op.IntListOr("pads", {});
+  return std::equal(pads.begin(), pads.begin() + pads.size() / 2, pads.begin() + pads.size() / 2);
+}
+
+template <class List>
+bool HalvesAreEqual(const Call& call, const char* attribute) {
+  const Attribute* found = call.op.Find(attribute);
+  const List* list = found != nullptr ? found->As<List>() : nullptr;
+  if (list == nullptr) return true;
+  const auto middle = list->begin() + list->size() / 2;
+  return std::equal(list->begin(), middle, middle, list->end());
+}
+
+bool HasSameActivationsBothWays(const Call& call) {
+  return !call.op.HasAttr("direction") || call.op.String("direction") != "bidirectional" ||
+         (HalvesAreEqual<Strings>(call, "activations") && HalvesAreEqual<Floats>(call, "activation_alpha") &&
+          HalvesAreEqual<Floats>(call, "activation_beta"));
+}
+
+bool IsPlainEinsum(const Call& call) {
+  const std::string& equation = call.op.String("equation");
+  if (equation.find('.') != std::string::npos) return false;
+  std::map<char, Dim> sizes;
+  std::string term;
+  size_t input = 0;
+  for (const char letter : equation.substr(0, equation.find('-'))) {
+    if (letter == ' ') continue;
+    if (letter == ',') {
+      term.clear();
+      ++input;
+      continue;
+    }
+    const Shape& shape = call.Input(input).shape;
+    if (term.find(letter) != std::string::npos || !shape.has_rank()) return false;
+    const Dim& size = shape[std::ssize(term)];
+    const auto [seen, added] = sizes.try_emplace(letter, size);
+    if (!added && !ProvablyEqual(seen->second, size) && (seen->second.MayBe(1) || size.MayBe(1))) return false;
+    term += letter;
+  }
+  return true;
+}
+
+bool HasStaticAxis(const Call& call) {
+  const Shape& shape = call.Input(0).shape;
+  return shape.has_rank() && shape[call.op.Int("axis")].is_static();
+}
+
+bool SecondAxisIsOne(const Call& call) {
+  const Shape& shape = call.Input(0).shape;
+  return shape.has_rank() && shape.rank() > 1 && shape[1].Is(1);
+}
+
+bool HasRealSignal(const Call& call) {
+  const Shape& shape = call.Input(0).shape;
+  return shape.has_rank() && (shape.rank() < 3 || shape[-1].Is(1));
+}
+
+bool HasRankedOutputs(const Call& call) {
+  return std::ranges::all_of(call.outputs, [](const Abstract* out) { return out == nullptr || out->shape.has_rank(); });
+}
+
+bool HasFixedLoopShapes(const Call& call) {
+  for (size_t i = 0; i < call.outputs.size(); ++i) {
+    if (!call.HasOutput(i)) continue;
+    const Shape& shape = call.Output(i).shape;
+    if (!shape.has_rank() || !(call.Has(i + 2) ? shape == call.Input(i + 2).shape : shape[0].is_static())) return false;
+  }
+  return true;
+}
+
+bool HasConstantScalesOrAllAxes(const Call& call) {
+  if (!call.Has(2) || call.Input(2).constant || !call.op.HasAttr("axes")) return true;
+  const Shape& shape = call.Input(0).shape;
+  return shape.has_rank() && NormalizeAxes(call.op.IntList("axes"), shape.rank()) == AxisRange(0, shape.rank());
+}
+
+template <int64_t kCount>
+bool ResizesOnlyLastAxes(const Call& call) {
+  const Shape& from = call.Input(0).shape;
+  const Shape& to = call.Output(0).shape;
+  if (!from.has_rank() || !to.has_rank()) return false;
+  return std::ranges::all_of(AxisRange(0, std::max<int64_t>(from.rank() - kCount, 0)),
+                             [&](int64_t axis) { return ProvablyEqual(from[axis], to[axis]); });
+}
+
+bool HasNearlySymmetricPads(const Call& call) {
+  const Ints pads = call.op.IntListOr("pads", {});
+  return std::equal(pads.begin(), pads.begin() + pads.size() / 2, pads.begin() + pads.size() / 2,
+                    [](int64_t before, int64_t after) { return after == before || after == before + 1; });
+}
+
+bool HasEqualPads(const Call& call) {
+  const Ints pads = call.op.IntListOr("pads", {});
+  return std::ranges::adjacent_find(pads, std::not_equal_to()) == pads.end();
+}
+
+bool HasPadsWithinAxes(const Call& call) {
+  const Shape& shape = call.Input(0).shape;
+  const std::optional<Ints> pads = call.Input(1).ints();
+  if (!shape.has_rank() || !pads) return false;
+  const std::optional<Ints> axes = call.Has(3) ? call.Input(3).ints() : AxisRange(0, shape.rank());
+  if (!axes || pads->size() != 2 * axes->size()) return false;
+  return std::ranges::all_of(AxisRange(0, std::ssize(*pads)), [&](int64_t i) {
+    const Dim& size = shape[(*axes)[i % axes->size()]];
+    return (*pads)[i] == 0 || (size.is_static() && (*pads)[i] < size.size());
+  });
+}
+
+bool IsLowerCaseEinsum(const Call& call) {
+  return std::ranges::none_of(call.op.String("equation"), [](char letter) { return letter >= 'A' && letter <= 'Z'; });
+}
+
+bool HasSeveralParts(const Call& call) {
+  return (call.op.signature().inputs.back().arity == Arity::kVariadic ? call.inputs : call.outputs).size() > 1;
+}
+
+bool HasUnequalBounds(const Call& call) {
+  return !call.Has(1) || !call.Has(2) || call.Input(1).constant != call.Input(2).constant;
+}
+
+bool HasBoundsWithinRank(const Call& call) {
+  const Shape& shape = call.Input(0).shape;
+  const auto is_within = [&](const char* name) {
+    const int64_t bound = call.op.IntOr(name, 0);
+    return -shape.rank() <= bound && bound < shape.rank();
+  };
+  return shape.has_rank() && is_within("start") && is_within("end");
+}
+
+bool HasStaticIndexedAxes(const Call& call) {
+  const Shape& data = call.Input(0).shape;
+  const Shape& tuples = call.Input(1).shape;
+  if (!data.has_rank() || !tuples.is_static() || tuples.rank() == 0) return false;
+  return std::ranges::all_of(AxisRange(0, std::min(tuples[-1].size(), data.rank())), [&](int64_t axis) { return data[axis].is_static(); });
+}
+
+bool HasIndicesWithinData(const Call& call) {
+  const Shape& data = call.Input(0).shape;
+  const Shape& indices = call.Input(1).shape;
+  if (!data.has_rank() || !indices.has_rank()) return false;
+  return std::ranges::equal(data.dims(), indices.dims(), [](const Dim& all, const Dim& some) { return (all - some).min() >= 0; });
+}
+
+bool HasSlopeForEachChannel(const Call& call) {
+  const Shape& x = call.Input(0).shape;
+  const Shape& slope = call.Input(1).shape;
+  if (!x.has_rank() || x.rank() < 3 || !x[-3].is_static()) return false;
+  return slope == Shape(Dims{x[-3], 1, 1}) || (slope.element_count().Is(1) && !x[-3].Is(1));
+}
+
+bool HasZeroPointLikeScale(const Call& call) {
+  return call.Has(2) && ProvablyEqual(call.Input(1).shape.element_count(), call.Input(2).shape.element_count());
+}
+
+bool HasWholeScales(const Call& call) {
+  if (call.Has(3)) return true;
+  const Shape& from = call.Input(0).shape;
+  const Shape& to = call.Output(0).shape;
+  if (!call.Has(2) || !call.Input(2).constant || !from.has_rank() || from.rank() < 2 || !to.has_rank()) return false;
+  const std::vector<double> scales = call.Input(2).constant.ToDoubles();
+  const auto are_all = [&](const auto& holds) { return std::ranges::all_of(Ints{-2, -1}, holds); };
+  if (!are_all([&](int64_t axis) { return from[axis].is_static() && to[axis].is_static() && to[axis].size() > 0; })) return false;
+  if (std::ranges::all_of(scales, [](double scale) { return scale == std::floor(scale); })) return true;
+  const auto is_unit_fraction = [](double scale) { return static_cast<float>(1 / std::round(1 / scale)) == scale; };
+  return std::ranges::all_of(scales, is_unit_fraction) && are_all([&](int64_t axis) { return from[axis].size() % to[axis].size() == 0; });
+}
+
+bool ResizesToSeveral(const Call& call) {
+  const Shape& shape = call.Output(0).shape;
+  return shape.has_rank() && shape.rank() >= 2 && shape[-2].min() > 1 && shape[-1].min() > 1;
+}
+
+bool ScansRunToTheEnd(const Call& call) {
+  if (call.outputs.size() + 2 <= call.inputs.size()) return true;
+  const Graph& body = call.op.GraphAttr("body");
+  if (!call.Has(0) || body.outputs.empty() || body.inputs.size() < 2) return false;
+  ValueId go_on = body.outputs[0].value;
+  while (body.value(go_on).producer != kNoNode && body.node(body.value(go_on).producer).op.Is(OpTrait::kIdentity)) {
+    go_on = body.node(body.value(go_on).producer).inputs[0];
+  }
+  const bool never_stops = go_on == body.inputs[1].value || body.value(go_on).abstract.ints() == Ints{1};
+  return !call.Has(1) || (call.Input(1).ints() == Ints{1} && never_stops);
+}
+
+struct Condition {
+  std::string_view name;
+  bool (*holds)(const Call& call);
+  std::string_view demand;
+};
+
+constexpr Condition kConditions[] = {
+    {"bounds_within_rank", HasBoundsWithinRank, "start and end must be axes of the input"},
+    {"constant_scales_or_all_axes", HasConstantScalesOrAllAxes, "scales that are not constant must cover all axes"},
+    {"equal_pads", HasEqualPads, "all pads must be the same"},
+    {"fixed_loop_shapes", HasFixedLoopShapes, "carried shapes and the length of scan outputs must be fixed"},
+    {"indices_within_data", HasIndicesWithinData, "no axis of the indices may be longer than that of the data"},
+    {"last_three_axes_only", ResizesOnlyLastAxes<3>, "only the last three axes may change size"},
+    {"last_two_axes_only", ResizesOnlyLastAxes<2>, "only the last two axes may change size"},
+    {"lower_case_einsum", IsLowerCaseEinsum, "the equation must have no capital letter"},
+    {"nearly_symmetric_pads", HasNearlySymmetricPads, "the pad after an axis must be that before it, or 1 more"},
+    {"pads_within_axes", HasPadsWithinAxes, "each pad must be less than the fixed size of its axis"},
+    {"plain_einsum", IsPlainEinsum, "the equation must have no ellipsis, diagonal or broadcast"},
+    {"ranked_outputs", HasRankedOutputs, "each output must have one known rank"},
+    {"real_signal", HasRealSignal, "the signal must be real"},
+    {"resizes_to_several", ResizesToSeveral, "the last two axes of the result must be longer than 1"},
+    {"same_activations_both_ways", HasSameActivationsBothWays, "both directions must have the same activations"},
+    {"scans_run_to_the_end", ScansRunToTheEnd, "with scan outputs, it must run for its whole trip count"},
+    {"second_axis_is_one", SecondAxisIsOne, "axis 1 of the first input must have size 1"},
+    {"several_parts", HasSeveralParts, "there must be two parts or more"},
+    {"slope_for_each_channel", HasSlopeForEachChannel, "the slope must be [C,1,1], or one value for several channels"},
+    {"static_axis", HasStaticAxis, "the size of the axis must be fixed"},
+    {"static_indexed_axes", HasStaticIndexedAxes, "the axes that are indexed must have fixed sizes"},
+    {"symmetric_pads", HasSymmetricPads, "pads must be the same on both sides"},
+    {"unequal_bounds", HasUnequalBounds, "min and max must differ"},
+    {"whole_scales", HasWholeScales, "scales must be whole numbers, or all 1/n for an n that divides the axis"},
+    {"zero_point_like_scale", HasZeroPointLikeScale, "it needs a zero point for each scale"},
+};
+
+}  // namespace
+
+std::optional<std::string> internal::BrokenCondition(const std::string& name, const Call& call) {
+  const Condition* condition = std::ranges::find(kConditions, name, &Condition::name);
+  if (condition == std::end(kConditions)) ThrowInvalid("unknown condition '{}'", name);
+  return condition->holds(call) ? std::nullopt : std::optional(std::string(condition->demand));
+}
+
+Strings ConditionNames() {
+  Strings names;
+  for (const Condition& condition : kConditions) names.emplace_back(condition.name);
+  return names;
+}
+
+}  // namespace opexpand
