@@ -16,8 +16,6 @@ using Level = Grade::Level;
 // A 16-bit float can't tell what is beyond this from infinity, and some backends clamp to it.
 constexpr double kBeyondHalves = 6e4;
 constexpr double kStandsForInfinity = 1e30;
-// Below it, outputs count as zeros with noise.
-constexpr double kLeastScale = 1e-2;
 
 struct Allowance {
   Tolerance shares;  // Of the element, and of the largest one.
@@ -44,18 +42,24 @@ Allowance AllowanceFor(const Graph& graph, const Backend& backend, Extent extent
   return {shares, huge, quantises ? 1.0 : 0.0, extent == Extent::kWhole ? huge : 1};
 }
 
+double LargestOf(const Tensor& tensor, double huge) {
+  double largest = 0;
+  for (const double value : IsCompute(tensor.dtype()) ? tensor.ToDoubles() : std::vector<double>()) {
+    if (std::abs(value) < huge) largest = std::max(largest, std::abs(value));
+  }
+  return largest;
+}
+
 // Backends have their own types and ranks, so only the elements count. Returns the mismatch, if there is one.
-std::string CompareElements(const Tensor& actual, const Tensor& expected, const Allowance& allowance, double& largest_error) {
+std::string CompareElements(const Tensor& actual, const Tensor& expected, const Tensor& usual, const Allowance& allowance, double& largest_error) {
   if (actual.element_count() != expected.element_count() || !IsCompute(actual.dtype())) {
     return Format("it is {}[{}], not [{}]", actual.dtype(), Join(actual.sizes(), ","), Join(expected.sizes(), ","));
   }
   const std::vector<double> got = actual.ToDoubles();
   const std::vector<double> wanted = expected.ToDoubles();
   const bool is_real = IsFloat(expected.dtype());
-  double scale = kLeastScale;
-  for (const double value : wanted) {
-    if (std::abs(value) < allowance.huge) scale = std::max(scale, std::abs(value));
-  }
+  // An output of zeros has the noise of what it usually holds.
+  const double scale = std::max(LargestOf(expected, allowance.huge), std::clamp(LargestOf(usual, allowance.huge), 0.01, 0.1));
   const double steps = ByteWidth(expected.dtype()) == 1 && IsInteger(expected.dtype()) ? allowance.steps : 0;
   int64_t count = 0;
   int64_t first = 0;
@@ -107,7 +111,7 @@ Grade GradeOf(const Answer& answer, const Exam& exam, const Backend& backend, Ex
       const Tensor& expected = exam.expected[sample][i];
       if (!IsCompute(expected.dtype())) continue;
       double error = 0;
-      const std::string mismatch = CompareElements(outputs[i], expected, allowance, error);
+      const std::string mismatch = CompareElements(outputs[i], expected, exam.expected[0][i], allowance, error);
       if (exam.kinds[sample] != SampleKind::kStrain) {
         if (!mismatch.empty()) return wrong(Format("in '{}' on sample {}, {}", graph.outputs[i].name, sample, mismatch));
         grade.largest_error = std::max(grade.largest_error, error);

@@ -1,6 +1,7 @@
 #include "opexpand/backends/lessons.h"
 
 #include <sstream>
+#include <algorithm>
 
 #include "opexpand/ir/text.h"
 #include "opexpand/target/toml_library.h"
@@ -17,9 +18,12 @@ std::string Quoted(const std::string& text) {
 Strings Settings(const Lessons& lessons) {
   Strings lines(lessons.demands.begin(), lessons.demands.end());
   if (lessons.opset) lines.push_back(Format("opset = {}", *lessons.opset));
-  Strings rules;
-  for (const std::string& rule : lessons.preferred_rules) rules.push_back(Quoted(rule));
-  if (!rules.empty()) lines.push_back(Format("prefer = [{}]", Join(rules)));
+  const auto add_list = [&](const char* key, Strings items) {
+    std::ranges::transform(items, items.begin(), Quoted);
+    if (!items.empty()) lines.push_back(Format("{} = [{}]", key, Join(items)));
+  };
+  add_list("prefer", lessons.preferred_rules);
+  add_list("ops", {lessons.kept_ops.begin(), lessons.kept_ops.end()});
   return lines;
 }
 

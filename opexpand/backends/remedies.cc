@@ -79,6 +79,15 @@ std::vector<Remedy> RemediesFor(const Parts& parts, const Nodes& failing, const 
 
   demand(R"(forbidden_types = ["int64", "float64"])");
   if (target.demands().max_rank.value_or(INT64_MAX) > 4) demand("max_rank = 4");
+
+  // A node on the CPU beats a wrong one.
+  std::set<std::string> expanded;
+  for (const NodeId id : nodes) {
+    const auto& origin = graph.node(id).origin;
+    if (!origin || !context.ops.Find(origin->op) || lessons.kept_ops.contains(origin->op)) continue;
+    if (!expanded.insert(origin->op).second) continue;
+    remedies.push_back({"to keep " + origin->op, [op = origin->op](Lessons& learnt) { learnt.kept_ops.insert(op); }});
+  }
   return remedies;
 }
 

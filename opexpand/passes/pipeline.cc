@@ -17,6 +17,7 @@ constexpr Pass kPipeline[] = {
     // Meet its demands on the whole graph.
     {"merge-axes", passes::MergeAxes},
     {"explicit-broadcasts", passes::MakeBroadcastsExplicit},
+    {"computed-outputs", passes::ComputeOutputs},
     {"bypass-types", passes::BypassTypes},
     {"replace-types", passes::ReplaceTypes},
     {"legalise-fitted", passes::LegaliseFitted},

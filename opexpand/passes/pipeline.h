@@ -16,6 +16,7 @@ bool Fuse(RewriteState& state);
 bool Legalise(RewriteState& state);
 bool MergeAxes(RewriteState& state);
 bool MakeBroadcastsExplicit(RewriteState& state);
+bool ComputeOutputs(RewriteState& state);
 bool BypassTypes(RewriteState& state);
 bool ReplaceTypes(RewriteState& state);
 bool LegaliseFitted(RewriteState& state);

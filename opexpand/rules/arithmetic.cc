@@ -186,9 +186,10 @@ Value AtanByHalving(Emitter& e, const Op& op) {
   return 8 * x * (1 - s * (1.0 / 3 - s * (1.0 / 5 - s * (1.0 / 7 - s * (1.0 / 9)))));
 }
 
+// By half the angle, so that nothing is infinite at 1.
 Value Asin(Emitter& e, const Op& op) {
   const Value x = op.Input(0);
-  return e.Atan(x / e.Sqrt((1 - x) * (1 + x)));
+  return 2 * e.Atan(x / (1 + e.Sqrt((1 - x) * (1 + x))));
 }
 
 Value Acos(Emitter& e, const Op& op) { return 2 * e.Atan(e.Sqrt((1 - op.Input(0)) / (1 + op.Input(0)))); }

@@ -32,6 +32,11 @@ Value IntegerLessThroughMax(Emitter& e, const Op& op) {
   return LessThroughMax(e, op);
 }
 
+Value EqualByDifference(Emitter& e, const Op& op) {
+  if (!IsFloat(op.Input(0).dtype())) Decline("the operands are not floats");
+  return !e.Cast(op.Input(0) - op.Input(1), DType::kBool);
+}
+
 void AddComparisonRules(RuleRegistry& rules) {
   rules.Add("Greater", "swapped", [](Emitter&, const Op& op) { return op.Input(1) < op.Input(0); });
   rules.Add("Less", "swapped", [](Emitter& e, const Op& op) { return e.Emit("Greater", {op.Input(1), op.Input(0)}); });
@@ -51,6 +56,8 @@ void AddComparisonRules(RuleRegistry& rules) {
     return a.SameAs(op.Input(0)) ? a <= b && b <= a : a == b;
   });
 
+  rules.Add("Equal", "difference", EqualByDifference).Approximate("it takes two equal infinities to differ");
+
   rules.Add("IsNaN", "unequal", IsNaN)
       .ComputeInFloat32()
       .Sample("# x = [1, NaN, Infinity, -0.0]\n(T[4] x) => (y) { y = IsNaN(x) }");
@@ -68,6 +75,13 @@ Value WhereArithmetic(Emitter& e, const Op& op) {
   return e.CastLike(chosen * yes + (1 - chosen) * AsCommonType(op.Input(2)), op.Input(1));
 }
 
+Value WhereByGating(Emitter& e, const Op& op) {
+  if (!IsFloat(op.Input(1).dtype())) Decline("the operands are not floats");
+  const Value gate = (e.CastLike(op.Input(0), op.Input(1)) - 0.5) * kInfinity;
+  const bool is_mask = op.Input(2).is_constant() && op.Input(2).rank() == 0 && op.Input(2).number() == -kInfinity;
+  return is_mask ? e.Min(op.Input(1), gate) : e.Max(e.Min(op.Input(1), gate), e.Min(op.Input(2), -gate));
+}
+
 Value WhereMinMax(Emitter& e, const Op& op) {
   if (!IsFloat(op.Input(1).dtype())) Decline("the operands are not floats");
   for (const size_t side : {1, 2}) {
@@ -76,9 +90,7 @@ Value WhereMinMax(Emitter& e, const Op& op) {
       Decline("a NaN on the side that is not chosen would show through");
     }
   }
-  const Value gate = (e.CastLike(op.Input(0), op.Input(1)) - 0.5) * kInfinity;
-  const bool is_mask = op.Input(2).rank() == 0 && op.Input(2).number() == -kInfinity;
-  return is_mask ? e.Min(op.Input(1), gate) : e.Max(e.Min(op.Input(1), gate), e.Min(op.Input(2), -gate));
+  return WhereByGating(e, op);
 }
 
 Value WhereByGathering(Emitter& e, const Op& op) {
@@ -107,6 +119,7 @@ void AddBooleanRules(RuleRegistry& rules) {
       .Sample("(bool[n,2] c) => (y) <float a = {-1e9}, float[2] b = {0, 2}> { y = Where(c, a, b) }")
       .Sample("(bool[n,2] c) => (y) <float a = {0}, float b = {-inf}> { y = Where(c, a, b) }");
   rules.Add("Where", "gather", WhereByGathering);
+  rules.Add("Where", "gated", WhereByGating).Approximate("a NaN on the side that is not chosen shows through");
 }
 
 // Four bits at a time, looked up in a table. Floor division yields the digits of the two's complement.

@@ -1,6 +1,5 @@
 // Primitives in terms of their peers, for the backends that lack one or get it wrong. Most cost more than the op.
 #include <algorithm>
-#include <numbers>
 
 #include "opexpand/emitter/helpers.h"
 #include "opexpand/expander/rule.h"
@@ -93,14 +92,23 @@ Values TopKByRanking(Emitter& e, const Op& op) {
   return {restored(e.GatherElements(rows, indices, 1)), restored(indices)};
 }
 
+// The distance from the end of the axis for the largest elements, and 0 for the others.
+Value ScoresOfLargest(Emitter& e, Value x, int64_t axis) {
+  const Value is_largest = 1 - e.Cast(x < e.ReduceMax(x, {axis}), DType::kFloat32);
+  return is_largest * (CountableSize(x, axis) - e.Cast(PositionsAlong(x, axis), DType::kFloat32));
+}
+
 Value ArgMaxByComparing(Emitter& e, const Op& op) {
   if (op.Flag("select_last_index")) Decline("it selects the last index");
-  const Value x = op.Input(0);
   const int64_t axis = op.Int("axis");
-  const int64_t size = CountableSize(x, axis);
-  const Value is_largest = 1 - e.Cast(x < e.ReduceMax(x, {axis}), DType::kFloat32);
-  const Value from_end = size - e.Cast(PositionsAlong(x, axis), DType::kFloat32);
-  return e.Cast(size - e.ReduceMax(is_largest * from_end, {axis}, op.Flag("keepdims")), DType::kInt64);
+  const Value best = e.ReduceMax(ScoresOfLargest(e, op.Input(0), axis), {axis}, op.Flag("keepdims"));
+  return e.Cast(op.Input(0).static_size(axis) - best, DType::kInt64);
+}
+
+Value HardmaxByComparing(Emitter& e, const Op& op) {
+  if (op.Flag("flatten")) Decline("it acts over several axes");
+  const Value scores = ScoresOfLargest(e, op.Input(0), op.Int("axis"));
+  return e.CastLike(e.Relu(1 + scores - e.ReduceMax(scores, {op.Int("axis")})), op.Input(0));
 }
 
 // Holds each update's row against each row of the data.
@@ -159,10 +167,22 @@ Value NeverNaN(Emitter& e, const Op& op) {
   return e.Constant(Tensor::FromInts(DType::kBool, shape.sizes(), {0}));
 }
 
-Value ExpAsPower(Emitter& e, const Op& op) {
-  // The rounding of the base grows with the exponent, to 3e-6 at the largest.
-  if (op.Input(0).dtype() != DType::kFloat32) Decline("the base is only as exact as float32");
-  return e.Pow(e.CastLike(std::numbers::e, op.Input(0)), op.Input(0));
+// For a backend that is wrong far below where the result is 0. In another shape, since a target can't tell it otherwise.
+Value ExpOfFloored(Emitter& e, const Op& op) {
+  constexpr double kVanishes = -87.5;  // Below the least normal float32.
+  const Value x = op.Input(0);
+  if (x.dtype() == DType::kFloat64) Decline("float64 vanishes much later");
+  return e.Reshape(e.Exp(e.Reshape(e.Max(x, kVanishes), {1, e.SizeOf(x), 1})), e.ShapeOf(x));
+}
+
+Value SumByMultiplying(Emitter& e, const Op& op) {
+  if (!IsFloat(op.Input(0).dtype()) || !op.Has(1) || op.Input(1).ints().size() != 1) Decline("it is not of floats over one axis");
+  const int64_t axis = op.Input(1).ints()[0];
+  const Value rows = e.MoveAxis(op.Input(0), axis, -1);
+  const int64_t size = rows.static_size(-1);
+  if (size > kMostPairs) Decline("it would take {} ones", size);
+  const Value sums = e.MatMul(rows, e.Constant(Tensor::FromInts(rows.dtype(), {size, 1}, {1})));
+  return op.Flag("keepdims") ? e.MoveAxis(sums, -1, axis) : e.Squeeze(sums, {-1});
 }
 
 }  // namespace
@@ -178,6 +198,7 @@ void AddSubstituteRules(RuleRegistry& rules) {
       .Sample("(T[2,5,n] x) => (y, i) <int64[1] k = {3}> { y, i = TopK<axis = 1>(x, k) }")
       .Sample("# x = [3, 1, 3, 1, 2]\n(T[5] x) => (y, i) <int64[1] k = {4}> { y, i = TopK<largest = 0>(x, k) }");
   rules.Add("ArgMax", "compare", ArgMaxByComparing).Sample("# x = [[1, 3, 3], [2, 2, 0]]\n(T[2,3] x) => (y) { y = ArgMax<axis = 1>(x) }");
+  rules.Add("Hardmax", "compare", HardmaxByComparing).Sample("# x = [[1, 3, 3], [2, 2, 0]]\n(T[2,3] x) => (y) { y = Hardmax(x) }");
   rules.Add("ScatterND", "compare", ScatterByComparing)
       .ComputeInFloat32()
       .Sample("# i = [[1, 0], [0, -1]]\n(T[2,3,2] x, int64[2,2] i, T[2,2] u) => (y) { y = ScatterND(x, i, u) }");
@@ -187,7 +208,8 @@ void AddSubstituteRules(RuleRegistry& rules) {
   rules.Add("Where", "decided", WhereDecided)
       .Sample("(T[n,1] a, T[3] b) => (y) <bool[1,1,1] c = {1}> { y = Where(c, a, b) }");
   rules.Add("IsNaN", "never", NeverNaN).Approximate("it takes it that there is no NaN, so a guard against one goes");
-  rules.Add("Exp", "power", ExpAsPower).ComputeInFloat32();
+  rules.Add("Exp", "floored", ExpOfFloored).KeepsOp();
+  rules.Add("ReduceSum", "matmul", SumByMultiplying).Priority(-1);
 }
 
 }  // namespace opexpand::inline internal

@@ -79,6 +79,7 @@ bool AlwaysTakesWeights(const Graph& graph, const std::string& op, const std::st
 
 bool Target::Has(const OpSignature& op) const {
   if (IsTrivial(op) || kept_.contains(op.name)) return true;
+  if (expanded_.contains(op.name)) return false;
   const auto listed = ops_.find(op.name);
   return listed != ops_.end() ? !listed->second.empty() : has_standard_ops_ && op.standard && op.domain.empty();
 }
@@ -169,7 +170,6 @@ void Target::SetOutputOpset(int opset) {
 void Target::Expand(const std::string& op) {
   kept_.erase(op);
   expanded_.insert(op);
-  ops_[op].clear();
 }
 
 void Target::Keep(const std::string& op) { kept_.insert(op); }

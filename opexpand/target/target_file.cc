@@ -238,7 +238,7 @@ class TargetReader {
     }
     CheckKeys(file,
               {"format", "description", "extends", "opset", "standard_ops", "static_shapes", "explicit_broadcasts",
-               "max_rank", "forbidden_types", "narrowed_types", "notes", "ops", "remove", "allow", "refuse", "form", "prefer", "safe_names", "boundary_types", "empty_tensors"});
+               "max_rank", "forbidden_types", "narrowed_types", "notes", "ops", "remove", "allow", "refuse", "form", "prefer", "safe_names", "boundary_types", "empty_tensors", "computed_outputs"});
     Target target = file.contains("extends") ? Base(*file.get("extends"), path) : Target();
     target.name_ = path.stem().string();
     Apply(file, target);
@@ -258,6 +258,7 @@ class TargetReader {
     Read(file, "narrowed_types", target.narrowed_types_);
     for (const toml::node* note : Items(file.get("notes"))) target.notes_.push_back(AsString(*note));
     Read(file, "safe_names", target.demands_.safe_names);
+    Read(file, "computed_outputs", target.demands_.computed_outputs);
     Read(file, "empty_tensors", target.demands_.empty_tensors);
     std::optional<DTypeSet> boundary_types = target.demands_.boundary_types;
     Read(file, "boundary_types", boundary_types);
