@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <filesystem>
+
 #include <nlohmann/json.hpp>
 
 #include "opexpand/formats/file.h"

@@ -4,9 +4,12 @@
 #include <cmath>
 #include <limits>
 
+#include "opexpand/formats/file.h"
+#include "opexpand/formats/model_file.h"
+#include "opexpand/formats/tensor_file.h"
+#include "opexpand/ir/text.h"
 #include "opexpand/ir/walk.h"
 #include "opexpand/verify/compare.h"
-#include "opexpand/ir/text.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -34,7 +37,7 @@ bool RoundsToGrid(const Graph& graph) {
 Allowance AllowanceFor(const Graph& graph, const Backend& backend, Extent extent) {
   const DType precision = PrecisionOf(graph, backend);
   const bool quantises = RoundsToGrid(graph);
-  Tolerance shares = precision == DType::kBFloat16              ? Tolerance{4e-2, 4e-2}
+  Tolerance shares = precision == DType::kBFloat16               ? Tolerance{4e-2, 4e-2}
                      : precision == DType::kFloat16 || quantises ? Tolerance{2e-2, 2e-2}
                                                                  : Tolerance{1e-3, 5e-4};
   if (extent == Extent::kNode) shares = {shares.rtol / 2, shares.atol / 2};
@@ -51,7 +54,8 @@ double LargestOf(const Tensor& tensor, double huge) {
 }
 
 // Backends have their own types and ranks, so only the elements count. Returns the mismatch, if there is one.
-std::string CompareElements(const Tensor& actual, const Tensor& expected, const Tensor& usual, const Allowance& allowance, double& largest_error) {
+std::string CompareElements(const Tensor& actual, const Tensor& expected, const Tensor& usual,
+                            const Allowance& allowance, double& largest_error) {
   if (actual.element_count() != expected.element_count() || !IsCompute(actual.dtype())) {
     return Format("it is {}[{}], not [{}]", actual.dtype(), Join(actual.sizes(), ","), Join(expected.sizes(), ","));
   }
@@ -59,15 +63,18 @@ std::string CompareElements(const Tensor& actual, const Tensor& expected, const 
   const std::vector<double> wanted = expected.ToDoubles();
   const bool is_real = IsFloat(expected.dtype());
   // An output of zeros has the noise of what it usually holds.
-  const double scale = std::max(LargestOf(expected, allowance.huge), std::clamp(LargestOf(usual, allowance.huge), 0.01, 0.1));
+  const double scale =
+      std::max(LargestOf(expected, allowance.huge), std::clamp(LargestOf(usual, allowance.huge), 0.01, 0.1));
   const double steps = ByteWidth(expected.dtype()) == 1 && IsInteger(expected.dtype()) ? allowance.steps : 0;
   int64_t count = 0;
   int64_t first = 0;
   for (size_t i = 0; i < got.size(); ++i) {
-    const bool both_huge = is_real && got[i] * wanted[i] > 0 && std::abs(wanted[i]) > allowance.huge && std::abs(got[i]) > allowance.huge_enough;
+    const bool both_huge = is_real && got[i] * wanted[i] > 0 && std::abs(wanted[i]) > allowance.huge &&
+                           std::abs(got[i]) > allowance.huge_enough;
     if (std::isnan(wanted[i]) || both_huge) continue;
     const double error = std::abs(got[i] - wanted[i]);
-    const double allowed = is_real ? allowance.shares.rtol * std::abs(wanted[i]) + allowance.shares.atol * scale : steps;
+    const double allowed =
+        is_real ? allowance.shares.rtol * std::abs(wanted[i]) + allowance.shares.atol * scale : steps;
     if (std::isfinite(error) && error <= allowed) {
       largest_error = std::max(largest_error, error / scale);
     } else if (count++ == 0) {
@@ -113,7 +120,9 @@ Grade GradeOf(const Answer& answer, const Exam& exam, const Backend& backend, Ex
       double error = 0;
       const std::string mismatch = CompareElements(outputs[i], expected, exam.expected[0][i], allowance, error);
       if (exam.kinds[sample] != SampleKind::kStrain) {
-        if (!mismatch.empty()) return wrong(Format("in '{}' on sample {}, {}", graph.outputs[i].name, sample, mismatch));
+        if (!mismatch.empty()) {
+          return wrong(Format("in '{}' on sample {}, {}", graph.outputs[i].name, sample, mismatch));
+        }
         grade.largest_error = std::max(grade.largest_error, error);
       } else if (!mismatch.empty()) {
         grade.level = Level::kBlemished;
@@ -124,6 +133,26 @@ Grade GradeOf(const Answer& answer, const Exam& exam, const Backend& backend, Ex
   return grade;
 }
 
+void SaveExam(const Exam& exam, const std::filesystem::path& folder) {
+  const Graph& graph = exam.question.model.graph;
+  MakeFolder(folder);
+  WriteModel(exam.question.model, folder / "model.onnx");
+  for (size_t sample = 0; sample < exam.expected.size(); ++sample) {
+    const std::filesystem::path data = folder / Format("test_data_set_{}", sample);
+    MakeFolder(data);
+    size_t count = 0;
+    for (const GraphInput& input : graph.inputs) {
+      const std::string& name = graph.value(input.value).name;
+      if (input.default_value) continue;
+      WriteTensor({name, exam.question.samples[sample].at(name)}, data / Format("input_{}.pb", count++));
+    }
+    for (size_t i = 0; i < exam.expected[sample].size(); ++i) {
+      const Tensor& tensor = exam.expected[sample][i];
+      if (tensor) WriteTensor({graph.outputs[i].name, tensor}, data / Format("output_{}.pb", i));
+    }
+  }
+}
+
 Tensor AsBackendHolds(const Tensor& tensor, const Backend& backend) {
   if (!IsFloat(tensor.dtype()) || !IsHalf(backend.precision())) return tensor;
   return Converted(Converted(tensor, backend.precision()), tensor.dtype());
@@ -132,12 +161,14 @@ Tensor AsBackendHolds(const Tensor& tensor, const Backend& backend) {
 Tensor WithoutInfinities(const Tensor& tensor) {
   if (!IsFloat(tensor.dtype())) return tensor;
   std::vector<double> values = tensor.ToDoubles();
-  std::ranges::replace_if(values, [](double value) { return std::isinf(value); }, std::numeric_limits<double>::quiet_NaN());
+  std::ranges::replace_if(
+      values, [](double value) { return std::isinf(value); }, std::numeric_limits<double>::quiet_NaN());
   return Tensor::FromDoubles(tensor.dtype(), tensor.sizes(), values);
 }
 
 bool HasNaN(const Tensor& tensor) {
-  return IsFloat(tensor.dtype()) && std::ranges::any_of(tensor.ToDoubles(), [](double value) { return std::isnan(value); });
+  return IsFloat(tensor.dtype()) &&
+         std::ranges::any_of(tensor.ToDoubles(), [](double value) { return std::isnan(value); });
 }
 
 }  // namespace opexpand::inline internal

@@ -1,6 +1,8 @@
 // A question with the values that it must give, and the grade of an answer.
 #pragma once
 
+#include <filesystem>
+
 #include "opexpand/backends/backend.h"
 
 namespace opexpand::inline internal {
@@ -40,6 +42,9 @@ enum class Extent { kWhole, kPart, kNode };
 // The coarser of the backend's and the graph's.
 DType PrecisionOf(const Graph& graph, const Backend& backend);
 Grade GradeOf(const Answer& answer, const Exam& exam, const Backend& backend, Extent extent);
+
+// In the layout of ONNX's tests.
+void SaveExam(const Exam& exam, const std::filesystem::path& folder);
 
 // Rounds floats as the backend will, so that it and the reference decide ties alike.
 Tensor AsBackendHolds(const Tensor& tensor, const Backend& backend);

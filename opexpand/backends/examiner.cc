@@ -15,17 +15,24 @@ std::string FormOf(const Graph& graph, NodeId node) { return FormText(graph.Call
 std::string ToString(const Grade& grade) {
   switch (grade.level) {
     case Level::kRight: return "it is right";
-    case Level::kBlemished: return grade.strain.empty() ? "it falls back to the CPU" : "it is wrong on large values: " + grade.strain;
+    case Level::kBlemished:
+      return grade.strain.empty() ? "it falls back to the CPU" : "it is wrong on large values: " + grade.strain;
     case Level::kWrong: return "it gives wrong values: " + grade.fault;
     default: return "it is rejected: " + grade.fault;
   }
+}
+
+bool Examiner::MovesData(const CpuNode& node) const {
+  const auto op = ops_.Find(node.op);
+  return op && op->traits.contains(OpTrait::kMovesData);
 }
 
 void Examiner::Trace(const std::string& line) const {
   if (observer_.trace) observer_.trace("backend: " + line);
 }
 
-std::vector<std::optional<Grade>> Examiner::Set(std::vector<std::optional<Exam>> exams, Extent extent, std::string_view subject) {
+std::vector<std::optional<Grade>> Examiner::Set(std::vector<std::optional<Exam>> exams, Extent extent,
+                                                std::string_view subject) {
   std::vector<size_t> places;
   std::vector<Question> questions;
   for (size_t i = 0; i < exams.size(); ++i) {
@@ -36,7 +43,8 @@ std::vector<std::optional<Grade>> Examiner::Set(std::vector<std::optional<Exam>>
   size_t done = 0;
   const auto announce = [&] {
     if (!observer_.progress) return;
-    observer_.progress(Format("Question {}, on {}", backend_.asked() + 1, subject), done++, questions.size() > 1 ? questions.size() : 0);
+    observer_.progress(Format("Question {}, on {}", backend_.asked() + 1, subject), done++,
+                       questions.size() > 1 ? questions.size() : 0);
   };
   announce();
   std::vector<std::optional<Grade>> grades(exams.size());
@@ -48,7 +56,9 @@ std::vector<std::optional<Grade>> Examiner::Set(std::vector<std::optional<Exam>>
 }
 
 Grade Examiner::Whole(const Model& model) {
-  const Grade grade = Set({Exam{{model, samples_.inputs}, samples_.expected, samples_.kinds}}, Extent::kWhole, "the whole model")[0].value();
+  const Grade grade =
+      Set({Exam{{model, samples_.inputs}, samples_.expected, samples_.kinds}}, Extent::kWhole, "the whole model")[0]
+          .value();
   Trace(Format("the whole model of {} nodes: {}", model.graph.node_count(), grade));
   return grade;
 }
@@ -89,7 +99,8 @@ void Examiner::AskAlone(Parts& parts, const Nodes& nodes) {
   const Nodes unseen = Unseen(parts, nodes);
   std::vector<Nodes> singles;
   for (const NodeId id : unseen) singles.push_back({id});
-  const std::vector<std::optional<Grade>> grades = Set(parts.ExamsOf(singles, Parts::Names::kNeutral), Extent::kNode, "single nodes");
+  const std::vector<std::optional<Grade>> grades =
+      Set(parts.ExamsOf(singles, Parts::Names::kNeutral), Extent::kNode, "single nodes");
   for (size_t i = 0; i < unseen.size(); ++i) {
     const NodeId id = unseen[i];
     Grade grade = grades[i].value_or(Grade{Level::kRight});
@@ -104,9 +115,7 @@ void Examiner::AskAlone(Parts& parts, const Nodes& nodes) {
     if (grade.fails() && companion_is(Level::kWrong)) continue;
     // A backend adds changes of layout around a node that stands alone.
     const auto is_its_doing = [&](const CpuNode& each) {
-      const auto op = ops_.Find(each.op);
-      return each.op == graph.node(id).op.signature().type() ||
-             (!companion_is(Level::kBlemished) && !(op && op->traits.contains(OpTrait::kMovesData)));
+      return each.op == graph.node(id).op.signature().type() || (!companion_is(Level::kBlemished) && !MovesData(each));
     };
     if (grade.level == Level::kBlemished && grade.strain.empty() && std::ranges::none_of(grade.on_cpu, is_its_doing)) {
       grade.level = Level::kRight;
@@ -118,7 +127,8 @@ void Examiner::AskAlone(Parts& parts, const Nodes& nodes) {
 int Examiner::NewestOpset(int at_most) {
   const Tensor x = Tensor::FromDoubles(DType::kFloat32, {1, 2, 2, 2}, {1, -2, 3, -4, 5, -6, 7, -8});
   const Tensor y = Tensor::FromDoubles(DType::kFloat32, x.sizes(), {1, 0, 3, 0, 5, 0, 7, 0});
-  Model model = ParseModelText(R"(<ir_version: 6, opset_import: ["": 11]> g (float[1,2,2,2] x) => (float[1,2,2,2] y) { y = Relu (x) })", ops_);
+  Model model = ParseModelText(
+      R"(<ir_version: 6, opset_import: ["": 11]> g (float[1,2,2,2] x) => (float[1,2,2,2] y) { y = Relu (x) })", ops_);
   Grade grade;
   for (model.opset = at_most; model.opset >= kOldestOpset; --model.opset) {
     grade = Set({Exam{{model, {{{"x", x}}}}, {{y}}, {SampleKind::kOrdinary}}}, Extent::kNode, "the opset")[0].value();

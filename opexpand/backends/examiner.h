@@ -32,10 +32,12 @@ class Examiner {
 
   // The nodes whose forms are still to be asked about, one for each.
   Nodes Unseen(const Parts& parts, const Nodes& nodes) const;
+  bool MovesData(const CpuNode& node) const;
   void Trace(const std::string& line) const;
 
  private:
-  std::vector<std::optional<Grade>> Set(std::vector<std::optional<Exam>> exams, Extent extent, std::string_view subject);
+  std::vector<std::optional<Grade>> Set(std::vector<std::optional<Exam>> exams, Extent extent,
+                                        std::string_view subject);
 
   Backend& backend_;
   const Samples& samples_;

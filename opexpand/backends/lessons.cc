@@ -1,7 +1,7 @@
 #include "opexpand/backends/lessons.h"
 
-#include <sstream>
 #include <algorithm>
+#include <sstream>
 
 #include "opexpand/ir/text.h"
 #include "opexpand/target/toml_library.h"
@@ -33,13 +33,15 @@ std::string Lessons::Toml() const {
   std::string text;
   for (const std::string& line : Settings(*this)) text += line + "\n";
   for (const auto& [form, ruling] : forms) {
-    text += Format("\n[[form]]\nnode = {}\n{}reason = {}\n", Quoted(form), ruling.last_resort ? "last_resort = true\n" : "", Quoted(ruling.reason));
+    text += Format("\n[[form]]\nnode = {}\n{}reason = {}\n", Quoted(form),
+                   ruling.last_resort ? "last_resort = true\n" : "", Quoted(ruling.reason));
   }
   return text;
 }
 
 std::string Lessons::TargetFile(const std::string& base, const std::string& backend) const {
-  return Format("format = 1\ndescription = {}\nextends = {}\n{}", Quoted("Learnt from " + backend), Quoted(base), Toml());
+  return Format("format = 1\ndescription = {}\nextends = {}\n{}", Quoted("Learnt from " + backend), Quoted(base),
+                Toml());
 }
 
 Strings Lessons::Lines() const {

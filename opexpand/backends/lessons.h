@@ -13,7 +13,7 @@ struct Lessons {
   std::optional<int> opset;
   std::set<std::string> demands;  // Lines of a target file, as "safe_names = true".
   Strings preferred_rules;
-  std::set<std::string> kept_ops;  // Legal with no limits, since the backend fails what they become.
+  std::set<std::string> kept_ops;           // Legal with no limits, since the backend fails what they become.
   std::map<std::string, FormRuling> forms;  // By FormText().
 
   // The keys that amend the target.

@@ -13,17 +13,18 @@ bool IsPlainFloat(DType dtype) { return dtype == DType::kFloat32 || dtype == DTy
 
 }  // namespace
 
-Parts::Parts(const Model& model, const Samples& samples, const Backend& backend, const Services& services)
+Parts::Parts(const Model& model, const Samples& samples, const Backend& backend, const Runtimes& runtimes)
     : model_(model),
       samples_(samples),
       backend_(backend),
-      services_(services),
+      runtimes_(runtimes),
       from_input_(model.graph.value_count()),
       readers_(Readers(model.graph)) {
   for (const GraphInput& input : graph().inputs) {
     from_input_[input.value] = true;
     for (const Feeds& sample : samples.inputs) {
-      known_[input.value].push_back(input.default_value ? input.default_value : sample.at(graph().value(input.value).name));
+      known_[input.value].push_back(input.default_value ? input.default_value
+                                                        : sample.at(graph().value(input.value).name));
     }
   }
   for (NodeId id = 0; id < graph().node_count(); ++id) {
@@ -56,7 +57,8 @@ Nodes Parts::WithCompanions(const Nodes& nodes) const {
     for (const ValueId operand : node.Operands()) {
       const GraphValue& value = graph().value(operand);
       if (value.producer == kNoNode) continue;
-      const bool stands_alone = IsPlainFloat(value.abstract.dtype) && value.abstract.shape.has_rank() && from_input_[operand];
+      const bool stands_alone =
+          IsPlainFloat(value.abstract.dtype) && value.abstract.shape.has_rank() && from_input_[operand];
       if (!stands_alone || graph().node(value.producer).op.Is(OpTrait::kDequantizes)) add(value.producer);
     }
   }
@@ -85,7 +87,8 @@ ValueIds Parts::ResultsOf(const Nodes& nodes) const {
   for (const NodeId id : nodes) {
     for (const ValueId output : graph().node(id).outputs) {
       if (output == kNoValue || readers_[output].empty()) continue;
-      const bool is_read = std::ranges::any_of(readers_[output], [&](NodeId reader) { return Contains(nodes, reader); });
+      const bool is_read =
+          std::ranges::any_of(readers_[output], [&](NodeId reader) { return Contains(nodes, reader); });
       if (!is_read || std::ranges::count(readers_[output], kNoNode) > 0) results.push_back(output);
     }
   }
@@ -147,7 +150,7 @@ void Parts::Compute(const std::set<ValueId>& values) {
       if (tensor) inputs[sample][cut.model.graph.value(cut.model.graph.inputs[i].value).name] = tensor;
     }
   }
-  for (const std::vector<Tensor>& results : RunPart(cut.model, inputs, services_)) {
+  for (const std::vector<Tensor>& results : RunPart(cut.model, inputs, runtimes_)) {
     for (size_t i = 0; i < wanted.size(); ++i) known_[wanted[i]].push_back(results.empty() ? Tensor() : results[i]);
   }
 }
@@ -157,23 +160,29 @@ std::optional<Exam> Parts::ExamOf(Cut cut) const {
   std::vector<Feeds> inputs;
   std::vector<SampleKind> kinds;
   for (size_t sample = 0; sample < samples_.inputs.size(); ++sample) {
-    const bool brings_nan = std::ranges::any_of(samples_.inputs[sample], [](const auto& each) { return HasNaN(each.second); });
+    const bool brings_nan =
+        std::ranges::any_of(samples_.inputs[sample], [](const auto& each) { return HasNaN(each.second); });
     Feeds feeds;
     for (size_t i = 0; i < cut.inputs.size(); ++i) {
       const Tensor& tensor = known_.at(cut.inputs[i])[sample];
       const bool is_fit = IsCompute(tensor.dtype()) && tensor.dtype() != DType::kBFloat16;
-      if (is_fit && (brings_nan || !HasNaN(tensor))) feeds[part.value(part.inputs[i].value).name] = AsBackendHolds(tensor, backend_);
+      if (is_fit && (brings_nan || !HasNaN(tensor))) {
+        feeds[part.value(part.inputs[i].value).name] = AsBackendHolds(tensor, backend_);
+      }
     }
     if (feeds.size() < cut.inputs.size()) continue;
     inputs.push_back(std::move(feeds));
     kinds.push_back(samples_.kinds[sample]);
   }
-  const bool is_random = std::ranges::any_of(part.nodes(), [](const Node& node) { return node.op.effect() == Effect::kRandom; });
-  Results results = RunPart(cut.model, inputs, services_);
+  const bool is_random =
+      std::ranges::any_of(part.nodes(), [](const Node& node) { return node.op.effect() == Effect::kRandom; });
+  Results results = RunPart(cut.model, inputs, runtimes_);
   Exam exam = {.question = {std::move(cut.model)}};
   for (size_t sample = 0; sample < inputs.size(); ++sample) {
     if (results[sample].empty()) continue;
-    for (Tensor& result : results[sample]) result = is_random ? Tensor() : kinds[sample] == SampleKind::kOrdinary ? result : WithoutInfinities(result);
+    for (Tensor& result : results[sample]) {
+      result = is_random ? Tensor() : kinds[sample] == SampleKind::kOrdinary ? result : WithoutInfinities(result);
+    }
     exam.question.samples.push_back(std::move(inputs[sample]));
     exam.expected.push_back(std::move(results[sample]));
     exam.kinds.push_back(kinds[sample]);

@@ -15,7 +15,7 @@ using Nodes = std::vector<NodeId>;
 class Parts {
  public:
   // It borrows all its arguments.
-  Parts(const Model& model, const Samples& samples, const Backend& backend, const Services& services);
+  Parts(const Model& model, const Samples& samples, const Backend& backend, const Runtimes& runtimes);
 
   const Graph& graph() const { return model_.graph; }
   // Those that compute on the model's inputs. The others come along with them.
@@ -48,7 +48,7 @@ class Parts {
   const Model& model_;
   const Samples& samples_;
   const Backend& backend_;
-  const Services& services_;
+  const Runtimes& runtimes_;
   Nodes all_;
   std::vector<bool> from_input_;                  // By value.
   std::vector<std::vector<NodeId>> readers_;      // By value.

@@ -25,17 +25,17 @@ std::vector<Tensor> InOrder(const Graph& graph, const Feeds& outputs) {
 
 }  // namespace
 
-Original::Original(const Subject& original, const Model& prepared, const Feeds& frozen_inputs, const Services& services)
+Original::Original(const Subject& original, const Model& prepared, const Feeds& frozen_inputs, const Runtimes& runtimes)
     : original_(original.model),
       prepared_(prepared),
       frozen_inputs_(frozen_inputs),
-      services_(services),
-      on_ort_(services.host, BytesForOrt(original)) {}
+      runtimes_(runtimes),
+      on_ort_(runtimes.host, BytesForOrt(original)) {}
 
 std::optional<std::vector<Tensor>> Original::Run(const Feeds& inputs) {
   try {
     if (uses_executor_) {
-      if (!executor_) executor_.emplace(prepared_, services_.context, services_.kernels);
+      if (!executor_) executor_.emplace(prepared_, runtimes_.context, runtimes_.kernels);
       return executor_->Run(inputs);
     }
     Feeds all = frozen_inputs_;
@@ -50,16 +50,17 @@ std::optional<std::vector<Tensor>> Original::Run(const Feeds& inputs) {
 }
 
 std::string Original::description() const {
-  return uses_executor_ ? "opexpand's executor, since ONNX Runtime can't run it" : "ONNX Runtime " + services_.host.version();
+  return uses_executor_ ? "opexpand's executor, since ONNX Runtime can't run it"
+                        : "ONNX Runtime " + runtimes_.host.version();
 }
 
-Results RunPart(const Model& part, const std::vector<Feeds>& samples, const Services& services) {
+Results RunPart(const Model& part, const std::vector<Feeds>& samples, const Runtimes& runtimes) {
   std::optional<Executor> executor;
   std::optional<HostedModel> on_ort;
   try {
-    executor.emplace(part, services.context, services.kernels);
+    executor.emplace(part, runtimes.context, runtimes.kernels);
   } catch (const Error&) {
-    on_ort.emplace(services.host, ModelBytes(part));
+    on_ort.emplace(runtimes.host, ModelBytes(part));
   }
   Results results;
   for (const Feeds& sample : samples) {

@@ -8,7 +8,7 @@
 namespace opexpand::inline internal {
 
 // All borrowed.
-struct Services {
+struct Runtimes {
   const Context& context;
   const KernelRegistry& kernels;
   OrtHost& host;
@@ -17,7 +17,7 @@ struct Services {
 class Original {
  public:
   // `prepared` is the model after its dims were fixed and its inputs frozen. It borrows all its arguments.
-  Original(const Subject& original, const Model& prepared, const Feeds& frozen_inputs, const Services& services);
+  Original(const Subject& original, const Model& prepared, const Feeds& frozen_inputs, const Runtimes& runtimes);
 
   // The outputs of `prepared`, in its order, or the reason why not. Once ONNX Runtime has run a sample it alone judges.
   std::optional<std::vector<Tensor>> Run(const Feeds& inputs);
@@ -30,7 +30,7 @@ class Original {
   const Model& original_;
   const Model& prepared_;
   const Feeds& frozen_inputs_;
-  const Services& services_;
+  const Runtimes& runtimes_;
   HostedModel on_ort_;
   std::optional<Executor> executor_;
   bool uses_executor_ = false;
@@ -39,6 +39,6 @@ class Original {
 
 // For the parts of a rewritten model. These values only steer the search, so the faster executor goes first. A sample
 // that neither takes has no results.
-Results RunPart(const Model& part, const std::vector<Feeds>& samples, const Services& services);
+Results RunPart(const Model& part, const std::vector<Feeds>& samples, const Runtimes& runtimes);
 
 }  // namespace opexpand::inline internal

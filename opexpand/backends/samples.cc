@@ -37,7 +37,10 @@ bool IndexesComputedData(const Graph& graph, ValueId input) {
 // An op that takes nothing but integers works on their bits, and then all of those count.
 bool MeetsBitwiseOp(const Graph& graph, ValueId input) {
   return std::ranges::any_of(graph.nodes(), [&](const Node& node) {
-    if (!node.op.Is(OpTrait::kElementwise) || node.op.Is(OpTrait::kDequantizes) || std::ranges::count(node.inputs, input) == 0) return false;
+    if (!node.op.Is(OpTrait::kElementwise) || node.op.Is(OpTrait::kDequantizes) ||
+        std::ranges::count(node.inputs, input) == 0) {
+      return false;
+    }
     const Parameter* first = node.op.signature().InputAt(0);
     return first != nullptr && (node.op.signature().TypesOf(first->group) - kIntegerTypes).empty();
   });
@@ -57,13 +60,13 @@ bool Overflows(const Tensor& tensor) {
 class Chooser {
  public:
   Chooser(const Subject& original, const Model& prepared, const VerifyOptions& options, const Backend& backend,
-          const Services& services)
+          const Runtimes& runtimes)
       : model_(prepared),
         options_(options),
         backend_(backend),
-        services_(services),
-        facts_(prepared.graph, {}, services.context),
-        original_(original, prepared, options.frozen_inputs, services) {}
+        runtimes_(runtimes),
+        facts_(prepared.graph, {}, runtimes.context),
+        original_(original, prepared, options.frozen_inputs, runtimes) {}
 
   Samples Run() && {
     for (const Sample& sample : options_.samples) AddGiven(sample);
@@ -73,7 +76,9 @@ class Chooser {
       AddFirst();
     }
     samples_.reference = trusts_only_given ? "the given outputs" : "the original on " + original_.description();
-    if (samples_.inputs.empty() && !backend_.runs()) return {.inputs = {Seeded(UsualStyle(0))}, .expected = {{}}, .kinds = {kOrdinary}};
+    if (samples_.inputs.empty() && !backend_.runs()) {
+      return {.inputs = {Seeded(UsualStyle(0))}, .expected = {{}}, .kinds = {kOrdinary}};
+    }
     if (!trusts_only_given && !samples_.inputs.empty()) {
       AddVariety();
       ExemptRandomOutputs();
@@ -86,7 +91,7 @@ class Chooser {
   using Change = std::function<std::optional<double>(const GraphInput& input, double element)>;
 
   Feeds Seeded(const SampleStyle& style) const {
-    const DimSizes sizes = SeekSizes(model_, style, options_.sizes, {}, services_.context.infer);
+    const DimSizes sizes = SeekSizes(model_, style, options_.sizes, {}, runtimes_.context.infer);
     return StyledSample(model_, style, sizes, {}, &facts_).inputs;
   }
 
@@ -158,7 +163,9 @@ class Chooser {
     });
   }
 
-  bool AddFirst() { return AddStyled(UsualStyle(0)) || AddStyled({.batch = 1, .length = 32, .image = 224, .values = Probe::kUnit}); }
+  bool AddFirst() {
+    return AddStyled(UsualStyle(0)) || AddStyled({.batch = 1, .length = 32, .image = 224, .values = Probe::kUnit});
+  }
 
   void AddVariety() {
     // A row that a mask hides entirely is rounding noise in 16 bits.
@@ -196,7 +203,8 @@ class Chooser {
     constexpr double kAllBits = 1 << 30;
     const Change widen = [&](const GraphInput& input, double) -> std::optional<double> {
       if (!IsIndex(input) || !IsFree(input)) return std::nullopt;
-      return MeetsBitwiseOp(model_.graph, input.value) ? random_.Integer(-kAllBits, kAllBits) : random_.Integer(1, kWide);
+      return MeetsBitwiseOp(model_.graph, input.value) ? random_.Integer(-kAllBits, kAllBits)
+                                                       : random_.Integer(1, kWide);
     };
     Add(Changed(usual, widen), kProbe);
   }
@@ -220,7 +228,8 @@ class Chooser {
 
   bool HasUniformOutput() const {
     const auto is_uniform = [&](int64_t i) {
-      return std::ranges::all_of(samples_.expected, [&](const auto& each) { return IsUniform(each[i], samples_.expected[0][i]); });
+      return std::ranges::all_of(samples_.expected,
+                                 [&](const auto& each) { return IsUniform(each[i], samples_.expected[0][i]); });
     };
     return std::ranges::any_of(AxisRange(0, std::ssize(model_.graph.outputs)), is_uniform);
   }
@@ -229,10 +238,12 @@ class Chooser {
   void AddSpecialFloats(const Feeds& first) {
     constexpr double kInfinite = std::numeric_limits<double>::infinity();
     size_t count = 0;
-    Add(Changed(first, [&](const GraphInput& input, double element) {
-          const double choices[] = {std::numeric_limits<double>::quiet_NaN(), kInfinite, -kInfinite, element};
-          return IsReal(input) ? std::optional(choices[count++ % std::size(choices)]) : std::nullopt;
-        }), kProbe);
+    Add(Changed(first,
+                [&](const GraphInput& input, double element) {
+                  const double choices[] = {std::numeric_limits<double>::quiet_NaN(), kInfinite, -kInfinite, element};
+                  return IsReal(input) ? std::optional(choices[count++ % std::size(choices)]) : std::nullopt;
+                }),
+        kProbe);
     if (!HasUniformOutput() || samples_.inputs.size() == 1) return;
     samples_.inputs.pop_back();
     samples_.expected.pop_back();
@@ -241,7 +252,8 @@ class Chooser {
 
   void ExemptRandomOutputs() {
     bool may_be_random = false;
-    ForEachNode(model_.graph, [&](const Graph&, const Node& node) { may_be_random |= node.op.effect() == Effect::kRandom; });
+    ForEachNode(model_.graph,
+                [&](const Graph&, const Node& node) { may_be_random |= node.op.effect() == Effect::kRandom; });
     if (!may_be_random) return;
     const std::vector<Tensor> again = original_.Run(samples_.inputs[0]).value_or(samples_.expected[0]);
     for (size_t i = 0; i < again.size(); ++i) {
@@ -254,8 +266,10 @@ class Chooser {
 
   void RequireValuesToCompare() {
     if (samples_.inputs.empty()) {
-      ThrowUnsupported("nothing says what the backend must compute, since the original can't be run: {}\n"
-                       "Give inputs, and outputs that you trust, with --inputs", original_.refusal());
+      ThrowUnsupported(
+          "nothing says what the backend must compute, since the original can't be run: {}\n"
+          "Give inputs, and outputs that you trust, with --inputs",
+          original_.refusal());
     }
     size_t blank = 0;
     for (size_t i = 0; i < model_.graph.outputs.size(); ++i) {
@@ -275,7 +289,7 @@ class Chooser {
   const Model& model_;
   const VerifyOptions& options_;
   const Backend& backend_;
-  const Services& services_;
+  const Runtimes& runtimes_;
   ValueFacts facts_;
   Original original_;
   Samples samples_;
@@ -286,8 +300,8 @@ class Chooser {
 }  // namespace
 
 Samples ChooseSamples(const Subject& original, const Model& prepared, const VerifyOptions& options,
-                      const Backend& backend, const Services& services) {
-  return Chooser(original, prepared, options, backend, services).Run();
+                      const Backend& backend, const Runtimes& runtimes) {
+  return Chooser(original, prepared, options, backend, runtimes).Run();
 }
 
 }  // namespace opexpand::inline internal

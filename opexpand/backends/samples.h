@@ -1,8 +1,8 @@
 // The inputs that a backend runs the whole model on, with what the original gives for them.
 #pragma once
 
-#include "opexpand/backends/reference.h"
 #include "opexpand/backends/exam.h"
+#include "opexpand/backends/reference.h"
 
 namespace opexpand::inline internal {
 
@@ -16,6 +16,6 @@ struct Samples {
 
 // The given samples and made-up ones. Throws if the backend runs models, but nothing says what this one gives.
 Samples ChooseSamples(const Subject& original, const Model& prepared, const VerifyOptions& options,
-                      const Backend& backend, const Services& services);
+                      const Backend& backend, const Runtimes& runtimes);
 
 }  // namespace opexpand::inline internal

@@ -1,14 +1,11 @@
 #include "opexpand/backends/search.h"
 
 #include <algorithm>
-#include <filesystem>
 #include <memory>
 
 #include "opexpand/backends/remedies.h"
 #include "opexpand/backends/shrink.h"
-#include "opexpand/formats/file.h"
 #include "opexpand/formats/model_file.h"
-#include "opexpand/formats/tensor_file.h"
 #include "opexpand/ir/walk.h"
 #include "opexpand/ops/queries.h"
 #include "opexpand/target/form_text.h"
@@ -55,31 +52,17 @@ Strings FormsOf(const Graph& graph, const Nodes& nodes) {
   return forms;
 }
 
-void SaveExam(const Exam& exam, const std::filesystem::path& folder) {
-  const Graph& graph = exam.question.model.graph;
-  MakeFolder(folder);
-  WriteModel(exam.question.model, folder / "model.onnx");
-  for (size_t sample = 0; sample < exam.expected.size(); ++sample) {
-    const std::filesystem::path data = folder / Format("test_data_set_{}", sample);
-    MakeFolder(data);
-    size_t count = 0;
-    for (const GraphInput& input : graph.inputs) {
-      const std::string& name = graph.value(input.value).name;
-      if (input.default_value) continue;
-      WriteTensor({name, exam.question.samples[sample].at(name)}, data / Format("input_{}.pb", count++));
-    }
-    for (size_t i = 0; i < exam.expected[sample].size(); ++i) {
-      const Tensor& tensor = exam.expected[sample][i];
-      if (tensor) WriteTensor({graph.outputs[i].name, tensor}, data / Format("output_{}.pb", i));
-    }
-  }
-}
-
 class Search {
  public:
   Search(const Drafter& drafter, const Target& start, const Samples& samples, Backend& backend,
-         const BackendRequest& request, const Services& services, const SearchObserver& observer)
-      : drafter_(drafter), start_(start), samples_(samples), backend_(backend), request_(request), services_(services), examiner_(backend, samples, services.context.ops, observer) {}
+         const BackendRequest& request, const Runtimes& runtimes, const SearchObserver& observer)
+      : drafter_(drafter),
+        start_(start),
+        samples_(samples),
+        backend_(backend),
+        request_(request),
+        runtimes_(runtimes),
+        examiner_(backend, samples, runtimes.context.ops, observer) {}
 
   Fitted Run() && {
     std::shared_ptr<Draft> draft = MakeDraft(lessons_);
@@ -93,7 +76,7 @@ class Search {
 
  private:
   std::shared_ptr<Draft> MakeDraft(const Lessons& lessons) const {
-    const Context& context = services_.context;
+    const Context& context = runtimes_.context;
     auto draft = std::make_shared<Draft>(lessons, start_.Amended(lessons.Toml(), context.ops));
     draft->rewritten = drafter_(draft->target);
     std::set<std::string> labels;
@@ -105,7 +88,7 @@ class Search {
       draft->blocked.insert(FormText(owner.CallOf(node)));
       draft->is_writable &= !context.spelling(owner.CallOf(node), draft->rewritten.model.opset);
     });
-    draft->parts = std::make_unique<Parts>(draft->rewritten.model, samples_, backend_, services_);
+    draft->parts = std::make_unique<Parts>(draft->rewritten.model, samples_, backend_, runtimes_);
     return draft;
   }
 
@@ -147,7 +130,8 @@ class Search {
     // The backend has just been seen to take what the target blocks.
     bool tolerates_more = false;
     for (const std::string& form : draft->blocked) {
-      const auto [entry, added] = lessons_.forms.try_emplace(form, true, "the target lacks it, but the backend takes it");
+      const auto [entry, added] =
+          lessons_.forms.try_emplace(form, true, "the target lacks it, but the backend takes it");
       tolerates_more |= added || !std::exchange(entry->second.last_resort, true);
     }
     if (!draft->blocked.empty()) return tolerates_more;
@@ -159,7 +143,8 @@ class Search {
     }
     if (IsOutOfTime()) return false;
     Parts& parts = *draft->parts;
-    return (!grade.on_cpu.empty() && AvoidCpu(parts, grade.on_cpu)) || (!grade.strain.empty() && AvoidBlemished(parts, parts.all()));
+    return (!grade.on_cpu.empty() && AvoidCpu(parts, grade.on_cpu)) ||
+           (!grade.strain.empty() && AvoidBlemished(parts, parts.all()));
   }
 
   // Then the answer on the whole holds for the node alone.
@@ -214,7 +199,9 @@ class Search {
     for (const NodeId id : suspects) {
       const Grade* grade = examiner_.Alone(parts.graph(), id);
       // In the whole it does not fail.
-      if (grade != nullptr && grade->level != Level::kRight) learnt |= Learn(FormOf(parts.graph(), id), {.level = Level::kBlemished, .strain = grade->strain});
+      if (grade != nullptr && grade->level != Level::kRight) {
+        learnt |= Learn(FormOf(parts.graph(), id), {.level = Level::kBlemished, .strain = grade->strain});
+      }
     }
     return learnt;
   }
@@ -224,10 +211,13 @@ class Search {
     Nodes suspects;
     std::ranges::copy_if(parts.all(), std::back_inserter(suspects), [&](NodeId id) {
       const Node& node = graph.node(id);
-      return std::ranges::any_of(on_cpu, [&](const CpuNode& each) { return each.op == node.op.signature().type() && (node.name.empty() || each.name == node.name); });
+      return std::ranges::any_of(on_cpu, [&](const CpuNode& each) {
+        return each.op == node.op.signature().type() && (node.name.empty() || each.name == node.name);
+      });
     });
-    // The backend may have fused or renamed them.
-    if (suspects.empty()) return AvoidBlemished(parts, parts.all());
+    // The backend may have fused or renamed them, unless they are just its own changes of layout.
+    const auto is_layout = [&](const CpuNode& each) { return examiner_.MovesData(each); };
+    if (suspects.empty()) return !std::ranges::all_of(on_cpu, is_layout) && AvoidBlemished(parts, parts.all());
     if (AvoidBlemished(parts, suspects)) return true;
     bool learnt = false;
     for (const NodeId id : suspects) learnt |= Learn(FormOf(graph, id), {Level::kBlemished});
@@ -261,7 +251,8 @@ class Search {
     for (const NodeId id : failing) sources.insert(SourceOf(old.graph(), id));
     const auto region_of = [&](const Draft& draft) {
       Nodes region;
-      std::ranges::copy_if(draft.parts->all(), std::back_inserter(region), [&](NodeId id) { return sources.contains(SourceOf(draft.graph(), id)); });
+      std::ranges::copy_if(draft.parts->all(), std::back_inserter(region),
+                           [&](NodeId id) { return sources.contains(SourceOf(draft.graph(), id)); });
       return region;
     };
     while (!IsOutOfTime()) {
@@ -281,8 +272,10 @@ class Search {
 
   // The same source nodes may hold a second fault. So if no remedy mends them, one that at least changes them is kept.
   bool Mend(const Draft& draft, const Nodes& failing) {
-    const Grade grade = IsWhole(*draft.parts, failing) ? last_.grade : examiner_.Part(*draft.parts, failing).value_or(Grade());
-    const std::vector<Remedy> remedies = RemediesFor(*draft.parts, failing, grade, draft.target, lessons_, services_.context);
+    const Grade grade =
+        IsWhole(*draft.parts, failing) ? last_.grade : examiner_.Part(*draft.parts, failing).value_or(Grade());
+    const std::vector<Remedy> remedies =
+        RemediesFor(*draft.parts, failing, grade, draft.target, lessons_, runtimes_.context);
     const Remedy* chosen = nullptr;
     for (const Remedy& remedy : remedies) {
       const Trial trial = TryRemedy(draft, failing, remedy);
@@ -300,7 +293,8 @@ class Search {
   void DescribeFailure(BackendReport& report) {
     Parts& parts = *last_.draft->parts;
     std::optional<Exam> exam = smallest_.empty() ? std::nullopt : parts.ExamsOf({smallest_}, Parts::Names::kKept)[0];
-    report.smallest_fault = ToString(exam && !IsWhole(parts, smallest_) ? examiner_.Part(parts, smallest_).value_or(last_.grade) : last_.grade);
+    report.smallest_fault = ToString(
+        exam && !IsWhole(parts, smallest_) ? examiner_.Part(parts, smallest_).value_or(last_.grade) : last_.grade);
     if (!exam) exam = {{last_.draft->rewritten.model, samples_.inputs}, samples_.expected, samples_.kinds};
     report.smallest_part = ModelText(exam->question.model, /*whole=*/false);
     if (IsOutOfTime()) report.notes.emplace_back("The search ran out of time; --backend-budget gives it more.");
@@ -314,17 +308,19 @@ class Search {
     // What the backend takes may still hold an op that the user has ruled out.
     if (!grade.fails() && !draft->blocked.empty()) Lowered{.decisions = draft->rewritten.decisions}.RequireComplete();
     using enum BackendReport::Outcome;
-    BackendReport report = {
-        .backend = backend_.name(),
-        .outcome = grade.level == Level::kRejected ? kRejected : grade.fails() ? kWrong : backend_.runs() ? kRight : kTaken,
-        .fault = grade.fault,
-        .precision = ToString(PrecisionOf(draft->graph(), backend_)),
-        .reference = samples_.reference,
-        .samples = std::ssize(samples_.inputs),
-        .largest_error = grade.largest_error,
-        .on_cpu = grade.on_cpu,
-        .notes = samples_.notes,
-        .lessons = draft->lessons.Lines()};
+    BackendReport report = {.backend = backend_.name(),
+                            .outcome = grade.level == Level::kRejected ? kRejected
+                                       : grade.fails()                 ? kWrong
+                                       : backend_.runs()               ? kRight
+                                                                       : kTaken,
+                            .fault = grade.fault,
+                            .precision = ToString(PrecisionOf(draft->graph(), backend_)),
+                            .reference = samples_.reference,
+                            .samples = std::ssize(samples_.inputs),
+                            .largest_error = grade.largest_error,
+                            .on_cpu = grade.on_cpu,
+                            .notes = samples_.notes,
+                            .lessons = draft->lessons.Lines()};
     if (grade.fails()) DescribeFailure(report);
     if (!grade.strain.empty()) {
       report.notes.push_back(Format("On inputs as large as {}, it is wrong: {}.", kStrainingSize, grade.strain));
@@ -340,7 +336,7 @@ class Search {
   const Samples& samples_;
   Backend& backend_;
   const BackendRequest& request_;
-  const Services& services_;
+  const Runtimes& runtimes_;
   Examiner examiner_;
   Lessons lessons_;
   int drafts_in_vain_ = 0;
@@ -356,8 +352,8 @@ class Search {
 }  // namespace
 
 Fitted FitToBackend(const Drafter& draft, const Target& start, const Samples& samples, Backend& backend,
-                    const BackendRequest& request, const Services& services, const SearchObserver& observer) {
-  return Search(draft, start, samples, backend, request, services, observer).Run();
+                    const BackendRequest& request, const Runtimes& runtimes, const SearchObserver& observer) {
+  return Search(draft, start, samples, backend, request, runtimes, observer).Run();
 }
 
 }  // namespace opexpand::inline internal

@@ -17,6 +17,6 @@ struct Fitted {
 using Drafter = std::function<Rewritten(const Target& target)>;
 
 Fitted FitToBackend(const Drafter& draft, const Target& start, const Samples& samples, Backend& backend,
-                    const BackendRequest& request, const Services& services, const SearchObserver& observer);
+                    const BackendRequest& request, const Runtimes& runtimes, const SearchObserver& observer);
 
 }  // namespace opexpand::inline internal

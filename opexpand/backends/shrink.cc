@@ -39,9 +39,11 @@ Nodes Thinned(const Parts& parts, Nodes nodes, const Test& fails) {
 }  // namespace
 
 Nodes Shrink(const Parts& parts, Nodes nodes, const Test& fails) {
-  nodes.resize(FewestFailing(nodes.size(), [&](size_t count) { return fails({nodes.begin(), nodes.begin() + count}); }));
+  nodes.resize(
+      FewestFailing(nodes.size(), [&](size_t count) { return fails({nodes.begin(), nodes.begin() + count}); }));
   if (const Nodes cone = parts.Cone(nodes.back(), nodes); cone != nodes && fails(cone)) nodes = cone;
-  const size_t kept = FewestFailing(nodes.size(), [&](size_t count) { return fails({nodes.end() - count, nodes.end()}); });
+  const size_t kept =
+      FewestFailing(nodes.size(), [&](size_t count) { return fails({nodes.end() - count, nodes.end()}); });
   nodes.erase(nodes.begin(), nodes.end() - kept);
   return Thinned(parts, std::move(nodes), fails);
 }

@@ -66,7 +66,7 @@ def ending(status: int) -> str:
 
 def described(error: BaseException) -> str:
     lines = [line for line in str(error).splitlines() if not line.startswith(("Traceback", "  File"))]
-    return " ".join(f"{type(error).__name__}: {' '.join(lines)}".split())[:800]
+    return " ".join((" ".join(lines) or type(error).__name__).split())[:800]
 
 
 def answer_here(adapter: types.ModuleType, folder: Path, request: dict[str, Any]) -> None:

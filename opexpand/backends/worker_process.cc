@@ -6,6 +6,7 @@
 #include <climits>
 #include <cstring>
 #include <vector>
+
 #include <poll.h>
 #include <spawn.h>
 #include <sys/socket.h>
@@ -22,8 +23,9 @@ WorkerProcess::WorkerProcess(const std::string& python, std::string_view script)
     ThrowUnsupported("can't make a socket: {}", std::strerror(errno));
   }
   // With -c, Python would import from the current folder first, where any file may be called numpy.py.
-  std::vector<std::string> words = {
-      python, "-B", "-c", "import sys; sys.path[:] = filter(None, sys.path); exec(sys.argv.pop())", std::string(script)};
+  std::vector<std::string> words = {python, "-B", "-c",
+                                    "import sys; sys.path[:] = filter(None, sys.path); exec(sys.argv.pop())",
+                                    std::string(script)};
   std::vector<char*> arguments(words.size() + 1);
   std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
   posix_spawn_file_actions_t actions;

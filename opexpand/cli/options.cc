@@ -84,11 +84,16 @@ ComparisonRequest ComparisonOptions::Parse(const Graph& graph) const {
 }
 
 void BackendOptions::Declare(Arguments& arguments) {
-  arguments.Option("--backend", "NAME|ADAPTER.py", request_.name, "Rewrite until this backend is seen to compute the model right: " + Join(BuiltinBackendNames()));
-  arguments.Option("--backend-python", "PYTHON", request_.python, "The interpreter that has its package (default: python3)");
-  arguments.Option("--backend-timeout", "SECONDS", request_.timeout, "How long it may take over one model (default: by the model's size)");
-  arguments.Option("--backend-budget", "SECONDS", request_.budget, "How much of its time the search may use (default: at least 75)");
-  arguments.Option("--learn", "FILE.toml", request_.learn, "Write what it showed as a target, which gives the same result without it");
+  arguments.Option("--backend", "NAME|ADAPTER.py", request_.name,
+                   "Rewrite until this backend is seen to compute the model right: " + Join(BuiltinBackendNames()));
+  arguments.Option("--backend-python", "PYTHON", request_.python,
+                   "The interpreter that has its package (default: python3)");
+  arguments.Option("--backend-timeout", "SECONDS", request_.timeout,
+                   "How long it may take over one model (default: by the model's size)");
+  arguments.Option("--backend-budget", "SECONDS", request_.budget,
+                   "How much of its time the search may use (default: at least 75)");
+  arguments.Option("--learn", "FILE.toml", request_.learn,
+                   "Write what it showed as a target, which gives the same result without it");
 }
 
 std::optional<BackendRequest> BackendOptions::Parse() const {

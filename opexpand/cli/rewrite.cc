@@ -93,7 +93,8 @@ class FittingCommand : public Command {
   }
 
  private:
-  virtual ExitCode Fit(const Toolkit& toolkit, const Subject& model, const CheckRequest& request, const ComparisonRequest& comparison) = 0;
+  virtual ExitCode Fit(const Toolkit& toolkit, const Subject& model, const CheckRequest& request,
+                       const ComparisonRequest& comparison) = 0;
 
   std::string path_;
   CheckRequest request_;
@@ -120,7 +121,8 @@ class RewriteModel : public FittingCommand {
   }
 
  private:
-  ExitCode Fit(const Toolkit& toolkit, const Subject& model, const CheckRequest& fit, const ComparisonRequest& comparison) override {
+  ExitCode Fit(const Toolkit& toolkit, const Subject& model, const CheckRequest& fit,
+               const ComparisonRequest& comparison) override {
     if (request_.output.empty()) ThrowInvalid("-o needs the name of a file");
     request_.fit = fit;
     request_.lists_nodes = json_;
@@ -155,7 +157,8 @@ class Check : public FittingCommand {
   }
 
  private:
-  ExitCode Fit(const Toolkit& toolkit, const Subject& model, const CheckRequest& request, const ComparisonRequest& comparison) override {
+  ExitCode Fit(const Toolkit& toolkit, const Subject& model, const CheckRequest& request,
+               const ComparisonRequest& comparison) override {
     RefuseUnused(comparison, request);
     const CheckReport report = toolkit.CheckModel(model, request);
     PrintLine(json_ ? ToJson(report) : ToString(report));

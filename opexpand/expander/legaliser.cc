@@ -6,9 +6,9 @@
 #include "opexpand/emitter/form.h"
 #include "opexpand/expander/apply_rule.h"
 #include "opexpand/expander/graph_lowering.h"
+#include "opexpand/expander/rewordings.h"
 #include "opexpand/expander/widen.h"
 #include "opexpand/ir/limits.h"
-#include "opexpand/expander/rewordings.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -145,7 +145,8 @@ std::optional<Error> Legaliser::Try(const Rule& rule, const Call& call, const st
                                     Expansion& expansion) {
   Trace([&] { return Format("try {} on {}", rule.id(), call); });
   try {
-    if (!rule.approximation.empty() && !options_.allow_approximate && std::ranges::count(options_.preferred_rules, rule.id()) == 0) {
+    if (!rule.approximation.empty() && !options_.allow_approximate &&
+        std::ranges::count(options_.preferred_rules, rule.id()) == 0) {
       Decline("is approximate ({}), so it needs --allow-approximate", rule.approximation);
     }
     Graph patch = BuildPatch(rule, call, wanted, context_.ops, context_.infer);

@@ -21,7 +21,7 @@ struct LowerOptions {
   bool allow_approximate = false;  // Also use the rules that are less exact than float32 rounding.
   std::function<void(const std::string& line)> trace;       // Told of each decision.
   std::function<void(size_t done, size_t total)> progress;  // In nodes of the main graph.
-  TypeMap narrowed_later;  // A rule that needs one of these types for its width is not used.
+  TypeMap narrowed_later;   // A rule that needs one of these types for its width is not used.
   Strings preferred_rules;  // By id. They go before all others of their op, in this order, even if approximate.
   // Whether another form of an illegal node's op may be legal. Unset means never.
   std::function<bool(const Call& call)> is_worth_rewording;

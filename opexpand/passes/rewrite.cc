@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <iterator>
-#include <tuple>
 #include <map>
+#include <tuple>
 
 #include "opexpand/ir/error.h"
+#include "opexpand/ir/walk.h"
 #include "opexpand/passes/pipeline.h"
 #include "opexpand/passes/quantized_units.h"
-#include "opexpand/ir/walk.h"
 
 namespace opexpand {
 namespace {
@@ -39,7 +39,8 @@ void WarnOfApproximations(const RewriteState& state, const std::vector<Decision>
     const auto used_it = [&](const Decision& decision) { return std::ranges::count(decision.rules, id) > 0; };
     for (const Rule* rule : state.context.rules.RulesFor(id.substr(0, id.find('/')))) {
       if (rule->id() != id || rule->approximation.empty() || std::ranges::none_of(decisions, used_it)) continue;
-      warnings.push_back(Format("target {} needs the rule {}, which is approximate: {}", state.target.name(), id, rule->approximation));
+      warnings.push_back(Format("target {} needs the rule {}, which is approximate: {}", state.target.name(), id,
+                                rule->approximation));
     }
   }
 }
@@ -53,7 +54,8 @@ Rewritten Finish(RewriteState& state, const Model& source) {
   Strings warnings = QuantizationWarnings(lowered.graph, lowered.decisions);
   WarnOfApproximations(state, lowered.decisions, warnings);
   std::map<std::string, int> imports = UsedImports(lowered.graph, source.other_opsets);
-  Model model{std::move(lowered.graph), state.opset, std::move(imports), source.ir_version, source.bounds, source.extras};
+  Model model{std::move(lowered.graph), state.opset,   std::move(imports),
+              source.ir_version,        source.bounds, source.extras};
   return {std::move(model), std::move(lowered.decisions), std::move(warnings), std::move(state.fusions)};
 }
 

@@ -38,7 +38,8 @@ void RewriteState::Lower() {
   LowerOptions lowering = options.lowering;
   lowering.legality = LegalityAt(strictness);
   lowering.narrowed_later = target.demands().replaced_types;
-  lowering.preferred_rules.insert(lowering.preferred_rules.end(), target.preferred_rules().begin(), target.preferred_rules().end());
+  lowering.preferred_rules.insert(lowering.preferred_rules.end(), target.preferred_rules().begin(),
+                                  target.preferred_rules().end());
   lowering.is_worth_rewording = [this](const Call& call) { return target.MayHaveAnotherFormOf(call); };
   Lowered lowered = opexpand::Lower(graph(), context, lowering);
   graph_ = std::move(lowered.graph);

@@ -60,9 +60,11 @@ Value MatMulOfEqualBatches(Emitter& e, const Op& op) {
 
 Value WithZeroPoint(Emitter& e, const Op& op) {
   if (op.Has(2)) Decline("it has a zero point already");
-  const DType codes = op.Is(OpTrait::kDequantizes) ? op.Input(0).dtype() : e.Emit(op, IntList(op.Inputs()).items, {}, 1)[0].dtype();
+  const DType codes =
+      op.Is(OpTrait::kDequantizes) ? op.Input(0).dtype() : e.Emit(op, IntList(op.Inputs()).items, {}, 1)[0].dtype();
   if (!IsInteger(codes)) Decline("its codes are {}", codes);
-  const Value zeros = e.Constant(Tensor::FromInts(codes, op.Input(1).shape().is_static() ? op.Input(1).shape().sizes() : Ints{}, {0}));
+  const Value zeros =
+      e.Constant(Tensor::FromInts(codes, op.Input(1).shape().is_static() ? op.Input(1).shape().sizes() : Ints{}, {0}));
   if (!ProvablyEqual(zeros.shape(), op.Input(1).shape())) Decline("the shape of its scale is not fixed");
   return e.Emit(op.name(), {op.Input(0), op.Input(1), zeros}, op.attributes());
 }

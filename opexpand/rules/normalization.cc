@@ -1,8 +1,9 @@
 // Normalisations, and the losses.
+#include <algorithm>
+
 #include "opexpand/emitter/helpers.h"
 #include "opexpand/expander/rule.h"
 #include "opexpand/rules/operands.h"
-#include <algorithm>
 
 namespace opexpand::inline internal {
 namespace {

@@ -46,6 +46,17 @@ Value TileByJoining(Emitter& e, const Op& op) {
   return x;
 }
 
+Value TransposeByGathering(Emitter& e, const Op& op) {
+  constexpr int64_t kMostIndices = 1 << 16;
+  const Value x = op.Input(0);
+  if (x.is_constant() || !x.shape().is_static() || x.shape().element_count().max() > kMostIndices) {
+    Decline("it needs a computed input of a fixed shape, with at most {} elements", kMostIndices);
+  }
+  const Ints sizes = x.shape().sizes();
+  const Value places = e.Constant(Tensor::FromInts(DType::kInt64, sizes, AxisRange(0, ElementCount(sizes))));
+  return e.Gather(e.Reshape(x, {ElementCount(sizes)}), e.Emit("Transpose", {places}, op.attributes()));
+}
+
 Value ConcatByPadding(Emitter& e, const Op& op) {
   if (!kNumericTypes.contains(op.Input(0).dtype())) Decline("the parts are not numbers");
   const int64_t axis = op.Int("axis");
@@ -76,7 +87,9 @@ Values TopKByRanking(Emitter& e, const Op& op) {
   const int64_t axis = NormalizeAxis(op.Int("axis"), op.Input(0).rank());
   const Value last = e.MoveAxis(op.Input(0), axis, -1);
   const int64_t size = CountableSize(last, -1);
-  if (last.shape().element_count().min() > kMostPairs / size) Decline("it would compare more than {} pairs", kMostPairs);
+  if (last.shape().element_count().min() > kMostPairs / size) {
+    Decline("it would compare more than {} pairs", kMostPairs);
+  }
   const int64_t k = op.Input(1).ints().at(0);
   if (k < 0 || k > size) ThrowInvalid("K is {}, but the axis has {} elements", k, size);
   const Value rows = e.MergeAxes(e.Unsqueeze(last, {0}), 0, last.rank());
@@ -87,13 +100,17 @@ Values TopKByRanking(Emitter& e, const Op& op) {
   const Value loses = count(op.Flag("largest") ? other < own : own < other);
   const Value ranks = e.ReduceSum(wins + (1 - wins - loses) * count(Iota(e, size) < Iota(e, size, 1)), {2}, false);
   const Value distances = e.Abs(e.Unsqueeze(ranks, {1}) - AppendAxes(Ramp(e, k, DType::kFloat32), 1));
-  const Value indices = e.Cast(e.ReduceSum(e.Relu(1 - distances) * Ramp(e, size, DType::kFloat32), {2}, false), DType::kInt64);
-  const auto restored = [&](Value x) { return e.MoveAxis(e.Reshape(x, {e.ShapeOf(last, 0, last.rank() - 1), k}), -1, axis); };
+  const Value indices =
+      e.Cast(e.ReduceSum(e.Relu(1 - distances) * Ramp(e, size, DType::kFloat32), {2}, false), DType::kInt64);
+  const auto restored = [&](Value x) {
+    return e.MoveAxis(e.Reshape(x, {e.ShapeOf(last, 0, last.rank() - 1), k}), -1, axis);
+  };
   return {restored(e.GatherElements(rows, indices, 1)), restored(indices)};
 }
 
 // The distance from the end of the axis for the largest elements, and 0 for the others.
-Value ScoresOfLargest(Emitter& e, Value x, int64_t axis) {
+Value ScoresOfLargest(Emitter& e, Value input, int64_t axis) {
+  const Value x = input.dtype() == DType::kUInt64 ? input : AsCommonType(input);
   const Value is_largest = 1 - e.Cast(x < e.ReduceMax(x, {axis}), DType::kFloat32);
   return is_largest * (CountableSize(x, axis) - e.Cast(PositionsAlong(x, axis), DType::kFloat32));
 }
@@ -114,6 +131,7 @@ Value HardmaxByComparing(Emitter& e, const Op& op) {
 // Holds each update's row against each row of the data.
 Value ScatterByComparing(Emitter& e, const Op& op) {
   const Value data = op.Input(0);
+  if (BitWidth(data.dtype()) < 32) Decline("reductions lack {}", data.dtype());
   const Value tuples = op.Input(1);
   const int64_t length = tuples.static_size(-1);
   const std::string& reduction = op.String("reduction");
@@ -132,7 +150,8 @@ Value ScatterByComparing(Emitter& e, const Op& op) {
   }
   const Value hits = places == e.Reshape(Iota(e, size), {1, size});
   if (reduction == "none") {
-    const Value last = e.ReduceMax(e.Cast(hits, DType::kFloat32) * AppendAxes(Ramp(e, count, DType::kFloat32) + 1, 1), {0}, false);
+    const Value last =
+        e.ReduceMax(e.Cast(hits, DType::kFloat32) * AppendAxes(Ramp(e, count, DType::kFloat32) + 1, 1), {0}, false);
     const Value picked = e.Gather(e.Concat({e.Slice(updates, 0, 0, 1), updates}, 0), e.Cast(last, DType::kInt64));
     return e.Reshape(Select(AppendAxes(last > 0.5, 1), picked, rows), e.ShapeOf(data));
   }
@@ -142,7 +161,10 @@ Value ScatterByComparing(Emitter& e, const Op& op) {
   const bool is_extreme = reduction == "max" || reduction == "min";
   const Operand missed = is_extreme ? Operand(rows) : reduction == "mul" ? 1 : 0;
   const Value terms = e.Where(AppendAxes(hits, 1), e.Unsqueeze(updates, {1}), missed);
-  const char* over = reduction == "max" ? "ReduceMax" : reduction == "min" ? "ReduceMin" : reduction == "mul" ? "ReduceProd" : "ReduceSum";
+  const char* over = reduction == "max"   ? "ReduceMax"
+                     : reduction == "min" ? "ReduceMin"
+                     : reduction == "mul" ? "ReduceProd"
+                                          : "ReduceSum";
   return e.Reshape(e.Reduce(over, e.Concat({e.Unsqueeze(rows, {0}), terms}, 0), {0}, false), e.ShapeOf(data));
 }
 
@@ -156,7 +178,9 @@ Value CastByLookingUp(Emitter& e, const Op& op) {
 
 Value WhereDecided(Emitter& e, const Op& op) {
   const Ints flags = op.Input(0).constant().ToInts();
-  if (flags.empty() || std::ranges::count(flags, flags[0]) != std::ssize(flags)) Decline("the condition is not the same throughout");
+  if (flags.empty() || std::ranges::count(flags, flags[0]) != std::ssize(flags)) {
+    Decline("the condition is not the same throughout");
+  }
   const bool holds = flags[0] != 0;
   return e.Expand(e.Expand(op.Input(holds ? 1 : 2), e.ShapeOf(op.Input(0))), e.ShapeOf(op.Input(holds ? 2 : 1)));
 }
@@ -164,10 +188,12 @@ Value WhereDecided(Emitter& e, const Op& op) {
 Value NeverNaN(Emitter& e, const Op& op) {
   const Shape& shape = op.Input(0).shape();
   if (!shape.is_static() || shape.element_count().max() > kMostPairs) Decline("its shape is not fixed, or large");
+  if (shape.rank() < 3) Decline("it can't be the guard on attention's weights");
   return e.Constant(Tensor::FromInts(DType::kBool, shape.sizes(), {0}));
 }
 
-// For a backend that is wrong far below where the result is 0. In another shape, since a target can't tell it otherwise.
+// For a backend that is wrong far below where the result is 0. In another shape, since a target can't tell it
+// otherwise.
 Value ExpOfFloored(Emitter& e, const Op& op) {
   constexpr double kVanishes = -87.5;  // Below the least normal float32.
   const Value x = op.Input(0);
@@ -176,7 +202,9 @@ Value ExpOfFloored(Emitter& e, const Op& op) {
 }
 
 Value SumByMultiplying(Emitter& e, const Op& op) {
-  if (!IsFloat(op.Input(0).dtype()) || !op.Has(1) || op.Input(1).ints().size() != 1) Decline("it is not of floats over one axis");
+  if (!IsFloat(op.Input(0).dtype()) || !op.Has(1) || op.Input(1).ints().size() != 1) {
+    Decline("it is not of floats over one axis");
+  }
   const int64_t axis = op.Input(1).ints()[0];
   const Value rows = e.MoveAxis(op.Input(0), axis, -1);
   const int64_t size = rows.static_size(-1);
@@ -191,14 +219,18 @@ void AddSubstituteRules(RuleRegistry& rules) {
   rules.Add("Gather", "slices", GatherBySlices)
       .Sample("(T[2,5] x) => (y) <int64[2,3] i = {0, 1, -3, 4, 4, 1}> { y = Gather<axis = 1>(x, i) }");
   rules.Add("Tile", "joined", TileByJoining);
+  rules.Add("Transpose", "gather", TransposeByGathering)
+      .Sample("(T[2,3,4] x) => (y) { y = Transpose<perm = [2, 0, 1]>(x) }");
   rules.Add("Concat", "padded", ConcatByPadding)
       .Sample("(T[n,2] a, T[n,0] b, T[n,3] c) => (y) { y = Concat<axis = -1>(a, b, c) }");
   rules.Add("Expand", "ones", ExpandByMultiplying);
   rules.Add("TopK", "ranks", TopKByRanking)
       .Sample("(T[2,5,n] x) => (y, i) <int64[1] k = {3}> { y, i = TopK<axis = 1>(x, k) }")
       .Sample("# x = [3, 1, 3, 1, 2]\n(T[5] x) => (y, i) <int64[1] k = {4}> { y, i = TopK<largest = 0>(x, k) }");
-  rules.Add("ArgMax", "compare", ArgMaxByComparing).Sample("# x = [[1, 3, 3], [2, 2, 0]]\n(T[2,3] x) => (y) { y = ArgMax<axis = 1>(x) }");
-  rules.Add("Hardmax", "compare", HardmaxByComparing).Sample("# x = [[1, 3, 3], [2, 2, 0]]\n(T[2,3] x) => (y) { y = Hardmax(x) }");
+  rules.Add("ArgMax", "compare", ArgMaxByComparing)
+      .Sample("# x = [[1, 3, 3], [2, 2, 0]]\n(T[2,3] x) => (y) { y = ArgMax<axis = 1>(x) }");
+  rules.Add("Hardmax", "compare", HardmaxByComparing)
+      .Sample("# x = [[1, 3, 3], [2, 2, 0]]\n(T[2,3] x) => (y) { y = Hardmax(x) }");
   rules.Add("ScatterND", "compare", ScatterByComparing)
       .ComputeInFloat32()
       .Sample("# i = [[1, 0], [0, -1]]\n(T[2,3,2] x, int64[2,2] i, T[2,2] u) => (y) { y = ScatterND(x, i, u) }");
@@ -207,7 +239,9 @@ void AddSubstituteRules(RuleRegistry& rules) {
       .Sample("# x = [[0, 1, 1023]]\n(int64[1,3] x) => (y) { y = Cast<to = 1>(x) }");
   rules.Add("Where", "decided", WhereDecided)
       .Sample("(T[n,1] a, T[3] b) => (y) <bool[1,1,1] c = {1}> { y = Where(c, a, b) }");
-  rules.Add("IsNaN", "never", NeverNaN).Approximate("it takes it that there is no NaN, so a guard against one goes");
+  rules.Add("IsNaN", "never", NeverNaN)
+      .Approximate("it takes it that there is no NaN, so a guard against one goes")
+      .Sample("(T[1,2,3] x) => (y) { y = IsNaN(x) }");
   rules.Add("Exp", "floored", ExpOfFloored).KeepsOp();
   rules.Add("ReduceSum", "matmul", SumByMultiplying).Priority(-1);
 }

@@ -145,14 +145,16 @@ bool HasStaticIndexedAxes(const Call& call) {
   const Shape& data = call.Input(0).shape;
   const Shape& tuples = call.Input(1).shape;
   if (!data.has_rank() || !tuples.is_static() || tuples.rank() == 0) return false;
-  return std::ranges::all_of(AxisRange(0, std::min(tuples[-1].size(), data.rank())), [&](int64_t axis) { return data[axis].is_static(); });
+  return std::ranges::all_of(AxisRange(0, std::min(tuples[-1].size(), data.rank())),
+                             [&](int64_t axis) { return data[axis].is_static(); });
 }
 
 bool HasIndicesWithinData(const Call& call) {
   const Shape& data = call.Input(0).shape;
   const Shape& indices = call.Input(1).shape;
   if (!data.has_rank() || !indices.has_rank()) return false;
-  return std::ranges::equal(data.dims(), indices.dims(), [](const Dim& all, const Dim& some) { return (all - some).min() >= 0; });
+  return std::ranges::equal(data.dims(), indices.dims(),
+                            [](const Dim& all, const Dim& some) { return (all - some).min() >= 0; });
 }
 
 bool HasSlopeForEachChannel(const Call& call) {
@@ -173,10 +175,13 @@ bool HasWholeScales(const Call& call) {
   if (!call.Has(2) || !call.Input(2).constant || !from.has_rank() || from.rank() < 2 || !to.has_rank()) return false;
   const std::vector<double> scales = call.Input(2).constant.ToDoubles();
   const auto are_all = [&](const auto& holds) { return std::ranges::all_of(Ints{-2, -1}, holds); };
-  if (!are_all([&](int64_t axis) { return from[axis].is_static() && to[axis].is_static() && to[axis].size() > 0; })) return false;
+  if (!are_all([&](int64_t axis) { return from[axis].is_static() && to[axis].is_static() && to[axis].size() > 0; })) {
+    return false;
+  }
   if (std::ranges::all_of(scales, [](double scale) { return scale == std::floor(scale); })) return true;
   const auto is_unit_fraction = [](double scale) { return static_cast<float>(1 / std::round(1 / scale)) == scale; };
-  return std::ranges::all_of(scales, is_unit_fraction) && are_all([&](int64_t axis) { return from[axis].size() % to[axis].size() == 0; });
+  return std::ranges::all_of(scales, is_unit_fraction) &&
+         are_all([&](int64_t axis) { return from[axis].size() % to[axis].size() == 0; });
 }
 
 bool ResizesToSeveral(const Call& call) {

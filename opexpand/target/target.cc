@@ -5,10 +5,10 @@
 #include "opexpand/ir/error.h"
 #include "opexpand/ir/walk.h"
 #include "opexpand/ops/axis_groups.h"
-#include "opexpand/ops/queries.h"
-#include "opexpand/target/replaced_types.h"
-#include "opexpand/target/form_text.h"
 #include "opexpand/ops/op_versions.h"
+#include "opexpand/ops/queries.h"
+#include "opexpand/target/form_text.h"
+#include "opexpand/target/replaced_types.h"
 
 namespace opexpand {
 namespace {
@@ -118,7 +118,9 @@ std::optional<std::string> Target::WhyIllegal(const Call& call, bool fitted) con
     return ruling->last_resort && tolerates_ ? std::nullopt : std::optional(Format("on {}, {}", name_, ruling->reason));
   }
   if (const std::optional<DType> type = BoundaryTypeOf(call, demands_.boundary_types)) {
-    if (!call.op.Is(OpTrait::kCasts)) return Format("on {}, only the graph's inputs and outputs may be {}", name_, *type);
+    if (!call.op.Is(OpTrait::kCasts)) {
+      return Format("on {}, only the graph's inputs and outputs may be {}", name_, *type);
+    }
     // The pass that bypasses the type computes in float32, and casts from there.
     const DType to = call.Output(0).dtype;
     if (!fitted && (Has(call.op.signature()) || to == DType::kFloat32 || to == *type)) return std::nullopt;

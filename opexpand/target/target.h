@@ -25,7 +25,7 @@ struct GraphDemands {
   // No constant's name is another tensor's without its final "_1", "_2" and so on.
   bool safe_names = false;
   bool computed_outputs = false;  // No output of floats is just an input.
-  bool empty_tensors = true;  // Whether a computed tensor may have an axis of size 0.
+  bool empty_tensors = true;      // Whether a computed tensor may have an axis of size 0.
 };
 
 // What is known of one exact form of a node. It outranks what the target says of the op.

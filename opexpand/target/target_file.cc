@@ -236,9 +236,27 @@ class TargetReader {
       Refuse(format->source(), format->is_integer() ? Format("this opexpand reads only format {}", kFormat)
                                                     : "format must be an integer");
     }
-    CheckKeys(file,
-              {"format", "description", "extends", "opset", "standard_ops", "static_shapes", "explicit_broadcasts",
-               "max_rank", "forbidden_types", "narrowed_types", "notes", "ops", "remove", "allow", "refuse", "form", "prefer", "safe_names", "boundary_types", "empty_tensors", "computed_outputs"});
+    CheckKeys(file, {"format",
+                     "description",
+                     "extends",
+                     "opset",
+                     "standard_ops",
+                     "static_shapes",
+                     "explicit_broadcasts",
+                     "max_rank",
+                     "forbidden_types",
+                     "narrowed_types",
+                     "notes",
+                     "ops",
+                     "remove",
+                     "allow",
+                     "refuse",
+                     "form",
+                     "prefer",
+                     "safe_names",
+                     "boundary_types",
+                     "empty_tensors",
+                     "computed_outputs"});
     Target target = file.contains("extends") ? Base(*file.get("extends"), path) : Target();
     target.name_ = path.stem().string();
     Apply(file, target);
@@ -361,7 +379,9 @@ Target Target::Load(const std::string& name_or_path, const OpRegistry& ops) {
   return TargetReader(&ops).Load(name_or_path);
 }
 
-Target Target::Amended(std::string_view toml, const OpRegistry& ops) const { return TargetReader(&ops).Amend(*this, toml); }
+Target Target::Amended(std::string_view toml, const OpRegistry& ops) const {
+  return TargetReader(&ops).Amend(*this, toml);
+}
 
 Target Target::Parse(std::string_view toml, const std::string& path, const OpRegistry& ops) {
   return TargetReader(&ops).Parse(toml, path);

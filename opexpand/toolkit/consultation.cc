@@ -16,25 +16,31 @@ void Consultation::Protect(InputFiles& files, const Target& target) const {
   if (HasExtension(wishes_.name, ".py")) files.Add(wishes_.name, "the adapter");
   files.Add(request_.backend_samples);
   if (!wishes_.save_failure.empty()) {
-    for (const char* name : {"model.onnx", "test_data_set_0/input_0.pb"}) files.Protect(fs::path(wishes_.save_failure) / name);
+    for (const char* name : {"model.onnx", "test_data_set_0/input_0.pb"}) {
+      files.Protect(fs::path(wishes_.save_failure) / name);
+    }
   }
   if (wishes_.learn.empty()) return;
-  if (!HasExtension(wishes_.learn, ".toml")) ThrowInvalid("--learn takes a name that ends in .toml, not '{}'", wishes_.learn);
+  if (!HasExtension(wishes_.learn, ".toml")) {
+    ThrowInvalid("--learn takes a name that ends in .toml, not '{}'", wishes_.learn);
+  }
   WithContext([] { return "--learn"; }, [&] { files.Protect(wishes_.learn); });
   if (target.files().empty() && std::ranges::count(Target::BuiltinNames(), target.name()) == 0) {
     ThrowInvalid("--learn: a file can't extend target {}, which a plugin has added", target.name());
   }
 }
 
-Fitted Consultation::Fit(const Subject& original, const PreparedModel& prepared, const Target& target, RewriteOptions options) {
+Fitted Consultation::Fit(const Subject& original, const PreparedModel& prepared, const Target& target,
+                         RewriteOptions options) {
   RequireFixedInputs(prepared.model.graph, target);
   if (request_.observer.progress) request_.observer.progress("Running the original", 0, 0);
   VerifyOptions comparison = MakeVerifyOptions(request_.backend_samples, prepared.model);
   comparison.frozen_inputs = prepared.frozen_inputs;
   OrtHost host(comparison.ort_library, comparison.ort_op_libraries, comparison.isolate_ort);
   const Context context = toolkit_.context();
-  const Services services = {context, toolkit_.kernels(), host};
-  const Samples samples = ChooseSamples(prepared.cut_original ? Subject{*prepared.cut_original} : original, prepared.model, comparison, backend_, services);
+  const Runtimes runtimes = {context, toolkit_.kernels(), host};
+  const Samples samples = ChooseSamples(prepared.cut_original ? Subject{*prepared.cut_original} : original,
+                                        prepared.model, comparison, backend_, runtimes);
   options.partial = true;
   options.lowering.trace = nullptr;
   options.lowering.progress = nullptr;
@@ -45,12 +51,14 @@ Fitted Consultation::Fit(const Subject& original, const PreparedModel& prepared,
     }
     return toolkit_.Rewrite(prepared.model, amended, options);
   };
-  return FitToBackend(draft, target, samples, backend_, wishes_, services, {request_.observer.progress, request_.observer.trace});
+  return FitToBackend(draft, target, samples, backend_, wishes_, runtimes,
+                      {request_.observer.progress, request_.observer.trace});
 }
 
 std::string Consultation::TargetFile(const Lessons& lessons, const Target& start) const {
   const fs::path folder = fs::absolute(wishes_.learn).parent_path();
-  return lessons.TargetFile(start.files().empty() ? start.name() : fs::proximate(start.files().back(), folder).string(), backend_.name());
+  return lessons.TargetFile(start.files().empty() ? start.name() : fs::proximate(start.files().back(), folder).string(),
+                            backend_.name());
 }
 
 }  // namespace opexpand::inline internal

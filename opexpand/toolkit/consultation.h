@@ -13,7 +13,9 @@ class Consultation {
   Consultation(const Toolkit& toolkit, const CheckRequest& request);
 
   // The request's, or else the adapter's.
-  const std::string& target_name() const { return request_.target.empty() ? backend_.default_target() : request_.target; }
+  const std::string& target_name() const {
+    return request_.target.empty() ? backend_.default_target() : request_.target;
+  }
   // Adds what it reads, and throws if it would write over any of the files.
   void Protect(InputFiles& files, const Target& target) const;
 

@@ -6,10 +6,10 @@
 #include "opexpand/formats/model_file.h"
 #include "opexpand/toolkit/assessment.h"
 #include "opexpand/toolkit/comparison.h"
+#include "opexpand/toolkit/consultation.h"
 #include "opexpand/toolkit/input_files.h"
 #include "opexpand/toolkit/preparation.h"
 #include "opexpand/toolkit/wording.h"
-#include "opexpand/toolkit/consultation.h"
 
 namespace opexpand {
 namespace {
@@ -125,7 +125,9 @@ CheckReport Toolkit::CheckModel(const Subject& model, const CheckRequest& reques
     const RewriteOptions options = MakeRewriteOptions(request, files, prepared.model);
     if (consultation) {
       Fitted fitted = consultation->Fit(model, prepared, target, options);
-      if (!LearnPath(request).empty()) WriteWholeFile(LearnPath(request), consultation->TargetFile(fitted.lessons, target));
+      if (!LearnPath(request).empty()) {
+        WriteWholeFile(LearnPath(request), consultation->TargetFile(fitted.lessons, target));
+      }
       target = std::move(fitted.target);
       report.backend = std::move(fitted.report);
     }
@@ -150,11 +152,10 @@ RewriteReport Toolkit::RewriteModel(const Subject& model, const RewriteRequest& 
       NamingFile(model.path, [&] { return Prepare(model.model, request.fit.preparation, *this); });
   RewriteOptions options = MakeRewriteOptions(request.fit, files, prepared.model);
   options.partial = request.partial;
-  RewriteReport report = {
-      .target = target.name(),
-      .original_nodes = model.model.graph.node_count(),
-      .original_opset = model.model.opset,
-      .partial = request.partial};
+  RewriteReport report = {.target = target.name(),
+                          .original_nodes = model.model.graph.node_count(),
+                          .original_opset = model.model.opset,
+                          .partial = request.partial};
   std::string learnt_target;
   NamingFile(model.path, [&] {
     if (!consultation) {

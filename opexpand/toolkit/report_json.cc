@@ -1,8 +1,8 @@
 // Gives the reports to scripts. docs/cli.md has the fields.
+#include <array>
 #include <map>
 
 #include <nlohmann/json.hpp>
-#include <array>
 
 #include "opexpand/ir/walk.h"
 #include "opexpand/toolkit/reports.h"

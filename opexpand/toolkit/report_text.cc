@@ -1,6 +1,6 @@
 // Words the reports for people.
-#include <map>
 #include <algorithm>
+#include <map>
 
 #include "opexpand/toolkit/reports.h"
 #include "opexpand/toolkit/wording.h"
@@ -96,16 +96,21 @@ std::string CpuText(const std::vector<CpuNode>& nodes) {
   for (const CpuNode& node : nodes) ++counts[node.op];
   Strings parts;
   for (const auto& [op, count] : counts) parts.push_back(Format("{} {}", count, op));
-  return nodes.empty() ? "No node falls back to the CPU." : Format("{} on the CPU: {}.", Count(std::ssize(nodes), "node"), Join(parts));
+  return nodes.empty() ? "No node falls back to the CPU."
+                       : Format("{} on the CPU: {}.", Count(std::ssize(nodes), "node"), Join(parts));
 }
 
 std::string OutcomeText(const BackendReport& report) {
   using enum BackendReport::Outcome;
   if (report.outcome == kRejected) return "rejects the result: " + report.fault;
-  if (report.outcome == kWrong) return Format("takes the result, but its values are not those of {}: {}", report.reference, report.fault);
+  if (report.outcome == kWrong) {
+    return Format("takes the result, but its values are not those of {}: {}", report.reference, report.fault);
+  }
   if (report.outcome == kTaken) return "takes the result. It can't run a model, so no values were compared.";
-  return Format("takes the result, and gives the values of {}, within the precision of {}: on {}, the largest error is {:.2g} of its output's largest value.",
-                report.reference, report.precision, Count(report.samples, "sample"), report.largest_error);
+  return Format(
+      "takes the result, and gives the values of {}, within the precision of {}: on {}, the largest error is {:.2g} of "
+      "its output's largest value.",
+      report.reference, report.precision, Count(report.samples, "sample"), report.largest_error);
 }
 
 }  // namespace
@@ -113,16 +118,18 @@ std::string OutcomeText(const BackendReport& report) {
 std::string ToString(const BackendReport& report) {
   Strings lines = {Format("Backend {} {}", report.backend, OutcomeText(report))};
   if (report.accepted()) lines.push_back("  " + CpuText(report.on_cpu));
-  lines.push_back(Format("  {} ({} from the cache) took it {}, and taught the target {}.", Count(report.questions, "question"),
-                         report.cached_questions, Duration(report.seconds), Count(std::ssize(report.lessons), "thing")));
+  lines.push_back(Format("  {} ({} from the cache) took it {}, and taught the target {}.",
+                         Count(report.questions, "question"), report.cached_questions, Duration(report.seconds),
+                         Count(std::ssize(report.lessons), "thing")));
   for (const std::string& note : report.notes) lines.push_back("  " + note);
   if (report.accepted()) return Join(lines, "\n");
   constexpr int64_t kMostShownLines = 60;
   lines.push_back("This is the smallest part found on which " + report.smallest_fault);
   const bool is_short = std::ranges::count(report.smallest_part, '\n') <= kMostShownLines;
   lines.push_back(is_short ? report.smallest_part : "(It is too long to show.)");
-  lines.push_back(report.saved_failure.empty() ? "--save-failure DIR saves it with its inputs, for a report to the vendor."
-                                               : Format("It is saved in {}, with its inputs and outputs.", report.saved_failure));
+  lines.push_back(report.saved_failure.empty()
+                      ? "--save-failure DIR saves it with its inputs, for a report to the vendor."
+                      : Format("It is saved in {}, with its inputs and outputs.", report.saved_failure));
   return Join(lines, "\n");
 }
 

@@ -5,11 +5,11 @@
 #include <string>
 #include <vector>
 
+#include "opexpand/backends/report.h"
 #include "opexpand/formats/tensor_file.h"
 #include "opexpand/passes/rewrite.h"
 #include "opexpand/testing/rule_tester.h"
 #include "opexpand/verify/verify.h"
-#include "opexpand/backends/report.h"
 
 namespace opexpand {
 
@@ -52,7 +52,8 @@ struct RewriteReport {
 
   // If not, nothing was written.
   bool accepted() const {
-    return (!verification || verification->verdict() == Verdict::kPassed) && (!backend || partial || backend->accepted());
+    return (!verification || verification->verdict() == Verdict::kPassed) &&
+           (!backend || partial || backend->accepted());
   }
 };
 

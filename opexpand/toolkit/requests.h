@@ -8,9 +8,9 @@
 #include <string_view>
 #include <vector>
 
+#include "opexpand/backends/report.h"
 #include "opexpand/passes/rewrite.h"
 #include "opexpand/verify/inputs.h"
-#include "opexpand/backends/report.h"
 
 namespace opexpand {
 

@@ -222,8 +222,9 @@ class PieceChecker::Examination {
     for (const auto& [indices, row] : ChangedRows(pair_.original(), pair_.rewritten())) {
       if (findings_.difference) return;
       Feeds inputs = values_;
-      for (const std::string& name : indices)
+      for (const std::string& name : indices) {
         inputs[name] = Tensor::FromInts(inputs[name].dtype(), inputs[name].sizes(), {row});
+      }
       Compare(inputs, Format("index {}", row), /*chosen=*/true);
     }
   }

@@ -18,10 +18,12 @@ std::vector<Lookup> LookupsOf(const SourceModel& model) {
   const auto is_other_axis = [](const onnx::AttributeProto& given) { return given.name() == "axis" && given.i() != 0; };
   for (const onnx::NodeProto& node : model.graph().node()) {
     for (const auto [indices, table] : model.SignatureOf(node).traits.lookups) {
-      if (std::max(indices, table) >= node.input_size() || std::ranges::any_of(node.attribute(), is_other_axis))
+      if (std::max(indices, table) >= node.input_size() || std::ranges::any_of(node.attribute(), is_other_axis)) {
         continue;
-      if (const onnx::TensorProto* constant = model.ConstantOf(node.input(static_cast<int>(table))))
+      }
+      if (const onnx::TensorProto* constant = model.ConstantOf(node.input(static_cast<int>(table)))) {
         lookups.push_back({node.input(static_cast<int>(indices)), constant});
+      }
     }
   }
   return lookups;

@@ -84,7 +84,7 @@ TEST_P(RandomGraphs, RewriteAgreesWithOnnxRuntimeAndIsFinal) {
   for (int seed = 0; seed < kSeeds; ++seed) {
     Model model = RandomModel(seed).Build();
     SCOPED_TRACE(ModelText(model, false));
-    if (target.demands().static_shapes) SetDims(model, {{"batch", {1, 1}}});
+    if (target.demands().static_shapes || GetParam().may_refuse) SetDims(model, {{"batch", {1, 1}}});
     Model result;
     const std::string refusal =
         test::ErrorOf([&] { result = SharedToolkit().Rewrite(model, target, {.opset = GetParam().opset}).model; });
@@ -109,7 +109,7 @@ INSTANTIATE_TEST_SUITE_P(Targets, RandomGraphs,
                          testing::Values(Destination{"core"}, Destination{"core", 11}, Destination{"onnx", 11},
                                          Destination{"onnx", 17}, Destination{"tensorrt-8.4"},
                                          Destination{"tensorrt-10.15"}, Destination{"rknn-2.3"}, Destination{"qnn"},
-                                         Destination{.target = "coreml", .may_refuse = true}));
+                                         Destination{"mnn-3.6"}, Destination{.target = "coreml", .may_refuse = true}));
 
 }  // namespace
 }  // namespace opexpand

@@ -68,7 +68,7 @@ TEST_F(ModelFile, InterfaceNamesWinAndTwinsGetAnIdentity) {
   graph.node(1).name = "abs";
   graph.AddOutput(graph.outputs[0].value, "twin");
   graph.AddOutput(graph.inputs[0].value, "copy");
-  EXPECT_EQ(Wiring(Written(model).graph()), "y_1=Neg(x) abs=Abs(y_1) y=Neg(abs) twin=Identity(y) copy=Identity(x)");
+  EXPECT_EQ(Wiring(Written(model).graph()), "y_n1=Neg(x) abs=Abs(y_n1) y=Neg(abs) twin=Identity(y) copy=Identity(x)");
 }
 
 TEST_F(ModelFile, SubgraphsCaptureThroughEveryLevelAndShadowNothing) {

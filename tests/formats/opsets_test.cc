@@ -38,7 +38,7 @@ TEST_F(Opsets, SpellsNodesAsEachOpsetDoes) {
       {18, "y = ReduceMean <keepdims = 0> (x, one)", 17, "y = ReduceMean <axes: ints = [1], keepdims: int = 0> (x)"},
       {18, "y = ReduceMax <noop_with_empty_axes = 1> (x, one)", 13, "y = ReduceMax <axes: ints = [1]> (x)"},
       {13, "y = ReduceSum (x, none)", 11, "y = ReduceSum (x)"},
-      {11, "y = ReduceSum <axes = [1]> (x)", 13, "y = ReduceSum (x, constant)"},
+      {11, "y = ReduceSum <axes = [1]> (x)", 13, "y = ReduceSum (x, constant_n1)"},
       {13, "c = Constant <value_ints = [0]> () y = Unsqueeze (x, c)", 12, "y = Unsqueeze <axes: ints = [0]> (x)"},
       {13, "y = Softmax (x)", 11, "y = Softmax <axis: int = -1> (x)"},
       {11, "y = Softmax <axis = 1> (x)", 12, "y = Softmax <axis: int = 1> (x)"},
@@ -48,7 +48,7 @@ TEST_F(Opsets, SpellsNodesAsEachOpsetDoes) {
       {13, "y, z = Split (any)", 13, "y, z = Split (any)"},
       {14, "y = Reshape <allowzero = 1> (x, flat)", 13, "y = Reshape (x, flat)"},
       {15, "y = Shape <start = 0> (x)", 13, "y = Shape (x)"},
-      {19, "y = Resize (image, , , sizes)", 11, "y = Resize (image, empty, empty_1, sizes)"},
+      {19, "y = Resize (image, , , sizes)", 11, "y = Resize (image, empty_n1, empty_n2, sizes)"},
       {11, "y = Resize (image, empty, scales)", 13, R"(y = Resize (image, "", scales))"},
       {20, R"(y = GridSample <mode = "cubic"> (image, grid))", 16,
        R"(y = GridSample <mode: string = "bicubic"> (image, grid))"},
@@ -60,7 +60,7 @@ TEST_F(Opsets, SpellsNodesAsEachOpsetDoes) {
       {21, "y = QuantizeLinear <output_dtype = 2, axis = 0> (x, half, zero)", 11, "y = QuantizeLinear (x, half, zero)"},
       {19, "y = AveragePool <dilations = [1], kernel_shape = [2]> (x)", 11,
        "y = AveragePool <kernel_shape: ints = [2]> (x)"},
-      {6, "y = Clip <max = 6.0> (x)", 11, R"(y = Clip (x, "", constant))"},
+      {6, "y = Clip <max = 6.0> (x)", 11, R"(y = Clip (x, "", constant_n1))"},
       {1, "y = Relu <consumed_inputs = [0]> (x)", 11, "y = Relu (x)"},
   };
   for (const Case& test : cases) {

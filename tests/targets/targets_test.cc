@@ -86,12 +86,12 @@ TEST(TargetLimits, EachKindIsChecked) {
            {"tensorrt-8.4", "g (bool[2] c, uint8[2] x) => (y) { y = Where(c, x, x) }", "input 1 is uint8"},
            {"tensorrt-8.4", "g (float[1,1,4,4] x) => (y) { y = Conv(x, x) }", "input 'W' must be a constant"},
            {"tensorrt-8.4", "g (int32 x) => (y) { y = Range(x, x, x) }", ""},
-           {"tensorrt-8.4", "g (float x) => (y) { y = Range(x, x, x) }", "or else input 'delta' must be a constant"},
+           {"tensorrt-8.4", "g (float[2,3] x) => (y) { y = Flatten<axis=0>(x) }", "or else attribute 'axis' is 0"},
            {"tensorrt-8.4", "g (float[2,2] x) => (y) { y = Einsum<equation=\"ii->i\">(x) }", "diagonal"},
            {"tensorrt-10.15", "g (float[1,1,4] x) => (y) { y = MaxPool<kernel_shape=[2]>(x) }", "has rank 3, below 4"},
            {"tensorrt-10.15", "g (float[2] x) => (y, m) { y, m = LayerNormalization(x, x) }", "'Mean' must be absent"},
            {"rknn-2.3", "g (float[n,3] x) => (y) { y = Relu(x) }", "must have a fixed shape, not [n,3]"},
-           {"rknn-2.3", "g (float[2,3] x) => (y) { y = Softmax(x) }", "has a batch of 2, not 1"},
+           {"rknn-2.3", "g (float[2,3] x) => (y) { y = LogSoftmax(x) }", "has a batch of 2, not 1"},
            {"qnn", "g (float[2] x) => (y) { y = LpNormalization<p=1>(x) }", "attribute 'p' is 1, not 2"},
            {"qnn", "g (float[2] x) => (y) <int64 i = {-1}> { y = Gather(x, i) }", "holds -1, below 0"},
            {"qnn", "g (float[2] x, int64 i) => (y) { y = Gather(x, i) }", ""},
@@ -105,7 +105,8 @@ TEST(TargetLimits, EachKindIsChecked) {
 
 TEST(TargetLimits, NotesAreOfTheOpsInUse) {
   const Model model = Parse("g (float[2] x, int64 i) => (y) { y = Gather(x, i) }");
-  EXPECT_THAT(Target::Builtin("qnn").NotesFor(model.graph), ElementsAre(HasSubstr("Gather: indices")));
+  EXPECT_THAT(Target::Builtin("qnn").NotesFor(model.graph),
+              ElementsAre(HasSubstr("float16"), HasSubstr("Gather: indices")));
 }
 
 TEST(TargetLimits, DequantisedWeightsCountAsConstants) {

@@ -1,0 +1,6 @@
+# The oldest Python that adapters must run on.
+channels:
+  - conda-forge
+dependencies:
+  - python 3.7.*
+  - pip
