@@ -95,7 +95,7 @@ Json Pose(const Question& question, const fs::path& folder, std::optional<double
 }
 
 Answer ReadAnswer(const Json& message, const fs::path& folder) {
-  if (message["outcome"] != "taken") return {.rejection = message["words"].get<std::string>()};
+  if (message["outcome"] != "taken") return {message["words"].get<std::string>(), message["outcome"] == "stopped"};
   Answer answer;
   for (const Json& node : message["on_cpu"]) answer.on_cpu.push_back({node[0], node[1]});
   for (const size_t count : message["counts"]) {

@@ -21,6 +21,7 @@ struct Question {
 
 struct Answer {
   std::optional<std::string> rejection;  // Also if it crashed or hung.
+  bool was_stopped = false;              // For its time or its output.
   Results results;
   std::vector<CpuNode> on_cpu;
 };

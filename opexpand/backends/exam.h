@@ -32,6 +32,7 @@ struct Grade {
   std::vector<CpuNode> on_cpu;
   double largest_error = 0;  // As a share of the largest value of its output.
   std::string strain;        // How it is wrong on large values, if it is.
+  bool was_stopped = false;
 
   bool fails() const { return level >= Level::kWrong; }
 };

@@ -1,5 +1,9 @@
 #include "opexpand/backends/reference.h"
 
+#include <algorithm>
+#include <cmath>
+
+#include "opexpand/backends/exam.h"
 #include "opexpand/formats/model_file.h"
 #include "opexpand/formats/runtime_model.h"
 
@@ -32,17 +36,40 @@ Original::Original(const Subject& original, const Model& prepared, const Feeds& 
       runtimes_(runtimes),
       on_ort_(runtimes.host, BytesForOrt(original)) {}
 
+std::vector<Tensor> Original::RunOnExecutor(const Feeds& inputs) {
+  if (!executor_) executor_.emplace(prepared_, runtimes_.context, runtimes_.kernels);
+  return executor_->Run(inputs);
+}
+
+// ONNX Runtime gives NaN in places where ONNX defines a number, as for a variance of 0. A NaN would hold the backend to
+// nothing there.
+void Original::FillGaps(std::vector<Tensor>& outputs, const Feeds& inputs) {
+  const auto brings_nan = [](const auto& input) { return HasNaN(input.second); };
+  if (std::ranges::none_of(outputs, HasNaN) || std::ranges::any_of(inputs, brings_nan)) return;
+  Try([&] {
+    const std::vector<Tensor> second = RunOnExecutor(inputs);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (!HasNaN(outputs[i]) || second[i].sizes() != outputs[i].sizes()) continue;
+      std::vector<double> values = outputs[i].ToDoubles();
+      for (int64_t at = 0; at < std::ssize(values); ++at) {
+        if (std::isnan(values[at]) && std::isfinite(second[i].DoubleAt(at))) values[at] = second[i].DoubleAt(at);
+      }
+      outputs[i] = Tensor::FromDoubles(outputs[i].dtype(), outputs[i].sizes(), values);
+    }
+    return Feeds();
+  });
+}
+
 std::optional<std::vector<Tensor>> Original::Run(const Feeds& inputs) {
   try {
-    if (uses_executor_) {
-      if (!executor_) executor_.emplace(prepared_, runtimes_.context, runtimes_.kernels);
-      return executor_->Run(inputs);
-    }
+    if (uses_executor_) return RunOnExecutor(inputs);
     Feeds all = frozen_inputs_;
     all.insert(inputs.begin(), inputs.end());
     const Attempt attempt = on_ort_.Run(InputsFor(original_.graph, all));
     if (attempt.refusal) throw Error(*attempt.refusal);
-    return InOrder(prepared_.graph, attempt.outputs);
+    std::vector<Tensor> outputs = InOrder(prepared_.graph, attempt.outputs);
+    FillGaps(outputs, inputs);
+    return outputs;
   } catch (const Error& error) {
     if (refusal_.empty()) refusal_ = error.what();
     return std::nullopt;

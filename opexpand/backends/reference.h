@@ -27,6 +27,9 @@ class Original {
   std::string description() const;
 
  private:
+  std::vector<Tensor> RunOnExecutor(const Feeds& inputs);
+  void FillGaps(std::vector<Tensor>& outputs, const Feeds& inputs);
+
   const Model& original_;
   const Model& prepared_;
   const Feeds& frozen_inputs_;

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <limits>
+#include <set>
 
 #include "opexpand/ir/walk.h"
 #include "opexpand/verify/size_search.h"

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <utility>
 
 #include "opexpand/backends/remedies.h"
 #include "opexpand/backends/shrink.h"
@@ -152,6 +153,10 @@ class Search {
     return last_.draft && &parts == last_.draft->parts.get() && parts.all().size() == 1 && nodes == parts.all();
   }
 
+  Grade GradeOfPart(Parts& parts, const Nodes& nodes) {
+    return IsWhole(parts, nodes) ? last_.grade : examiner_.Part(parts, nodes).value_or(last_.grade);
+  }
+
   bool Learn(const std::string& form, const Grade& grade) {
     const FormRuling ruling = {.last_resort = !grade.fails(), .reason = ToString(grade)};
     const auto [entry, added] = lessons_.forms.try_emplace(form, ruling);
@@ -169,11 +174,16 @@ class Search {
     for (const NodeId id : nodes) {
       const Grade* grade = examiner_.Alone(parts.graph(), id);
       if (grade == nullptr || !grade->fails()) continue;
+      const std::string form = FormOf(parts.graph(), id);
       if (UnpackWeights(parts, id, known)) {
         examiner_.Forget(parts.graph(), id);
         learnt = true;
+      } else if (grade->was_stopped && !known.contains(form)) {
+        // Each rewording would as a rule hang too. A last resort gets none, until it turns out to be needed.
+        lessons_.forms[form] = {.last_resort = true, .reason = ToString(*grade)};
+        learnt = true;
       } else {
-        learnt |= Learn(FormOf(parts.graph(), id), *grade);
+        learnt |= Learn(form, *grade);
       }
     }
     return learnt;
@@ -272,8 +282,7 @@ class Search {
 
   // The same source nodes may hold a second fault. So if no remedy mends them, one that at least changes them is kept.
   bool Mend(const Draft& draft, const Nodes& failing) {
-    const Grade grade =
-        IsWhole(*draft.parts, failing) ? last_.grade : examiner_.Part(*draft.parts, failing).value_or(Grade());
+    const Grade grade = GradeOfPart(*draft.parts, failing);
     const std::vector<Remedy> remedies =
         RemediesFor(*draft.parts, failing, grade, draft.target, lessons_, runtimes_.context);
     const Remedy* chosen = nullptr;
@@ -292,10 +301,15 @@ class Search {
 
   void DescribeFailure(BackendReport& report) {
     Parts& parts = *last_.draft->parts;
+    for (const NodeId id : smallest_.empty() ? parts.all() : Nodes()) {
+      const Grade* alone = examiner_.Alone(parts.graph(), id);
+      if (smallest_.empty() && alone != nullptr && alone->fails()) smallest_ = {id};
+    }
     std::optional<Exam> exam = smallest_.empty() ? std::nullopt : parts.ExamsOf({smallest_}, Parts::Names::kKept)[0];
-    report.smallest_fault = ToString(
-        exam && !IsWhole(parts, smallest_) ? examiner_.Part(parts, smallest_).value_or(last_.grade) : last_.grade);
-    if (!exam) exam = {{last_.draft->rewritten.model, samples_.inputs}, samples_.expected, samples_.kinds};
+    const Grade grade = exam ? GradeOfPart(parts, smallest_) : last_.grade;
+    report.smallest_fault = ToString(grade.fails() ? grade : last_.grade);
+    if (!exam || !grade.fails())
+      exam = {{last_.draft->rewritten.model, samples_.inputs}, samples_.expected, samples_.kinds};
     report.smallest_part = ModelText(exam->question.model, /*whole=*/false);
     if (IsOutOfTime()) report.notes.emplace_back("The search ran out of time; --backend-budget gives it more.");
     if (request_.save_failure.empty()) return;

@@ -319,6 +319,8 @@ def main() -> None:
     # Threads don't survive a fork.
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ[name] = "1"
+    # Several vendors' tools have ONNX Runtime inside.
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     channel = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

@@ -122,6 +122,7 @@ Value OverRowsOfImage(Emitter& e, const Op& op) {
 std::vector<const Rule*> RewordingsOf(const Call& call, std::deque<Rule>& storage) {
   std::vector<const Rule*> rules;
   const Operation& op = call.op;
+  if (op.effect() != Effect::kPure) return rules;
   const auto add = [&](bool applies, const char* name, RuleBody body) {
     if (!applies) return;
     rules.push_back(&storage.emplace_back(
@@ -130,7 +131,7 @@ std::vector<const Rule*> RewordingsOf(const Call& call, std::deque<Rule>& storag
   using enum OpTrait;
   const bool has_axis = op.Is(kAlongAxis) && op.HasAttr("axis");
   const bool is_elementwise = op.Is(kElementwise) && call.outputs.size() == 1;
-  add(op.signature().declared(), "stated-defaults", WithStatedDefaults);
+  add(!op.signature().attributes.empty(), "stated-defaults", WithStatedDefaults);
   add(!op.attributes().empty(), "omitted-defaults", WithOmittedDefaults);
   add(has_axis, "axis-from-start", WithAxisFromStart);
   add(has_axis, "image-axis", AlongAxisOfImage);

@@ -77,7 +77,7 @@ class Scripted(BackendTest):
         self.expect_refusal(self.arguments({"Sin": "silence"}), 1, "it answers 0 of")
 
     def test_a_hang_costs_a_question_and_leaves_no_process(self):
-        self.model = self.write("m.onnx", parse("g (float[1,1,2,8] x) => (float[1,1,2,8] y) { y = Softsign(x) }"))
+        self.model = self.write("m.onnx", parse("g (float[2,8] x) => (float[2,8] y) { y = Softsign(x) }"))
         self.assertIn("no answer", self.rewrite({"Softsign": "hang"}, "--backend-timeout", "3")["lessons"][0])
         self.assertEqual([is_alive(pid) for pid in self.pids()], [False] * 3)
 
@@ -135,6 +135,11 @@ class Scripted(BackendTest):
         np.testing.assert_allclose(y, np.sin(x), rtol=1e-5)
         self.expect_refusal([*arguments, "--partial"], 1, "Wrote out.onnx")
         self.assertIn("Sin", self.ops())
+
+    def test_a_failure_within_an_expansion_is_shown_alone(self):
+        self.model = self.write("m.onnx", parse("g (float[8] x) => (float[8] y) { y = Mish(x) }"))
+        self.expect_refusal(self.arguments({"Tanh": "reject"}, "--opset", "13", "--save-failure", "bug"), 1, "Tanh")
+        self.assertEqual(self.ops("bug/model.onnx"), ["Tanh"])
 
     def test_a_given_sample_is_asked_about_too(self):
         self.model = self.write("m.onnx", parse("g (float[2] x) => (float[2] y) { y = Atan(x) }"))

@@ -21,6 +21,8 @@ Model Parse(std::string_view text, int opset) {
 
 Tensor TensorOf(const std::string& json, DType dtype) { return TensorFromJson(json, dtype); }
 
+Target TargetOf(const std::string& toml) { return Target::Parse(toml, "mine.toml", SharedToolkit().ops()); }
+
 std::vector<Tensor> RunModel(const Model& model, const Feeds& inputs) {
   return SharedToolkit().Compile(model).Run(inputs);
 }

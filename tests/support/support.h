@@ -20,6 +20,9 @@ Model Parse(std::string_view text, int opset = 23);
 // From JSON, as "[[1, 2], [3, NaN]]".
 Tensor TensorOf(const std::string& json, DType dtype = DType::kFloat32);
 
+// From the text of a target file, named "mine".
+Target TargetOf(const std::string& toml);
+
 // On the executor.
 std::vector<Tensor> RunModel(const Model& model, const Feeds& inputs);
 

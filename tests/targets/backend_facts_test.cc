@@ -18,8 +18,6 @@ using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 using ::testing::Not;
 
-Target TargetOf(const std::string& toml) { return Target::Parse(toml, "mine.toml", SharedToolkit().ops()); }
-
 Model Verified(const Model& model, const Target& target) {
   Model result = SharedToolkit().Rewrite(model, target).model;
   const Verification verification = SharedToolkit().Verify({model}, {result});

@@ -14,8 +14,6 @@ using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 using ::testing::Not;
 
-Target TargetOf(const std::string& toml) { return Target::Parse(toml, "mine.toml", SharedToolkit().ops()); }
-
 // Of the model's last node; empty if it is legal.
 std::string WhyIllegal(const Target& target, const std::string& text) {
   const Graph graph = SharedToolkit().Inferred(Parse(text)).graph;

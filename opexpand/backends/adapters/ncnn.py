@@ -19,7 +19,8 @@ if PNNX_PACKAGE is None:
     raise ModuleNotFoundError("No module named 'pnnx'", name="pnnx")
 PNNX = Path(str(PNNX_PACKAGE.origin)).with_name("pnnx")
 
-VERSION = f"{ncnn.__version__}, pnnx of {PNNX.stat().st_size} bytes"
+RECORDS = PNNX.parents[1].glob("pnnx-*.dist-info")
+VERSION = "".join(f"{ncnn.__version__} with pnnx {record.stem.split('-')[1]}" for record in RECORDS)
 TARGET = "ncnn"
 PARALLEL = True
 

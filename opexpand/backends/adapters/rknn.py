@@ -9,15 +9,15 @@ from __future__ import annotations
 import os
 import re
 import sys
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from rknn.api import RKNN
+import rknn.api
 
 PLATFORM = os.environ.get("OPEXPAND_RKNN_PLATFORM", "rk3588")
 
-VERSION = f"{metadata.version('rknn-toolkit2')} for {PLATFORM}"
+RECORDS = Path(rknn.api.__file__).parents[2].glob("rknn_toolkit2-*.dist-info")
+VERSION = "".join(f"{record.stem.split('-')[1]} for {PLATFORM}" for record in RECORDS)
 TARGET = "rknn-2.3"
 PRECISION = "float16"
 PARALLEL = True
@@ -40,7 +40,7 @@ def ask(question: Any) -> list[Any]:
     log = os.open("log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     os.dup2(log, 1)
     os.dup2(log, 2)
-    toolkit = RKNN(verbose=True)
+    toolkit = rknn.api.RKNN(verbose=True)
     require("config", toolkit.config(target_platform=PLATFORM))
     require("load_onnx", toolkit.load_onnx(question.model))
     require("build", toolkit.build(do_quantization=False))
