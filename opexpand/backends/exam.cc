@@ -100,8 +100,9 @@ DType PrecisionOf(const Graph& graph, const Backend& backend) {
 }
 
 Grade GradeOf(const Answer& answer, const Exam& exam, const Backend& backend, Extent extent) {
-  if (answer.rejection)
+  if (answer.rejection) {
     return {.level = Level::kRejected, .fault = *answer.rejection, .was_stopped = answer.was_stopped};
+  }
   Grade grade = {.level = answer.on_cpu.empty() ? Level::kRight : Level::kBlemished, .on_cpu = answer.on_cpu};
   if (!backend.runs()) return grade;
   const Graph& graph = exam.question.model.graph;

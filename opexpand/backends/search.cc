@@ -308,8 +308,9 @@ class Search {
     std::optional<Exam> exam = smallest_.empty() ? std::nullopt : parts.ExamsOf({smallest_}, Parts::Names::kKept)[0];
     const Grade grade = exam ? GradeOfPart(parts, smallest_) : last_.grade;
     report.smallest_fault = ToString(grade.fails() ? grade : last_.grade);
-    if (!exam || !grade.fails())
+    if (!exam || !grade.fails()) {
       exam = {{last_.draft->rewritten.model, samples_.inputs}, samples_.expected, samples_.kinds};
+    }
     report.smallest_part = ModelText(exam->question.model, /*whole=*/false);
     if (IsOutOfTime()) report.notes.emplace_back("The search ran out of time; --backend-budget gives it more.");
     if (request_.save_failure.empty()) return;

@@ -48,12 +48,14 @@ class FittingCommand : public Command {
     arguments.Option("--keep", "OP", request_.keep, "Keep this op even if the target lacks it");
     arguments.Flag("--allow-approximate", request_.allow_approximate,
                    "Also use rules that are less exact than float32 rounding");
+    arguments.Flag("--simplify", request_.simplify, "Also merge, shorten and fold the nodes that are legal");
     arguments.Flag("--implicit-casts", request_.implicit_casts, "Insert casts where an op's inputs have mixed types");
     dims_.Declare(arguments, "Fix a named dim, or record its bounds");
     arguments.Option("--shape", std::string(kShapeForm), shapes_,
                      "Fix an input's shape, whether its dims have names or not");
     arguments.Option("--const", "INPUT[=VALUE]", constants_,
                      "Freeze an input at its default, at JSON, or at a .npy or .pb file");
+    arguments.Flag("--const-defaults", request_.preparation.const_defaults, "Freeze every input that has a default");
     arguments.Option("--from", "TENSOR", request_.preparation.from, "Cut the graph: make this tensor an input");
     arguments.Option("--to", "TENSOR", request_.preparation.to, "Cut the graph: make these tensors the outputs");
     arguments.Option("--convert", "TYPE=TYPE", conversions_,

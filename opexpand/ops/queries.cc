@@ -23,6 +23,12 @@ bool IsLimit(const Call& call) {
          std::ranges::all_of(call.inputs, is_float) && std::ranges::all_of(call.outputs, is_float);
 }
 
+bool MayBeAnyInteger(const Operation& op, size_t input) {
+  using enum OpTrait;
+  if (input == 0) return op.Is(kElementwise) || op.Is(kMovesData) || op.Is(kReduces) || op.Is(kReadsOnlyShape);
+  return op.Is(kBroadcasts) && (op.Is(kSelects) || op.Is(kCommutative) || op.Is(kAdds));
+}
+
 bool IsAboveRank(const Call& call, int64_t max_rank) {
   const auto is_above = [&](const Abstract* value) {
     return value != nullptr && value->shape.has_rank() && value->shape.rank() > max_rank;

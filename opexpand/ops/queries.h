@@ -17,6 +17,9 @@ bool BroadcastsImplicitly(const Call& call);
 // Whether it only holds floats within limits, as Clip and Max do.
 bool IsLimit(const Call& call);
 
+// Whether the op is sure not to fail on any integer in that input, as it may on an index, a size or a divisor.
+bool MayBeAnyInteger(const Operation& op, size_t input);
+
 // Whether an operand or a result is known to have more axes.
 bool IsAboveRank(const Call& call, int64_t max_rank);
 

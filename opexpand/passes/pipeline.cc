@@ -10,8 +10,11 @@ namespace {
 constexpr Pass kPipeline[] = {
     // Bring the source into the forms that the target has.
     {"fold", passes::Fold},
+    {"sequences", passes::DissolveSequences},
+    {"masked-selections", passes::MaskSelections},
     {"signed-bytes", passes::PreferSignedBytes},
     {"fuse", passes::Fuse},
+    {"simplify", passes::Simplify},
     // Expand what it lacks.
     {"legalise", passes::Legalise},
     // Meet its demands on the whole graph.
@@ -24,6 +27,7 @@ constexpr Pass kPipeline[] = {
     // Tidy up where expansions meet.
     {"clean-up", passes::CleanUp},
     {"fold-emitted", passes::FoldEmitted},
+    {"simplify-emitted", passes::Simplify},
     {"restore-units", passes::RestoreUnits},
     {"safe-names", passes::MakeNamesSafe},
 };

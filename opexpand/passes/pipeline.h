@@ -11,8 +11,11 @@ namespace opexpand::inline internal {
 // Each returns false if it had nothing to do.
 namespace passes {
 bool Fold(RewriteState& state);
+bool DissolveSequences(RewriteState& state);
+bool MaskSelections(RewriteState& state);
 bool PreferSignedBytes(RewriteState& state);
 bool Fuse(RewriteState& state);
+bool Simplify(RewriteState& state);
 bool Legalise(RewriteState& state);
 bool MergeAxes(RewriteState& state);
 bool MakeBroadcastsExplicit(RewriteState& state);

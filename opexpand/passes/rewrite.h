@@ -34,6 +34,8 @@ struct RewriteOptions {
   // Its legality is ignored: the target and the opset decide.
   LowerOptions lowering;
   std::function<void(const PassRecord& pass, const Graph& graph)> after_pass;
+  // Also merge, shorten and fold the nodes that are legal.
+  bool simplify = false;
 };
 
 struct Rewritten {

@@ -27,6 +27,8 @@ void RegisterBuiltinRules(RuleRegistry& rules) {
   AddRecurrentRules(rules);
   AddLinearAlgebraRules(rules);
   AddSelectionRules(rules);
+  AddControlFlowRules(rules);
+  AddRandomRules(rules);
 
   // Between ranks.
   AddCollectiveRules(rules);
@@ -40,6 +42,7 @@ void RegisterBuiltinRules(RuleRegistry& rules) {
   AddOrtGroupQueryRules(rules);
   AddOrtFusedRules(rules);
   AddOrtQuantizedRules(rules);
+  AddQuantizedUnitRules(rules);
 
   AddSubstituteRules(rules);
   rules.SetOpset(kBaseOpset);

@@ -227,6 +227,14 @@ Values ConvThenBias(Emitter& e, const Op& op) {
   return AddBias(e.Emit("Conv", {op.Input(0), op.Input(1)}, op.attributes()), op.Input(2));
 }
 
+Values OrtCausalConvWithState(Emitter& e, const Op& op) {
+  if (op.Int("ndim") != 1 || op.Flag("state_window") || op.Flag("channels_last")) {
+    Decline("it has several spatial axes, a window of states, or its channels last");
+  }
+  const Attributes attributes = {{"activation", op.String("activation")}, {"dilation", op.Int("dilation")}};
+  return e.EmitMany("CausalConvWithState", op.Inputs(), attributes, 2);
+}
+
 }  // namespace
 
 void AddConvolutionRules(RuleRegistry& rules) {
@@ -255,6 +263,24 @@ void AddConvolutionRules(RuleRegistry& rules) {
         # y = [[[41, 12, 23]]]
         # present = [[[3]]]
         (T[1,1,3] x, T[1,1,2] w, T[1,1,1] past) => (y, present) { y, present = CausalConvWithState(x, w, "", past) })");
+
+  OpSignature& causal = rules.Declare("com.microsoft.CausalConvWithState")
+                            .Input("input")
+                            .Input("weight")
+                            .OptionalInput("bias")
+                            .OptionalInput("past_state")
+                            .Output("output")
+                            .Output("present_state")
+                            .Types("T", kFloatTypes - DTypeSet{DType::kFloat64})
+                            .Traits({OpTrait::kRoundsNearOne});
+  causal.Attr("activation", "none")
+      .Attr("dilation", 1)
+      .Attr("ndim", 1)
+      .Attr("state_window", 0)
+      .Attr("channels_last", 0);
+  rules.Add("com.microsoft.CausalConvWithState", "standard", OrtCausalConvWithState)
+      .Sample(R"((T[n,2,5] x, T[2,1,3] w, T[2] b, T[n,2,4] past) => (y, present) {
+        y, present = com.microsoft.CausalConvWithState<activation = "silu", dilation = 2>(x, w, b, past) })");
 
   rules.Add("Conv", "one-row", AsOneRow)
       .Sample("(T[n,2,7] x, T[3,2,3] w, T[3] b) => (y) { y = Conv<strides = [2], pads = [2,1]>(x, w, b) }");

@@ -27,6 +27,8 @@ void AddSignalRules(RuleRegistry& rules);
 void AddRecurrentRules(RuleRegistry& rules);
 void AddLinearAlgebraRules(RuleRegistry& rules);
 void AddSelectionRules(RuleRegistry& rules);
+void AddControlFlowRules(RuleRegistry& rules);
+void AddRandomRules(RuleRegistry& rules);
 
 // They go after the rules that other families have for the same ops.
 void AddSubstituteRules(RuleRegistry& rules);
@@ -43,5 +45,6 @@ void AddOrtAttentionRules(RuleRegistry& rules);
 void AddOrtGroupQueryRules(RuleRegistry& rules);
 void AddOrtFusedRules(RuleRegistry& rules);
 void AddOrtQuantizedRules(RuleRegistry& rules);
+void AddQuantizedUnitRules(RuleRegistry& rules);
 
 }  // namespace opexpand::inline internal

@@ -6,6 +6,15 @@ namespace {
 constexpr int64_t kAlwaysUnrolled = 3;
 constexpr int64_t kMostUnrolled = 2048;
 
+Values LoopUnlessShort(Value steps, const Values& initial, const StepBody& body) {
+  if (steps.is_constant() && steps.number() >= 1 && steps.number() <= kAlwaysUnrolled) {
+    return Unroll(steps, initial, body);
+  }
+  return steps.emitter().Loop(steps, Value(), initial, body);
+}
+
+}  // namespace
+
 Values Unroll(Value steps, const Values& initial, const StepBody& body) {
   Emitter& e = steps.emitter();
   if (!steps.is_constant()) Decline("the number of steps is not fixed");
@@ -22,15 +31,6 @@ Values Unroll(Value steps, const Values& initial, const StepBody& body) {
   for (const Values& stack : stacks) results.push_back(e.Concat(stack, 0));
   return results;
 }
-
-Values LoopUnlessShort(Value steps, const Values& initial, const StepBody& body) {
-  if (steps.is_constant() && steps.number() >= 1 && steps.number() <= kAlwaysUnrolled) {
-    return Unroll(steps, initial, body);
-  }
-  return steps.emitter().Loop(steps, Value(), initial, body);
-}
-
-}  // namespace
 
 Rule& AddIteratingRules(RuleRegistry& rules, std::string_view op, IteratingRule rule, bool compute_in_float32,
                         std::source_location where) {

@@ -16,4 +16,7 @@ using IteratingRule = Values (*)(Emitter& e, const Op& op, Iterate iterate);
 Rule& AddIteratingRules(RuleRegistry& rules, std::string_view op, IteratingRule rule, bool compute_in_float32,
                         std::source_location where = std::source_location::current());
 
+// An Iterate that repeats the body. It declines unless the steps are a constant from 1 to 2,048.
+Values Unroll(Value steps, const Values& initial, const StepBody& body);
+
 }  // namespace opexpand::inline internal

@@ -1,4 +1,7 @@
 // Reductions, arg-reductions and running totals.
+#include <algorithm>
+#include <optional>
+
 #include "opexpand/emitter/helpers.h"
 #include "opexpand/expander/rule.h"
 #include "opexpand/rules/axis_formulas.h"
@@ -109,17 +112,28 @@ Value RunTimeAxes(Emitter& e, const Op& op) {
   return op.Flag("keepdims") ? x : e.Reshape(x, WithoutAxes(e, e.ShapeOf(x), axes));
 }
 
-Value ProductByHalving(Emitter& e, const Op& op) {
-  Value x = op.Input(0);
-  const Ints axes = KnownAxes(op);
-  for (const int64_t axis : axes) {
-    for (int64_t size = x.static_size(axis); size != 1; size = x.static_size(axis)) {
-      const int64_t half = std::max<int64_t>(size - size / 2, 1);
-      const Value even = e.Pad(x, axis, 0, 2 * half - size, 1);
-      x = e.Slice(even, axis, 0, half) * e.Slice(even, axis, half);
+// An odd axis is padded with the neutral element or, where there is none, has its middle in both halves.
+RuleBody ByHalving(const char* combine, std::optional<int> neutral) {
+  return [=](Emitter& e, const Op& op) {
+    Value x = op.Input(0);
+    if (x.dtype() == DType::kBool) Decline("the input is bool");
+    const Ints axes = KnownAxes(op);
+    for (const int64_t axis : axes) {
+      for (int64_t size = x.static_size(axis); size != 1; size = x.static_size(axis)) {
+        if (size == 0 && !neutral) Decline("axis {} is empty", axis);
+        const int64_t half = std::max<int64_t>(size - size / 2, 1);
+        const Value even = neutral ? e.Pad(x, axis, 0, 2 * half - size, *neutral) : x;
+        x = e.Emit(combine, {e.Slice(even, axis, 0, half), e.Slice(even, axis, even.static_size(axis) - half)});
+      }
     }
-  }
-  return op.Flag("keepdims") || axes.empty() ? x : e.Squeeze(x, axes);
+    return op.Flag("keepdims") || axes.empty() ? x : e.Squeeze(x, axes);
+  };
+}
+
+Value InFloats(Emitter& e, const Op& op) {
+  if (!IsInteger(op.Input(0).dtype())) Decline("the input is not of integers");
+  return e.CastLike(e.Emit(op.name(), {e.Cast(op.Input(0), DType::kFloat32), op.Input(1)}, op.attributes()),
+                    op.Input(0));
 }
 
 Value LastIndexByFlipping(Emitter& e, const Op& op) {
@@ -183,7 +197,12 @@ void AddReductionRules(RuleRegistry& rules) {
   }
   AddSumRules(rules);
   AddExtremeRules(rules);
-  rules.Add("ReduceProd", "halving", ProductByHalving).ComputeInFloat32();
+  rules.Add("ReduceProd", "halving", ByHalving("Mul", 1)).ComputeInFloat32();
+  rules.Add("ReduceSum", "halving", ByHalving("Add", 0)).ComputeInFloat32().Priority(-1);
+  rules.Add("ReduceMax", "halving", ByHalving("Max", std::nullopt)).Priority(-1);
+  for (const char* name : {"ReduceSum", "ReduceMax"}) {
+    rules.Add(name, "floats", InFloats).Approximate("it is exact only up to 2^24").Priority(-1);
+  }
 
   rules.Add("CumSum", "doubling", RunningTotal)
       .ComputeInFloat32()

@@ -128,6 +128,33 @@ Value HardmaxByComparing(Emitter& e, const Op& op) {
   return e.CastLike(e.Relu(1 + scores - e.ReduceMax(scores, {op.Int("axis")})), op.Input(0));
 }
 
+// Each element of the result is known to be one of the data's or of the updates'.
+Value ScatterByGathering(Emitter& e, const Op& op) {
+  const Value data = op.Input(0);
+  const int64_t length = op.Input(1).static_size(-1);
+  if (op.String("reduction") != "none" || length == 0 || !data.shape().is_static()) {
+    Decline("it needs a fixed shape, indices, and no reduction");
+  }
+  const Ints tuples = op.Input(1).ints();
+  const int64_t size = e.SizeOf(data, 0, length).ints()[0];
+  if (size > kMostPairs) Decline("it would take {} indices", size);
+  Ints sources = AxisRange(0, size);
+  const int64_t count = std::ssize(tuples) / length;
+  for (int64_t update = 0; update < count; ++update) {
+    int64_t place = 0;
+    for (int64_t axis = 0; axis < length; ++axis) {
+      const int64_t index = tuples[update * length + axis];
+      const int64_t extent = data.static_size(axis);
+      if (index < -extent || index >= extent) ThrowInvalid("index {} is out of range for a size of {}", index, extent);
+      place = place * extent + (index < 0 ? index + extent : index);
+    }
+    sources[place] = size + update;
+  }
+  const Value width = e.SizeOf(data, length);
+  const Value both = e.Concat({e.Reshape(data, {size, width}), e.Reshape(op.Input(2), {count, width})}, 0);
+  return e.Reshape(e.Gather(both, e.Constant(Tensor::FromInts(sources))), e.ShapeOf(data));
+}
+
 // Holds each update's row against each row of the data.
 Value ScatterByComparing(Emitter& e, const Op& op) {
   const Value data = op.Input(0);
@@ -231,6 +258,8 @@ void AddSubstituteRules(RuleRegistry& rules) {
       .Sample("# x = [[1, 3, 3], [2, 2, 0]]\n(T[2,3] x) => (y) { y = ArgMax<axis = 1>(x) }");
   rules.Add("Hardmax", "compare", HardmaxByComparing)
       .Sample("# x = [[1, 3, 3], [2, 2, 0]]\n(T[2,3] x) => (y) { y = Hardmax(x) }");
+  rules.Add("ScatterND", "gather", ScatterByGathering)
+      .Sample("(T[2,3,2] x, T[2,2] u) => (y) <int64[2,2] i = {1, 0, 0, -1}> { y = ScatterND(x, i, u) }");
   rules.Add("ScatterND", "compare", ScatterByComparing)
       .ComputeInFloat32()
       .Sample("# i = [[1, 0], [0, -1]]\n(T[2,3,2] x, int64[2,2] i, T[2,2] u) => (y) { y = ScatterND(x, i, u) }");

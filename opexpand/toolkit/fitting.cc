@@ -62,7 +62,8 @@ RewriteOptions MakeRewriteOptions(const CheckRequest& request, const InputFiles&
   RewriteOptions options = {.opset = request.opset,
                             .lowering = {.implicit_casts = request.implicit_casts,
                                          .allow_approximate = request.allow_approximate,
-                                         .trace = observer.trace}};
+                                         .trace = observer.trace},
+                            .simplify = request.simplify};
   if (observer.progress) {
     options.lowering.progress = [&](size_t done, size_t total) { observer.progress("Rewriting", done, total); };
   }

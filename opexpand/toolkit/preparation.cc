@@ -53,6 +53,11 @@ PreparedModel Prepare(const Model& original, const ModelPreparation& preparation
     WithContext([&] { return Format("--const {}{}", given.name, given.text ? "=" + *given.text : ""); },
                 [&] { Freeze(given, prepared); });
   }
+  Strings defaulted;
+  for (const GraphInput& input : model.graph.inputs) {
+    if (preparation.const_defaults && input.default_value) defaulted.push_back(model.graph.value(input.value).name);
+  }
+  for (const std::string& name : defaulted) FreezeInput(model, name);
   if (!preparation.from.empty() || !preparation.to.empty()) {
     WithContext([] { return "--from and --to"; },
                 [&] { CutModel(model, preparation.from, preparation.to, context.infer); });

@@ -32,6 +32,7 @@ struct ModelPreparation {
   // The ranges on these also decide what a conversion keeps: as ComparisonRequest::inputs and ::values.
   std::string range_inputs;
   std::vector<InputValue> range_values;
+  bool const_defaults = false;  // After `constants`, freezes every input that still has a default.
 };
 
 // Told what a long command is doing. Any may be unset.
@@ -69,6 +70,7 @@ struct CheckRequest {
   // If set, the backend judges the result, and `target` may be empty.
   std::optional<BackendRequest> backend;
   ComparisonRequest backend_samples;  // Of this, the samples and ONNX Runtime's settings count.
+  bool simplify = false;
 };
 
 struct RewriteRequest {

@@ -81,7 +81,7 @@ TEST(TargetLimits, EachKindIsChecked) {
   for (const auto& [name, text, why] : std::initializer_list<std::array<const char*, 3>>{
            {"tensorrt-8.4", "g (int64[2] x) => (y) { y = Add(x, x) }", ""},
            {"tensorrt-8.4", "g (int64[2] x) => (y) { y = ReduceSum(x) }", "input 0 is int64, not float32, float16"},
-           {"tensorrt-8.4", "g (bool[2] c, uint8[2] x) => (y) { y = Where(c, x, x) }", "input 1 is uint8"},
+           {"tensorrt-8.4", "g (bool[2] c, int8[2] x) => (y) { y = Where(c, x, x) }", "input 1 is int8"},
            {"tensorrt-8.4", "g (float[1,1,4,4] x) => (y) { y = Conv(x, x) }", "input 'W' must be a constant"},
            {"tensorrt-8.4", "g (int32 x) => (y) { y = Range(x, x, x) }", ""},
            {"tensorrt-8.4", "g (float[2,3] x) => (y) { y = Flatten<axis=0>(x) }", "or else attribute 'axis' is 0"},

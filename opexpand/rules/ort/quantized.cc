@@ -62,6 +62,41 @@ Values MatMulNBits(Emitter& e, const Op& op) {
   return Plus(y, op.Input(5));
 }
 
+// Each four bits pick one of 16 values, which a block's largest magnitude scales. The high four come first.
+Values MatMulBnb4(Emitter& e, const Op& op) {
+  const std::vector<double> magnitudes = {0, 0.0625 / 12, 8.0 / 12, 1, 4.0 / 12, 6.0 / 12, 2.0 / 12, 3.0 / 12};
+  std::vector<double> values = {-1,
+                                -0.6961928009986877,
+                                -0.5250730514526367,
+                                -0.39491748809814453,
+                                -0.28444138169288635,
+                                -0.18477343022823334,
+                                -0.09105003625154495,
+                                0,
+                                0.07958029955625534,
+                                0.16093020141124725,
+                                0.24611230194568634,
+                                0.33791524171829224,
+                                0.44070982933044434,
+                                0.5626170039176941,
+                                0.7229568362236023,
+                                1};
+  const int64_t type = op.Int("quant_type");
+  if (type != 0 && type != 1) ThrowInvalid("quant_type is {}, not 0 (FP4) or 1 (NF4)", type);
+  if (!op.Flag("transB")) Decline("transB is 0, as only in training");
+  for (size_t i = 0; type == 0 && i < values.size(); ++i) values[i] = magnitudes[i % 8] * (i < 8 ? 1 : -1);
+  std::vector<double> pairs;
+  for (size_t byte = 0; byte < 256; ++byte) pairs.insert(pairs.end(), {values[byte / 16], values[byte % 16]});
+  const Value table = e.Constant(Tensor::FromDoubles(op.Input(0).dtype(), {256, 2}, pairs));
+  const Value flat = e.MergeAxes(e.Gather(table, e.Cast(op.Input(1), DType::kInt32)), 0);
+  const int64_t count = Count(op, "N") * Count(op, "K");
+  const int64_t block = Count(op, "block_size");
+  const int64_t blocks = (count - 1) / block + 1;
+  const Value rows = e.Reshape(e.Pad(e.Slice(flat, 0, 0, count), 0, 0, blocks * block - count), {blocks, block});
+  const Value scaled = e.Slice(e.MergeAxes(rows * e.Reshape(op.Input(2), {blocks, 1}), 0), 0, 0, count);
+  return e.MatMul(op.Input(0), e.Transpose(e.Reshape(scaled, {op.Int("N"), op.Int("K")}), {1, 0}));
+}
+
 // Gathers first, so that only the rows in use are dequantised.
 Values GatherBlockQuantized(Emitter& e, const Op& op) {
   const int64_t rank = op.Input(0).rank();
@@ -154,6 +189,20 @@ void AddOrtQuantizedRules(RuleRegistry& rules) {
         y = com.microsoft.MatMulNBits<K = 40, N = 3, block_size = 16>(a, b, s, z, "", c) })")
       .Sample(R"((T[n,16] a, T[1,1] s) => (y) <uint8[1,1,8] b = {1, 35, 69, 103, 137, 171, 205, 239}> {
         y = com.microsoft.MatMulNBits<K = 16, N = 1, block_size = 16>(a, b, s) })");
+
+  OpSignature& bnb4 = rules.Declare("com.microsoft.MatMulBnb4").Input("A").Input("B", "B").Input("absmax").Output("Y");
+  bnb4.Types("T", kFloatTypes - DTypeSet{DType::kFloat64})
+      .Types("B", {DType::kUInt8})
+      .Attr("transB", 1)
+      .Attr("training_mode", 0);
+  for (const char* name : {"K", "N", "block_size", "quant_type"}) bnb4.RequiredAttr(name, AttributeKind::kInt);
+  Rule& lookup = rules.Add("com.microsoft.MatMulBnb4", "lookup", MatMulBnb4).ComputeInFloat32();
+  for (const int type : {0, 1}) {
+    lookup.Sample(
+        Format("(T[n,25] a, uint8[38] b, T[5] s) => (y) {{ y = com.microsoft.MatMulBnb4<K = 25, N = 3, block_size = "
+               "16, quant_type = {}>(a, b, s) }}",
+               type));
+  }
 
   rules.Declare("com.microsoft.GatherBlockQuantized")
       .Input("data", "Q")

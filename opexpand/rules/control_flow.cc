@@ -1,0 +1,82 @@
+// If and Loop without subgraphs, for the backends that run only a straight line.
+#include <algorithm>
+
+#include "opexpand/emitter/helpers.h"
+#include "opexpand/ops/queries.h"
+#include "opexpand/rules/families.h"
+#include "opexpand/rules/iteration.h"
+#include "opexpand/rules/operands.h"
+
+namespace opexpand::inline internal {
+namespace {
+
+// A branch that is not taken runs too, and the condition may be just what guards it. So it must be one that can't fail.
+Values RunHarmlessly(Emitter& e, const Graph& branch, const Values& captures) {
+  Graph traced = branch;
+  traced.outputs.clear();
+  for (const Node& node : branch.nodes()) {
+    if (node.op.effect() != Effect::kPure || node.op.HasSubgraphs()) Decline("a branch has a {}", node.op.name());
+    for (const ValueId operand : node.Operands()) traced.AddOutput(operand);
+  }
+  const Values operands = e.Inline(traced, {}, captures);
+  auto operand = operands.begin();
+  for (const Node& node : branch.nodes()) {
+    for (size_t i = 0; i < node.Operands().size(); ++i, ++operand) {
+      if (!operand->shape().is_static()) Decline("a branch has a {} whose shapes are not fixed", node.op.name());
+      // Integers that are computed may be indices, sizes or divisors.
+      const bool is_safe = IsFloat(operand->dtype()) || operand->is_constant() || operand->dtype() == DType::kBool ||
+                           MayBeAnyInteger(node.op, i);
+      if (!is_safe) Decline("a branch has a {} that may fail on its data", node.op.name());
+    }
+  }
+  return e.Inline(branch, {}, captures);
+}
+
+Values IfBySelecting(Emitter& e, const Op& op) {
+  const Values yes = RunHarmlessly(e, op.GraphAttr("then_branch"), op.Captures());
+  const Values no = RunHarmlessly(e, op.GraphAttr("else_branch"), op.Captures());
+  if (yes.size() != no.size()) ThrowInvalid("its branches have {} and {} outputs", yes.size(), no.size());
+  Values results;
+  for (size_t i = 0; i < yes.size(); ++i) {
+    if (!ProvablyEqual(yes[i].shape(), no[i].shape())) {
+      Decline("its branches give the shapes {} and {}", yes[i].shape(), no[i].shape());
+    }
+    results.push_back(Select(AsScalar(op.Input(0), DType::kBool), yes[i], no[i]));
+  }
+  return results;
+}
+
+Values LoopByUnrolling(Emitter& e, const Op& op) {
+  if (!op.Has(0)) Decline("it has no trip count");
+  const Graph& body = op.GraphAttr("body");
+  const Values initial(op.Inputs().begin() + std::min<ptrdiff_t>(2, std::ssize(op.Inputs())), op.Inputs().end());
+  Value goes_on = op.Has(1) ? op.Input(1) : e.Cast(true, DType::kBool);
+  return Unroll(AsScalar(op.Input(0)), initial, [&](Value step, const Values& carried) -> Emitter::LoopStep {
+    if (!goes_on.is_constant() || goes_on.number() == 0) Decline("it may stop before its trip count");
+    Values inputs = {step, goes_on};
+    inputs.insert(inputs.end(), carried.begin(), carried.end());
+    const Values outputs = e.Inline(body, inputs, op.Captures());
+    if (outputs.size() <= carried.size()) ThrowInvalid("its body has {} outputs", outputs.size());
+    // Without a condition among its inputs, the body's is ignored.
+    if (op.Has(1)) goes_on = outputs[0];
+    const auto scanned = outputs.begin() + 1 + std::ssize(carried);
+    return {Values(outputs.begin() + 1, scanned), Values(scanned, outputs.end())};
+  });
+}
+
+}  // namespace
+
+void AddControlFlowRules(RuleRegistry& rules) {
+  rules.Add("If", "select", IfBySelecting).Sample(R"((bool c, float[2,3] x) => (y) { y = If(c) <
+      then_branch = yes () => (float[2,3] a) { a = Exp(x) }, else_branch = no () => (float[2,3] b) { b = Neg(x) }> })");
+  rules.Add("Loop", "unrolled", LoopByUnrolling)
+      .Sample(R"((float[3] x) => (y, all) <int64 count = {3}, bool yes = {1}> {
+      y, all = Loop(count, yes, x) <body = step (int64 i, bool go, float[3] h) => (bool on, float[3] next, float[3] seen) {
+        on = Identity(go)
+        f = Cast<to = 1>(i)
+        next = Add(h, f)
+        seen = Mul(next, x)
+      }> })");
+}
+
+}  // namespace opexpand::inline internal

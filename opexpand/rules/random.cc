@@ -1,0 +1,33 @@
+// Normal random numbers from uniform ones. They have the op's distribution, and not a runtime's sequence for a seed.
+#include <numbers>
+
+#include "opexpand/rules/families.h"
+
+namespace opexpand::inline internal {
+namespace {
+
+// By Box and Muller's transform.
+RuleBody FromUniform(const char* uniform) {
+  return [uniform](Emitter& e, const Op& op) {
+    const DType dtype = op.HasAttr("dtype") ? op.DTypeAttr("dtype") : op.Input(0).dtype();
+    const DType work = dtype == DType::kFloat64 ? dtype : DType::kFloat32;
+    const auto draw = [&](int stream) {
+      Attributes attributes = Attributes(op.attributes()).Erase("mean").Erase("scale").Set("dtype", work);
+      if (op.HasAttr("seed")) attributes.Set("seed", 2 * op.Float("seed") + stream);
+      return e.Emit(uniform, op.Inputs(), attributes);
+    };
+    // The least step of a uniform float32. A generator may return either end of its range.
+    const Value radius = e.Sqrt(-2 * e.Log(e.Max(draw(1), 0x1p-24)));
+    return e.Cast(radius * e.Cos(draw(2) * (2 * std::numbers::pi)) * op.Float("scale") + op.Float("mean"), dtype);
+  };
+}
+
+}  // namespace
+
+void AddRandomRules(RuleRegistry& rules) {
+  rules.Add("RandomNormal", "uniform", FromUniform("RandomUniform"))
+      .Sample("() => (y) { y = RandomNormal<shape = [2, 3]>() }");
+  rules.Add("RandomNormalLike", "uniform", FromUniform("RandomUniformLike"));
+}
+
+}  // namespace opexpand::inline internal
