@@ -118,7 +118,7 @@ std::optional<Abstracts> InferThroughRules(const Call& call, const RuleRegistry&
   for (const Abstract* output : call.outputs) wanted.push_back(output != nullptr);
   std::vector<Error> refusals;
   for (const Rule* rule : candidates) {
-    if (rule->keeps_op) continue;
+    if (rule->keeps_op || rule->only_if_preferred) continue;
     try {
       const Graph patch = BuildPatch(*rule, call, wanted, rules.ops(), infer);
       Abstracts abstracts(wanted.size());

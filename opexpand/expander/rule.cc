@@ -28,6 +28,11 @@ Rule& Rule::Approximate(std::string how) {
   return *this;
 }
 
+Rule& Rule::Assumes(std::string how) {
+  only_if_preferred = true;
+  return Approximate(std::move(how));
+}
+
 Rule& Rule::WrittenFor(int newest_opset) {
   opset = newest_opset;
   return *this;

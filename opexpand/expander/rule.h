@@ -55,6 +55,7 @@ struct Rule {
   std::string approximation;  // How it falls short of float32 rounding; empty if it does not.
   Strings samples;
   int opset = kBaseOpset;
+  bool only_if_preferred = false;
 
   // "Softmax/shifted".
   std::string id() const { return op + "/" + name; }
@@ -68,6 +69,8 @@ struct Rule {
   Rule& Preferred() { return Priority(1); }
   // The rule is used only where approximations are allowed.
   Rule& Approximate(std::string how);
+  // The rule is wrong on some values, as `how` says. No option allows it; only a target that prefers it by name does.
+  Rule& Assumes(std::string how);
   // The rule knows what ONNX has added to its op up to that opset. It is never given a newer form.
   Rule& WrittenFor(int newest_opset);
   // A use of the op for the rule tester, shared by all the op's rules; one isn't needed where inputs of one shape and

@@ -56,7 +56,7 @@ void AddComparisonRules(RuleRegistry& rules) {
     return a.SameAs(op.Input(0)) ? a <= b && b <= a : a == b;
   });
 
-  rules.Add("Equal", "difference", EqualByDifference).Approximate("it takes two equal infinities to differ");
+  rules.Add("Equal", "difference", EqualByDifference).Assumes("it takes two equal infinities to differ");
 
   rules.Add("IsNaN", "unequal", IsNaN)
       .ComputeInFloat32()
@@ -119,7 +119,7 @@ void AddBooleanRules(RuleRegistry& rules) {
       .Sample("(bool[n,2] c) => (y) <float a = {-1e9}, float[2] b = {0, 2}> { y = Where(c, a, b) }")
       .Sample("(bool[n,2] c) => (y) <float a = {0}, float b = {-inf}> { y = Where(c, a, b) }");
   rules.Add("Where", "gather", WhereByGathering);
-  rules.Add("Where", "gated", WhereByGating).Approximate("a NaN on the side that is not chosen shows through");
+  rules.Add("Where", "gated", WhereByGating).Assumes("a NaN on the side that is not chosen shows through");
 }
 
 // Four bits at a time, looked up in a table. Floor division yields the digits of the two's complement.

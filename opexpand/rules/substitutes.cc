@@ -264,12 +264,12 @@ void AddSubstituteRules(RuleRegistry& rules) {
       .ComputeInFloat32()
       .Sample("# i = [[1, 0], [0, -1]]\n(T[2,3,2] x, int64[2,2] i, T[2,2] u) => (y) { y = ScatterND(x, i, u) }");
   rules.Add("Cast", "lookup", CastByLookingUp)
-      .Approximate("it holds only for integers from 0 to 1023, as those of a mask")
+      .Assumes("it holds only for integers from 0 to 1023, as those of a mask")
       .Sample("# x = [[0, 1, 1023]]\n(int64[1,3] x) => (y) { y = Cast<to = 1>(x) }");
   rules.Add("Where", "decided", WhereDecided)
       .Sample("(T[n,1] a, T[3] b) => (y) <bool[1,1,1] c = {1}> { y = Where(c, a, b) }");
   rules.Add("IsNaN", "never", NeverNaN)
-      .Approximate("it takes it that there is no NaN, so a guard against one goes")
+      .Assumes("it takes it that there is no NaN, so a guard against one goes")
       .Sample("(T[1,2,3] x) => (y) { y = IsNaN(x) }");
   rules.Add("Exp", "floored", ExpOfFloored).KeepsOp();
   rules.Add("ReduceSum", "matmul", SumByMultiplying).Priority(-1);

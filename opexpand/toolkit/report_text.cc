@@ -197,7 +197,11 @@ std::string ToString(const OpReport& report) {
     lines.push_back(
         Format("\n{}, at {}{}", rule->id(), rule->location, rule->provider.empty() ? "" : ", from " + rule->provider));
     if (rule->compute_in_float32) lines.emplace_back("  It computes 16-bit floats in float32.");
-    if (!rule->approximation.empty()) lines.push_back("  It needs --allow-approximate: " + rule->approximation);
+    if (!rule->approximation.empty()) {
+      lines.push_back(Format("  It needs {}: {}",
+                             rule->only_if_preferred ? "a target that prefers it" : "--allow-approximate",
+                             rule->approximation));
+    }
     lines.push_back(recipe);
   }
   return Join(lines, "\n");

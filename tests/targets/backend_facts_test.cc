@@ -128,6 +128,16 @@ TEST(Preferences, AMisspeltOneIsAnErrorAndAnApproximateOneWarns) {
               ElementsAre(HasSubstr("Cast/lookup, which is approximate")));
 }
 
+TEST(Preferences, AloneAllowARuleThatIsWrongOnNaN) {
+  const Model model = Parse("g (bool[2] c, float[2] a, float[2] b) => (y) { y = Where(c, a, b) }");
+  const std::string base = "ops = ['Cast', 'Sub', 'Mul', 'Neg', 'Min', 'Max']\n";
+  EXPECT_THAT(
+      ErrorOf([&] { SharedToolkit().Rewrite(model, TargetOf(base), {.lowering = {.allow_approximate = true}}); }),
+      HasSubstr("lacks Where"));
+  EXPECT_THAT(SharedToolkit().Rewrite(model, TargetOf(base + "prefer = 'Where/gated'")).warnings,
+              ElementsAre(HasSubstr("a NaN")));
+}
+
 TEST(Spelling, AnAttributeIsStatedOnlyInTheOpsetsThatHaveIt) {
   const Model model = Parse("g (float[2,3] x) => (y) <int64[1] s = {6}> { y = Reshape(x, s) }", 13);
   const Target target = Target::Builtin("tensorrt-8.4");
