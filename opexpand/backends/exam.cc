@@ -64,7 +64,7 @@ std::string CompareElements(const Tensor& actual, const Tensor& expected, const 
   const bool is_real = IsFloat(expected.dtype());
   // An output of zeros has the noise of what it usually holds.
   const double scale =
-      std::max(LargestOf(expected, allowance.huge), std::clamp(LargestOf(usual, allowance.huge), 0.01, 0.1));
+      std::max(LargestOf(expected, allowance.huge), std::clamp(LargestOf(usual, allowance.huge), kLeastScale, 0.1));
   const double steps = ByteWidth(expected.dtype()) == 1 && IsInteger(expected.dtype()) ? allowance.steps : 0;
   int64_t count = 0;
   int64_t first = 0;

@@ -16,6 +16,9 @@ enum class SampleKind {
 // Those of kStrain reach the size of the pixels of an image that is not normalised.
 inline constexpr double kStrainingSize = 255;
 
+// An output's largest value counts as at least this.
+inline constexpr double kLeastScale = 0.01;
+
 struct Exam {
   Question question;
   // An absent tensor is not compared, and neither is an element that is NaN.

@@ -70,6 +70,13 @@ std::optional<Grade> Examiner::Part(Parts& parts, const Nodes& nodes) {
   return grade;
 }
 
+std::string Examiner::StrainOf(Parts& parts, const Nodes& nodes) {
+  const std::string subject = Format("a part of {} nodes, with larger values", nodes.size());
+  const std::optional<Grade> grade = Set({parts.StrainedExamOf(nodes)}, Extent::kPart, subject)[0];
+  if (grade) Trace(Format("{}: {}", subject, *grade));
+  return grade ? grade->strain : "";
+}
+
 Nodes Examiner::Unseen(const Parts& parts, const Nodes& nodes) const {
   std::set<std::string> forms;
   Nodes unseen;

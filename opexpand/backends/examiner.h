@@ -21,6 +21,8 @@ class Examiner {
   Grade Whole(const Model& model);
   // Nullopt if its values can't be computed.
   std::optional<Grade> Part(Parts& parts, const Nodes& nodes);
+  // How it is wrong on larger values than it meets in the model; empty if it is not.
+  std::string StrainOf(Parts& parts, const Nodes& nodes);
   // Asks about those of the nodes' forms that it has not seen alone.
   void AskAlone(Parts& parts, const Nodes& nodes);
   // How the node's form did alone; null if that is not known.

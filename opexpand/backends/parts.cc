@@ -205,4 +205,23 @@ std::vector<std::optional<Exam>> Parts::ExamsOf(const std::vector<Nodes>& parts,
   return exams;
 }
 
+std::optional<Exam> Parts::StrainedExamOf(const Nodes& part) {
+  constexpr double kGain = 4;
+  std::optional<Exam> exam = std::move(ExamsOf({part}, Names::kNeutral)[0]);
+  if (!exam || !std::ranges::all_of(exam->expected[0], [](const Tensor& each) { return bool{each}; })) {
+    return std::nullopt;
+  }
+  Feeds inputs = exam->question.samples[0];
+  for (auto& [name, tensor] : inputs) {
+    if (!IsFloat(tensor.dtype())) continue;
+    std::vector<double> values = tensor.ToDoubles();
+    for (double& value : values) value *= kGain;
+    tensor = AsBackendHolds(Tensor::FromDoubles(tensor.dtype(), tensor.sizes(), values), backend_);
+  }
+  std::vector<Tensor> expected = RunPart(exam->question.model, {inputs}, runtimes_)[0];
+  if (expected.empty()) return std::nullopt;
+  std::ranges::transform(expected, expected.begin(), WithoutInfinities);
+  return Exam{{std::move(exam->question.model), {inputs}}, {expected}, {SampleKind::kStrain}};
+}
+
 }  // namespace opexpand::inline internal

@@ -33,6 +33,8 @@ class Parts {
   // Each with its companions. Nullopt for one whose values can't be computed. With neutral names, equal parts of any
   // two models are the same question.
   std::vector<std::optional<Exam>> ExamsOf(const std::vector<Nodes>& parts, Names names);
+  // On the first sample, with floats several times as large as those that the part meets there.
+  std::optional<Exam> StrainedExamOf(const Nodes& part);
 
  private:
   struct Cut {

@@ -44,12 +44,14 @@ std::vector<Remedy> RemediesFor(const Parts& parts, const Nodes& failing, const 
   for (const std::string& op : CompositesOf(graph, nodes, context)) {
     for (const Rule* rule : context.rules.RulesFor(op)) {
       // To prefer an approximate rule would be to allow it.
-      if (rule->keeps_op || !rule->approximation.empty() || std::ranges::count(lessons.preferred_rules, rule->id()) > 0)
+      if (rule->keeps_op || !rule->approximation.empty() ||
+          std::ranges::count(lessons.preferred_rules, rule->id()) > 0) {
         continue;
+      }
       const auto prefer = [id = rule->id()](Lessons& learnt) {
         learnt.preferred_rules.insert(learnt.preferred_rules.begin(), id);
       };
-      remedies.push_back({"rule " + rule->id(), prefer});
+      remedies.push_back({.name = "rule " + rule->id(), .apply = prefer, .picks_rule = true});
     }
   }
 

@@ -11,6 +11,7 @@ struct Remedy {
   std::function<void(Lessons& lessons)> apply;
   bool is_local = false;  // It rules on one form.
   bool renames = false;   // And changes no node.
+  bool picks_rule = false;
 };
 
 // The likeliest first.

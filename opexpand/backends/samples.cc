@@ -127,6 +127,7 @@ class Chooser {
       return;
     }
     std::vector<Tensor> expected;
+    expected.reserve(model_.graph.outputs.size());
     for (const GraphOutput& output : model_.graph.outputs) {
       expected.push_back(sample.expected.contains(output.name) ? sample.expected.at(output.name) : Tensor());
     }
@@ -266,6 +267,19 @@ class Chooser {
     }
   }
 
+  // As a detector's map is on noise, where it finds nothing.
+  void NoteIfFaint(size_t output) {
+    const auto is_faint = [&](const std::vector<Tensor>& expected) {
+      return IsFloat(expected[output].dtype()) && std::ranges::none_of(expected[output].ToDoubles(), [](double value) {
+               return std::abs(value) >= kLeastScale;
+             });
+    };
+    if (!std::ranges::all_of(samples_.expected, is_faint)) return;
+    samples_.notes.push_back(
+        Format("Output '{}' stayed under {} on every sample, so it shows little. Give a real sample with --inputs.",
+               model_.graph.outputs[output].name, kLeastScale));
+  }
+
   void RequireValuesToCompare() {
     if (samples_.inputs.empty()) {
       ThrowUnsupported(
@@ -279,7 +293,11 @@ class Chooser {
         return IsCompute(expected[i].dtype()) &&
                std::ranges::any_of(expected[i].ToDoubles(), [](double value) { return !std::isnan(value); });
       };
-      if (random_outputs_.contains(i) || std::ranges::any_of(samples_.expected, says_something)) continue;
+      if (random_outputs_.contains(i)) continue;
+      if (std::ranges::any_of(samples_.expected, says_something)) {
+        NoteIfFaint(i);
+        continue;
+      }
       ++blank;
       samples_.notes.push_back(Format("Output '{}' held no number on any sample.", model_.graph.outputs[i].name));
     }

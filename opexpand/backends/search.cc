@@ -53,6 +53,14 @@ Strings FormsOf(const Graph& graph, const Nodes& nodes) {
   return forms;
 }
 
+// What the source nodes have become.
+Nodes RegionOf(const Draft& draft, const std::set<std::string>& sources) {
+  Nodes region;
+  std::ranges::copy_if(draft.parts->all(), std::back_inserter(region),
+                       [&](NodeId id) { return sources.contains(SourceOf(draft.graph(), id)); });
+  return region;
+}
+
 class Search {
  public:
   Search(const Drafter& drafter, const Target& start, const Samples& samples, Backend& backend,
@@ -68,6 +76,7 @@ class Search {
   Fitted Run() && {
     std::shared_ptr<Draft> draft = MakeDraft(lessons_);
     if (!draft->is_writable) Lowered{.decisions = draft->rewritten.decisions}.RequireComplete();
+    for (std::string& form : FormsOf(draft->graph(), draft->parts->all())) first_forms_.insert(std::move(form));
     for (int round = 0; round < kMostRounds && draft->is_writable && Improve(draft); ++round) {
       draft = MakeDraft(lessons_);
       if (IsOutOfTime() && best_.draft) break;
@@ -137,15 +146,55 @@ class Search {
     }
     if (!draft->blocked.empty()) return tolerates_more;
     if (!best_.draft) first_right_at_ = backend_.seconds();
+    const bool has_sturdier_rule = StrainReplacements(*draft);
     const auto blemishes = [](const Grade& each) { return std::pair(each.on_cpu.size(), !each.strain.empty()); };
     if (!best_.draft || blemishes(grade) < blemishes(best_.grade)) {
       best_ = last_;
       drafts_in_vain_ = 0;
     }
-    if (IsOutOfTime()) return false;
+    if (has_sturdier_rule || IsOutOfTime()) return has_sturdier_rule;
     Parts& parts = *draft->parts;
     return (!grade.on_cpu.empty() && AvoidCpu(parts, grade.on_cpu)) ||
-           (!grade.strain.empty() && AvoidBlemished(parts, parts.all()));
+           (!grade.strain.empty() && HasStrainingSample() && AvoidBlemished(parts, parts.all()));
+  }
+
+  bool HasStrainingSample() const { return std::ranges::count(samples_.kinds, SampleKind::kStrain) > 0; }
+
+  // What a lesson put in a node's place may overflow where the node did not, on values that no sample reaches. That
+  // becomes a blemish of the last grade. Returns whether another rule was found that does better.
+  bool StrainReplacements(const Draft& draft) {
+    if (!IsHalf(backend_.precision()) || HasStrainingSample()) return false;
+    std::set<std::string> forms = first_forms_;
+    for (const NodeId id : draft.parts->all()) {
+      if (forms.contains(FormOf(draft.graph(), id)) || IsOutOfTime()) continue;
+      const std::set<std::string> source = {SourceOf(draft.graph(), id)};
+      const Nodes region = RegionOf(draft, source);
+      for (std::string& form : FormsOf(draft.graph(), region)) forms.insert(std::move(form));
+      const std::string strain = examiner_.StrainOf(*draft.parts, region);
+      if (strain.empty()) continue;
+      last_.grade.strain = Format("at node '{}', {}", *source.begin(), strain);
+      if (PickSturdierRule(draft, source)) return true;
+    }
+    return false;
+  }
+
+  bool PickSturdierRule(const Draft& old, const std::set<std::string>& source) {
+    const Nodes weak = RegionOf(old, source);
+    for (const Remedy& remedy : RemediesFor(*old.parts, weak, last_.grade, old.target, lessons_, runtimes_.context)) {
+      if (!remedy.picks_rule) continue;
+      Lessons lessons = lessons_;
+      remedy.apply(lessons);
+      const std::shared_ptr<Draft> draft = MakeDraft(lessons);
+      const Nodes region = RegionOf(*draft, source);
+      if (region.empty() || !draft->blocked.empty() || FormsOf(draft->graph(), region) == FormsOf(old.graph(), weak) ||
+          examiner_.Part(*draft->parts, region).value_or(Grade()).fails() ||
+          !examiner_.StrainOf(*draft->parts, region).empty()) {
+        continue;
+      }
+      lessons_ = std::move(lessons);
+      return true;
+    }
+    return false;
   }
 
   // Then the answer on the whole holds for the node alone.
@@ -259,19 +308,13 @@ class Search {
   Trial TryRemedy(const Draft& old, const Nodes& failing, const Remedy& remedy) {
     std::set<std::string> sources;
     for (const NodeId id : failing) sources.insert(SourceOf(old.graph(), id));
-    const auto region_of = [&](const Draft& draft) {
-      Nodes region;
-      std::ranges::copy_if(draft.parts->all(), std::back_inserter(region),
-                           [&](NodeId id) { return sources.contains(SourceOf(draft.graph(), id)); });
-      return region;
-    };
     while (!IsOutOfTime()) {
       Lessons lessons = lessons_;
       remedy.apply(lessons);
       const std::shared_ptr<Draft> draft = MakeDraft(lessons);
-      const Nodes region = region_of(*draft);
+      const Nodes region = RegionOf(*draft, sources);
       if (!draft->is_writable || !std::ranges::includes(old.blocked, draft->blocked)) break;
-      if (!remedy.renames && FormsOf(draft->graph(), region) == FormsOf(old.graph(), region_of(old))) break;
+      if (!remedy.renames && FormsOf(draft->graph(), region) == FormsOf(old.graph(), RegionOf(old, sources))) break;
       examiner_.Trace("trying " + remedy.name);
       if (region.empty()) return Trial::kChanges;
       if (!examiner_.Part(*draft->parts, region).value_or(Grade()).fails()) return Trial::kMends;
@@ -338,7 +381,10 @@ class Search {
                             .lessons = draft->lessons.Lines()};
     if (grade.fails()) DescribeFailure(report);
     if (!grade.strain.empty()) {
-      report.notes.push_back(Format("On inputs as large as {}, it is wrong: {}.", kStrainingSize, grade.strain));
+      report.notes.push_back(Format("On {}, it is wrong: {}.",
+                                    HasStrainingSample() ? Format("inputs as large as {}", kStrainingSize)
+                                                         : "larger values than those of the samples",
+                                    grade.strain));
     }
     report.questions = backend_.asked();
     report.cached_questions = backend_.cached();
@@ -354,6 +400,7 @@ class Search {
   const Runtimes& runtimes_;
   Examiner examiner_;
   Lessons lessons_;
+  std::set<std::string> first_forms_;  // Before any lesson.
   int drafts_in_vain_ = 0;
   int guesses_ = 0;
   double first_right_at_ = 0;

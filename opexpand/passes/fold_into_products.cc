@@ -31,8 +31,9 @@ class ProductFolder {
       const auto attempt = [&](const std::function<Value(LazyPatch&)>& build) {
         return LazyPatch::TryReplace(rewriter_, id, "folded", build, legality_);
       };
-      if (op == "Conv" && SoleProducer(node.inputs[0], "Pad") != nullptr)
+      if (op == "Conv" && SoleProducer(node.inputs[0], "Pad") != nullptr) {
         attempt([&](LazyPatch& patch) { return Padded(patch, node); });
+      }
       const bool is_affine = op == "Add" || op == "Mul" || op == "Div" || op == "BatchNormalization";
       const size_t sides = !is_affine ? 0 : node.op.Is(OpTrait::kCommutative) ? 2 : 1;
       for (size_t side = 0; side < sides; ++side) {
@@ -69,8 +70,9 @@ class ProductFolder {
   static Affine AffineOf(LazyPatch& patch, const Node& node, size_t side, const Shape& shape, int64_t axis) {
     Emitter& e = patch.e;
     if (node.op.name() == "BatchNormalization") {
-      if (node.op.Flag("training_mode") || node.outputs.size() > 1 || axis != 1)
+      if (node.op.Flag("training_mode") || node.outputs.size() > 1 || axis != 1) {
         Decline("it trains, or has other channels");
+      }
       const Value scale =
           Moderate(Constant(patch, node, 1), true) / e.Sqrt(Constant(patch, node, 4) + node.op.Float("epsilon"));
       return {scale, Constant(patch, node, 2) - Constant(patch, node, 3) * scale};
@@ -117,8 +119,9 @@ class ProductFolder {
     const Value x = patch.Read(pad.inputs[0]);
     const Value fill = Constant(patch, pad, 2);
     const bool adds_zeros = pad.op.String("mode") == "constant" && (!fill.present() || fill.number() == 0);
-    if (!adds_zeros || Constant(patch, pad, 3).present() || conv.op.String("auto_pad") != "NOTSET")
+    if (!adds_zeros || Constant(patch, pad, 3).present() || conv.op.String("auto_pad") != "NOTSET") {
       Decline("it pads in another way");
+    }
     const Ints amounts = Constant(patch, pad, 1).ints();
     const int64_t rank = x.rank();
     Ints pads = conv.op.IntListOr("pads", Ints(2 * (rank - 2), 0));

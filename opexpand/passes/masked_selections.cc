@@ -111,16 +111,18 @@ class Selection {
   }
 
   Value Mapped(const Node& node, const Shape& shape, int depth) {
-    if (!node.op.Is(OpTrait::kElementwise) || node.op.effect() != Effect::kPure || !shape.has_rank())
+    if (!node.op.Is(OpTrait::kElementwise) || node.op.effect() != Effect::kPure || !shape.has_rank()) {
       Decline("it is no selection");
+    }
     Values inputs;
     bool selects = false;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const ValueId input = node.inputs[i];
       const bool is_data = i == 0 || node.op.Is(OpTrait::kBroadcasts);
       const bool has_rows = input != kNoValue && is_data && !IsOneRow(ShapeOf(input), shape.rank());
-      if (input != kNoValue && !is_data && !ShapeOf(input).element_count().Is(1))
+      if (input != kNoValue && !is_data && !ShapeOf(input).element_count().Is(1)) {
         Decline("it has a parameter for each row");
+      }
       inputs.push_back(has_rows ? Extended(input, false, depth + 1) : patch_.Read(input));
       if (has_rows && IsInteger(inputs.back().dtype()) && !MayBeAnyInteger(node.op, i)) {
         Decline("it may fail on a row that is not selected");
@@ -182,10 +184,12 @@ Value RangeOfOnes(LazyPatch& patch, const Node& node) {
   const Node* ones = patch.Producer(node.inputs[0]);
   while (ones != nullptr && ones->op.Is(OpTrait::kCasts)) ones = patch.Producer(ones->inputs[0]);
   Tensor element;
-  if (ones != nullptr && ones->op.name() == "ConstantOfShape" && ones->op.HasAttr("value"))
+  if (ones != nullptr && ones->op.name() == "ConstantOfShape" && ones->op.HasAttr("value")) {
     element = ones->op.TensorAttr("value");
-  if (ones != nullptr && ones->op.Is(OpTrait::kOnlyExpands))
+  }
+  if (ones != nullptr && ones->op.Is(OpTrait::kOnlyExpands)) {
     element = patch.graph().value(ones->inputs[0]).abstract.constant;
+  }
   if (!IsCompute(element.dtype()) || element.ToDoubles() != std::vector<double>{1}) Decline("it is not of ones");
   const Value length = patch.e.Reshape(patch.Read(ones->inputs.back()), {});
   if (patch.graph().value(node.inputs[0]).abstract.shape.rank() != 1) Decline("it is not of a vector");

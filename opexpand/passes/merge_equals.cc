@@ -64,8 +64,9 @@ std::string KeyOfNode(const Node& node) {
   }
   ValueIds inputs = node.inputs;
   // Of more than two, the order decides the rounding. Max and Min may pick a zero's sign by it.
-  if (op.Is(OpTrait::kCommutative) && inputs.size() == 2 && !op.Is(OpTrait::kKeepsSoleOperand))
+  if (op.Is(OpTrait::kCommutative) && inputs.size() == 2 && !op.Is(OpTrait::kKeepsSoleOperand)) {
     std::ranges::sort(inputs);
+  }
   FormKey key;
   key.Add(op).Add(inputs);
   for (const ValueId output : node.outputs) key.Add(int64_t{output != kNoValue});

@@ -114,8 +114,9 @@ ValueId AppendedTo(const Graph& body, size_t carried) {
   const std::vector<int> uses = body.UseCounts();
   if (body.value(after).producer == kNoNode || uses[before] != 1 || uses[after] != 1) return kNoValue;
   const Node& insert = body.node(body.value(after).producer);
-  if (insert.op.name() != "SequenceInsert" || insert.inputs[0] != before || InputOr(insert, 2) != kNoValue)
+  if (insert.op.name() != "SequenceInsert" || insert.inputs[0] != before || InputOr(insert, 2) != kNoValue) {
     return kNoValue;
+  }
   // A scan output has one shape in every step.
   const Shape& shape = body.value(insert.inputs[1]).abstract.shape;
   return ProvablyEqual(shape, shape) ? insert.inputs[1] : kNoValue;

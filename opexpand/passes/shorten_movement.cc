@@ -35,8 +35,9 @@ class Movement {
     for (NodeId id = 0; id < graph_.node_count(); ++id) {
       const Node& node = graph_.node(id);
       if (node.inputs.empty() || node.inputs[0] == kNoValue || node.outputs.size() != 1 ||
-          node.op.effect() != Effect::kPure)
+          node.op.effect() != Effect::kPure) {
         continue;
+      }
       if (std::optional<Node> shorter = SkippingProducer(node, graph_);
           shorter && !legality_(graph_.CallOf(*shorter))) {
         rewriter_.Replace(id, *std::move(shorter));
@@ -49,8 +50,9 @@ class Movement {
       const Node* producer = SoleProducer(node.inputs[0]);
       const bool follows_its_kind = producer != nullptr && producer->op.name() == node.op.name();
       if (TypeOf(node.outputs[0]).elements && !node.op.Is(OpTrait::kReadsOnlyShape) &&
-          attempt("sizes", &Movement::AsShape))
+          attempt("sizes", &Movement::AsShape)) {
         continue;
+      }
       if (node.op.Is(OpTrait::kOnlyReshapes) && attempt("reshaped", &Movement::AsOneReshape)) continue;
       if (node.op.name() == "Unsqueeze" && producer != nullptr) attempt("merged", &Movement::UnsqueezedAtOnce);
       if (node.op.name() == "Slice" && follows_its_kind) attempt("merged", &Movement::SlicedAtOnce);
@@ -71,8 +73,9 @@ class Movement {
   Value AsShape(LazyPatch& patch, const Node& node) const {
     const Abstract& sizes = TypeOf(node.outputs[0]);
     const auto is_freed = [&](ValueId input) { return !TypeOf(input).constant && SoleProducer(input) != nullptr; };
-    if (sizes.dtype != DType::kInt64 || sizes.shape.rank() != 1 || std::ranges::none_of(node.Operands(), is_freed))
+    if (sizes.dtype != DType::kInt64 || sizes.shape.rank() != 1 || std::ranges::none_of(node.Operands(), is_freed)) {
       Decline("nothing would go");
+    }
     for (const GraphInput& input : graph_.inputs) {
       const Shape& shape = TypeOf(input.value).shape;
       if (!shape.has_rank()) continue;
@@ -113,8 +116,9 @@ class Movement {
     if (first.op.Is(OpTrait::kReduces) && own.present() && !first.op.Flag("keepdims")) {
       Ints reduced = NormalizeAxes(own.ints(), x.rank());
       std::ranges::sort(reduced);
-      if (reduced == added)
+      if (reduced == added) {
         return patch.e.Emit(first.op.name(), {x, own}, Attributes(first.op.attributes()).Set("keepdims", 1));
+      }
     }
     if (first.op.name() != node.op.name()) Decline("it follows another op");
     Ints old = AxisRange(0, rank);
@@ -151,8 +155,9 @@ class Movement {
       const Node* inner = SoleProducer(input);
       const bool dissolves = inner != nullptr && inner->op.name() == node.op.name() && axis_of(*inner) == axis_of(node);
       if (dissolves) parts.insert(parts.end(), inner->inputs.begin(), inner->inputs.end());
-      if (!dissolves && !(TypeOf(input).shape.has_rank() && TypeOf(input).shape[axis_of(node)].Is(0)))
+      if (!dissolves && !(TypeOf(input).shape.has_rank() && TypeOf(input).shape[axis_of(node)].Is(0))) {
         parts.push_back(input);
+      }
     }
     if (parts == node.inputs || parts.empty()) Decline("nothing would go");
     Values values;

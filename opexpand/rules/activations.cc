@@ -90,6 +90,12 @@ void AddSmoothRules(RuleRegistry& rules) {
   rules.Add("Sigmoid", "exp", [](Emitter& e, const Op& op) { return 1 / (1 + e.Exp(-op.Input(0))); })
       .ComputeInFloat32();
 
+  // For backends whose Exp gives anything but infinity when it overflows.
+  rules
+      .Add("Sigmoid", "bounded-exp",
+           [](Emitter& e, const Op& op) { return e.Exp(e.Min(op.Input(0), 0)) / (1 + e.Exp(-e.Abs(op.Input(0)))); })
+      .ComputeInFloat32();
+
   rules.Add("Swish", "gate", Swish)
       .ComputeInFloat32()
       .Sample("# opset = 24\n(T[n,5] x) => (y) { y = Swish<alpha = 1.5>(x) }");

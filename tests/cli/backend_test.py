@@ -98,6 +98,25 @@ class Scripted(BackendTest):
             self.assertEqual([is_alive(pid) for pid in self.pids()[before:]], [False] * 3)
             self.assertEqual(list(self.files()), ["m.onnx"])
 
+    def test_a_replacement_in_a_large_model_must_stand_larger_values(self):
+        model = parse("g (float[1,8] x) => (float[1,8] y) { a = MatMul(x, w) b = MatMul(a, v) y = Sigmoid(b) }")
+        wide = np.eye(8, 1 << 17, dtype=np.float32)
+        model.graph.initializer.extend(map(onnx.numpy_helper.from_array, (wide, wide.T), "wv"))
+        self.model = self.write("m.onnx", model)
+        os.environ["PRECISION"] = "float16"
+        # Only the usual rule for Sigmoid negates its input itself.
+        report = self.rewrite({"Sigmoid": "reject", "None>Neg": "wrap"})
+        self.assertIn("Sigmoid/bounded-exp", " ".join(report["lessons"]))
+        self.assertEqual(report["notes"], [])
+        report = self.rewrite({"Sigmoid": "reject", "Exp": "wrap"})
+        self.assertIn("On larger values than those of the samples, it is wrong", report["notes"][0])
+
+    def test_an_output_that_shows_little_is_named(self):
+        self.model = self.write(
+            "m.onnx", parse("g (float[2,8] x) => (float[2,8] y) <float k = {1e-6}> { a = Tanh(x) y = Mul(a, k) }")
+        )
+        self.assertIn("'y' stayed under 0.01", self.rewrite({})["notes"][0])
+
     def test_a_fault_of_two_neighbours_is_found_and_mended(self):
         self.assertIn("beside its neighbours", " ".join(self.rewrite({"Neg>Abs": "lie"})["lessons"]))
         self.assertNotIn("Neg Abs", " ".join(self.ops()))

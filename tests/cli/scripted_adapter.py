@@ -53,4 +53,6 @@ def ask(question):
         return [[output * 1.01 for output in run] for run in runs]
     if "overflow" in met:
         return [[np.where(np.abs(output) > 100, 0, output) for output in run] for run in runs]
+    if "wrap" in met and any(np.abs(value).max() > 5 for sample in question.samples for value in sample.values()):
+        return [[output + 1 for output in run] for run in runs]
     return runs
