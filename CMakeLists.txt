@@ -5,6 +5,7 @@ project(opexpand VERSION ${version} LANGUAGES C CXX)
 
 option(OPEXPAND_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(OPEXPAND_USE_MPI "Run collective ops across processes, if MPI 4 is found" ON)
+option(OPEXPAND_BUILD_PYTHON "Build the Python package's extension" OFF)
 option(OPEXPAND_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 set(OPEXPAND_SANITIZE "" CACHE STRING "Build with sanitizers: address (with UBSan) or thread")
 

@@ -4,9 +4,11 @@ channels:
 dependencies:
   - cxx-compiler
   - gxx 15.*
+  - sysroot_linux-64 2.28.*  # The oldest glibc that the program and the wheel run on.
   - cmake >=3.28
   - ninja
   - ccache
+  - patchelf >=0.18
   - python 3.11.*
   - pip
   - libprotobuf

@@ -16,7 +16,7 @@ install(TARGETS opexpand_onnx EXPORT opexpand LIBRARY DESTINATION ${private_libr
 install(TARGETS opexpand_ort_worker RUNTIME DESTINATION ${private_libraries})
 install(TARGETS opexpand_library opexpand_cli EXPORT opexpand RUNTIME_DEPENDENCY_SET dependencies
         RUNTIME DESTINATION bin LIBRARY DESTINATION ${private_libraries}
-        INCLUDES DESTINATION include include/opexpand/third_party)
+        INCLUDES DESTINATION include)
 install(CODE "if(POLICY CMP0207)\n  cmake_policy(SET CMP0207 NEW)\nendif()")  # Normalise the paths that it finds.
 install(RUNTIME_DEPENDENCY_SET dependencies DESTINATION ${private_libraries}
         PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|util|resolv)\\.so"
@@ -41,7 +41,7 @@ file(GLOB onnx_licences ${OPEXPAND_ONNX_SOURCES}/onnx-*.dist-info/licenses/* ${O
 install(FILES ${onnx_licences} DESTINATION share/doc/opexpand/third_party/onnx)
 if(OPEXPAND_ORT_LIBRARY)
   file(REAL_PATH ${OPEXPAND_ORT_LIBRARY} ort)
-  install(FILES ${ort} DESTINATION ${private_libraries} RENAME libonnxruntime.so.1)
+  install(FILES ${ort} DESTINATION ${private_libraries} RENAME libopexpand_ort.so)
   cmake_path(GET ort PARENT_PATH ort)
   install(FILES ${ort}/../LICENSE ${ort}/../ThirdPartyNotices.txt DESTINATION share/doc/opexpand/third_party/onnxruntime OPTIONAL)
 endif()

@@ -5,7 +5,7 @@ list(JOIN header_only "|" header_only)
 
 set(libraries ${CMAKE_INSTALL_MANIFEST_FILES})
 list(FILTER libraries INCLUDE REGEX "\\.so")
-list(FILTER libraries EXCLUDE REGEX "libonnxruntime")  # It is not conda's, and comes with its own texts.
+list(FILTER libraries EXCLUDE REGEX "libopexpand_ort")  # It is not conda's, and comes with its own texts.
 list(TRANSFORM libraries REPLACE "^.*/" "")
 list(TRANSFORM libraries REPLACE "[.+]" "[\\0]")
 list(JOIN libraries "|" libraries)

@@ -6,6 +6,7 @@ find_package(opexpand 0.1 REQUIRED)
 
 opexpand_add_plugin(snake snake/snake.cc)
 opexpand_add_plugin(fuse_snake snake/fuse_snake.cc)
+opexpand_add_plugin(bessel bessel.cc)
 
 add_executable(build_and_run build_and_run.cc)
 target_link_libraries(build_and_run PRIVATE opexpand::opexpand)

@@ -102,10 +102,13 @@ class Search {
     return draft;
   }
 
+  // The backend may have served other searches before.
+  double Spent() const { return backend_.seconds() - earlier_seconds_; }
+
   bool IsOutOfTime() const {
     const double budget = request_.budget.value_or(std::max(kLeastBudget, kBudgetInWholeQuestions * whole_seconds_));
-    if (!best_.draft) return backend_.seconds() > budget;
-    return drafts_in_vain_ >= kMostDraftsInVain || backend_.seconds() > first_right_at_ + kShareForBlemishes * budget;
+    if (!best_.draft) return Spent() > budget;
+    return drafts_in_vain_ >= kMostDraftsInVain || Spent() > first_right_at_ + kShareForBlemishes * budget;
   }
 
   // Returns whether there is something new to try.
@@ -116,9 +119,9 @@ class Search {
     const bool is_quicker = examiner_.Unseen(parts, parts.all()).size() * kFewForms < parts.all().size();
     if (last_.draft && last_.grade.fails() && is_quicker && !IsOutOfTime() && Screen(parts, parts.all())) return true;
 
-    const double before = backend_.seconds();
+    const double before = Spent();
     last_ = {draft, examiner_.Whole(draft->rewritten.model)};
-    whole_seconds_ = std::max(whole_seconds_, backend_.seconds() - before);
+    whole_seconds_ = std::max(whole_seconds_, Spent() - before);
     ++drafts_in_vain_;
     smallest_.clear();
     if (!last_.grade.fails()) return Accept();
@@ -145,7 +148,7 @@ class Search {
       tolerates_more |= added || !std::exchange(entry->second.last_resort, true);
     }
     if (!draft->blocked.empty()) return tolerates_more;
-    if (!best_.draft) first_right_at_ = backend_.seconds();
+    if (!best_.draft) first_right_at_ = Spent();
     const bool has_sturdier_rule = StrainReplacements(*draft);
     const auto blemishes = [](const Grade& each) { return std::pair(each.on_cpu.size(), !each.strain.empty()); };
     if (!best_.draft || blemishes(grade) < blemishes(best_.grade)) {
@@ -386,10 +389,12 @@ class Search {
                                                          : "larger values than those of the samples",
                                     grade.strain));
     }
-    report.questions = backend_.asked();
-    report.cached_questions = backend_.cached();
-    report.seconds = backend_.seconds();
-    return {draft->target, draft->lessons, std::move(draft->rewritten), std::move(report)};
+    report.questions = backend_.asked() - earlier_questions_;
+    report.cached_questions = backend_.cached() - earlier_cached_;
+    report.seconds = Spent();
+    std::set<std::string> failing;
+    for (const NodeId id : grade.fails() ? smallest_ : Nodes()) failing.insert(SourceOf(draft->graph(), id));
+    return {draft->target, draft->lessons, std::move(draft->rewritten), std::move(report), std::move(failing)};
   }
 
   const Drafter& drafter_;
@@ -398,6 +403,9 @@ class Search {
   Backend& backend_;
   const BackendRequest& request_;
   const Runtimes& runtimes_;
+  const double earlier_seconds_ = backend_.seconds();
+  const int64_t earlier_questions_ = backend_.asked();
+  const int64_t earlier_cached_ = backend_.cached();
   Examiner examiner_;
   Lessons lessons_;
   std::set<std::string> first_forms_;  // Before any lesson.

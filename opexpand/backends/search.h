@@ -11,6 +11,7 @@ struct Fitted {
   Lessons lessons;
   Rewritten rewritten;  // Just what `target` gives. It may have blocked nodes, unless the report accepts it.
   BackendReport report;
+  std::set<std::string> failing_sources;  // The labels of the source nodes that the smallest failing part came from.
 };
 
 // Rewrites the model for a target, leaving in the nodes that are blocked.

@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "opexpand/ir/error.h"
+#include "opexpand/ir/interruption.h"
 
 namespace opexpand::inline internal {
 
@@ -64,6 +65,7 @@ void WorkerProcess::WriteLine(std::string line) const {
 
 std::optional<std::string> WorkerProcess::ReadLine(double seconds) {
   while (received_.find('\n') == std::string::npos) {
+    InterruptionCheck::Poll();
     pollfd ready = {.fd = socket_, .events = POLLIN};
     if (poll(&ready, 1, static_cast<int>(std::min<double>(1000 * seconds, INT_MAX))) == 0) return std::nullopt;
     std::array<char, 4096> block{};

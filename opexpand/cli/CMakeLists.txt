@@ -1,8 +1,14 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
-add_executable(opexpand_cli ${sources})
+list(FILTER sources EXCLUDE REGEX "/(main|allocation)\\.cc$")
+add_library(opexpand_commands OBJECT ${sources})
+set_target_properties(opexpand_commands PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_link_libraries(opexpand_commands PRIVATE opexpand::opexpand CLI11::CLI11)
+opexpand_compile_options(opexpand_commands 0)
+
+add_executable(opexpand_cli main.cc allocation.cc)
 add_executable(opexpand::cli ALIAS opexpand_cli)
 set_target_properties(opexpand_cli PROPERTIES OUTPUT_NAME opexpand)
-target_link_libraries(opexpand_cli PRIVATE opexpand::opexpand CLI11::CLI11)
+target_link_libraries(opexpand_cli PRIVATE opexpand_commands opexpand::opexpand)
 opexpand_compile_options(opexpand_cli 0)
 opexpand_keep_templates_private(opexpand_cli)
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "opexpand/cli/print.h"
+#include "opexpand/cli/program.h"
 #include "opexpand/formats/counts.h"
 
 namespace opexpand::cli {
@@ -36,11 +37,13 @@ std::vector<InputValue> ParseInputValues(const Strings& arguments, const Graph& 
 
 void ExtensionOptions::Declare(Arguments& arguments) {
   arguments.Option("--plugin", "LIB", plugins_, "A shared library that registers ops, rules, patterns or kernels");
-  arguments.Option("--rules", "FILE", rule_files_, "ONNX functions, as text or in a model, to use as rules");
+  arguments.Option("--rules", "FILE", rule_files_,
+                   "ONNX functions, as text or in a model, or a Python file, with rules");
 }
 
 std::unique_ptr<const Toolkit> ExtensionOptions::MakeToolkit(const std::shared_ptr<World>& world) const {
   auto toolkit = std::make_unique<Toolkit>(world);
+  toolkit->SetScriptLoader(TheHost().load_script);
   for (const std::string& path : plugins_) toolkit->LoadPlugin(path);
   for (const std::string& path : rule_files_) toolkit->LoadRules(path);
   return toolkit;
@@ -87,7 +90,7 @@ void BackendOptions::Declare(Arguments& arguments) {
   arguments.Option("--backend", "NAME|ADAPTER.py", request_.name,
                    "Rewrite until this backend is seen to compute the model right: " + Join(BuiltinBackendNames()));
   arguments.Option("--backend-python", "PYTHON", request_.python,
-                   "The interpreter that has its package (default: python3)");
+                   Format("The interpreter that has its package (default: {})", TheHost().python));
   arguments.Option("--backend-timeout", "SECONDS", request_.timeout,
                    "How long it may take over one model (default: by the model's size)");
   arguments.Option("--backend-budget", "SECONDS", request_.budget,
@@ -98,7 +101,7 @@ void BackendOptions::Declare(Arguments& arguments) {
 
 std::optional<BackendRequest> BackendOptions::Parse() const {
   BackendRequest request = request_;
-  if (request.python.empty()) request.python = BackendRequest().python;
+  if (request.python.empty()) request.python = TheHost().python;
   if (!request.name.empty()) return request;
   if (!request_.python.empty() || !request.learn.empty() || request.timeout || request.budget) {
     ThrowInvalid("--learn and the --backend-* options need --backend");

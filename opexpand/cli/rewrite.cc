@@ -116,6 +116,8 @@ class RewriteModel : public FittingCommand {
     arguments.Required("-o,--output", "FILE", request_.output, "Where to write the result; .onnxtxt gives ONNX text");
     FittingCommand::Declare(arguments);
     arguments.Flag("--partial", request_.partial, "Leave the nodes that can't be lowered, instead of failing");
+    arguments.Flag("--split", request_.split,
+                   "Write parts for the target and for the CPU, into the folder that -o names");
     arguments.Option("--report", "FILE.json", request_.report,
                      "List what each node became, and which must stay in float32");
     arguments.Flag("--verify", verify_, "Write the result only if it computes what the original does");

@@ -19,7 +19,7 @@ class Rules : public Command {
   ExitCode Run() override {
     const std::unique_ptr<const Toolkit> toolkit = extensions_.MakeToolkit();
     if (test_) {
-      SetDefaultOrtLibrary(ort_);
+      if (!ort_.empty()) SetDefaultOrtLibrary(ort_);
       OrtSession::Version();  // A library that can't be loaded must not pass for one that lacks each op.
       const auto print = [](const RuleTest& test) { PrintLine(ToString(test)); };
       const RuleTestReport report = toolkit->TestRules(op_.empty() ? Strings() : Strings{op_}, ort_ops_, print);

@@ -6,6 +6,7 @@
 
 #include "opexpand/executor/arena.h"
 #include "opexpand/ir/error.h"
+#include "opexpand/ir/interruption.h"
 #include "opexpand/loops/parallel.h"
 
 namespace opexpand::inline internal {
@@ -112,7 +113,10 @@ void Schedule::Run(Workspace& workspace) const {
   std::ranges::transform(places_, workspace.operands.begin(), [&](Place place) {
     return static_cast<std::byte*>(workspace.bases[place.base]) + place.offset;
   });
-  for (const Wave& wave : waves_) RunWave(wave, workspace);
+  for (const Wave& wave : waves_) {
+    InterruptionCheck::Poll();
+    RunWave(wave, workspace);
+  }
 }
 
 void Schedule::RunWave(const Wave& wave, Workspace& workspace) const {

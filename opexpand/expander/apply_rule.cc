@@ -4,6 +4,7 @@
 
 #include "opexpand/emitter/form.h"
 #include "opexpand/infer/promotion.h"
+#include "opexpand/ir/interruption.h"
 #include "opexpand/ir/limits.h"
 #include "opexpand/ops/newer_forms.h"
 
@@ -25,6 +26,8 @@ Values RunBody(const Rule& rule, Emitter& e, const Op& op) {
   try {
     return rule.body(e, op);
   } catch (const Error&) {
+    throw;
+  } catch (const Interruption&) {
     throw;
   } catch (const std::exception& exception) {
     ThrowUnsupported("threw: {}", exception.what());

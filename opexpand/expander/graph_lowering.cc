@@ -6,6 +6,7 @@
 #include "opexpand/expander/folding_policy.h"
 #include "opexpand/expander/successor.h"
 #include "opexpand/infer/promotion.h"
+#include "opexpand/ir/interruption.h"
 #include "opexpand/ir/order.h"
 
 namespace opexpand::inline internal {
@@ -41,7 +42,8 @@ class GraphLowering {
   Lowered Run(bool is_main) && {
     const NodeId count = work_.node_count();
     for (NodeId id = 0; id < count; ++id) {
-      Visit(id);
+      InterruptionCheck::Poll();
+      AtNode([&] { return work_.Describe(work_.node(id)); }, [&] { Visit(id); });
       if (legaliser_.in_patch() && !blockers_.empty()) return {.decisions = std::move(decisions_)};
       if (is_main && options().progress) options().progress(id + 1, count);
     }

@@ -5,6 +5,9 @@
 #include <functional>
 #include <map>
 
+#include "opexpand/expander/same_meaning.h"
+#include "opexpand/ir/text.h"
+
 namespace opexpand::inline internal {
 namespace {
 
@@ -14,25 +17,6 @@ std::optional<double> NumberOf(const Graph& graph, ValueId value) {
   const Tensor& constant = graph.value(value).abstract.constant;
   if (!constant || !IsCompute(constant.dtype()) || constant.element_count() != 1) return std::nullopt;
   return constant.DoubleAt(0);
-}
-
-// Exporters round constants to the tensor's type, or print them with six digits.
-bool Near(double found, double sought, DType dtype) {
-  const double tolerance = dtype == DType::kBFloat16  ? 8e-3
-                           : dtype == DType::kFloat16 ? 1e-3
-                           : IsFloat(dtype)           ? 1e-5
-                                                      : 0;
-  return found == sought || std::abs(found - sought) <= tolerance * std::abs(sought);
-}
-
-bool SameAttributes(const Operation& a, const Operation& b) {
-  return std::ranges::all_of(a.signature().attributes, [&](const AttributeSpec& spec) {
-    const Attribute* left = a.Find(spec.name);
-    const Attribute* right = b.Find(spec.name);
-    if (left == nullptr || right == nullptr) return left == right;
-    if (left->As<float>() && right->As<float>()) return Near(*right->As<float>(), *left->As<float>(), DType::kFloat32);
-    return *left == *right;
-  });
 }
 
 // coefficient * factor^±1 * ..., however it was grouped.
@@ -76,12 +60,15 @@ class Matcher {
  public:
   using Rest = std::function<bool()>;
 
-  Matcher(const Graph& pattern, const Graph& graph, const std::vector<int>& uses)
-      : pattern_(pattern),
+  Matcher(const Graph& pattern, const Graph& graph, const std::vector<int>& uses, bool explains)
+      : explains_(explains),
+        pattern_(pattern),
         pattern_uses_(pattern.UseCounts()),
         graph_(graph),
         uses_(uses),
         bound_(pattern.values().size(), kNoValue) {}
+
+  const Miss& nearest_miss() const { return miss_; }
 
   std::optional<Match> At(ValueId root) {
     Match match;
@@ -90,20 +77,41 @@ class Matcher {
       for (const GraphInput& input : pattern_.inputs) match.variables.push_back(bound_[input.value]);
       std::ranges::sort(match.nodes);
       match.nodes.erase(std::ranges::unique(match.nodes).begin(), match.nodes.end());
-      return IsClosed(match, root);
+      return IsClosed(match, root) || Missed([] { return "another node reads a value inside it"; });
     };
     return MatchValue(pattern_.outputs[0].value, root, finish) ? std::optional(match) : std::nullopt;
   }
 
  private:
+  // Returns false. The reason counts if no attempt has covered more nodes.
+  template <class Why>
+  bool Missed(const Why& why) {
+    if (explains_ && (miss_.why.empty() || covered_.size() > miss_.nodes)) miss_ = {covered_.size(), why()};
+    return false;
+  }
+
+  std::string NameOf(ValueId found) const { return Format("'{}'", graph_.value(found).name); }
+
   bool MatchValue(ValueId sought, ValueId found, const Rest& rest) {
-    if (sought == kNoValue || found == kNoValue) return sought == found && rest();
+    if (sought == kNoValue || found == kNoValue) {
+      return sought == found ? rest() : Missed([&] {
+        return sought == kNoValue ? NameOf(found) + " is one input too many" : "an input is absent";
+      });
+    }
     const GraphValue& wanted = pattern_.value(sought);
     if (wanted.abstract.constant) {
-      return SameConstant(wanted.abstract.constant, graph_.value(found).abstract.constant) && rest();
+      const Tensor& given = graph_.value(found).abstract.constant;
+      return SameConstant(wanted.abstract.constant, given) ? rest() : Missed([&] {
+        return Format("{} is {}, not {}", NameOf(found), given ? ToString(given) : "no constant",
+                      wanted.abstract.constant);
+      });
     }
     if (wanted.producer == kNoNode) return Bind(sought, found, rest);
-    if (graph_.value(found).producer == kNoNode) return false;
+    if (graph_.value(found).producer == kNoNode) {
+      return Missed([&] {
+        return Format("{} is not the result of a {}", NameOf(found), pattern_.node(wanted.producer).op.name());
+      });
+    }
     if (IsProductOp(pattern_.node(wanted.producer).op) && IsFloat(graph_.value(found).abstract.dtype)) {
       Product left;
       Product right;
@@ -112,6 +120,12 @@ class Matcher {
       const bool alike = !left.nodes.empty() && left.factors.size() == right.factors.size() && !right.nodes.empty() &&
                          Near(right.coefficient, left.coefficient, graph_.value(found).abstract.dtype);
       if (alike && Cover(right.nodes, [&] { return MatchFactors(left, right, 0, rest); })) return true;
+      if (!alike && !right.nodes.empty() && left.factors.size() == right.factors.size()) {
+        Missed([&] {
+          return Format("{} has the constant factor {:g}, not {:g}", NameOf(found), right.coefficient,
+                        left.coefficient);
+        });
+      }
     }
     // Node by node, a variable can also stand for a constant factor.
     return MatchNode(sought, found, rest);
@@ -123,14 +137,26 @@ class Matcher {
     const auto position = [](const Node& node, ValueId value) {
       return std::ranges::find(node.outputs, value) - node.outputs.begin();
     };
-    if (left.op.name() != right.op.name() || left.inputs.size() != right.inputs.size() ||
-        position(left, sought) != position(right, found) || !SameAttributes(left.op, right.op)) {
-      return false;
+    if (left.op.name() != right.op.name() || position(left, sought) != position(right, found)) {
+      return Missed([&] { return Format("{} is not a {}", graph_.Describe(right), left.op.name()); });
     }
     return Cover({graph_.value(found).producer}, [&] {
-      if (MatchInputs(left.inputs, right.inputs, 0, rest)) return true;
-      return left.op.Is(OpTrait::kCommutative) && left.inputs.size() == 2 &&
-             MatchInputs(left.inputs, {right.inputs[1], right.inputs[0]}, 0, rest);
+      const Call call = graph_.CallOf(right);
+      if (const std::optional<std::string> other = OtherAttribute(left.op, call)) {
+        return Missed([&] { return Format("{} has {}", graph_.Describe(right), *other); });
+      }
+      ValueIds wanted = left.inputs;
+      ValueIds given = right.inputs;
+      wanted.resize(std::max(wanted.size(), given.size()), kNoValue);
+      given.resize(wanted.size(), kNoValue);
+      for (size_t i = 0; i < wanted.size(); ++i) {
+        if (wanted[i] != kNoValue && NamesSameAxes(pattern_.value(wanted[i]).abstract, call, i)) {
+          wanted[i] = given[i] = kNoValue;
+        }
+      }
+      if (MatchInputs(wanted, given, 0, rest)) return true;
+      return left.op.Is(OpTrait::kCommutative) && wanted.size() == 2 &&
+             MatchInputs(wanted, {given[1], given[0]}, 0, rest);
     });
   }
 
@@ -156,7 +182,10 @@ class Matcher {
   bool Bind(ValueId variable, ValueId found, const Rest& rest) {
     if (const ValueId bound = bound_[variable]; bound != kNoValue) {
       const Tensor& constant = graph_.value(found).abstract.constant;
-      return (bound == found || (constant && constant == graph_.value(bound).abstract.constant)) && rest();
+      const bool is_same = bound == found || (constant && constant == graph_.value(bound).abstract.constant);
+      return is_same
+                 ? rest()
+                 : Missed([&] { return Format("one variable would be both {} and {}", NameOf(bound), NameOf(found)); });
     }
     bound_[variable] = found;
     if (rest()) return true;
@@ -165,7 +194,9 @@ class Matcher {
   }
 
   bool Cover(const std::vector<NodeId>& nodes, const Rest& rest) {
-    if (std::ranges::any_of(nodes, [&](NodeId id) { return graph_.node(id).origin != nullptr; })) return false;
+    if (std::ranges::any_of(nodes, [&](NodeId id) { return graph_.node(id).origin != nullptr; })) {
+      return Missed([] { return "a rule or a pattern has emitted one of its nodes"; });
+    }
     covered_.insert(covered_.end(), nodes.begin(), nodes.end());
     if (rest()) return true;
     covered_.resize(covered_.size() - nodes.size());
@@ -194,6 +225,8 @@ class Matcher {
     return true;
   }
 
+  bool explains_;
+  Miss miss_;
   const Graph& pattern_;
   std::vector<int> pattern_uses_;
   const Graph& graph_;
@@ -208,12 +241,16 @@ bool IsProductOp(const Operation& op) {
   return op.name() == "Mul" || op.name() == "Div" || op.name() == "Reciprocal" || op.name() == "Pow";
 }
 
-std::optional<Match> MatchAt(const Graph& pattern, const Graph& graph, const std::vector<int>& uses, ValueId root) {
+std::optional<Match> MatchAt(const Graph& pattern, const Graph& graph, const std::vector<int>& uses, ValueId root,
+                             Miss* miss) {
   const Operation& sought = pattern.nodes().back().op;
   const Operation& found = graph.node(graph.value(root).producer).op;
   if (!found.signature().unknown_part.empty()) return std::nullopt;
   if (sought.name() != found.name() && !(IsProductOp(sought) && IsProductOp(found))) return std::nullopt;
-  return Matcher(pattern, graph, uses).At(root);
+  Matcher matcher(pattern, graph, uses, miss != nullptr);
+  std::optional<Match> match = matcher.At(root);
+  if (!match && miss != nullptr) *miss = matcher.nearest_miss();
+  return match;
 }
 
 }  // namespace opexpand::inline internal

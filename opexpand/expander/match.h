@@ -13,8 +13,15 @@ struct Match {
   std::vector<NodeId> nodes;  // Those that it covers.
 };
 
+// Why a pattern did not match, in the attempt that covered the most nodes.
+struct Miss {
+  size_t nodes = 0;
+  std::string why;
+};
+
 // `uses` counts the uses of the graph's values. See PatternRegistry for what counts as a match.
-std::optional<Match> MatchAt(const Graph& pattern, const Graph& graph, const std::vector<int>& uses, ValueId root);
+std::optional<Match> MatchAt(const Graph& pattern, const Graph& graph, const std::vector<int>& uses, ValueId root,
+                             Miss* miss = nullptr);
 
 // Whether the op is one of those that products are spelt with, and so may match any other of them.
 bool IsProductOp(const Operation& op);

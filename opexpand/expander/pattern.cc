@@ -19,7 +19,11 @@ class Untyped : public ExpanderInfer {
 
 void PatternRegistry::Add(std::string name, size_t variable_count, const PatternBody& sought, PatternBody replacement,
                           std::source_location where) {
-  std::string location = LocationText(where);
+  Add(std::move(name), variable_count, sought, std::move(replacement), LocationText(where));
+}
+
+void PatternRegistry::Add(std::string name, size_t variable_count, const PatternBody& sought, PatternBody replacement,
+                          std::string location) {
   if (const auto twin = std::ranges::find(patterns_, name, &Pattern::name); twin != patterns_.end()) {
     ThrowInvalid("pattern {} is registered twice: at {} and at {}", name, twin->location, location);
   }

@@ -24,8 +24,9 @@ struct Pattern {
 
 // A subgraph matches if it has the same ops and attributes, and if nothing else uses its inner values. Operands may be
 // commuted, float products regrouped (x / 2 is 0.5 * x, and Pow(x, 2) is x * x), and constants may differ by their
-// rounding. The replacement may read its variables' shapes and contents, and may decline. It is used only where all
-// its nodes are legal. Nodes that a rule emitted never match.
+// rounding. An attribute may be left at its default, and an axis may count from either end. The replacement may read
+// its variables' shapes and contents, and may decline. It is used only where all its nodes are legal. Nodes that a rule
+// emitted never match.
 class PatternRegistry {
  public:
   explicit PatternRegistry(const OpRegistry& ops) : ops_(ops) {}
@@ -43,6 +44,10 @@ class PatternRegistry {
   }
   void Add(std::string name, size_t variable_count, const PatternBody& sought, PatternBody replacement,
            std::source_location where = std::source_location::current());
+
+  // For a pattern that is not written in C++. `location` is as "file.py:12".
+  void Add(std::string name, size_t variable_count, const PatternBody& sought, PatternBody replacement,
+           std::string location);
 
   const std::deque<Pattern>& all() const { return patterns_; }
 

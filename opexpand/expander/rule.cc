@@ -57,6 +57,30 @@ Rule& RuleRegistry::Add(std::string_view op, std::string_view name, RuleBody bod
   return rules.emplace_back(std::move(rule));
 }
 
+void RuleRegistry::AddSample(std::string_view op, std::string text) {
+  samples_[ops_.Get(op)->name].push_back(std::move(text));
+}
+
+void RuleRegistry::SetReference(std::string_view op, OpReference reference) {
+  references_[ops_.Get(op)->name] = std::move(reference);
+}
+
+OpReference RuleRegistry::ReferenceFor(std::string_view op) const {
+  const auto found = references_.find(op);
+  return found == references_.end() ? nullptr : found->second;
+}
+
+void RuleRegistry::MakeProvisional(const std::string& op) {
+  ops_.MakeProvisional(op, [this, op] { rules_.erase(op); });
+}
+
+Strings RuleRegistry::SamplesFor(std::string_view op) const {
+  const auto added = samples_.find(op);
+  Strings samples = added == samples_.end() ? Strings() : added->second;
+  for (const Rule* rule : RulesFor(op)) samples.insert(samples.end(), rule->samples.begin(), rule->samples.end());
+  return samples;
+}
+
 std::vector<const Rule*> RuleRegistry::RulesFor(std::string_view op) const {
   std::vector<const Rule*> sorted;
   if (const auto found = rules_.find(op); found != rules_.end()) {

@@ -43,6 +43,9 @@ Ints AxesFrom(int64_t first, Value x);
 
 using RuleBody = std::function<Values(Emitter& e, const Op& op)>;
 
+// What an op gives for these inputs, by a means that owes nothing to its rules. An absent input is no tensor.
+using OpReference = std::function<std::vector<Tensor>(const Operation& op, const std::vector<Tensor>& inputs)>;
+
 struct Rule {
   std::string op;
   std::string name;
@@ -90,6 +93,17 @@ class RuleRegistry {
   Rule& Add(std::string_view op, std::string_view name, RuleBody body,
             std::source_location where = std::source_location::current());
 
+  // As Rule::Sample, also for an op that has only a kernel.
+  void AddSample(std::string_view op, std::string text);
+  // For the rule tester, which gives it floats in float64.
+  void SetReference(std::string_view op, OpReference reference);
+  // A user may have declared an op before opexpand did. Then that declaration wins, and the op's rules so far go.
+  void MakeProvisional(const std::string& op);
+
+  // Those of AddSample(), then those of the op's rules.
+  Strings SamplesFor(std::string_view op) const;
+  // Null if none was set.
+  OpReference ReferenceFor(std::string_view op) const;
   // In the order to try them.
   std::vector<const Rule*> RulesFor(std::string_view op) const;
   // The ops that have rules, sorted.
@@ -103,6 +117,8 @@ class RuleRegistry {
  private:
   OpRegistry& ops_;
   std::map<std::string, std::deque<Rule>, std::less<>> rules_;
+  std::map<std::string, Strings, std::less<>> samples_;
+  std::map<std::string, OpReference, std::less<>> references_;
   std::string provider_;
   int opset_ = kBaseOpset;
 };

@@ -1,10 +1,12 @@
 #include "opexpand/formats/function_rules.h"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 #include <onnx/defs/schema.h>
 
+#include "opexpand/formats/file.h"
 #include "opexpand/formats/model_reader.h"
 #include "opexpand/formats/parse.h"
 #include "opexpand/formats/tensor_reader.h"
@@ -163,6 +165,34 @@ void CheckNames(const FunctionProto& function) {
   }
 }
 
+// A sample is a comment "# sample: (inputs) => ...", with the comments that follow it.
+Strings SamplesIn(const std::string& path) {
+  if (!IsTextFile(path)) return {};
+  const MappedFile file(path);
+  constexpr std::string_view kStart = "# sample:";
+  Strings samples;
+  bool is_open = false;
+  for (const auto& range : std::views::split(file.text(), '\n')) {
+    std::string_view line(range.begin(), range.end());
+    line.remove_prefix(std::min(line.find_first_not_of(" \t\xEF\xBB\xBF"), line.size()));
+    line = line.substr(0, line.find_last_not_of(" \t\r") + 1);
+    if (line.starts_with(kStart) && line.find("=>") != std::string_view::npos) {
+      samples.emplace_back(line.substr(kStart.size()));
+      is_open = true;
+    } else if (is_open && line.starts_with('#')) {
+      samples.back().insert(0, std::string(line) + "\n");
+    } else {
+      is_open = false;
+    }
+  }
+  return samples;
+}
+
+bool Calls(std::string sample, const std::string& op) {
+  std::erase(sample, ' ');
+  return sample.find("=" + op + "(") != std::string::npos || sample.find("=" + op + "<") != std::string::npos;
+}
+
 FunctionProto BodyOf(const onnx::OpSchema& schema, const Op& op) {
   if (!schema.HasContextDependentFunction()) return *schema.GetFunction(schema.function_opset_versions().back());
   const onnx::NodeProto node = NodeOf(op);
@@ -187,6 +217,8 @@ void AddFunctionRules(const std::string& path, RuleRegistry& rules) {
     if (model->functions().empty()) ThrowInvalid("has no functions");
     const std::string file = path.substr(path.find_last_of('/') + 1);
     const OpRegistry& ops = rules.ops();
+    const Strings samples = SamplesIn(path);
+    std::set<std::string> unused(samples.begin(), samples.end());
     for (FunctionProto& function : *model->mutable_functions()) {
       const std::string op = OpName(function.domain(), function.name());
       const auto imports_default = [](const auto& import) { return PlainDomain(import.domain()).empty(); };
@@ -207,7 +239,11 @@ void AddFunctionRules(const std::string& path, RuleRegistry& rules) {
           std::min<int64_t>(std::ranges::find_if(function.opset_import(), imports_default)->version(), kNewestOpset)));
       rule.location = file;
       rule.provider = path;
+      for (const std::string& sample : samples) {
+        if (Calls(sample, op) && unused.erase(sample) > 0) rule.Sample(sample);
+      }
     }
+    if (!unused.empty()) ThrowInvalid("this sample calls none of its functions: {}", *unused.begin());
   };
   WithContext([&] { return path; }, add);
 }

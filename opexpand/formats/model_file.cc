@@ -130,6 +130,16 @@ std::string ModelBytes(const Model& model) {
   return bytes;
 }
 
+int64_t WrittenSize(const Model& model) {
+  ArenaModel written;
+  ModelEncoder encoder;
+  size_t size = 0;
+  for (const PendingTensor& pending : ModelToProto(model, WriteFor::kSnapshot, written.proto(), &encoder)) {
+    size += pending.tensor.bytes().size();
+  }
+  return static_cast<int64_t>(size + encoder.size() + written.proto().ByteSizeLong());
+}
+
 std::string ModelText(const Model& model, bool whole) {
   ArenaModel written;
   const auto tensors = ModelToProto(model, whole ? WriteFor::kRuntime : WriteFor::kDisplay, written.proto());

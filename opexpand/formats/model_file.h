@@ -22,6 +22,8 @@ bool HasDataAt(const Graph& graph, const std::string& path);
 void WriteModel(const Model& model, const std::string& path);
 // Binary ONNX with all its weights. Throws above 2 GiB.
 std::string ModelBytes(const Model& model);
+// About what it takes on disk, external data included. Nodes that the opset can't spell count too.
+int64_t WrittenSize(const Model& model);
 // As WriteModel, but for looking at: a node that the opset can't spell is kept, in a domain that only opexpand reads.
 void WriteSnapshot(const Model& model, const std::string& path);
 // With large tensors left out and each node's types given, unless `whole`.

@@ -3,6 +3,7 @@
 
 #include "opexpand/infer/operands.h"
 #include "opexpand/ir/error.h"
+#include "opexpand/ir/interruption.h"
 
 namespace opexpand {
 namespace {
@@ -263,7 +264,10 @@ void InferNode(Graph& graph, NodeId node, const ExpanderInfer& infer) {
   const Node& inferred = graph.node(node);
   const std::string label = graph.Label(inferred);
   Abstracts results = WithContext([&] { return label.empty() ? "a node" : Format("node '{}'", label); },
-                                  [&] { return infer.Infer(graph.CallOf(inferred)); });
+                                  [&] {
+                                    return AtNode([&] { return graph.Describe(inferred); },
+                                                  [&] { return infer.Infer(graph.CallOf(inferred)); });
+                                  });
   for (size_t i = 0; i < inferred.outputs.size(); ++i) {
     if (inferred.outputs[i] == kNoValue) continue;
     GraphValue& value = graph.value(inferred.outputs[i]);

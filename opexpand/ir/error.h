@@ -28,16 +28,22 @@ class Error : public std::exception {
   std::string message_;
 };
 
+#ifdef FMT_HEADER_ONLY
+[[noreturn]] inline void Throw(ErrorKind kind, fmt::string_view pattern, fmt::format_args args) {
+  throw Error(kind, FormatErased(pattern, args));
+}
+#else
 [[noreturn]] void Throw(ErrorKind kind, fmt::string_view pattern, fmt::format_args args);
+#endif
 
 template <class... Args>
 [[noreturn]] void ThrowInvalid(fmt::format_string<Args...> pattern, Args&&... args) {
-  Throw(ErrorKind::kInvalid, pattern.get(), fmt::make_format_args(args...));
+  Throw(ErrorKind::kInvalid, TextOfPattern(pattern), fmt::make_format_args(args...));
 }
 
 template <class... Args>
 [[noreturn]] void ThrowUnsupported(fmt::format_string<Args...> pattern, Args&&... args) {
-  Throw(ErrorKind::kUnsupported, pattern.get(), fmt::make_format_args(args...));
+  Throw(ErrorKind::kUnsupported, TextOfPattern(pattern), fmt::make_format_args(args...));
 }
 
 // Returns body(). If that throws an Error, describe() goes in front of its message.

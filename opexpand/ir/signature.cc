@@ -118,7 +118,16 @@ OpSignature& OpSignature::LooksUp(size_t indices, size_t table) {
   return *this;
 }
 
+void OpRegistry::MakeProvisional(const std::string& name, std::function<void()> on_replaced) {
+  provisional_[name] = std::move(on_replaced);
+}
+
 OpSignature& OpRegistry::Declare(std::string_view name) {
+  if (const auto found = provisional_.find(name); found != provisional_.end()) {
+    found->second();
+    signatures_.erase(found->first);
+    provisional_.erase(found);
+  }
   const auto [entry, added] = signatures_.try_emplace(std::string(name), std::make_shared<OpSignature>());
   if (!added) ThrowInvalid("op {} is declared twice", name);
   entry->second->name = name;

@@ -1,6 +1,7 @@
 // What an op takes and gives, in its one canonical form, and the registry that holds those signatures.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -82,6 +83,9 @@ class OpRegistry {
   // What precedes the last dot is the domain. Throws if the name is taken.
   OpSignature& Declare(std::string_view name);
 
+  // The op may be declared once more, and that declaration takes its place. `on_replaced` is called then.
+  void MakeProvisional(const std::string& name, std::function<void()> on_replaced);
+
   // Null if the op is not declared.
   std::shared_ptr<const OpSignature> Find(std::string_view name) const;
   // Throws, suggesting the nearest name.
@@ -91,6 +95,7 @@ class OpRegistry {
 
  private:
   std::map<std::string, std::shared_ptr<OpSignature>, std::less<>> signatures_;
+  std::map<std::string, std::function<void()>, std::less<>> provisional_;
 };
 
 }  // namespace opexpand

@@ -7,7 +7,13 @@
 #include <type_traits>
 #include <vector>
 
+// The installed package sets this. A program then formats with whichever fmt it has, from version 9 on, and no type of
+// fmt's passes between it and the library.
+#ifdef FMT_HEADER_ONLY
+#include <fmt/format.h>
+#else
 #include <fmt/base.h>
+#endif
 
 namespace opexpand {
 
@@ -17,12 +23,25 @@ concept Printable =
       { ToString(value) } -> std::same_as<std::string>;
     };
 
+#ifdef FMT_HEADER_ONLY
+inline std::string FormatErased(fmt::string_view pattern, fmt::format_args args) { return fmt::vformat(pattern, args); }
+#else
 // Out of line, so that no header needs the heavy <fmt/format.h>.
 std::string FormatErased(fmt::string_view pattern, fmt::format_args args);
+#endif
+
+template <class Pattern>
+fmt::string_view TextOfPattern(const Pattern& pattern) {
+#if FMT_VERSION >= 100000
+  return pattern.get();
+#else
+  return pattern;
+#endif
+}
 
 template <class... Args>
 std::string Format(fmt::format_string<Args...> pattern, Args&&... args) {
-  return FormatErased(pattern.get(), fmt::make_format_args(args...));
+  return FormatErased(TextOfPattern(pattern), fmt::make_format_args(args...));
 }
 
 template <class Range>

@@ -26,6 +26,14 @@ void KernelRegistry::Add(const std::string& op, DTypeSet dtypes, const Kernel& k
   }
 }
 
+Strings KernelRegistry::Ops() const {
+  Strings names;
+  for (const auto& [key, kernel] : kernels_) {
+    if (names.empty() || names.back() != key.first) names.push_back(key.first);
+  }
+  return names;
+}
+
 const Kernel* KernelRegistry::Find(const std::string& op, DType dtype) const {
   const auto found = kernels_.find({op, dtype});
   return found == kernels_.end() ? nullptr : &found->second;

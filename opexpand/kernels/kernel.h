@@ -36,6 +36,8 @@ class KernelRegistry {
   // Throws if the op has a kernel for one of the dtypes already.
   void Add(const std::string& op, DTypeSet dtypes, const Kernel& kernel);
 
+  // The ops that have a kernel for any dtype, sorted.
+  Strings Ops() const;
   // Null if there is none.
   const Kernel* Find(const std::string& op, DType dtype) const;
   // Also null for a form that is newer than kBaseOpset, which rules turn into older ones.

@@ -97,6 +97,7 @@ void AddConversions(Table& table) {
   table["QuantizeLinear"].Traits({kElementwise, kQuantizes});
   table["DequantizeLinear"].Traits({kElementwise, kDequantizes, kTypeIsMeaning});
   AddAll(table, {"DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul"}, {kRoundsToGrid});
+  for (const std::string_view op : {"GRU", "LSTM", "RNN"}) table[op].traits.zero_defaults = {3, 5, 6};
   for (const std::string_view op : {"ConvInteger", "MatMulInteger"}) table[op].MultipliesBytes(1, 3);
   for (const std::string_view op : {"QLinearConv", "QLinearMatMul"}) table[op].MultipliesBytes(3, 5);
 }

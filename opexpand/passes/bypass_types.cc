@@ -7,6 +7,7 @@
 #include "opexpand/ops/queries.h"
 #include "opexpand/passes/lazy_patch.h"
 #include "opexpand/passes/pipeline.h"
+#include "opexpand/passes/quantized_units.h"
 
 namespace opexpand::inline internal::passes {
 namespace {
@@ -28,6 +29,10 @@ bool HoldsOnly(const LazyPatch& patch, ValueId id, bool bytes, int depth = 0) {
     });
   };
   if (node->op.Is(OpTrait::kCasts) || node->op.Is(OpTrait::kMovesData)) {
+    return inputs_hold(0, DataInputCount(patch.graph().CallOf(*node)), bytes);
+  }
+  if ((node->op.name() == "Max" || node->op.name() == "Min" || node->op.name() == "MaxPool") &&
+      node->outputs[0] == id) {
     return inputs_hold(0, DataInputCount(patch.graph().CallOf(*node)), bytes);
   }
   if (node->op.name() == "Clip" && node->inputs.size() == 3) {
@@ -84,6 +89,28 @@ void Bypass(Rewriter& rewriter, DTypeSet types) {
   }
 }
 
+// The value that carries the codes of a source tensor takes its name, so that `verify` can cut the model there.
+Graph WithCarriersNamed(Graph graph, const Context& context) {
+  Rewriter reader(graph, context);
+  const LazyPatch patch(reader);
+  const std::vector<std::vector<NodeId>> readers = Readers(graph);
+  const auto is_cast = [&](NodeId id) { return id != kNoNode && graph.node(id).op.Is(OpTrait::kCasts); };
+  for (NodeId id = 0; id < graph.node_count(); ++id) {
+    if (!is_cast(id)) continue;
+    const ValueId carrier = graph.node(id).inputs[0];
+    const ValueId codes = graph.node(id).outputs[0];
+    const NodeId producer = graph.value(carrier).producer;
+    const bool is_own = producer != kNoNode && graph.node(id).origin && graph.node(producer).origin &&
+                        readers[carrier].size() == 1 &&
+                        graph.node(producer).origin->node == graph.node(id).origin->node;
+    if (is_own && graph.value(codes).abstract.dtype == DType::kUInt8 && std::ranges::all_of(readers[codes], is_cast) &&
+        HoldsOnly(patch, carrier, true)) {
+      std::swap(graph.value(carrier).name, graph.value(codes).name);
+    }
+  }
+  return graph;
+}
+
 }  // namespace
 
 bool BypassTypes(RewriteState& state) {
@@ -95,6 +122,7 @@ bool BypassTypes(RewriteState& state) {
     occurs |= types.contains(owner.value(node.inputs[0]).abstract.dtype) || types.contains(node.op.DTypeAttr("to"));
   });
   state.fitted |= occurs;
+  if (occurs && types.contains(DType::kUInt8)) state.SetGraph(WithCarriersNamed(state.TakeGraph(), state.context));
   if (occurs) state.Apply([&](Rewriter& rewriter) { Bypass(rewriter, types); });
   return occurs;
 }

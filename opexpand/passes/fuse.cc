@@ -8,6 +8,7 @@
 
 #include "opexpand/expander/match.h"
 #include "opexpand/expander/pattern.h"
+#include "opexpand/ir/interruption.h"
 #include "opexpand/passes/pipeline.h"
 #include "opexpand/target/form_text.h"
 
@@ -29,16 +30,44 @@ void CollectOps(const Graph& graph, std::set<std::string_view>& ops) {
   }
 }
 
-// Nullopt if the pattern declines, or its replacement is of another type.
+// One of the pattern's nodes whose op is not among `ops`; null if there is none.
+const Node* AbsentNode(const Pattern& pattern, const std::set<std::string_view>& ops) {
+  for (const Node& node : pattern.sought.nodes()) {
+    if (!IsProductOp(node.op) && !ops.contains(node.op.name())) return &node;
+  }
+  return nullptr;
+}
+
+// For each pattern, the place where it came nearest to being fused.
+class NearestMisses {
+ public:
+  void Note(const Pattern& pattern, const Graph& graph, const Node& root, const Miss& miss) {
+    Miss& nearest = misses_[pattern.name];
+    if (miss.nodes > nearest.nodes) nearest = {miss.nodes, Format("at {}, {}", graph.Describe(root), miss.why)};
+  }
+
+  void Tell(const std::vector<Fusion>& fusions, const std::function<void(const std::string&)>& trace) const {
+    for (const auto& [name, miss] : misses_) {
+      if (miss.nodes == 0 || std::ranges::count(fusions, name, &Fusion::pattern) > 0) continue;
+      trace(Format("pattern {} is not fused; its nearest miss is {}", name, miss.why));
+    }
+  }
+
+ private:
+  std::map<std::string, Miss> misses_;
+};
+
+// Nullopt, with the reason, if the pattern declines or its replacement is of another type.
 std::optional<Graph> BuildReplacement(const Pattern& pattern, const Match& match, const Graph& graph, ValueId root,
-                                      const Context& context) {
+                                      const Context& context, std::string& why_not) {
   Graph patch;
   try {
     Emitter e(context.ops, context.infer);
     Values variables;
     for (const ValueId variable : match.variables) variables.push_back(e.Input("", graph.value(variable).abstract));
     patch = e.Finish(pattern.replacement(e, variables));
-  } catch (const Error&) {
+  } catch (const Error& error) {
+    why_not = Format("its replacement declines: {}", error.what());
     return std::nullopt;
   } catch (const std::exception& exception) {
     ThrowUnsupported("pattern {} ({}) threw at {}: {}", pattern.name, pattern.location,
@@ -48,6 +77,7 @@ std::optional<Graph> BuildReplacement(const Pattern& pattern, const Match& match
   const Abstract& after = patch.value(patch.outputs[0].value).abstract;
   const bool same_type = after.dtype == before.dtype && after.shape.has_rank() == before.shape.has_rank() &&
                          Both(after.shape, before.shape);
+  if (!same_type) why_not = Format("its replacement gives {}, not {}", after, before);
   return same_type ? std::optional(std::move(patch)) : std::nullopt;
 }
 
@@ -85,18 +115,30 @@ bool WouldBeRespelt(const RewriteState& state, const Graph& graph, const Match& 
 }
 
 // From the last node to the first, so that the longest match wins.
-std::map<NodeId, Replacement> FindReplacements(const Graph& graph, const Context& context, const Approval& approves) {
+std::map<NodeId, Replacement> FindReplacements(const Graph& graph, const Context& context, const Approval& approves,
+                                               NearestMisses* misses) {
   std::map<NodeId, Replacement> replacements;
   const std::vector<int> uses = graph.UseCounts();
+  std::set<std::string_view> ops;
+  if (misses != nullptr) CollectOps(graph, ops);
   std::vector<bool> taken(graph.nodes().size());
   for (NodeId id = graph.node_count() - 1; id >= 0; --id) {
     const Node& node = graph.node(id);
     if (taken[id] || node.outputs.size() != 1 || node.outputs[0] == kNoValue) continue;
     for (const Pattern& pattern : context.patterns->all()) {
-      std::optional<Match> match = MatchAt(pattern.sought, graph, uses, node.outputs[0]);
-      if (!match) continue;
-      std::optional<Graph> patch = BuildReplacement(pattern, *match, graph, node.outputs[0], context);
-      if (!patch || !approves(graph, *match, *patch)) continue;
+      Miss miss;
+      std::optional<Match> match =
+          MatchAt(pattern.sought, graph, uses, node.outputs[0], misses != nullptr ? &miss : nullptr);
+      std::optional<Graph> patch;
+      if (match) {
+        miss = {SIZE_MAX, "its replacement is not legal on the target"};
+        patch = AtNode([&] { return graph.Describe(node); },
+                       [&] { return BuildReplacement(pattern, *match, graph, node.outputs[0], context, miss.why); });
+      }
+      if (!match || !patch || !approves(graph, *match, *patch)) {
+        if (misses != nullptr && AbsentNode(pattern, ops) == nullptr) misses->Note(pattern, graph, node, miss);
+        continue;
+      }
       for (const NodeId covered : match->nodes) taken[covered] = true;
       replacements.emplace(id, Replacement{&pattern, *std::move(match), *std::move(patch)});
       break;
@@ -105,10 +147,11 @@ std::map<NodeId, Replacement> FindReplacements(const Graph& graph, const Context
   return replacements;
 }
 
-Graph FuseApproved(Graph graph, const Context& context, const Approval& approves, std::vector<Fusion>& fusions) {
+Graph FuseApproved(Graph graph, const Context& context, const Approval& approves, std::vector<Fusion>& fusions,
+                   NearestMisses* misses = nullptr) {
   RewriteThroughout(graph, context, [&](Rewriter& rewriter) {
     const Graph& source = rewriter.graph();
-    for (auto& [id, replacement] : FindReplacements(source, context, approves)) {
+    for (auto& [id, replacement] : FindReplacements(source, context, approves, misses)) {
       auto& [pattern, match, patch] = replacement;
       rewriter.Splice(id, std::move(patch), match.variables, source.node(id).outputs, "pattern/" + pattern->name);
       Fusion& fusion = fusions.emplace_back(pattern->name);
@@ -118,16 +161,27 @@ Graph FuseApproved(Graph graph, const Context& context, const Approval& approves
   return graph;
 }
 
+void TellOfAbsentOps(const Graph& graph, const Context& context, const std::function<void(const std::string&)>& trace) {
+  if (context.patterns == nullptr) return;
+  std::set<std::string_view> ops;
+  CollectOps(graph, ops);
+  Strings hopeless;
+  for (const Pattern& pattern : context.patterns->all()) {
+    if (const Node* node = AbsentNode(pattern, ops)) {
+      hopeless.push_back(Format("{} ({})", pattern.name, node->op.name()));
+    }
+  }
+  if (!hopeless.empty()) trace("these patterns need an op that the model lacks: " + Join(hopeless));
+}
+
 }  // namespace
 
 bool MayFuse(const Graph& graph, const Context& context) {
   if (context.patterns == nullptr) return false;
   std::set<std::string_view> ops;
   CollectOps(graph, ops);
-  const auto present = [&](const Node& node) { return IsProductOp(node.op) || ops.contains(node.op.name()); };
-  return std::ranges::any_of(context.patterns->all(), [&](const Pattern& pattern) {
-    return std::ranges::all_of(pattern.sought.nodes(), present);
-  });
+  return std::ranges::any_of(context.patterns->all(),
+                             [&](const Pattern& pattern) { return AbsentNode(pattern, ops) == nullptr; });
 }
 
 Graph Fuse(Graph graph, const Context& context, const Legality& legality, std::vector<Fusion>& fusions) {
@@ -136,12 +190,16 @@ Graph Fuse(Graph graph, const Context& context, const Legality& legality, std::v
 }
 
 bool passes::Fuse(RewriteState& state) {
+  const auto& trace = state.options.lowering.trace;
+  if (trace) TellOfAbsentOps(state.graph(), state.context, trace);
   if (!state.inferred() || !MayFuse(state.graph(), state.context)) return false;
   const Legality legality = state.LegalityAt(RewriteState::Strictness::kBeforeFitting);
   const Approval approves = [&](const Graph& graph, const Match& match, const Graph& patch) {
     return IsLegal(patch, legality) || WouldBeRespelt(state, graph, match, patch);
   };
-  state.SetGraph(FuseApproved(state.TakeGraph(), state.context, approves, state.fusions));
+  NearestMisses misses;
+  state.SetGraph(FuseApproved(state.TakeGraph(), state.context, approves, state.fusions, trace ? &misses : nullptr));
+  misses.Tell(state.fusions, trace);
   return true;
 }
 

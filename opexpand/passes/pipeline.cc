@@ -12,6 +12,7 @@ constexpr Pass kPipeline[] = {
     {"fold", passes::Fold},
     {"sequences", passes::DissolveSequences},
     {"masked-selections", passes::MaskSelections},
+    {"float-products", passes::MultiplyInFloats},
     {"signed-bytes", passes::PreferSignedBytes},
     {"fuse", passes::Fuse},
     {"simplify", passes::Simplify},

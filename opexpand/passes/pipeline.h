@@ -13,6 +13,7 @@ namespace passes {
 bool Fold(RewriteState& state);
 bool DissolveSequences(RewriteState& state);
 bool MaskSelections(RewriteState& state);
+bool MultiplyInFloats(RewriteState& state);
 bool PreferSignedBytes(RewriteState& state);
 bool Fuse(RewriteState& state);
 bool Simplify(RewriteState& state);

@@ -5,6 +5,7 @@
 #include "opexpand/ir/error.h"
 #include "opexpand/ir/order.h"
 #include "opexpand/passes/convert.h"
+#include "opexpand/passes/cutting.h"
 #include "opexpand/passes/mixed_precision.h"
 
 namespace opexpand {
@@ -23,21 +24,6 @@ ValueId TensorNamed(const Graph& graph, const std::string& name) {
     ThrowInvalid("'{}' is a node; its output is '{}'", name, graph.value(node->outputs[0]).name);
   }
   ThrowInvalid("the main graph has no tensor '{}'{}", name, DidYouMean(name, names));
-}
-
-// A file can name a dim, but not give its formula.
-Abstract InterfaceType(const GraphValue& value) {
-  Abstract type = value.abstract.type();
-  if (type.dtype == DType::kUnknown && !type.other_type) {
-    ThrowUnsupported("can't cut at '{}', whose type is unknown", value.name);
-  }
-  if (!type.shape.has_rank()) return type;
-  Dims dims = type.shape.dims();
-  for (Dim& dim : dims) {
-    if (!dim.is_static()) dim = dim.symbol().empty() ? Dim() : Dim::Symbol(dim.symbol());
-  }
-  type.shape = std::move(dims);
-  return type;
 }
 
 void MakeInput(Graph& graph, ValueId id) {

@@ -42,8 +42,13 @@ bool IsQuantized(const Graph& graph) {
 
 Strings QuantizationWarnings(const Graph& result, const std::vector<Decision>& decisions) {
   std::set<std::string> in_floats;
+  std::set<std::string> slow;
   for (const Decision& decision : decisions) {
     const auto is_arithmetic = [](const std::string& rule) { return rule.ends_with("uantizeLinear/arithmetic"); };
+    const auto emulates = [](const std::string& rule) {
+      return rule.ends_with("Integer/int32") || rule.ends_with("Integer/float32-digits");
+    };
+    if (std::ranges::any_of(decision.rules, emulates)) slow.insert(decision.node);
     const bool folded = decision.outcome == Decision::Outcome::kFolded && decision.op == kDequantize;
     if (folded || std::ranges::any_of(decision.rules, is_arithmetic)) in_floats.insert(decision.node);
   }
@@ -64,6 +69,10 @@ Strings QuantizationWarnings(const Graph& result, const std::vector<Decision>& d
   }
   Strings warnings;
   if (!in_floats.empty()) warnings.push_back("quantisation became float arithmetic at " + FirstFew(in_floats));
+  if (!slow.empty()) {
+    warnings.push_back("a product of bytes is computed exactly in 32 bits, which may be many times slower, at " +
+                       FirstFew(slow));
+  }
   if (!broken.empty()) {
     warnings.push_back("a quantised unit became several ops, with floats between them, at " + FirstFew(broken));
   }

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "opexpand/emitter/simplify.h"
+#include "opexpand/ops/queries.h"
 #include "opexpand/passes/lazy_patch.h"
 #include "opexpand/passes/simplifications.h"
 
@@ -34,6 +35,7 @@ class Movement {
   void Run() {
     for (NodeId id = 0; id < graph_.node_count(); ++id) {
       const Node& node = graph_.node(id);
+      DropZeroInputs(id);
       if (node.inputs.empty() || node.inputs[0] == kNoValue || node.outputs.size() != 1 ||
           node.op.effect() != Effect::kPure) {
         continue;
@@ -67,6 +69,33 @@ class Movement {
   const Node* SoleProducer(ValueId value) const {
     const NodeId producer = graph_.value(value).producer;
     return producer != kNoNode && uses_[value] == 1 ? &graph_.node(producer) : nullptr;
+  }
+
+  bool IsZeros(ValueId value) const {
+    const auto is_zero = [](const Tensor& tensor) {
+      return IsCompute(tensor.dtype()) &&
+             std::ranges::all_of(tensor.bytes(), [](std::byte each) { return each == std::byte{0}; });
+    };
+    while (!TypeOf(value).constant && graph_.value(value).producer != kNoNode) {
+      const Node& node = graph_.node(graph_.value(value).producer);
+      if (node.op.name() == "ConstantOfShape") return !node.op.HasAttr("value") || is_zero(node.op.TensorAttr("value"));
+      if (!node.op.Is(OpTrait::kMovesData) || DataInputCount(graph_.CallOf(node)) != 1) return false;
+      value = node.inputs[0];
+    }
+    return is_zero(TypeOf(value).constant);
+  }
+
+  void DropZeroInputs(NodeId id) {
+    if (graph_.node(id).op.traits().zero_defaults.empty()) return;
+    Node node = graph_.node(id);
+    for (const size_t input : node.op.traits().zero_defaults) {
+      if (input < node.inputs.size() && node.inputs[input] != kNoValue && IsZeros(node.inputs[input])) {
+        node.inputs[input] = kNoValue;
+      }
+    }
+    if (node.inputs == graph_.node(id).inputs) return;
+    while (node.inputs.back() == kNoValue) node.inputs.pop_back();
+    if (!legality_(graph_.CallOf(node))) rewriter_.Replace(id, std::move(node));
   }
 
   // Sizes that are a run of an input's dims, and that now take more than one node.

@@ -86,15 +86,19 @@ Value Celu(Emitter& e, const Op& op) {
   return e.Relu(op.Input(0)) + alpha * Expm1(e.Min(op.Input(0), 0) / alpha);
 }
 
+// For backends whose Exp gives anything at all beyond float32's range.
+Value BoundedSigmoid(Emitter& e, const Op& op) {
+  constexpr double kWidestExponent = 87;
+  if (op.Input(0).dtype() == DType::kFloat64) Decline("float64 has smaller results");
+  const Value x = e.Clip(op.Input(0), -kWidestExponent, kWidestExponent);
+  return e.Exp(e.Min(x, 0)) / (1 + e.Exp(-e.Abs(x)));
+}
+
 void AddSmoothRules(RuleRegistry& rules) {
   rules.Add("Sigmoid", "exp", [](Emitter& e, const Op& op) { return 1 / (1 + e.Exp(-op.Input(0))); })
       .ComputeInFloat32();
 
-  // For backends whose Exp gives anything but infinity when it overflows.
-  rules
-      .Add("Sigmoid", "bounded-exp",
-           [](Emitter& e, const Op& op) { return e.Exp(e.Min(op.Input(0), 0)) / (1 + e.Exp(-e.Abs(op.Input(0)))); })
-      .ComputeInFloat32();
+  rules.Add("Sigmoid", "bounded-exp", BoundedSigmoid).ComputeInFloat32();
 
   rules.Add("Swish", "gate", Swish)
       .ComputeInFloat32()

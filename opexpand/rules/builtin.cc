@@ -42,10 +42,16 @@ void RegisterBuiltinRules(RuleRegistry& rules) {
   AddOrtGroupQueryRules(rules);
   AddOrtFusedRules(rules);
   AddOrtQuantizedRules(rules);
+  AddOrtExpertRules(rules);
+  AddOrtGatedRules(rules);
+  AddOrtTwinRules(rules);
   AddQuantizedUnitRules(rules);
 
   AddSubstituteRules(rules);
   rules.SetOpset(kBaseOpset);
+  for (const std::string& op : rules.Ops()) {
+    if (rules.ops().Get(op)->domain == "com.microsoft") rules.MakeProvisional(op);
+  }
 }
 
 }  // namespace opexpand::inline internal

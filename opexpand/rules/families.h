@@ -45,6 +45,9 @@ void AddOrtAttentionRules(RuleRegistry& rules);
 void AddOrtGroupQueryRules(RuleRegistry& rules);
 void AddOrtFusedRules(RuleRegistry& rules);
 void AddOrtQuantizedRules(RuleRegistry& rules);
+void AddOrtExpertRules(RuleRegistry& rules);
+void AddOrtGatedRules(RuleRegistry& rules);
+void AddOrtTwinRules(RuleRegistry& rules);
 void AddQuantizedUnitRules(RuleRegistry& rules);
 
 }  // namespace opexpand::inline internal

@@ -221,6 +221,12 @@ void AddPoolingRules(RuleRegistry& rules) {
       .ComputeInFloat32()
       .Sample("# opset = 21\n(T[n,2,3,4] x) => (y) { y = GlobalLpPool(x) }");
 
+  rules.Add("MaxPool", "float32", [](Emitter& e, const Op& op) -> Values {
+    if (ByteWidth(op.Input(0).dtype()) != 1) Decline("is not on bytes");
+    Values results = e.EmitMany("MaxPool", {e.Cast(op.Input(0), DType::kFloat32)}, op.attributes(), op.output_count());
+    results[0] = e.CastLike(results[0], op.Input(0));
+    return results;
+  });
   rules.Add("MaxPool", "gather", MaxPoolByGathering).Priority(-1).Sample(R"((T[n,2,6,5] x) => (y, i) {
         y, i = MaxPool<kernel_shape = [3,2], dilations = [2,1], pads = [1,1,2,0], storage_order = 1>(x) })");
   rules.Add("MaxUnpool", "scatter", MaxUnpool).Sample(R"((T[1,1,2,2] x) => (y)

@@ -12,6 +12,8 @@ namespace opexpand::inline internal {
 namespace {
 
 constexpr size_t kX = 0, kW = 1, kR = 2, kBias = 3, kLengths = 4, kFirstState = 5, kPeepholes = 7;
+// ONNX Runtime's DynamicQuantizeLSTM has a scale and a zero point for each matrix, which is stored transposed.
+constexpr size_t kWScale = 8;
 
 using Activation = std::function<Value(Value)>;
 
@@ -54,7 +56,7 @@ class Layer {
         op_(op),
         direction_(direction),
         hidden_(op.HasAttr("hidden_size") ? Positive(op, "hidden_size", limits::kElements)
-                                          : op.Input(kR).static_size(2)) {
+                                          : op.Input(kR).static_size(op.Has(kWScale) ? 1 : 2)) {
     const size_t count = usual_activations.size();
     const bool given = op.HasAttr("activations") && !op.StringList("activations").empty();
     const Strings& names = given ? op.StringList("activations") : usual_activations;
@@ -70,6 +72,14 @@ class Layer {
   Value Of(size_t input) const { return op_.Has(input) ? e_.Gather(op_.Input(input), direction_) : Value(); }
   // Weights as the right operand of a MatMul.
   Value Matrix(size_t input) const { return e_.Transpose(Of(input), {1, 0}); }
+  // What multiplies by a whole matrix.
+  Activation ProductWith(size_t input) const {
+    if (!op_.Has(kWScale)) return [matrix = Matrix(input)](Value x) { return x.emitter().MatMul(x, matrix); };
+    const size_t scale = kWScale + 2 * (input - kW);
+    return [codes = Of(input), scales = Of(scale), zeros = Of(scale + 1)](Value x) {
+      return x.emitter().Emit("com.microsoft.DynamicQuantizeMatMul", {x, codes, scales, zeros});
+    };
+  }
   // Of the gates that lie side by side along the last axis, those in [first, first + count).
   Value Gate(Value all, int64_t first, int64_t count = 1) const {
     return e_.Slice(all, -1, first * hidden_, (first + count) * hidden_);
@@ -127,11 +137,11 @@ Cell GruCell(Emitter& e, const Op& op, const Layer& layer) {
 }
 
 // The gates are input, output, forget, cell.
-Cell LstmCell(Emitter& e, const Op& op, const Layer& layer) {
-  const Value r = layer.Matrix(kR);
+Cell LstmCell(Emitter& /*e*/, const Op& op, const Layer& layer) {
+  const Activation recur = layer.ProductWith(kR);
   const Value peepholes = layer.Of(kPeepholes);
-  return {SummedBias(layer, 4), [=, &e, &op, &layer](Value x, const Values& states) -> Values {
-            const Value gates = x + e.MatMul(states[0], r);
+  return {SummedBias(layer, 4), [=, &op, &layer](Value x, const Values& states) -> Values {
+            const Value gates = x + recur(states[0]);
             const auto gate = [&](int64_t index, Value cell) {
               const Value sum = layer.Gate(gates, index);
               return layer.ClipAndActivate(0, peepholes.present() ? sum + layer.Gate(peepholes, index) * cell : sum);
@@ -154,7 +164,7 @@ Value Lengths(Emitter& e, const Op& op) {
 // output is 0; so a backward pass starts at each row's own end.
 Values RunDirection(Emitter& e, const Op& op, Iterate iterate, const Layer& layer, const Cell& cell, bool backward) {
   const Value x = op.Input(kX);
-  const Value projected = Plus(e.MatMul(x, layer.Matrix(kW)), cell.bias);
+  const Value projected = Plus(layer.ProductWith(kW)(x), cell.bias);
   const Value lengths = Lengths(e, op);
   const Value last = x.size(0) - 1;
   Values initial;
@@ -182,7 +192,7 @@ Values RunDirection(Emitter& e, const Op& op, Iterate iterate, const Layer& laye
 
 Values Recur(Emitter& e, const Op& op, Iterate iterate, Cell (*make_cell)(Emitter&, const Op&, const Layer&),
              const Strings& usual_activations) {
-  if (op.Flag("layout")) Decline("the batch comes first");
+  if (op.IntOr("layout", 0) != 0) Decline("the batch comes first");
   for (const size_t input : {kX, kW, kR}) InputOfRank(op, input, 3);
   const std::string_view way = Choice(op, "direction", {"forward", "reverse", "bidirectional"});
   std::vector<Values> parts(op.output_count());
@@ -247,6 +257,26 @@ Values Scan(Emitter& e, const Op& op, Iterate iterate) {
   return outputs;
 }
 
+void AddQuantizedLstmRules(RuleRegistry& rules) {
+  constexpr std::string_view kOp = "com.microsoft.DynamicQuantizeLSTM";
+  OpSignature& op = rules.Declare(kOp).Input("X").Input("W", "Q").Input("R", "Q").OptionalInput("B").OptionalInput(
+      "sequence_lens", "L");
+  op.OptionalInput("initial_h").OptionalInput("initial_c").OptionalInput("P");
+  op.Input("W_scale").Input("W_zero_point", "Q").Input("R_scale").Input("R_zero_point", "Q");
+  op.OptionalOutput("Y")
+      .OptionalOutput("Y_h")
+      .OptionalOutput("Y_c")
+      .Types("T", {DType::kFloat32})
+      .Types("L", {DType::kInt32})
+      .Traits({OpTrait::kRoundsToGrid});
+  op.attributes = rules.ops().Get("LSTM")->attributes;
+  AddIteratingRules(rules, kOp, Lstm, false)
+      .Sample(R"((float[3,1,3] x, uint8[2,3,8] w, uint8[2,2,8] r, float[2,16] b) => (y, h, c)
+        <float[2] s = {0.004, 0.008}, uint8[2] z = {128, 120}> {
+        y, h, c = com.microsoft.DynamicQuantizeLSTM<hidden_size = 2, direction = "bidirectional">(
+          x, w, r, b, "", "", "", "", s, z, s, z) })");
+}
+
 }  // namespace
 
 void AddRecurrentRules(RuleRegistry& rules) {
@@ -267,6 +297,7 @@ void AddRecurrentRules(RuleRegistry& rules) {
       .Sample(R"((T[5,3,3] x, T[2,8,3] w, T[2,8,2] r, T[2,16] b, T[2,3,2] h0, T[2,3,2] c0, T[2,6] p) => (y, h, c)
         <int32[3] lengths = {5,2,3}> {
         y, h, c = LSTM<hidden_size = 2, direction = "bidirectional">(x, w, r, b, lengths, h0, c0, p) })");
+  AddQuantizedLstmRules(rules);
   AddIteratingRules(rules, "Scan", Scan, false).Sample(R"((float[2] start, float[2,5] x) => (total, sums) {
         total, sums = Scan<num_scan_inputs = 1, scan_input_axes = [1], scan_output_directions = [1],
           body = step (float[2] sum, float[2] item) => (float[2] next, float[2] out) {

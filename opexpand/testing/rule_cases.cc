@@ -171,8 +171,7 @@ Feeds TypedSample::Inputs(const DimSizes& sizes, Magnitude magnitude) const {
 }
 
 Strings SamplesOf(std::string_view op, const RuleRegistry& rules) {
-  Strings samples;
-  for (const Rule* rule : rules.RulesFor(op)) samples.insert(samples.end(), rule->samples.begin(), rule->samples.end());
+  const Strings samples = rules.SamplesFor(op);
   return samples.empty() ? Strings{DefaultSample(*rules.ops().Get(op))} : samples;
 }
 

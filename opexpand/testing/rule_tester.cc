@@ -33,8 +33,10 @@ Feeds InputsFor(const Model& model, Feeds inputs) {
   return inputs;
 }
 
-// The inferred model, with each node of the rule's op replaced by the rule's patch.
+// The inferred model, with each node of the rule's op replaced by the rule's patch. A rule without a body stands for
+// the op's kernel, which the executor prefers.
 Model Expanded(const Model& model, const Rule& rule, const Context& context) {
+  if (!rule.body) return model;
   const Graph& graph = model.graph;
   Emitter e(context.ops, context.infer);
   Values values(graph.value_count());
@@ -112,13 +114,17 @@ struct Case {
 // Tests all the rules of one op.
 class OpTester {
  public:
-  OpTester(std::string_view op, const Context& context, const KernelRegistry& kernels, Strings libraries)
+  OpTester(std::string_view op, const Context& context, const KernelRegistry& kernels, Strings libraries,
+           OpReference reference)
       : context_(context),
         kernels_(kernels),
         op_(*context.ops.Get(op)),
         rules_(context.rules.RulesFor(op)),
-        ort_options_{.op_libraries = std::move(libraries)},
-        smallest_failure_(rules_.size(), INT64_MAX) {
+        kernel_{.op = op_.name, .name = "kernel", .location = "a kernel"},
+        reference_(reference ? std::move(reference) : context.rules.ReferenceFor(op)),
+        ort_options_{.op_libraries = std::move(libraries)} {
+    if (std::ranges::count(OpsWithUsersKernels(kernels, context.ops), op_.name) > 0) rules_.push_back(&kernel_);
+    smallest_failure_.resize(rules_.size(), INT64_MAX);
     for (const Rule* rule : rules_) tests_.push_back({.rule = rule->id(), .location = rule->location});
   }
 
@@ -179,11 +185,50 @@ class OpTester {
     }
   }
 
+  // For a sample that is just one node.
+  void AskReference(const Graph& graph, std::vector<Case>& cases) const {
+    const auto node = std::ranges::find(graph.nodes(), op_.name, [](const Node& each) { return each.op.name(); });
+    const auto is_given = [&](ValueId id) {
+      return graph.value(id).producer == kNoNode || graph.value(id).abstract.constant;
+    };
+    const auto is_result = [&](const GraphOutput& output) {
+      return std::ranges::count(node->outputs, output.value) > 0;
+    };
+    if (node == graph.nodes().end() || !std::ranges::all_of(node->Operands(), is_given) ||
+        !std::ranges::all_of(graph.outputs, is_result)) {
+      return;
+    }
+    const auto widened = [](const Tensor& tensor) {
+      return IsFloat(tensor.dtype()) ? Converted(tensor, DType::kFloat64) : tensor;
+    };
+    for (Case& each : cases) {
+      if (each.is_empty()) continue;
+      Tensors inputs;
+      for (const ValueId id : node->inputs) {
+        const bool is_input = id != kNoValue && !graph.value(id).abstract.constant;
+        inputs.push_back(widened(is_input         ? each.inputs.at(graph.value(id).name)
+                                 : id == kNoValue ? Tensor()
+                                                  : graph.value(id).abstract.constant));
+      }
+      const Tensors results = reference_(node->op, inputs);
+      for (const GraphOutput& output : graph.outputs) {
+        const size_t place = std::ranges::find(node->outputs, output.value) - node->outputs.begin();
+        if (place >= results.size() || !results[place]) {
+          ThrowInvalid("the reference gives nothing for output {}", place);
+        }
+        each.expected.push_back(results[place]);
+        if (results[place].dtype() == DType::kFloat32) each.precision = DType::kFloat32;
+      }
+      each.reference = "the reference";
+      each.is_independent = true;
+    }
+  }
+
   std::vector<Case> OrdinaryCases(const TypedSample& sample, const Graph& inferred) const {
     std::vector<Case> cases;
     for (const DimSizes& sizes : sample.Sizes()) cases.push_back({.sizes = sizes, .inputs = sample.Inputs(sizes)});
     if (!sample.StatesOutputs()) {
-      AskOrt(sample, cases);
+      reference_ ? AskReference(inferred, cases) : AskOrt(sample, cases);
       return cases;
     }
     cases.resize(1);
@@ -242,6 +287,13 @@ class OpTester {
       const std::string setting = Format("{}, {} shapes", sample.dtype(), is_static ? "static" : "dynamic");
       Fail(index, each.element_count(), Format("{}: {}", setting, error.what()), CaseText(sample, each.inputs));
     };
+    const auto lacks_kernel = [&](const Node& node) {
+      return node.op.name() == op_.name && kernels_.Find(model.graph.CallOf(node)) == nullptr;
+    };
+    if (!rule.body && std::ranges::any_of(model.graph.nodes(), lacks_kernel)) {
+      test.declined = Format("it is not for {}", sample.dtype());
+      return;
+    }
     std::optional<Model> expanded;
     std::optional<Executor> executor;
     try {
@@ -268,7 +320,7 @@ class OpTester {
         CheckValues(rule, sample, each, *actual);
         WithContext([] { return Format("written for opset {} and run on ONNX Runtime", kOldestOpset); },
                     [&] {
-                      if (&each == cases.data() && each.is_independent) {
+                      if (&each == cases.data() && each.is_independent && rule.body) {
                         written = WriteForOrt(*expanded, sample.dtype());
                       }
                       if (written && each.is_independent) CheckValues(rule, sample, each, written->Run(each.inputs));
@@ -303,8 +355,8 @@ class OpTester {
     for (size_t i = 0; i < each.expected.size(); ++i) {
       const Tensor& given = each.expected[i];
       if (!given || (each.is_extreme && !IsFloat(given.dtype()))) continue;
-      const bool in_other_type =
-          IsFloat(given.dtype()) && IsFloat(actual[i].dtype()) && (each.is_extreme || each.precision != sample.dtype());
+      const bool in_other_type = IsFloat(given.dtype()) && IsFloat(actual[i].dtype()) &&
+                                 (each.is_extreme || each.precision != sample.dtype() || reference_);
       const Tensor expected = in_other_type ? Converted(given, actual[i].dtype()) : given;
       Tolerance tolerance;
       for (const DType dtype : {each.precision, sample.dtype(), expected.dtype(),
@@ -323,6 +375,8 @@ class OpTester {
   const KernelRegistry& kernels_;
   const OpSignature& op_;
   std::vector<const Rule*> rules_;
+  const Rule kernel_;
+  OpReference reference_;
   OrtOptions ort_options_;
   TemporaryFolder folder_;
   std::vector<RuleTest> tests_;
@@ -339,7 +393,26 @@ RuleTest::Outcome RuleTest::outcome() const {
 
 std::vector<RuleTest> TestRules(std::string_view op, const Context& context, const KernelRegistry& kernels,
                                 const Strings& ort_op_libraries) {
-  return OpTester(op, context, kernels, ort_op_libraries).Run();
+  return TestRules(op, context, kernels, ort_op_libraries, nullptr);
+}
+
+std::vector<RuleTest> TestRules(std::string_view op, const Context& context, const KernelRegistry& kernels,
+                                const Strings& ort_op_libraries, OpReference reference) {
+  return OpTester(op, context, kernels, ort_op_libraries, std::move(reference)).Run();
+}
+
+Strings OpsWithUsersKernels(const KernelRegistry& kernels, const OpRegistry& ops) {
+  static const Strings kBuiltin = [] {
+    KernelRegistry builtin;
+    RegisterBuiltinKernels(builtin);
+    return builtin.Ops();
+  }();
+  Strings names = kernels.Ops();
+  // An ordered op needs a job of several ranks.
+  std::erase_if(names, [&](const std::string& op) {
+    return std::ranges::binary_search(kBuiltin, op) || !ops.Find(op) || ops.Get(op)->effect == Effect::kOrdered;
+  });
+  return names;
 }
 
 std::string ToString(const RuleTest& test) {

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <utility>
 
+#include "opexpand/formats/chain_folder.h"
 #include "opexpand/formats/file.h"
 #include "opexpand/toolkit/comparison.h"
 
@@ -31,16 +33,43 @@ void Consultation::Protect(InputFiles& files, const Target& target) const {
 }
 
 Fitted Consultation::Fit(const Subject& original, const PreparedModel& prepared, const Target& target,
-                         RewriteOptions options) {
+                         const RewriteOptions& options) {
   RequireFixedInputs(prepared.model.graph, target);
   if (request_.observer.progress) request_.observer.progress("Running the original", 0, 0);
   VerifyOptions comparison = MakeVerifyOptions(request_.backend_samples, prepared.model);
   comparison.frozen_inputs = prepared.frozen_inputs;
   OrtHost host(comparison.ort_library, comparison.ort_op_libraries, comparison.isolate_ort);
   const Context context = toolkit_.context();
+  const Subject reference = {prepared.cut_original ? *prepared.cut_original : original.model,
+                             prepared.cut_original || IsChainFolder(original.path) ? "" : original.path};
+  return Search(reference, prepared.model, comparison, {context, toolkit_.kernels(), host}, target, options);
+}
+
+Fitted Consultation::FitPart(const Model& whole, const Chain& chain, size_t index, const Target& target,
+                             const RewriteOptions& options) {
+  VerifyOptions comparison = MakeVerifyOptions(request_.backend_samples, whole);
+  OrtHost host(comparison.ort_library, comparison.ort_op_libraries, comparison.isolate_ort);
+  const Context context = toolkit_.context();
   const Runtimes runtimes = {context, toolkit_.kernels(), host};
-  const Samples samples = ChooseSamples(prepared.cut_original ? Subject{*prepared.cut_original} : original,
-                                        prepared.model, comparison, backend_, runtimes);
+  std::vector<Sample> samples = std::exchange(comparison.samples, {});
+  if (index > 0 && samples.empty()) samples.emplace_back("a seeded sample");
+  for (const Sample& sample : samples) {
+    Feeds values = SeededSample(whole, 0, {}, InputsFor(whole.graph, sample.inputs)).inputs;
+    bool ran = true;
+    for (size_t earlier = 0; ran && earlier < index; ++earlier) {
+      const Model& part = chain.parts[earlier].model;
+      const std::vector<Tensor> results = RunPart(part, {InputsFor(part.graph, values)}, runtimes)[0];
+      for (size_t i = 0; i < results.size(); ++i) values[part.graph.outputs[i].name] = results[i];
+      ran = !results.empty();
+    }
+    if (ran) comparison.samples.push_back({sample.label, InputsFor(chain.parts[index].model.graph, values)});
+  }
+  return Search({chain.parts[index].model}, chain.parts[index].model, comparison, runtimes, target, options);
+}
+
+Fitted Consultation::Search(const Subject& original, const Model& prepared, const VerifyOptions& comparison,
+                            const Runtimes& runtimes, const Target& target, RewriteOptions options) {
+  const Samples samples = ChooseSamples(original, prepared, comparison, backend_, runtimes);
   options.partial = true;
   options.lowering.trace = nullptr;
   options.lowering.progress = nullptr;
@@ -49,7 +78,7 @@ Fitted Consultation::Fit(const Subject& original, const PreparedModel& prepared,
     if (options.opset > amended.opset_ceiling() && options.opset <= target.opset_ceiling()) {
       ThrowUnsupported("backend {} reads no opset above {}", backend_.name(), amended.opset_ceiling());
     }
-    return toolkit_.Rewrite(prepared.model, amended, options);
+    return toolkit_.Rewrite(prepared, amended, options);
   };
   return FitToBackend(draft, target, samples, backend_, wishes_, runtimes,
                       {request_.observer.progress, request_.observer.trace});

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "opexpand/backends/search.h"
+#include "opexpand/ir/chain.h"
 #include "opexpand/toolkit/input_files.h"
 #include "opexpand/toolkit/preparation.h"
 
@@ -19,11 +20,18 @@ class Consultation {
   // Adds what it reads, and throws if it would write over any of the files.
   void Protect(InputFiles& files, const Target& target) const;
 
-  Fitted Fit(const Subject& original, const PreparedModel& prepared, const Target& target, RewriteOptions options);
+  Fitted Fit(const Subject& original, const PreparedModel& prepared, const Target& target,
+             const RewriteOptions& options);
+  // One part of the chain that `whole` was cut into, on the values that the earlier parts give it too.
+  Fitted FitPart(const Model& whole, const Chain& chain, size_t index, const Target& target,
+                 const RewriteOptions& options);
   // What --learn writes.
   std::string TargetFile(const Lessons& lessons, const Target& start) const;
 
  private:
+  Fitted Search(const Subject& original, const Model& prepared, const VerifyOptions& comparison,
+                const Runtimes& runtimes, const Target& target, RewriteOptions options);
+
   const Toolkit& toolkit_;
   const CheckRequest& request_;
   const BackendRequest& wishes_;

@@ -2,13 +2,18 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "opexpand/formats/chain_folder.h"
 #include "opexpand/formats/file.h"
 #include "opexpand/formats/model_file.h"
+#include "opexpand/formats/temporary_folder.h"
 #include "opexpand/toolkit/assessment.h"
+#include "opexpand/toolkit/command_text.h"
 #include "opexpand/toolkit/comparison.h"
 #include "opexpand/toolkit/consultation.h"
+#include "opexpand/toolkit/diagnosis.h"
 #include "opexpand/toolkit/input_files.h"
 #include "opexpand/toolkit/preparation.h"
+#include "opexpand/toolkit/splitting.h"
 #include "opexpand/toolkit/wording.h"
 
 namespace opexpand {
@@ -39,6 +44,12 @@ InputFiles FilesOf(const Toolkit& toolkit, const Subject& model, const Target& t
 std::string LearnPath(const CheckRequest& request) { return request.backend ? request.backend->learn : ""; }
 
 void CheckDestinations(const InputFiles& files, const RewriteRequest& request) {
+  if (request.split && (request.partial || !LearnPath(request.fit).empty())) {
+    ThrowInvalid("--split can't go with --partial or --learn");
+  }
+  if (request.split && std::filesystem::exists(request.output) && !std::filesystem::is_directory(request.output)) {
+    ThrowInvalid("with --split, -o names a folder, which {} is not", request.output);
+  }
   files.ProtectAllButModel(request.output);
   WithContext([] { return "--report"; }, [&] { files.Protect(request.report); });
   if (request.verify) files.ProtectFromFailure(request.verify->save_failure);
@@ -101,13 +112,28 @@ void Summarise(RewriteReport& report) {
   }
 }
 
+void ProtectFromChain(const InputFiles& files, const Chain& chain, const RewriteRequest& request) {
+  if (request.output.empty()) return;
+  for (const std::string& file : FilesReplacedBy(chain, request.output)) {
+    files.Protect(file);
+    if (IsSameFile(file, request.report)) ThrowInvalid("--report {} would take the place of a part", request.report);
+  }
+}
+
+// The parts are read back from files, so that the verdict is on what is written.
+Model AsWritten(const Toolkit& toolkit, const Chain& chain, const TemporaryFolder& folder) {
+  WriteChain(chain, "", folder.path());
+  return toolkit.Load(folder.path());
+}
+
 // A failure to write any file leaves all as they were.
 void WriteFiles(const RewriteReport& report, const RewriteRequest& request, const std::string& learnt_target) {
   std::optional<AtomicFile> json;
   std::optional<AtomicFile> toml;
   if (!learnt_target.empty()) toml.emplace(LearnPath(request.fit)).Write(learnt_target);
   if (!request.report.empty()) json.emplace(request.report).Write(ToJson(report) + "\n");
-  if (!request.output.empty()) WriteModel(report.rewritten.model, request.output);
+  if (!request.output.empty() && report.chain) WriteChain(*report.chain, report.target, request.output);
+  if (!request.output.empty() && !report.chain) WriteModel(report.rewritten.model, request.output);
   if (json) json->Commit();
   if (toml) toml->Commit();
 }
@@ -132,7 +158,10 @@ CheckReport Toolkit::CheckModel(const Subject& model, const CheckRequest& reques
       target = std::move(fitted.target);
       report.backend = std::move(fitted.report);
     }
-    report.assessment = Assess(*this, prepared.model, target, options);
+    report.assessment = Survey(*this, prepared.model, target, options);
+    Diagnosis diagnosis = Diagnose(*this, model.model, request.preparation, target, options, report.assessment);
+    report.causes = std::move(diagnosis.causes);
+    if (diagnosis.cure && !consultation) report.command = CommandText(*this, model.path, request, *diagnosis.cure);
   });
   report.notes = target.NotesFor(report.assessment.rewritten.model.graph);
   return report;
@@ -159,6 +188,14 @@ RewriteReport Toolkit::RewriteModel(const Subject& model, const RewriteRequest& 
                           .partial = request.partial};
   std::string learnt_target;
   NamingFile(model.path, [&] {
+    if (request.split) {
+      Split split = SplitModel(*this, prepared.model, target, options, consultation ? &*consultation : nullptr);
+      ProtectFromChain(files, split.chain, request);
+      report.chain = std::move(split.chain);
+      report.rewritten = std::move(split.joined);
+      report.part_backends = std::move(split.answers);
+      return;
+    }
     if (!consultation) {
       report.rewritten = RewriteOrAdvise(*this, prepared.model, target, options);
       return;
@@ -178,7 +215,10 @@ RewriteReport Toolkit::RewriteModel(const Subject& model, const RewriteRequest& 
   }
   if (request.verify && report.accepted()) {
     announce("Verifying");
-    const Model& result = report.rewritten.model;
+    std::optional<TemporaryFolder> folder;
+    const std::optional<Model> joined =
+        report.chain ? std::optional(AsWritten(*this, *report.chain, folder.emplace())) : std::nullopt;
+    const Model& result = joined ? *joined : report.rewritten.model;
     VerifyOptions comparison = MakeVerifyOptions(*request.verify, result);
     comparison.progress = request.fit.observer.progress;
     comparison.frozen_inputs = prepared.frozen_inputs;

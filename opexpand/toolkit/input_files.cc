@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "opexpand/formats/chain_folder.h"
 #include "opexpand/formats/file.h"
 #include "opexpand/formats/model_file.h"
 #include "opexpand/ir/error.h"
@@ -23,7 +24,11 @@ InputFiles::InputFiles(const Toolkit& toolkit, const Subject& model) {
   for (const std::string& path : toolkit.loaded_files()) Add(path, "a plugin or a rule file");
 }
 
-void InputFiles::AddModel(const Subject& model) { models_.push_back(&model); }
+void InputFiles::AddModel(const Subject& model) {
+  models_.push_back(&model);
+  if (!IsChainFolder(model.path)) return;
+  for (const std::string& file : FilesReplacedBy({}, model.path)) Add(file, "a part of the model");
+}
 
 void InputFiles::Add(const std::string& path, std::string role) {
   std::error_code error;

@@ -37,7 +37,9 @@ OpReport Toolkit::DescribeOp(std::string_view op) const {
 RuleTestReport Toolkit::TestRules(const Strings& ops, const Strings& ort_ops,
                                   const std::function<void(const RuleTest&)>& on_result) const {
   RuleTestReport report;
-  for (const std::string& op : ops.empty() ? rules_.Ops() : ops) {
+  Strings all;
+  std::ranges::set_union(rules_.Ops(), OpsWithUsersKernels(kernels_, ops_), std::back_inserter(all));
+  for (const std::string& op : ops.empty() ? all : ops) {
     for (RuleTest& test : opexpand::TestRules(op, job_context(), kernels_, ort_ops)) {
       if (on_result) on_result(test);
       report.tests.push_back(std::move(test));

@@ -68,8 +68,10 @@ PreparedModel Prepare(const Model& original, const ModelPreparation& preparation
   }
   if (!preparation.conversions.empty()) {
     const auto convert = [&] {
-      const std::vector<Sample> samples =
-          GivenSamples({.inputs = preparation.range_inputs, .values = preparation.range_values}, model);
+      const std::vector<Sample> samples = GivenSamples({.inputs = preparation.range_inputs,
+                                                        .samples = preparation.range_samples,
+                                                        .values = preparation.range_values},
+                                                       model);
       return ConvertSafely(model, preparation.conversions, ObserveRanges(toolkit, model, samples), context);
     };
     prepared.kept_wide = WithContext([] { return "--convert"; }, convert);

@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "opexpand/formats/chain_folder.h"
 #include "opexpand/ir/walk.h"
 #include "opexpand/toolkit/reports.h"
 #include "opexpand/toolkit/wording.h"
@@ -72,6 +73,12 @@ std::string ToJson(const CheckReport& report) {
   json["blocked_nodes"] = assessment.blocked_nodes;
   json["projected_nodes"] = assessment.rewritten.model.graph.node_count();
   json["projected_bytes"] = assessment.projected_bytes;
+  json["causes"] = Json::array();
+  for (const Cause& cause : report.causes) {
+    json["causes"].push_back(
+        {{"what", cause.what}, {"count", cause.nodes.size()}, {"advice", cause.advice}, {"nodes", cause.nodes}});
+  }
+  json["command"] = report.command;
   json["findings"] = Json::array();
   for (const auto& [decision, nodes, advice] : assessment.findings) {
     Json& entry = json["findings"].emplace_back(DecisionJson(decision));
@@ -100,6 +107,16 @@ std::string ToJson(const RewriteReport& report) {
   }
   if (report.verification) json["verification"] = Json::parse(ToJson(*report.verification));
   if (report.backend) json["backend"] = BackendJson(*report.backend);
+  for (size_t index = 0, answer = 0; report.chain && index < report.chain->parts.size(); ++index) {
+    const auto& [model, on_target, share] = report.chain->parts[index];
+    Json& part = json["parts"].emplace_back(Json{{"file", PartFile(*report.chain, index)},
+                                                 {"runs_on", on_target ? "target" : "cpu"},
+                                                 {"nodes", model.graph.node_count()},
+                                                 {"share", share}});
+    if (on_target && answer < report.part_backends.size()) {
+      part["backend"] = BackendJson(report.part_backends[answer++]);
+    }
+  }
   json["kept_wide"] = Json::array();
   for (const auto& [name, op, why] : report.kept_wide) {
     json["kept_wide"].push_back({{"name", name}, {"op", op}, {"why", why}});

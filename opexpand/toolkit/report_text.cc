@@ -2,49 +2,52 @@
 #include <algorithm>
 #include <map>
 
+#include "opexpand/formats/chain_folder.h"
 #include "opexpand/toolkit/reports.h"
 #include "opexpand/toolkit/wording.h"
 
 namespace opexpand {
 namespace {
 
-void AddBlocked(const Finding& finding, Strings& lines) {
-  const Decision& decision = finding.decision;
-  const size_t others = finding.nodes.size() - 1;
-  lines.push_back(Format("\n{} is blocked, at '{}'{}: {}", decision.op, decision.node,
-                         others > 0 ? Format(" and {} more", others) : "", decision.why_illegal));
-  if (decision.attempts.empty()) lines.emplace_back("  it has no rule");
-  for (const auto& [rule, failure] : decision.attempts) lines.push_back(Format("  {}: {}", rule, failure));
+void AddCauses(const CheckReport& report, Strings& lines) {
+  for (const Cause& cause : report.causes) {
+    lines.push_back("\n" + cause.what);
+    lines.push_back(Format("  This blocks {}.", Count(std::ssize(cause.nodes), "node")));
+    if (cause.root) {
+      if (cause.root->attempts.empty()) lines.emplace_back("  It has no rule.");
+      for (const auto& [rule, failure] : cause.root->attempts) lines.push_back(Format("  {}: {}", rule, failure));
+    }
+    for (const std::string& each : cause.advice) lines.push_back("  Try: " + each);
+  }
+  if (!report.command.empty()) lines.push_back("\nThis was tried, and works:\n  " + report.command);
 }
 
-// Findings that share their advice tend to share their cause, as when a target needs fixed shapes.
-void AddBlockedWithAdvice(const std::vector<Finding>& findings, Strings& lines) {
-  constexpr size_t kMostExplained = 2;
-  std::map<Strings, std::vector<const Finding*>> by_advice;
-  for (const Finding& finding : findings) {
-    if (finding.decision.outcome == Decision::Outcome::kBlocked) by_advice[finding.advice].push_back(&finding);
+void AddParts(const RewriteReport& report, const Chain& chain, Strings& lines) {
+  Table rows = {{"part", "nodes", "work", "inputs", "outputs"}};
+  Strings answers;
+  for (size_t index = 0; index < chain.parts.size(); ++index) {
+    const Graph& graph = chain.parts[index].model.graph;
+    rows.push_back({PartFile(chain, index), Format("{}", graph.node_count()),
+                    Format("{:.1f}%", 100 * chain.parts[index].share), Format("{}", graph.inputs.size()),
+                    Format("{}", graph.outputs.size())});
+    if (!chain.parts[index].on_target || answers.size() == report.part_backends.size()) continue;
+    answers.push_back(Format("{}: {}", PartFile(chain, index), report.part_backends[answers.size()]));
   }
-  for (const auto& [advice, group] : by_advice) {
-    for (size_t i = 0; i < std::min(group.size(), kMostExplained); ++i) AddBlocked(*group[i], lines);
-    if (group.size() > kMostExplained) {
-      lines.push_back(Format("\nFor these and {}:", Count(group.size() - kMostExplained, "more blocked op")));
-    }
-    for (const std::string& each : advice) lines.push_back("  Try: " + each);
-  }
+  lines.push_back(Format("It runs as {}:\n{}", Count(std::ssize(chain.parts), "part"), TableText(rows, "lrrrr")));
+  lines.insert(lines.end(), answers.begin(), answers.end());
 }
 
 void AddFindings(const std::vector<Finding>& findings, bool with_reasons, Strings& lines) {
-  if (findings.empty()) return;
   Table rows = {{"op", "nodes", "why", "becomes"}};
   for (const auto& [decision, nodes, advice] : findings) {
+    if (with_reasons && decision.outcome == Decision::Outcome::kBlocked) continue;
     const std::string fate = decision.rules.empty() ? Word(decision.outcome) : Join(decision.rules, " > ");
     rows.push_back({decision.op, Format("{}", nodes.size()), decision.why_illegal, fate});
   }
   for (auto& row : rows) {
     if (!with_reasons) row.erase(row.begin() + 2);
   }
-  lines.push_back(TableText(rows, "lrll"));
-  if (with_reasons) AddBlockedWithAdvice(findings, lines);
+  if (rows.size() > 1) lines.push_back(TableText(rows, "lrll"));
 }
 
 void AddFusions(const std::vector<Fusion>& fusions, Strings& lines) {
@@ -142,6 +145,10 @@ std::string ToString(const CheckReport& report) {
           : Format("{} illegal, {} blocked", Count(std::ssize(result.decisions), "node"), assessment.blocked_nodes);
   Strings lines = {Format("{} on target {} at opset {}: {}", report.model.empty() ? "The model" : report.model,
                           report.target, result.model.opset, tally)};
+  AddCauses(report, lines);
+  if (!report.causes.empty() && assessment.blocked_nodes < std::ssize(result.decisions)) {
+    lines.emplace_back("\nThe other illegal nodes are mended:");
+  }
   AddFusions(result.fusions, lines);
   AddFindings(assessment.findings, /*with_reasons=*/true, lines);
   lines.emplace_back();
@@ -160,6 +167,7 @@ std::string ToString(const RewriteReport& report) {
   AddFusions(report.rewritten.fusions, lines);
   AddFindings(report.findings, /*with_reasons=*/false, lines);
   AddKeptWide(report.kept_wide, lines);
+  if (report.chain) AddParts(report, *report.chain, lines);
   if (report.backend) lines.push_back(ToString(*report.backend));
   return Join(lines, "\n");
 }

@@ -7,6 +7,7 @@
 
 #include "opexpand/backends/report.h"
 #include "opexpand/formats/tensor_file.h"
+#include "opexpand/ir/chain.h"
 #include "opexpand/passes/rewrite.h"
 #include "opexpand/testing/rule_tester.h"
 #include "opexpand/verify/verify.h"
@@ -27,12 +28,22 @@ struct Assessment {
   int64_t projected_bytes = 0;  // An estimate of the rewritten model's file size, external data included.
 };
 
+// Why nodes are blocked. Each counts for one cause.
+struct Cause {
+  std::string what;
+  Strings nodes;
+  Strings advice;
+  std::optional<Decision> root;  // The first blocked node that no other is to blame for, if there is one.
+};
+
 struct CheckReport {
   std::string model;  // Its path, if it has one.
   std::string target;
   Assessment assessment;
   Strings notes;  // What can't be told from the model.
   std::optional<BackendReport> backend;
+  std::vector<Cause> causes;
+  std::string command;  // For a shell: a rewrite that was tried, and leaves nothing blocked. Empty if none was found.
 
   bool accepted() const { return assessment.blocked_nodes == 0 && (!backend || backend->accepted()); }
 };
@@ -49,6 +60,9 @@ struct RewriteReport {
   std::optional<Verification> verification;
   std::optional<BackendReport> backend;
   bool partial = false;  // It was asked for even if the backend fails it.
+  // With `split`. The model of `rewritten` is then the parts, joined.
+  std::optional<Chain> chain;
+  std::vector<BackendReport> part_backends;  // One for each part on the target.
 
   // If not, nothing was written.
   bool accepted() const {

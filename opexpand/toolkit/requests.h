@@ -33,6 +33,7 @@ struct ModelPreparation {
   std::string range_inputs;
   std::vector<InputValue> range_values;
   bool const_defaults = false;  // After `constants`, freezes every input that still has a default.
+  std::vector<Sample> range_samples;
 };
 
 // Told what a long command is doing. Any may be unset.
@@ -81,6 +82,7 @@ struct RewriteRequest {
   std::string output;
   std::string report;
   bool lists_nodes = false;  // Fill RewriteReport::keep_in_float32 even without a report file.
+  bool split = false;        // Leave what is blocked for the CPU. `output` is then a folder.
 };
 
 struct VerifyRequest {

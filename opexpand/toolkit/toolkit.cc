@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "opexpand/expander/apply_rule.h"
+#include "opexpand/formats/chain_folder.h"
+#include "opexpand/formats/file.h"
 #include "opexpand/formats/function_rules.h"
 #include "opexpand/formats/model_file.h"
 #include "opexpand/infer/onnx_infer.h"
@@ -43,11 +45,21 @@ Context Toolkit::ContextWith(const ExpanderInfer& inference) const {
 }
 
 void Toolkit::LoadRules(const std::string& path) {
-  AddFunctionRules(path, rules_);
+  if (!HasExtension(path, ".py")) {
+    AddFunctionRules(path, rules_);
+  } else if (script_loader_) {
+    script_loader_(*this, path);
+  } else {
+    ThrowInvalid("{}: rules in Python need the opexpand command of the Python package", path);
+  }
   loaded_files_.push_back(path);
 }
 
-Model Toolkit::Load(const std::string& path) const { return ReadModel(path, ops_); }
+Model Toolkit::Load(const std::string& path) const {
+  if (!IsChainFolder(path)) return ReadModel(path, ops_);
+  const Chain chain = ReadChain(path, ops_);
+  return WithContext([&] { return path; }, [&] { return JoinParts(chain); });
+}
 
 Model Toolkit::Parse(std::string_view text) const { return ParseModelText(text, ops_); }
 
@@ -84,7 +96,10 @@ Executor Toolkit::Compile(const Model& model, ExecutorOptions options) const {
 }
 
 Verification Toolkit::Verify(const Subject& original, const Subject& rewritten, const VerifyOptions& options) const {
-  return opexpand::Verify(original, rewritten, job_context(), kernels_, options);
+  const auto as_one_file = [](const Subject& each) {
+    return Subject{each.model, IsChainFolder(each.path) ? "" : each.path};
+  };
+  return opexpand::Verify(as_one_file(original), as_one_file(rewritten), job_context(), kernels_, options);
 }
 
 }  // namespace opexpand

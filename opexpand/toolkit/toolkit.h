@@ -43,6 +43,10 @@ class Toolkit {
   // Takes the ONNX functions of a file as rules; see formats/function_rules.h.
   void LoadRules(const std::string& path);
 
+  // What LoadRules() does with a file that ends in ".py".
+  using ScriptLoader = std::function<void(Toolkit& toolkit, const std::string& path)>;
+  void SetScriptLoader(ScriptLoader loader) { script_loader_ = std::move(loader); }
+
   // The plugins and rule files so far.
   const Strings& loaded_files() const { return loaded_files_; }
 
@@ -58,7 +62,8 @@ class Toolkit {
   // For running models and not for rewriting them: its inference knows the sizes of this job's groups.
   Context job_context() const;
 
-  // A name that ends in .onnxtxt means ONNX text; any other, binary.
+  // A name that ends in .onnxtxt means ONNX text; any other, binary. The folder of a split model gives its parts,
+  // joined.
   Model Load(const std::string& path) const;
   Model Parse(std::string_view text) const;
   static void Save(const Model& model, const std::string& path);
@@ -102,6 +107,7 @@ class Toolkit {
   JobInfer job_infer_;
   std::map<std::string, Target> targets_;
   Strings loaded_files_;
+  ScriptLoader script_loader_;
 };
 
 }  // namespace opexpand

@@ -5,12 +5,15 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "opexpand/ir/interruption.h"
+
 namespace opexpand::inline internal {
 namespace {
 
 template <class Move>
 void MoveAll(size_t size, const Move& move) {
   for (size_t done = 0; done < size;) {
+    InterruptionCheck::Poll();
     const ssize_t moved = move(done);
     if (moved == 0 || (moved < 0 && errno != EINTR)) throw Channel::Broken();
     if (moved > 0) done += moved;

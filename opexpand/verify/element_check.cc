@@ -51,7 +51,9 @@ ElementCheck::ElementCheck(std::string name, Tensor actual, Tensor expected, con
                                                                         Underflow(rules.precision))};
   }
   const bool same_kind = IsFloat(dtype) ? IsFloat(actual_.dtype())
-                                        : rules.any_integer_type && IsInteger(dtype) && IsInteger(actual_.dtype());
+                                        : rules.any_integer_type && IsInteger(dtype) &&
+                                              (IsInteger(actual_.dtype()) ||
+                                               (dtype == DType::kUInt8 && actual_.dtype() == DType::kFloat32));
   if (actual_.sizes() != expected_.sizes() || !IsCompute(dtype) || (actual_.dtype() != dtype && !same_kind)) {
     result_.comparison = Compare(actual_, expected_, {});
     distance_ = matches() ? 0 : kInfinity;

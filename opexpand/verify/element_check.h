@@ -17,8 +17,8 @@ inline constexpr double kFarApartInHalves = 0.1;
 
 struct ElementRules {
   DType precision = DType::kFloat32;
-  bool narrowed = false;  // A conversion to a 16-bit float has made the actual value.
-  bool any_integer_type = false;
+  bool narrowed = false;          // A conversion to a 16-bit float has made the actual value.
+  bool any_integer_type = false;  // Or, for bytes, float32.
   // The inputs were chosen to be extreme, and prove nothing where the original itself breaks down.
   bool extreme = false;
   // Both models round to a grid inside an op, so a few integers may be one step apart.

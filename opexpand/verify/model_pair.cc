@@ -151,7 +151,7 @@ bool ModelPair::Widen(HostedModel& runner, const Feeds& inputs, const Feeds& und
   bool ran = false;
   for (int run = 0, idle = 0; run < kMostRuns && SuspectCount(checks) > 0; ++run) {
     const size_t before = SuspectCount(checks);
-    const Attempt attempt = runner.Run(inputs);
+    const Attempt attempt = Run(runner, inputs);
     ran |= !attempt.refusal;
     for (ElementCheck& check : checks) {
       if (attempt.outputs.contains(check.name())) {
@@ -183,13 +183,14 @@ std::vector<ElementCheck> ModelPair::Judge(const Feeds& inputs, const Feeds& exp
       checks.back().LimitDistance(kFarApartInHalves * (rules.precision == DType::kBFloat16 ? 3 : 1));
     }
   }
+  // A random model is loaded anew for each run, so its disturbances may repeat.
+  if (is_random_) std::ranges::for_each(checks, &ElementCheck::WidenByMagnitude);
   if (SuspectCount(checks) == 0) return checks;
   if (!disturbed_original_) {
     const Disturbance how = {coarsest, narrowed_ ? &rewritten_.facts() : nullptr};
     disturbed_original_ = std::make_unique<HostedModel>(terms_.host, Disturbed(original_, how));
   }
-  // Its own random ops would go on to other numbers in a second run.
-  if (is_random_ || !Widen(*disturbed_original_, InputsOf(original_, inputs), expected, checks)) {
+  if (!Widen(*disturbed_original_, InputsOf(original_, inputs), expected, checks)) {
     std::ranges::for_each(checks, &ElementCheck::WidenByMagnitude);
     return checks;
   }

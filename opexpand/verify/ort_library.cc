@@ -1,6 +1,7 @@
 #include "opexpand/verify/ort_library.h"
 
 #include <cstdlib>
+#include <cstring>
 #include <filesystem>
 #include <map>
 #include <mutex>
@@ -17,6 +18,25 @@ namespace {
 
 // The first that takes a model from memory with its external data on disk. Later APIs only append to it.
 constexpr uint32_t kApiVersion = 21;
+
+// Some kernels leave parts of their outputs unset, such as the free rows of a cache. With this those are zeros.
+struct ZeroingAllocator : OrtAllocator {
+  explicit ZeroingAllocator(const OrtMemoryInfo* memory) : OrtAllocator(), info(memory) {
+    version = kApiVersion;
+    Alloc = [](OrtAllocator*, size_t size) {
+      constexpr size_t kAlignment = 64;
+      // Kernels read a little beyond a buffer.
+      void* const block = std::aligned_alloc(kAlignment, (size / kAlignment + 2) * kAlignment);
+      if (block == nullptr) throw std::bad_alloc();
+      return std::memset(block, 0, size);
+    };
+    Reserve = Alloc;
+    Free = [](OrtAllocator*, void* block) { std::free(block); };
+    Info = [](const OrtAllocator* self) { return static_cast<const ZeroingAllocator*>(self)->info; };
+  }
+
+  const OrtMemoryInfo* info;
+};
 
 }  // namespace
 
@@ -52,6 +72,11 @@ OrtLibrary::OrtLibrary(const std::string& path) {
   }
   Check(api_->CreateEnv(ORT_LOGGING_LEVEL_FATAL, "opexpand", &environment_));
   Check(api_->DisableTelemetryEvents(environment_));
+  OrtMemoryInfo* memory = nullptr;
+  Check(api_->CreateCpuMemoryInfo(OrtDeviceAllocator, OrtMemTypeDefault, &memory));
+  allocator_ = std::make_shared<ZeroingAllocator>(memory);
+  // The environment is the process's, so its host may have registered one already.
+  const OrtOwner<OrtStatus> taken(api_->RegisterAllocator(environment_, allocator_.get()), api_->ReleaseStatus);
   // It has no call that tells these.
   limits_ = {.newest_opset = kNewestOpset, .newest_ir_version = onnx::IR_VERSION};
   while (limits_.newest_ir_version > 6 && !Takes(kOldestOpset, limits_.newest_ir_version)) --limits_.newest_ir_version;

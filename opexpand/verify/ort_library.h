@@ -32,6 +32,7 @@ class OrtLibrary {
 
   const OrtApi* api_ = nullptr;
   OrtEnv* environment_ = nullptr;
+  std::shared_ptr<OrtAllocator> allocator_;
   std::string version_;
   RuntimeLimits limits_{};
 };

@@ -69,6 +69,7 @@ OrtOwner<OrtSessionOptions> Settings(const OrtLibrary& ort, const OrtOptions& op
   ort.Check(api.AddSessionConfigEntry(settings.get(), kOrtSessionOptionsModelExternalInitializersFileFolderPath, "/"));
   if (options.frugal) {
     ort.Check(api.DisableCpuMemArena(settings.get()));
+    ort.Check(api.AddSessionConfigEntry(settings.get(), kOrtSessionOptionsConfigUseEnvAllocators, "1"));
     ort.Check(api.DisableMemPattern(settings.get()));
     ort.Check(api.AddSessionConfigEntry(settings.get(), kOrtSessionOptionsConfigDisablePrepacking, "1"));
     ort.Check(api.AddSessionConfigEntry(settings.get(), kOrtSessionOptionsConfigAllowIntraOpSpinning, "0"));
@@ -94,7 +95,7 @@ decltype(auto) BlamingTheStamp(bool stamped, const Body& body) {
 
 std::string DefaultOrtLibrary() {
   const std::scoped_lock lock(default_mutex);
-  return default_library.empty() ? LibraryFolder() + "/libonnxruntime.so.1" : default_library;
+  return default_library.empty() ? LibraryFolder() + "/libopexpand_ort.so" : default_library;
 }
 
 void SetDefaultOrtLibrary(const std::string& path) {

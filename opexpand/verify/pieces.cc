@@ -136,7 +136,9 @@ bool Cutter::CanCutAt(const std::string& value) const {
   const Abstract& a = original_.facts()[value].type;
   const Abstract& b = rewritten_.facts()[value].type;
   const auto both_in = [&](DTypeSet types) { return types.contains(a.dtype) && types.contains(b.dtype); };
-  return ((a.dtype == b.dtype && IsCompute(a.dtype)) || both_in(kFloatTypes) || both_in(kIndexTypes)) &&
+  const bool carries_bytes = a.dtype == DType::kUInt8 && (b.dtype == DType::kFloat32 || b.dtype == DType::kInt32);
+  return ((a.dtype == b.dtype && IsCompute(a.dtype)) || both_in(kFloatTypes) || both_in(kIndexTypes) ||
+          carries_bytes) &&
          Both(a.shape, b.shape);
 }
 

@@ -67,7 +67,7 @@ class SizeSearch {
 
   // The sizes that the node's operands have: one of them may be what a dim has to match.
   std::set<int64_t> SizesAround(const Node& node) const {
-    std::set<int64_t> sizes = {1, 2, 3};
+    std::set<int64_t> sizes = {2, 3};
     for (const ValueId operand : node.Operands()) {
       const Abstract& abstract = graph_.value(operand).abstract;
       for (const Dims& dims :
@@ -115,8 +115,10 @@ class SizeSearch {
       if (moved == from) moves.pop_back();
     };
     for (const auto& [name, keys] : groups) {
-      for (const int64_t size : sizes) add(keys, size);
+      for (auto size = sizes.upper_bound(1); size != sizes.end(); ++size) add(keys, *size);
     }
+    // Last, since a 1 broadcasts with a size that it should equal.
+    for (const auto& [name, keys] : groups) add(keys, 1);
     for (const int64_t size : {16, 32, 64, 128, 224, 256, 512, 1024, 2048, 4096, 16000}) {
       if (std::pow(size, MostInOneInput(groups["lengths"])) <= kMostElements) add(groups["lengths"], size);
     }

@@ -19,6 +19,38 @@ class WrittenModels(ProgramTest):
         self.succeed("rewrite", self.write("m.onnx", model), "-o", "out.onnx", *flags)
         return self.folder / "out.onnx"
 
+    def test_the_real_tokens_of_a_padded_chunk_attend_as_in_onnx_runtime(self):
+        model = with_header(
+            '"" : 17, "com.microsoft" : 1',
+            """g (float[2,3,32] q, float[2,3,16] k, float[2,2,8,8] past) => (float[2,3,32] y, float[2,2,8,8] keys)
+            <int32[2] last = {4, 2}, int32 total = {8}, int32[2] real = {2, 1}> {
+              y, keys, values = com.microsoft.GroupQueryAttention<num_heads = 4, kv_num_heads = 2>(
+                q, k, k, past, past, last, total, "", "", "", "", "", "", "", "", "", real) }""",
+        )
+        original = ort.InferenceSession(model.SerializeToString())
+        random = np.random.default_rng(0)
+        inputs = {each.name: random.normal(size=each.shape).astype("f") for each in original.get_inputs()}
+        y, keys = ort.InferenceSession(self.rewrite(model, "--target", "onnx")).run(None, inputs)
+        wanted_y, wanted_keys = original.run(None, inputs)
+        for row, (real, cached) in enumerate([(2, 5), (1, 3)]):
+            np.testing.assert_allclose(y[row, :real], wanted_y[row, :real], atol=1e-5)
+            np.testing.assert_array_equal(keys[row, :, :cached], wanted_keys[row, :, :cached])
+
+    def test_zero_states_are_simplified_away_and_others_stay(self):
+        for fill, count in ((0.0, 3), (0.5, 6)):
+            model = parse(f"""g (float[2,n,3] x, float[1,4,3] w, float[1,4,4] r, int64[3] sizes) => (float[2,1,n,4] y) {{
+              state = ConstantOfShape<value = float[1] {{{fill}}}>(sizes)  y = RNN<hidden_size = 4>(x, w, r, "", "", state) }}""")
+            self.assertEqual(
+                len(onnx.load(self.rewrite(model, "--target", "onnx", "--simplify")).graph.node[-1].input), count
+            )
+
+    def test_a_dynamically_quantised_product_becomes_one_in_floats(self):
+        model = parse("""g (uint8[2,3] a, float s) => (float[2,2] y)
+          <uint8 z = {7}, uint8[3,2] w = {1, 200, 30, 4, 255, 0}, uint8[2] u = {100, 3}, float[2] t = {0.01, 0.03}> {
+          sums = MatMulInteger(a, w, z, u)  real = Cast<to = 1>(sums)  scale = Mul(s, t)  y = Mul(real, scale) }""")
+        result = onnx.shape_inference.infer_shapes(onnx.load(self.rewrite(model, "--target", "rknn-2.3", "--verify")))
+        self.assertNotIn(onnx.TensorProto.INT32, [each.type.tensor_type.elem_type for each in result.graph.value_info])
+
     def test_a_where_that_is_expanded_still_stops_nan(self):
         model = parse(
             "g (float[3] x) => (float[3] y) <float zero = {0}> "

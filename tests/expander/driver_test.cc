@@ -190,5 +190,29 @@ TEST_F(DriverTest, AUsersPatternFusesWhereTheTargetHasItsOp) {
   EXPECT_THAT(result.fusions[0].nodes, ElementsAre("s", "y"));
 }
 
+TEST_F(DriverTest, APatternSeesThroughDefaultsAndNegativeAxes) {
+  toolkit.patterns().Add(
+      "a",
+      [](Emitter& e, Value x) {
+        return e.Emit("Softmax", {x}, {{"axis", -1}}) * e.ReduceSum(e.Emit("Elu", {x}), {-1});
+      },
+      [](Emitter& e, Value x) { return e.Emit("test.A", {x}); });
+  Add("test.A", "formula", [](Emitter&, Value x) { return x * x; });
+  Target target = Target::Builtin("onnx");
+  target.Keep("test.A");
+  const auto fusions = [&](std::string_view softmax, std::string_view elu, int axis) {
+    const std::string text = Format(
+        "g (float[2,3] x) => (float[2,3] y) <int64[1] axes = {{{}}}> "
+        "{{ s = {}(x) u = {}(x) r = ReduceSum(u, axes) y = Mul(s, r) }}",
+        axis, softmax, elu);
+    return toolkit.Rewrite(Parse(text), target).fusions.size();
+  };
+  EXPECT_EQ(fusions("Softmax", "Elu", -1), 1);
+  EXPECT_EQ(fusions("Softmax<axis = 1>", "Elu<alpha = 1.0>", 1), 1);
+  EXPECT_EQ(fusions("Softmax<axis = 0>", "Elu", 1), 0);
+  EXPECT_EQ(fusions("Softmax", "Elu<alpha = 2.0>", 1), 0);
+  EXPECT_EQ(fusions("Softmax", "Elu", -2), 0);
+}
+
 }  // namespace
 }  // namespace opexpand

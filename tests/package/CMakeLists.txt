@@ -1,10 +1,14 @@
 if(PROJECT_IS_TOP_LEVEL)
   add_test(NAME package COMMAND ${CMAKE_COMMAND} -DBUILD=${PROJECT_BINARY_DIR} -DSOURCE=${PROJECT_SOURCE_DIR}
            -DWORK=${CMAKE_CURRENT_BINARY_DIR}/work -DGENERATOR=${CMAKE_GENERATOR} -DCOMPILER=${CMAKE_CXX_COMPILER}
-           -P ${CMAKE_CURRENT_SOURCE_DIR}/use_package.cmake)
+           -DORT_INCLUDE_DIR=${OPEXPAND_ORT_INCLUDE_DIR} -P ${CMAKE_CURRENT_SOURCE_DIR}/use_package.cmake)
 endif()
 
 # So that the linter knows how to compile them.
 file(GLOB_RECURSE examples CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/examples/*.cc released_*/*.cc)
 add_library(examples OBJECT EXCLUDE_FROM_ALL ${examples})
 target_link_libraries(examples PRIVATE opexpand::opexpand)
+add_library(neighbours OBJECT EXCLUDE_FROM_ALL neighbours/program.cc)
+target_include_directories(neighbours SYSTEM PRIVATE ${PROJECT_SOURCE_DIR}/.env/fmt9/include ${OPEXPAND_ORT_INCLUDE_DIR})
+target_compile_definitions(neighbours PRIVATE SPDLOG_FMT_EXTERNAL)
+target_link_libraries(neighbours PRIVATE opexpand::opexpand)

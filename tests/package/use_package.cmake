@@ -34,6 +34,8 @@ expect("com.example.Snake/formula" ${opexpand} rewrite snake/model.onnxtxt -o rk
 expect("1 rule passed" ${opexpand} rules --test com.example.Snake ${plugin})
 expect("1 step,.*region\\(" ${opexpand} run snake/model.onnxtxt --profile ${plugin})
 expect("Wrote" ${opexpand} rewrite snake/model.onnxtxt -o function.onnx --target core --rules snake/rules.onnxtxt)
+expect("1 rule passed" ${opexpand} rules --test com.example.Snake --rules snake/rules.onnxtxt)
+expect("1 rule passed" ${opexpand} rules --test com.example.BesselJ0 --plugin build/bessel.so)
 expect("Verified on 3 of 3" ${opexpand} verify snake/spelt_out.onnxtxt rknn.onnx)
 expect("Verified on 3 of 3" ${opexpand} verify function.onnx rknn.onnx)
 expect("5 nodes at opset 18 became 1 .*Verified" ${opexpand} rewrite snake/spelt_out.onnxtxt -o fused.onnx
@@ -51,8 +53,18 @@ expect("Generating done" ${CMAKE_COMMAND} -S ${released} -B released -G ${GENERA
 expect("opexpand [0-9]" ${CMAKE_COMMAND} --build released)
 expect("All of it works" released/released)
 
+if(DEFINED ENV{FMT9_PREFIX})
+  cmake_path(GET ORT_INCLUDE_DIR PARENT_PATH includes)
+  expect("Generating done" ${CMAKE_COMMAND} -S ${SOURCE}/tests/package/neighbours -B neighbours -G ${GENERATOR}
+         -DCMAKE_CXX_COMPILER=${COMPILER} -Dopexpand_ROOT=${WORK}/moved -Dfmt_ROOT=$ENV{FMT9_PREFIX}
+         -Dspdlog_ROOT=$ENV{FMT9_PREFIX} -DOWN_ORT_INCLUDE_DIR=${ORT_INCLUDE_DIR}
+         -DOWN_ORT_LIBRARY=${includes}/../lib/libonnxruntime.so)
+  expect("neighbours" ${CMAKE_COMMAND} --build neighbours)
+  expect("own fmt 9, own ONNX Runtime 1.2.*ONNX Runtime 1.3.*Verified.*a message about float16" neighbours/neighbours)
+endif()
+
 file(READ ${SOURCE}/docs/rules.md tutorial)
-foreach(quoted snake/snake.cc snake/model.onnxtxt snake/rules.onnxtxt snake/fuse_snake.cc snake/my_npu.toml)
+foreach(quoted bessel.cc snake/snake.cc snake/model.onnxtxt snake/rules.onnxtxt snake/fuse_snake.cc snake/my_npu.toml)
   file(READ ${WORK}/${quoted} text)
   string(FIND "${tutorial}" "${text}" position)
   if(position EQUAL -1)

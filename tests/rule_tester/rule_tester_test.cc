@@ -92,6 +92,26 @@ TEST_F(RuleTester, TakesAFunctionAsTheReference) {
   EXPECT_THAT(Test("com.example.Twice").failure, HasSubstr("against ONNX Runtime"));
 }
 
+TEST_F(RuleTester, CatchesAKernelThatSkipsItsLastElement) {
+  toolkit_.rules().Declare("com.example.Negative").Input("x").Output("y").Traits({OpTrait::kElementwise});
+  const auto for_shapes = [](const Call& call) -> SizedKernel {
+    return {[count = call.Input(0).shape.element_count().size()](const Buffers& buffers) {
+      const auto* x = static_cast<const float*>(buffers.inputs[0]);
+      auto* y = static_cast<float*>(buffers.outputs[0]);
+      for (int64_t i = 0; i < count; ++i) y[i] = i + 1 < count ? -x[i] : x[i];
+    }};
+  };
+  toolkit_.kernels().Add("com.example.Negative", {DType::kFloat32}, Unprepared(for_shapes));
+  Add("com.example.Negative", [](Emitter&, const Op& op) {
+    return -op.Input(0);
+  }).Sample("# x = [1, -2]\n# y = [-1, 2]\n(T[2] x) => (y) { y = com.example.Negative(x) }");
+  const std::vector<RuleTest> tests = TestRules("com.example.Negative", toolkit_.context(), toolkit_.kernels());
+  ASSERT_EQ(tests.size(), 2);
+  EXPECT_EQ(tests[0].outcome(), kPassed);
+  EXPECT_EQ(tests[1].rule, "com.example.Negative/kernel");
+  EXPECT_THAT(tests[1].failure, HasSubstr("against the sample"));
+}
+
 TEST_F(RuleTester, ReportsARuleThatAlwaysDeclines) {
   Add("com.example.Twice", [](Emitter&, const Op&) -> Values { Decline("never"); });
   const RuleTest test = Test("com.example.Twice");

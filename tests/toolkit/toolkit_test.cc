@@ -54,6 +54,14 @@ TEST(Toolkit, AnotherInferenceSeesTheNodesThatRulesEmit) {
   EXPECT_GT(erfs, 0);
 }
 
+TEST(Toolkit, AUsersDeclarationOfARuntimesOpTakesThePlaceOfOurs) {
+  Toolkit toolkit;
+  toolkit.rules().Declare("com.microsoft.MoE").Input("x").Output("y");
+  toolkit.rules().Add("com.microsoft.MoE", "all-experts", [](Emitter&, const Op& op) { return -op.Input(0); });
+  EXPECT_EQ(toolkit.rules().RulesFor("com.microsoft.MoE").size(), 1);
+  EXPECT_THROW(toolkit.rules().Declare("com.microsoft.MoE"), Error);
+}
+
 TEST(Toolkit, FindsARegisteredTargetByName) {
   Toolkit toolkit;
   const Target target = Target::Parse("extends = 'core'\nops = ['Gelu']", "mine", toolkit.ops());
@@ -74,7 +82,9 @@ TEST(Assess, AdvisesWhatWouldUnblockANode) {
   declare("test.Set", [](Emitter&, const Op& op) -> Values { return op.Input(0) * op.Input(1).number(); });
   declare("test.Rough", [](Emitter&, const Op& op) -> Values { return -op.Input(0); }).Approximate("roughly");
   EXPECT_THAT(AdviceFor(toolkit, "g (float[n,?] x) => (float[n,?] y) { y = test.Sized(x) }"),
-              ElementsAre(AllOf(HasSubstr("--dim n="), HasSubstr("--shape x="))));
+              ElementsAre(HasSubstr("--shape x=")));
+  EXPECT_THAT(AdviceFor(toolkit, "g (float[n,m] x) => (float[n,m] y) { y = test.Sized(x) }"),
+              ElementsAre(AllOf(HasSubstr("--dim n="), testing::Not(HasSubstr("--dim m=")))));
   EXPECT_THAT(AdviceFor(toolkit, "g (float[n] x) => (float[n] y) { y = test.Rough(x) }"),
               ElementsAre(HasSubstr("--allow-approximate")));
   EXPECT_THAT(AdviceFor(toolkit, "g (float[n] x, float k) => (float[n] y) { y = test.Set(x, k) }").at(0),

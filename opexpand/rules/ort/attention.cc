@@ -1,5 +1,8 @@
-// ONNX Runtime's Attention, MultiHeadAttention and RotaryEmbedding.
+// ONNX Runtime's attention ops, but for GroupQueryAttention, and its rotary embeddings.
+#include <algorithm>
+
 #include "opexpand/rules/attention_core.h"
+#include "opexpand/rules/coordinates.h"
 #include "opexpand/rules/operands.h"
 
 namespace opexpand::inline internal {
@@ -36,25 +39,37 @@ Value Logits(Emitter& e, const Op& op, Value q, Value k, Value mask, Value bias,
   return Plus(scores, Plus(masks, bias));
 }
 
-Values Attention(Emitter& e, const Op& op) {
+// `projected` has the queries, keys and values side by side.
+Values AttendProjected(Emitter& e, const Op& op, Value projected, Value mask, Value past, Value bias) {
   if (op.Flag("do_rotary") || op.Flag("past_present_share_buffer")) {
     Decline("has do_rotary or past_present_share_buffer");
   }
   const int64_t third = op.Input(1).static_size(1) / 3;
   const Ints sizes = op.IntListOr("qkv_hidden_sizes", {third, third, third});
   if (sizes.size() != 3) ThrowInvalid("qkv_hidden_sizes has {} entries, not 3", sizes.size());
-  const Value projected = Plus(e.MatMul(op.Input(0), op.Input(1)), op.Input(2));
   const Values qkv = e.EmitMany("Split", {projected, e.List(sizes)}, {{"axis", 2}}, 3);
   const auto cached = [&](int i) {
-    return attention::Append(op.Has(4) ? e.Gather(op.Input(4), i) : Value(),
+    return attention::Append(past.present() ? e.Gather(past, i) : Value(),
                              SplitHeads(qkv[1 + i], HeadCount(op, "num_heads")));
   };
   const Value q = SplitHeads(qkv[0], HeadCount(op, "num_heads"));
   const Value k = cached(0);
   const Value v = cached(1);
-  const Value logits = Logits(e, op, q, k, op.Input(3), op.Input(5), op.Has(4) ? Operand(op.Input(4).size(3)) : 0);
+  const Value logits = Logits(e, op, q, k, mask, bias, past.present() ? Operand(past.size(3)) : 0);
   return {attention::JoinHeads(attention::Mix(e.Softmax(logits), v)),
           op.Wants(1) ? e.Concat({e.Unsqueeze(k, {0}), e.Unsqueeze(v, {0})}, 0) : Value()};
+}
+
+Values Attention(Emitter& e, const Op& op) {
+  return AttendProjected(e, op, Plus(e.MatMul(op.Input(0), op.Input(1)), op.Input(2)), op.Input(3), op.Input(4),
+                         op.Input(5));
+}
+
+Values QAttention(Emitter& e, const Op& op) {
+  const Value projected =
+      e.Emit("com.microsoft.MatMulIntegerToFloat",
+             {op.Input(0), op.Input(1), op.Input(3), op.Input(4), op.Input(6), op.Input(7), op.Input(2)});
+  return AttendProjected(e, op, projected, op.Input(5), op.Input(8), Value());
 }
 
 Values MultiHeadAttention(Emitter& e, const Op& op) {
@@ -103,6 +118,50 @@ Values RotaryEmbedding(Emitter& e, const Op& op) {
   return e.Emit("RotaryEmbedding", {x, op.Input(2), op.Input(3), positions}, attributes);
 }
 
+// Each frequency takes its angle from one of three positions: in time, in height or in width.
+Values MRotaryEmbedding(Emitter& e, const Op& op) {
+  if (op.Flag("is_packed_batching")) Decline("has packed batches");
+  const Value x = op.Input(0);
+  const Ints& sections = op.IntList("mrope_section");
+  const int64_t half = op.Input(2).static_size(1);
+  const auto fits = [&](int64_t section) { return section >= 0 && section <= half; };
+  if (sections.size() != 3 || !std::ranges::all_of(sections, fits) || sections[0] + sections[1] + sections[2] != half ||
+      half == 0) {
+    Decline("has the sections [{}] for tables of width {}", Join(sections, ","), half);
+  }
+  const Value index = e.Range(0, half);
+  const auto is_of = [&](int stream) {
+    return op.Flag("mrope_layout") ? index % 3 == stream && index < 3 * sections[stream]
+                                   : index >= sections[0] + (stream - 1) * sections[1];
+  };
+  const auto table = [&](int input) {
+    const auto rows = [&](int stream) {
+      return e.Gather(op.Input(input), NeverFromEnd(e.Gather(op.Input(1), stream), op.Input(input)));
+    };
+    return e.Where(is_of(2), rows(2), e.Where(is_of(1), rows(1), rows(0))) * op.Float("scale");
+  };
+  Attributes attributes = {{"interleaved", op.Int("interleaved")},
+                           {"rotary_embedding_dim", op.Int("rotary_embedding_dim")}};
+  if (x.rank() == 3) attributes.Set("num_heads", HeadCount(op, "num_heads"));
+  return e.Emit("RotaryEmbedding", {x, table(2), table(3)}, attributes);
+}
+
+OpSignature& WithRotaryParameters(OpSignature& signature) {
+  return signature.Input("input")
+      .Input("position_ids", "M")
+      .Input("cos_cache")
+      .Input("sin_cache")
+      .Output("output")
+      .Attr("interleaved", 0)
+      .Attr("num_heads", 0)
+      .Attr("rotary_embedding_dim", 0)
+      .Attr("is_packed_batching", 0)
+      .LooksUp(1, 2)
+      .Attr("scale", 1.0)
+      .Types("T", kFloatTypes - DTypeSet{DType::kFloat64})
+      .Types("M", {DType::kInt64});
+}
+
 OpSignature& WithMaskAttributes(OpSignature& signature) {
   return signature.RequiredAttr("num_heads", AttributeKind::kInt)
       .Attr("scale", 0.0)
@@ -134,6 +193,27 @@ void AddOrtAttentionRules(RuleRegistry& rules) {
       .Sample(R"((T[b,s,6] x, T[6,24] w, T[24] c, T[2,b,2,3,4] past) => (y, present) {
         y, present = com.microsoft.Attention<num_heads = 2, unidirectional = 1>(x, w, c, "", past) })");
 
+  WithMaskAttributes(rules.Declare("com.microsoft.QAttention"))
+      .Input("input", "A")
+      .Input("weight", "B")
+      .Input("bias")
+      .Input("input_scale")
+      .Input("weight_scale")
+      .OptionalInput("mask_index", "M")
+      .OptionalInput("input_zero_point", "A")
+      .OptionalInput("weight_zero_point", "B")
+      .OptionalInput("past")
+      .Output("output")
+      .OptionalOutput("present")
+      .Attr("do_rotary", 0)
+      .Attr("past_present_share_buffer", 0)
+      .MultipliesBytes(1, 7);
+  rules.Add("com.microsoft.QAttention", "project", QAttention)
+      .ComputeInFloat32()
+      .Sample(R"((uint8[2,3,4] x, uint8[4,12] w, float[12] c, float[2,2,2,3,2] past) => (y, present)
+        <float s = {0.01}, uint8 z = {128}, int32[2] ends = {6, 4}> {
+        y, present = com.microsoft.QAttention<num_heads = 2, unidirectional = 1>(x, w, c, s, s, ends, z, z, past) })");
+
   WithMaskAttributes(rules.Declare("com.microsoft.MultiHeadAttention"))
       .Input("query")
       .OptionalInput("key")
@@ -154,20 +234,18 @@ void AddOrtAttentionRules(RuleRegistry& rules) {
       .Sample(R"((T[b,s,8] q, T[b,4,8] k, T[b,4,12] v, T[28] c, T[1,2,s,4] extra) => (y) {
         y = com.microsoft.MultiHeadAttention<num_heads = 2>(q, k, v, c, "", extra) })");
 
-  rules.Declare("com.microsoft.RotaryEmbedding")
-      .Input("input")
-      .Input("position_ids", "M")
-      .Input("cos_cache")
-      .Input("sin_cache")
-      .Output("output")
-      .Attr("interleaved", 0)
-      .Attr("num_heads", 0)
-      .Attr("rotary_embedding_dim", 0)
-      .Attr("is_packed_batching", 0)
-      .LooksUp(1, 2)
-      .Attr("scale", 1.0)
-      .Types("T", kFloatTypes - DTypeSet{DType::kFloat64})
-      .Types("M", {DType::kInt64});
+  WithRotaryParameters(rules.Declare("com.microsoft.MRotaryEmbedding"))
+      .RequiredAttr("mrope_section", AttributeKind::kInts)
+      .Attr("mrope_layout", 0);
+  Rule& sections = rules.Add("com.microsoft.MRotaryEmbedding", "sections", MRotaryEmbedding).ComputeInFloat32();
+  for (const int layout : {0, 1}) {
+    sections.Sample(Format(R"((T[1,2,28] x, T[9,7] c, T[9,7] d) => (y) <int64[3,1,2] at = {{0, 1, 5, 2, 8, 3}}> {{
+        y = com.microsoft.MRotaryEmbedding<mrope_section = [4, 2, 1], mrope_layout = {}, scale = 0.5, num_heads = 2>(
+          x, at, c, d) }})",
+                           layout));
+  }
+
+  WithRotaryParameters(rules.Declare("com.microsoft.RotaryEmbedding"));
   rules.Add("com.microsoft.RotaryEmbedding", "standard", RotaryEmbedding)
       .Sample(R"((T[b,3,16] x, T[9,4] c, T[9,4] d) => (y) <int64[1] first = {2}> {
         y = com.microsoft.RotaryEmbedding(x, first, c, d) })");

@@ -88,6 +88,39 @@ Values EmbedLayerNormalization(Emitter& e, const Op& op) {
   return {e.Cast(y, dtype), lengths, e.Cast(sum, dtype)};
 }
 
+// Five tables of codes, from input 2 on, have their scales and then their zero points from input 8 on.
+Values QEmbedLayerNormalization(Emitter& e, const Op& op) {
+  Values inputs = {op.Input(0), op.Input(1)};
+  for (size_t table = 0; table < 5; ++table) {
+    const Values operands = {op.Input(2 + table), op.Input(8 + table), op.Input(13 + table)};
+    inputs.push_back(operands[0].present() ? e.Emit("DequantizeLinear", operands) : Value());
+  }
+  inputs.push_back(op.Input(7));
+  return e.EmitMany("com.microsoft.EmbedLayerNormalization", inputs, op.attributes(), 2);
+}
+
+void AddQuantizedEmbedding(RuleRegistry& rules) {
+  OpSignature& op =
+      rules.Declare("com.microsoft.QEmbedLayerNormalization").Input("input_ids", "I").OptionalInput("segment_ids", "I");
+  const auto add_for_tables = [&](const std::string& suffix, const char* group) {
+    for (const std::string table : {"word_embedding", "position_embedding", "segment_embedding", "gamma", "beta"}) {
+      op.Input(table + suffix, group, table == "segment_embedding" ? Arity::kOptional : Arity::kRequired);
+    }
+  };
+  add_for_tables("_quant", "Q");
+  op.OptionalInput("mask", "I");
+  add_for_tables("_scale", "T");
+  add_for_tables("_zero_point", "Q");
+  op.Output("layernorm_out").Output("mask_index_out", "I").Types("T", {DType::kFloat32}).Types("I", {DType::kInt32});
+  op.Attr("epsilon", 1e-12).LooksUp(0, 2).LooksUp(1, 4);
+  rules.Add(op.name, "dequantize", QEmbedLayerNormalization)
+      .Sample(R"((uint8[7,4] words, uint8[5,4] places, uint8[2,4] parts, uint8[4] w, uint8[4] c) => (y, lengths)
+        <int32[2,3] ids = {6, 0, 2, 1, 1, 5}, int32[2,3] flags = {1, 1, 0, 1, 0, 0}, float s = {0.01}, float t = {0.03},
+         uint8 z = {120}, uint8 u = {3}> {
+        y, lengths = com.microsoft.QEmbedLayerNormalization(
+          ids, flags, words, places, parts, w, c, flags, s, t, s, t, s, z, u, u, z, z) })");
+}
+
 void AddNormalizations(RuleRegistry& rules) {
   // It sits in the default domain, though ONNX does not define it.
   DeclareFloatOp(rules, "SimplifiedLayerNormalization")
@@ -287,6 +320,7 @@ void AddProducts(RuleRegistry& rules) {
 void AddOrtFusedRules(RuleRegistry& rules) {
   AddActivations(rules);
   AddNormalizations(rules);
+  AddQuantizedEmbedding(rules);
   AddProducts(rules);
 }
 

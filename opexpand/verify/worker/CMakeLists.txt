@@ -9,5 +9,6 @@ add_dependencies(opexpand_cli opexpand_ort_worker)
 set_target_properties(opexpand_library opexpand_onnx PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${folder})
 if(OPEXPAND_ORT_LIBRARY)
   file(MAKE_DIRECTORY ${folder})
-  file(CREATE_LINK ${OPEXPAND_ORT_LIBRARY} ${folder}/libonnxruntime.so.1 SYMBOLIC)
+  # Under its own name, a program that links another ONNX Runtime would find this one on its search path.
+  file(CREATE_LINK ${OPEXPAND_ORT_LIBRARY} ${folder}/libopexpand_ort.so SYMBOLIC)
 endif()

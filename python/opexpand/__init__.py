@@ -1,0 +1,75 @@
+"""Rewrites an ONNX model into the ops that a backend supports, shows that the result is the same, and runs it.
+
+>>> model = opexpand.rewrite("in.onnx", target="qnn", dims={"batch": 1}, verify=True)
+>>> outputs = opexpand.compile(model).run({"x": array})
+
+A `Toolkit` has the same four functions, and takes rules and patterns of your own.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING
+
+from opexpand import _native
+from opexpand._emitter import Emitter, LoopStep, Value
+from opexpand._errors import BackendError, Error, InvalidError, RuleError, UnsupportedError, VerificationError, decline
+from opexpand._executor import Executor, Step
+from opexpand._reports import Cause, CheckReport, Finding, TestReport, Verdict
+from opexpand._runtime import find_onnx_runtime
+from opexpand._toolkit import Toolkit
+
+if TYPE_CHECKING:
+    import onnx
+    from typing_extensions import Unpack
+
+    from opexpand._options import CheckOptions, CompileOptions, Model, RewriteOptions, VerifyOptions
+
+__all__ = [
+    "BackendError",
+    "Cause",
+    "CheckReport",
+    "Emitter",
+    "Error",
+    "Executor",
+    "Finding",
+    "InvalidError",
+    "LoopStep",
+    "RuleError",
+    "Step",
+    "TestReport",
+    "Toolkit",
+    "UnsupportedError",
+    "Value",
+    "Verdict",
+    "VerificationError",
+    "check",
+    "compile",
+    "decline",
+    "rewrite",
+    "verify",
+]
+__version__ = _native.version()
+
+_native.set_ort_library(find_onnx_runtime())
+_builtin = functools.cache(Toolkit)
+
+
+def rewrite(model: Model, target: str = "", **options: Unpack[RewriteOptions]) -> onnx.ModelProto:
+    """Rewrites the model into the ops that the target has. See `Toolkit.rewrite`."""
+    return _builtin().rewrite(model, target, **options)
+
+
+def check(model: Model, target: str = "", **options: Unpack[CheckOptions]) -> CheckReport:
+    """Tells what is illegal on the target, what mends it, and what is blocked. See `Toolkit.check`."""
+    return _builtin().check(model, target, **options)
+
+
+def verify(original: Model, rewritten: Model, **options: Unpack[VerifyOptions]) -> Verdict:
+    """Compares two models; the verdict is true if they agree. See `Toolkit.verify`."""
+    return _builtin().verify(original, rewritten, **options)
+
+
+def compile(model: Model, **options: Unpack[CompileOptions]) -> Executor:
+    """Makes the model ready to run on opexpand's executor. See `Toolkit.compile`."""
+    return _builtin().compile(model, **options)
