@@ -15,7 +15,6 @@ dependencies:
   - onnxruntime-cpp 1.24.* *cpu  # Only for its headers: the library of requirements.txt has none.
   - libhwy 1.4.*
   - xbyak 7.*
-  - onednn 3.13.* omp*
   - tbb-devel >=2022
   - libboost-headers
   - mimalloc

@@ -5,8 +5,6 @@ find_package(hwy REQUIRED)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   find_package(xbyak QUIET)  # Without it, fused regions are interpreted.
 endif()
-find_package(dnnl REQUIRED)
-find_package(OpenMP REQUIRED)
 find_package(TBB REQUIRED)
 find_package(mimalloc QUIET)  # Without it, the program rewrites more slowly.
 find_package(miniz REQUIRED)

@@ -49,7 +49,7 @@ class ExecutingCommand : public Command {
 
   Loaded Load(const std::shared_ptr<World>& world) const {
     Loaded loaded = {extensions_.MakeToolkit(world), ForRank(path_, *world)};
-    loaded.model = loaded.toolkit->Load(loaded.path);
+    loaded.model = loaded.toolkit->LoadToRun(loaded.path);
     return loaded;
   }
 

@@ -17,7 +17,10 @@ int64_t OnlyElement(const Tensor& tensor, std::string_view what) {
 
 Frame FrameWithCaptures(const Program& body, const Node& node, const Frame& outer) {
   Frame frame = body.NewFrame();
-  for (size_t i = 0; i < node.captures.size(); ++i) frame[body.graph().captures[i]] = outer[node.captures[i]];
+  for (size_t i = 0; i < node.captures.size(); ++i) {
+    Tensor& capture = frame[body.graph().captures[i]];
+    if (!capture) capture = outer[node.captures[i]];  // A body has its own constants.
+  }
   return frame;
 }
 

@@ -26,7 +26,8 @@ std::unique_ptr<const Program> Load(const Model& model, const Services& services
   return tbb::task_arena(services.options.threads).execute([&] {
     Lowered lowered = LowerToKernels(model.graph, services);
     if (!MayRun(lowered)) lowered.RequireComplete();
-    return std::make_unique<const Program>(std::move(lowered.graph), services);
+    LoadedTensors loaded;
+    return std::make_unique<const Program>(std::move(lowered.graph), services, loaded);
   });
 }
 

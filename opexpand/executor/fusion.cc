@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <deque>
+#include <map>
 #include <variant>
 
 #include "opexpand/executor/memory_order.h"
+#include "opexpand/executor/views.h"
 #include "opexpand/ir/error.h"
 #include "opexpand/loops/region.h"
 
@@ -13,33 +15,13 @@ namespace {
 
 bool IsEmpty(const Abstract* value) { return value != nullptr && value->shape.element_count().Is(0); }
 
-bool IsViewOp(const Operation& op) {
-  return op.Is(OpTrait::kOnlyReshapes) || op.Is(OpTrait::kOnlyExpands) || op.name() == "Transpose" ||
-         op.name() == "Slice";
-}
-
-// The layout of such an op's result, given that of its operand.
-std::optional<Layout> LayoutAfter(const Call& call, const Layout& layout) {
-  if (call.op.Is(OpTrait::kOnlyReshapes)) return layout;
-  const Ints sizes = call.Input(0).shape.sizes();
-  if (call.op.name() == "Transpose") {
-    Ints reversed = AxisRange(0, std::ssize(sizes));
-    std::ranges::reverse(reversed);
-    return layout.Transposed(sizes, NormalizeAxes(call.op.IntListOr("perm", reversed), std::ssize(sizes)));
-  }
-  if (call.op.name() == "Slice") {
-    const auto ints = [&](size_t input) { return call.Has(input) ? call.Input(input).ints().value() : Ints(); };
-    return layout.Sliced(sizes, ResolveSlices(sizes, ints(1), ints(2), ints(3), ints(4)));
-  }
-  return layout.Broadcast(sizes, call.Output(0).shape.sizes());
-}
+constexpr int64_t kLongestOnlyRow = 16384;
 
 // One pass in graph order. A group stays open to new members until something outside it reads one of its results, and
 // takes its place among the steps at that moment. So no path leaves a group and enters it again.
 class Fuser {
  public:
-  Fuser(StaticGraph& source, bool fuse)
-      : graph_(source.graph), kernels_(source.kernels), fuse_(fuse), wanted_channels_last_(WantedChannelsLast(graph_)) {
+  Fuser(StaticGraph& source, bool fuse) : graph_(source.graph), kernels_(source.kernels), fuse_(fuse) {
     for (ValueId value = 0; value < graph_.value_count(); ++value) {
       Track(value);
       in_place_[value] = graph_.value(value).producer == kNoNode;
@@ -54,9 +36,12 @@ class Fuser {
     Steps result;
     for (const GraphOutput& output : graph_.outputs) result.results.push_back(Result(output.value));
     // Only now is it known which results of a group are read from memory.
+    ChainProducts();
     for (auto& item : order_) {
-      Step* step = std::get_if<Step>(&item);
-      result.steps.push_back(step != nullptr ? std::move(*step) : std::get<FusedGroup>(item).Compile(graph_, stored_));
+      if (Step* step = std::get_if<Step>(&item)) result.steps.push_back(std::move(*step));
+      if (const FusedGroup* group = std::get_if<FusedGroup>(&item)) {
+        result.steps.push_back(group->Compile(graph_, readers_));
+      }
     }
     return result;
   }
@@ -70,19 +55,45 @@ class Fuser {
   void Track(ValueId value) {
     views_.push_back(Whole(value));
     open_.emplace_back();
-    stored_.push_back(false);
+    readers_.push_back(0);
     in_place_.push_back(false);
   }
 
   void Add(NodeId id) {
+    current_ = id;
     const Node& node = graph_.node(id);
     const Call call = graph_.CallOf(node);
     const bool fusable = fuse_ && call.Has(0) && IsCompute(call.Input(0).dtype) &&
                          std::ranges::none_of(call.outputs, IsEmpty) && !IsEmpty(call.inputs[0]);
     if (fusable && IsViewOp(node.op)) return AddView(node, call);
     if (fusable && CanJoinRegion(call)) return AddMember(id, call);
-    if (fusable && kernels_[id]->product) return AddProduct(id, call);
+    if (IsProduct(node.op) && (kernels_[id]->packed.weights ? !IsEmpty(call.outputs[0]) : fusable)) {
+      if (IsMatrixProduct(node.op)) return AddMatMul(id, call);
+      const bool has_kernel =
+          call.Output(0).dtype != DType::kFloat64 && CanRunChannelsLast(node.op, call.Input(1).shape.sizes());
+      if (has_kernel) return AddConv(id, call);
+    }
+    if (fusable && TryChannelsLast(id, call)) return;
     AddKernel(id, call);
+  }
+
+  // The chain takes the place of its second product.
+  void ChainProducts() {
+    std::map<ValueId, size_t> places;
+    for (size_t i = 0; i < order_.size(); ++i) {
+      const FusedGroup* group = std::get_if<FusedGroup>(&order_[i]);
+      if (group == nullptr) continue;
+      const auto first = places.find(group->WholeLeftFactor());
+      std::optional<Step> chain =
+          first != places.end() ? group->CompileAfter(std::get<FusedGroup>(order_[first->second]), graph_, readers_)
+                                : std::nullopt;
+      if (chain) {
+        order_[first->second] = {};
+        order_[i] = *std::move(chain);
+      } else {
+        for (const ValueId result : group->Results()) places[result] = i;
+      }
+    }
   }
 
   void AddView(const Node& node, const Call& call) {
@@ -101,34 +112,61 @@ class Fuser {
     order_.emplace_back(std::move(step));
   }
 
-  void AddProduct(NodeId id, const Call& call) {
+  // Returns false unless an image lies channels last, and the op can leave it so.
+  bool TryChannelsLast(NodeId id, const Call& call) {
     const Node& node = graph_.node(id);
-    const ValueId result = node.outputs[0];
-    Product product{
-        .node = id, .result = result, .sizes = call.Output(0).shape.sizes(), .kernel = &kernels_[id]->product};
-    if (CanRunChannelsLast(call)) {
-      product.fusion.reads_channels_last =
-          views_[node.inputs[0]].layout == ChannelsLastLayout(call.Input(0).shape.sizes());
-      product.fusion.writes_channels_last = wanted_channels_last_[result];
+    const std::span images = std::span(node.inputs).first(ImageOperands(call));
+    const auto lies_so = [&](ValueId image) {
+      const Ints sizes = AbstractOf(image).shape.sizes();
+      return sizes.size() > 2 && !views_[image].layout.contiguous() &&
+             views_[image].layout == ChannelsLastLayout(sizes);
+    };
+    std::optional<SizedKernel> kernel =
+        std::ranges::any_of(images, lies_so) ? CompileChannelsLast(call, kernels_[id]->kernel) : std::nullopt;
+    if (!kernel) return false;
+    Step step{.kernel = *std::move(kernel), .writes = node.outputs, .nodes = {id}};
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      step.reads.push_back(i < images.size() ? LocateChannelsLast(node.inputs[i]) : Locate(node.inputs[i]));
     }
-    if (product.fusion.writes_channels_last) {
-      views_[result].layout = ChannelsLastLayout(product.sizes);
-      product.sizes = ChannelsLast(product.sizes);
+    order_.emplace_back(std::move(step));
+    views_[node.outputs[0]].layout = ChannelsLastLayout(call.Output(0).shape.sizes());
+    return true;
+  }
+
+  // Locates the inputs that have no place yet.
+  void OpenProduct(NodeId id, std::vector<Location> reads, std::optional<Factors> factors) {
+    const Node& node = graph_.node(id);
+    const PackedFactor& packed = kernels_[id]->packed;
+    if (packed.weights) reads.resize(2);
+    while (reads.size() < node.inputs.size()) reads.push_back(Locate(node.inputs[reads.size()]));
+    Open(FusedGroup({id, node.outputs[0], packed, std::move(reads), std::move(factors)}, graph_));
+  }
+
+  void AddConv(NodeId id, const Call& call) {
+    const Node& node = graph_.node(id);
+    views_[node.outputs[0]].layout = ChannelsLastLayout(call.Output(0).shape.sizes());
+    OpenProduct(id, {LocateChannelsLast(node.inputs[0])}, std::nullopt);
+  }
+
+  void AddMatMul(NodeId id, const Call& call) {
+    const bool is_packed = kernels_[id]->packed.weights != nullptr;
+    const std::span operands = std::span(graph_.node(id).inputs).first(is_packed ? 1 : 2);
+    if (call.Input(0).dtype != call.Output(0).dtype) MakeContiguous(operands[0]);
+    const auto locate = [&] {
+      return Factors::Of(call, views_[operands[0]].layout,
+                         is_packed ? std::nullopt : std::optional(views_[operands[1]].layout));
+    };
+    std::optional<Factors> factors = locate();
+    for (size_t i = 0; i < operands.size() && !factors; ++i) {
+      MakeContiguous(operands[i]);
+      factors = locate();
     }
-    for (int i = 0; i < std::ssize(node.inputs); ++i) {
-      const ValueId input = node.inputs[i];
-      std::optional<Ints> strides;
-      if (IsMatrixProduct(node.op) && !views_[input].layout.contiguous()) {
-        strides = views_[input].layout.Strides(AbstractOf(input).shape.sizes());
-      }
-      if (strides) {
-        (i == 0 ? product.fusion.a : product.fusion.b) = RegionView{i, *strides, views_[input].layout.offset()};
-      }
-      const bool as_it_lies = strides || (i == 0 && product.fusion.reads_channels_last);
-      if (as_it_lies) Store(views_[input].root);
-      product.reads.push_back(as_it_lies ? Location{views_[input].root} : Locate(input));
+    std::vector<Location> reads;
+    for (const ValueId operand : operands) {
+      Store(views_[operand].root);
+      reads.push_back({views_[operand].root});
     }
-    Open(FusedGroup(std::move(product)));
+    OpenProduct(id, std::move(reads), std::move(factors.value()));
   }
 
   // Nullopt if strides can't express the broadcast of an operand.
@@ -168,7 +206,14 @@ class Fuser {
   void AddMember(NodeId id, const Call& call) {
     // A reduction goes over its rows more than once, so it is cheaper to transpose them first.
     const ValueId first = graph_.node(id).inputs[0];
-    if (ReducedRank(call) > 0 && views_[first].layout.IsScattered()) Copy(first);
+    if (ReducedRank(call) > 0 && views_[first].layout.IsScattered()) {
+      if (std::optional<SizedKernel> sum = CompileSumOfColumns(call, views_[first].layout)) {
+        Store(views_[first].root);
+        order_.emplace_back(Step{*std::move(sum), {{views_[first].root}}, graph_.node(id).outputs, {id}});
+        return;
+      }
+      Copy(first);
+    }
     std::optional<Member> member = MemberOf(id, call);
     if (!member || member->row_length == 1) return AddKernel(id, call);
     if (member->row_length == 0) ChooseOrder(*member);
@@ -184,6 +229,8 @@ class Fuser {
       }
     }
     Open(std::move(*group));
+    // One thread takes a whole row. So if all is one long row, what follows had better run apart.
+    if (member->row_length == member->count && member->count > kLongestOnlyRow) Close(member->result);
   }
 
   void Open(FusedGroup group) {
@@ -193,22 +240,53 @@ class Fuser {
 
   // Sees to it that the value is in memory before the next step.
   void Store(ValueId root) {
-    stored_[root] = true;
-    const OpenGroup group = open_[root];
+    ++readers_[root];
+    Close(root);
+  }
+
+  void Close(ValueId result_of_group) {
+    const OpenGroup group = open_[result_of_group];
     if (!group) return;
     for (const ValueId result : group->Results()) open_[result] = nullptr;
     order_.emplace_back(std::move(*group));
   }
 
   // Later readers of the value use the copy too.
-  void Copy(ValueId value) {
+  void Copy(ValueId value) { views_[value] = Whole(CopyOf(value, views_[value])); }
+
+  // Of the value's elements, in the order of the view.
+  ValueId CopyOf(ValueId value, const View& view) {
     const ValueId copy = graph_.AddValue({.abstract = AbstractOf(value).type()});
     Track(copy);
-    Store(views_[value].root);
-    Step step = CopyStep(graph_, views_[value], copy);
-    step.nodes = {graph_.value(value).producer};
+    Store(view.root);
+    Step step = CopyStep(graph_, view, copy);
+    const NodeId producer = graph_.value(value).producer;
+    step.nodes = {producer != kNoNode ? producer : current_};
     order_.emplace_back(std::move(step));
-    views_[value] = views_[copy];
+    return copy;
+  }
+
+  Location LocateChannelsLast(ValueId image) {
+    const Ints sizes = AbstractOf(image).shape.sizes();
+    if (ElementCount(sizes) == 0 || ChannelsLastLayout(sizes).contiguous()) return Locate(image);
+    if (views_[image].layout != ChannelsLastLayout(sizes)) {
+      const Ints order = ChannelsLast(AxisRange(0, std::ssize(sizes)));
+      if (!views_[image].layout.Transposed(sizes, order)) MakeContiguous(image);
+      const bool is_shared = views_[image].layout.contiguous();
+      const auto known = channels_last_.find(image);
+      const ValueId copy =
+          known != channels_last_.end()
+              ? known->second
+              : CopyOf(image, {views_[image].root, views_[image].layout.Transposed(sizes, order).value()});
+      // Other readers are better off with the dense original.
+      if (is_shared) {
+        Store(channels_last_[image] = copy);
+        return {copy};
+      }
+      views_[image] = {copy, ChannelsLastLayout(sizes)};
+    }
+    Store(views_[image].root);
+    return {views_[image].root};
   }
 
   void MakeContiguous(ValueId value) {
@@ -235,12 +313,13 @@ class Fuser {
   Graph& graph_;
   const std::vector<const Prepared*>& kernels_;
   const bool fuse_;
-  std::vector<std::variant<Step, FusedGroup>> order_;
+  std::vector<std::variant<std::monostate, Step, FusedGroup>> order_;
+  NodeId current_ = 0;
   // By value.
-  const std::vector<bool> wanted_channels_last_;
+  std::map<ValueId, ValueId> channels_last_;  // Copies of dense images.
   std::deque<View> views_;
   std::vector<OpenGroup> open_;
-  std::vector<bool> stored_;
+  std::vector<int> readers_;    // Of its memory.
   std::vector<bool> in_place_;  // It has its place in memory: an input, a constant or a result.
 };
 

@@ -4,6 +4,8 @@
 #include <map>
 
 #include "opexpand/ir/error.h"
+#include "opexpand/kernels/products/chain.h"
+#include "opexpand/kernels/products/weights.h"
 #include "opexpand/kernels/strided_copy.h"
 
 namespace opexpand::inline internal {
@@ -13,6 +15,17 @@ namespace {
 constexpr size_t kMaxMembers = 64;
 
 int64_t CountOf(const Graph& graph, ValueId value) { return graph.value(value).abstract.shape.element_count().size(); }
+
+std::string RemarkOn(const PackedFactor& packed) {
+  if (!packed.weights) return "";
+  const products::Weights& weights = *packed.weights;
+  if ((weights.filters ? weights.filters->arithmetic() : weights.matrix.arithmetic) != products::Arithmetic::kFloats) {
+    return " on bytes";
+  }
+  const products::Panels& panels = weights.matrix.panels;
+  if (panels.coding != products::Panels::Coding::kCodes) return "";
+  return Format(" on {}{}-bit weights", packed.left_block > 0 ? "bytes and " : "", panels.codes.bits);
+}
 
 // Fills in a region and the step that runs it.
 class RegionBuilder {
@@ -53,12 +66,9 @@ class RegionBuilder {
     return std::move(step_);
   }
 
-  Step FinishAsEpilogue(const Product& product) && {
-    ProductFusion fusion = product.fusion;
-    if (step_.nodes.size() > 1) fusion.epilogue = std::move(region_);
-    step_.kernel = WithContext([&] { return DescribeSource(graph_, graph_.node(product.node)); },
-                               [&] { return (*product.kernel)(graph_.CallOf(graph_.node(product.node)), fusion); });
-    return std::move(step_);
+  Region Take(Step& step) && {
+    step = std::move(step_);
+    return std::move(region_);
   }
 
  private:
@@ -80,7 +90,8 @@ std::optional<FusedGroup> FusedGroup::Of(Member member) {
   return group;
 }
 
-FusedGroup::FusedGroup(Product product) : space_(ElementCount(product.sizes)), product_(std::move(product)) {}
+FusedGroup::FusedGroup(Product product, const Graph& graph)
+    : space_(CountOf(graph, product.result)), product_(std::move(product)) {}
 
 bool FusedGroup::Add(Member member) {
   const bool whole = member.count == space_.count();
@@ -117,11 +128,16 @@ std::optional<FusedGroup> FusedGroup::After(const FusedGroup& producers, const G
   return merged;
 }
 
-// The epilogue must have the product's own shape, and no row but its last axis, if that is not a spatial one.
+std::optional<IndexSpace> FusedGroup::RowsOfProduct() const {
+  IndexSpace rows = product_->factors->rows();
+  return rows.AddOuterCuts(space_, product_->factors->columns()) ? std::optional(rows) : std::nullopt;
+}
+
+// The epilogue must have a shape that the product can take, and no row but its last axis.
 bool FusedGroup::SuitsProduct(const Graph& graph) const {
-  const Ints& sizes = product_->sizes;
-  const bool has_rows = IsMatrixProduct(graph.node(product_->node).op) || product_->fusion.writes_channels_last;
-  if (row_length_ > 0 && !(has_rows && row_length_ == sizes.back())) return false;
+  if (product_->factors) return (row_length_ == 0 || row_length_ == product_->factors->columns()) && RowsOfProduct();
+  const Ints sizes = ChannelsLast(graph.value(product_->result).abstract.shape.sizes());
+  if (row_length_ > 0 && row_length_ != sizes.back()) return false;
   IndexSpace own(space_.count());
   for (size_t rank = 1; rank < sizes.size(); ++rank) own.Cut(ElementCount(std::span(sizes).last(rank)));
   return own.Refines(space_);
@@ -144,13 +160,13 @@ bool FusedGroup::Computes(ValueId value) const {
          std::ranges::find(members_, value, &Member::result) != members_.end();
 }
 
-Step FusedGroup::Compile(const Graph& graph, const std::vector<bool>& stored) const {
+Region FusedGroup::BuildRegion(const Graph& graph, const std::vector<int>& readers, Ints sizes, Step& step) const {
   const int row_rank = row_length_ == 0 ? 0 : product_ ? 1 : space_.RankOf(row_length_);
-  RegionBuilder builder(graph, product_ ? product_->sizes : space_.sizes(), row_rank);
+  RegionBuilder builder(graph, std::move(sizes), row_rank);
   std::map<ValueId, int> computed;
-  const auto define = [&](ValueId result, int step) {
-    computed[result] = step;
-    if (stored[result]) builder.Write(step, result, ResultLayout(graph, result));
+  const auto define = [&](ValueId result, int source) {
+    computed[result] = source;
+    if (readers[result] > 0) builder.Write(source, result, ResultLayout(graph, result));
   };
   if (product_) define(product_->result, builder.ReadProduct(*product_));
   // Graph order is depth first within a rule, which keeps a region's values in registers.
@@ -166,7 +182,86 @@ Step FusedGroup::Compile(const Graph& graph, const std::vector<bool>& stored) co
     }
     define(member.result, builder.Compute(member.node, operands));
   }
-  return product_ ? std::move(builder).FinishAsEpilogue(*product_) : std::move(builder).Finish();
+  return std::move(builder).Take(step);
+}
+
+template <class Work>
+Work FusedGroup::WorkOfProduct(const Graph& graph, const std::vector<int>& readers, Ints sizes, Step& step) const {
+  Work work;
+  work.weights = product_->packed.weights;
+  work.has_parameter = product_->reads.size() > 3 && product_->reads[3].value != kNoValue;
+  Region epilogue = BuildRegion(graph, readers, std::move(sizes), step);
+  step.remark = RemarkOn(product_->packed);
+  if (!members_.empty()) work.epilogue = std::move(epilogue);
+  return work;
+}
+
+MatMulWork FusedGroup::WorkOfMatMul(const Graph& graph, const std::vector<int>& readers, const IndexSpace& rows,
+                                    Step& step) const {
+  auto work = WorkOfProduct<MatMulWork>(graph, readers, product_->factors->SizesFor(rows), step);
+  product_->factors->Describe(rows, work);
+  work.a_dtype = graph.value(graph.node(product_->node).inputs[0]).abstract.dtype;
+  work.dtype = graph.value(product_->result).abstract.dtype;
+  work.a_block = product_->packed.left_block;
+  return work;
+}
+
+Step FusedGroup::Compile(const Graph& graph, const std::vector<int>& readers) const {
+  Step step;
+  if (!product_) {
+    const Region region = BuildRegion(graph, readers, space_.sizes(), step);
+    step.kernel = CompileRegion(region);
+    return step;
+  }
+  const Node& node = graph.node(product_->node);
+  SizedKernel kernel = WithContext(
+      [&] { return DescribeSource(graph, node); },
+      [&] {
+        if (product_->factors) return CompileMatMul(WorkOfMatMul(graph, readers, RowsOfProduct().value(), step));
+        const Call call = graph.CallOf(node);
+        return CompileConv(
+            call, WorkOfProduct<ProductWork>(graph, readers, ChannelsLast(call.Output(0).shape.sizes()), step));
+      });
+  step.kernel = std::move(kernel);
+  return step;
+}
+
+ValueId FusedGroup::WholeLeftFactor() const {
+  return product_ && product_->factors && product_->factors->IsLeftDense() && product_->reads[0].offset == 0
+             ? product_->reads[0].value
+             : kNoValue;
+}
+
+std::optional<Step> FusedGroup::CompileAfter(const FusedGroup& first, const Graph& graph,
+                                             const std::vector<int>& readers) const {
+  const ValueId middle = WholeLeftFactor();
+  const auto is_read_so = [&](ValueId result) { return readers[result] == (result == middle ? 1 : 0); };
+  if (!first.product_ || !first.product_->factors || !std::ranges::all_of(first.Results(), is_read_so)) {
+    return std::nullopt;
+  }
+  IndexSpace rows = RowsOfProduct().value();
+  const IndexSpace first_rows = first.RowsOfProduct().value();
+  const int64_t depth = product_->factors->depth();
+  if (first_rows.count() != rows.count() || first.product_->factors->columns() != depth ||
+      CountOf(graph, middle) != rows.count() * depth ||
+      !IsWorthChaining(rows.count(), depth, product_->packed.weights || first.product_->packed.weights) ||
+      !rows.AddOuterCuts(first_rows, 1)) {
+    return std::nullopt;
+  }
+  Step step;
+  Step second;
+  ProductChain chain = {first.WorkOfMatMul(graph, readers, rows, step), WorkOfMatMul(graph, readers, rows, second)};
+  const auto has_floats = [](const MatMulWork& work) { return IsFloat(work.dtype) && work.a_dtype == work.dtype; };
+  if (!has_floats(chain.first) || !has_floats(chain.second)) return std::nullopt;
+  chain.first_inputs = static_cast<int>(step.reads.size());
+  chain.second_inputs = static_cast<int>(second.reads.size());
+  second.reads[0] = {};
+  step.reads.insert(step.reads.end(), second.reads.begin(), second.reads.end());
+  step.nodes.insert(step.nodes.end(), second.nodes.begin(), second.nodes.end());
+  step.writes = second.writes;
+  if (step.remark.empty()) step.remark = second.remark;
+  step.kernel = CompileChain(chain);
+  return step;
 }
 
 Step CopyStep(const Graph& graph, const View& view, ValueId target) {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "opexpand/executor/layout.h"
+#include "opexpand/executor/factors.h"
 #include "opexpand/executor/step.h"
 
 namespace opexpand::inline internal {
@@ -29,10 +29,9 @@ struct Member {
 struct Product {
   NodeId node;
   ValueId result;
-  Ints sizes;  // Of the result, in the order of memory.
-  const PreparedProduct* kernel;
+  PackedFactor packed;
   std::vector<Location> reads;
-  ProductFusion fusion;  // Without an epilogue.
+  std::optional<Factors> factors;  // Of a MatMul. A Conv's input and result lie channels last.
 };
 
 class FusedGroup {
@@ -40,7 +39,7 @@ class FusedGroup {
   // A group of one. Nullopt if the layouts of its operands have no index space in common.
   static std::optional<FusedGroup> Of(Member member);
 
-  explicit FusedGroup(Product product);
+  FusedGroup(Product product, const Graph& graph);
 
   // The producers' members, then this group's. Nullopt unless the two have one index space and one kind of row, and
   // each element that this group takes from the producers is the one that they compute at the same index.
@@ -49,8 +48,13 @@ class FusedGroup {
   ValueIds Results() const;
   bool Computes(ValueId value) const;
 
-  // `stored` tells, by value, which results other steps read from memory.
-  Step Compile(const Graph& graph, const std::vector<bool>& stored) const;
+  // `readers` tells, by value, how often other steps read it from memory.
+  Step Compile(const Graph& graph, const std::vector<int>& readers) const;
+
+  // The value that its MatMul takes whole as its left factor, or kNoValue.
+  ValueId WholeLeftFactor() const;
+  // One step for both, if `first` is a MatMul with nothing to store but that factor, and chaining them pays.
+  std::optional<Step> CompileAfter(const FusedGroup& first, const Graph& graph, const std::vector<int>& readers) const;
 
  private:
   explicit FusedGroup(int64_t count) : space_(count) {}
@@ -62,6 +66,14 @@ class FusedGroup {
   Layout ResultLayout(const Graph& graph, ValueId result) const;
 
   bool SuitsProduct(const Graph& graph) const;
+  // The rows of its MatMul, with the cuts that the members need too.
+  std::optional<IndexSpace> RowsOfProduct() const;
+  // Also fills in the step, but for its kernel.
+  Region BuildRegion(const Graph& graph, const std::vector<int>& readers, Ints sizes, Step& step) const;
+  template <class Work>
+  Work WorkOfProduct(const Graph& graph, const std::vector<int>& readers, Ints sizes, Step& step) const;
+  MatMulWork WorkOfMatMul(const Graph& graph, const std::vector<int>& readers, const IndexSpace& rows,
+                          Step& step) const;
 
   IndexSpace space_;
   std::optional<Product> product_;

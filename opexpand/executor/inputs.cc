@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "opexpand/ir/error.h"
+#include "opexpand/ir/file_storage.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -32,7 +33,7 @@ InputBinder::InputBinder(const Model& model) {
                               .first_use = first_use.try_emplace(symbol, symbol_uses_.size()).first->second,
                               .bounds = bounds == model.bounds.end() ? DimBounds() : bounds->second});
     }
-    inputs_.push_back({value.name, value.abstract.type(), input.default_value});
+    inputs_.push_back({value.name, value.abstract.type(), Kept(input.default_value)});
   }
 }
 

@@ -113,6 +113,14 @@ void IndexSpace::Add(const Layout& layout) {
   for (const Layout::Axis axis : layout.axes()) Cut(inner /= axis.size);
 }
 
+bool IndexSpace::AddOuterCuts(const IndexSpace& other, int64_t inner, int64_t repeats) {
+  for (const int64_t cut : other.cuts_) {
+    if (cut > 1 && cut % inner != 0) return false;
+    if (cut > 1) Cut(cut / inner * repeats);
+  }
+  return exists();
+}
+
 bool IndexSpace::exists() const {
   return std::ranges::adjacent_find(cuts_, [](int64_t inner, int64_t outer) { return outer % inner != 0; }) ==
          cuts_.end();

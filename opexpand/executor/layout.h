@@ -62,6 +62,10 @@ class IndexSpace {
   void Cut(int64_t count) { cuts_.insert(count); }
   void Add(const Layout& layout);
 
+  // For the rows of a product: takes the cuts of a space that has `inner` elements for each `repeats` of this one's.
+  // Returns false if one lies within those, or no shape is left.
+  bool AddOuterCuts(const IndexSpace& other, int64_t inner, int64_t repeats = 1);
+
   // False if no shape serves them all, as for 2 x 3 with 3 x 2.
   bool exists() const;
   // Whether its shape serves all the layouts that the other's does.

@@ -1,13 +1,17 @@
 #include "opexpand/executor/memory_order.h"
 
 #include <algorithm>
+#include <deque>
+
+#include "opexpand/kernels/channels_last.h"
 
 namespace opexpand::inline internal {
 namespace {
 
-bool MovesChannelsLast(const Call& call) {
-  const Ints order = call.op.name() == "Transpose" ? call.op.IntListOr("perm", {}) : Ints();
-  return order.size() > 2 && order.back() == 1 && std::is_sorted(order.begin(), order.end() - 1);
+// Where an axis of ONNX's order is found channels last.
+int64_t MovedAxis(int64_t axis, int64_t rank) {
+  axis = NormalizeAxis(axis, rank);
+  return axis == 0 ? 0 : axis == 1 ? rank - 1 : axis - 1;
 }
 
 }  // namespace
@@ -29,24 +33,49 @@ Layout ChannelsLastLayout(const Ints& sizes) {
   return Layout::Dense(ElementCount(sizes)).Transposed({sizes[0], positions, sizes[1]}, {0, 2, 1}).value();
 }
 
-std::vector<bool> WantedChannelsLast(const Graph& graph) {
-  std::vector<bool> wanted(graph.value_count());
-  std::vector<bool> refused(graph.value_count());  // Some other op needs it row-major.
-  for (const GraphOutput& output : graph.outputs) refused[output.value] = true;
-  for (NodeId id = graph.node_count() - 1; id >= 0; --id) {
-    const Node& node = graph.node(id);
-    const Call call = graph.CallOf(node);
-    if (CanJoinRegion(call) && ReducedRank(call) == 0) {
-      if (!wanted[node.outputs[0]] || refused[node.outputs[0]]) continue;
-      for (const ValueId operand : node.Operands()) wanted[operand] = true;
-    } else if (CanRunChannelsLast(call) || MovesChannelsLast(call)) {
-      wanted[node.inputs[0]] = true;
-    } else {
-      for (const ValueId operand : node.Operands()) refused[operand] = true;
-    }
+size_t ImageOperands(const Call& call) {
+  const std::string& op = call.op.name();
+  if (op == "Concat") return call.inputs.size();
+  return op == "MaxPool" || op == "Pad" || (op == "Gather" && call.Input(1).shape.rank() == 1) ? 1 : 0;
+}
+
+std::optional<SizedKernel> CompileChannelsLast(const Call& call, const PreparedKernel& kernel) {
+  if (call.op.name() == "MaxPool") return MaxPoolChannelsLast(call);
+  const int64_t rank = call.Input(0).shape.rank();
+  Operation op = call.op;
+  Call moved = {op, call.inputs, {}, call.outputs};
+  std::deque<Abstract> types;
+  const auto move = [&](const Abstract*& image) {
+    image = &types.emplace_back(
+        Abstract{.dtype = image->dtype, .shape = Shape::OfSizes(ChannelsLast(image->shape.sizes()))});
+  };
+  std::ranges::for_each(std::span(moved.inputs).first(ImageOperands(call)), move);
+  move(moved.outputs[0]);
+  if (op.name() == "Pad") {
+    Ints axes = call.Has(3) ? call.Input(3).ints().value() : AxisRange(0, rank);
+    for (int64_t& axis : axes) axis = MovedAxis(axis, rank);
+    moved.inputs.resize(4);
+    moved.inputs[3] = &types.emplace_back(Abstract::Of(Tensor::FromInts(axes)));
+  } else {
+    op.attributes().Set("axis", MovedAxis(op.Int("axis"), rank));
   }
-  for (size_t value = 0; value < wanted.size(); ++value) wanted[value] = wanted[value] && !refused[value];
-  return wanted;
+  return kernel(moved);
+}
+
+std::optional<SizedKernel> CompileSumOfColumns(const Call& call, const Layout& layout) {
+  const int reduced = ReducedRank(call);
+  if (call.op.name() != "ReduceSum" || call.Input(0).dtype != DType::kFloat32 || !layout.IsScattered()) {
+    return std::nullopt;
+  }
+  const Ints sizes = call.Input(0).shape.sizes();
+  const int64_t positions = ElementCount(std::span(sizes).last(reduced));
+  const int64_t channels = layout.axes().back().stride;
+  const int64_t images = ElementCount(sizes) / positions / channels;
+  if (images * positions * channels != ElementCount(sizes) ||
+      layout != ChannelsLastLayout({images, channels, positions})) {
+    return std::nullopt;
+  }
+  return SumOverPositions(images, positions, channels);
 }
 
 }  // namespace opexpand::inline internal

@@ -13,15 +13,6 @@ namespace {
 
 constexpr std::string_view kTypeNotKnownYet = "the type of its input is not known";
 
-bool IsControlFlow(const Operation& op) { return op.name() == "If" || op.name() == "Loop"; }
-
-Prepared PrepareKernel(const Kernel& kernel, const Call& call) {
-  if (!IsProduct(call.op)) return {kernel(call)};
-  // Both forms share one copy of the packed weights.
-  const PreparedProduct product = PrepareProduct(call);
-  return {[product](const Call& sized) { return product(sized, {}); }, product};
-}
-
 // Readers of an Identity read its input, and readers of a node whose result is a known constant read that.
 Graph WithoutTrivialNodes(Graph graph, const Context& context) {
   Rewriter rewriter(std::move(graph), context);
@@ -73,7 +64,12 @@ Lowered LowerToKernels(const Graph& graph, const Services& services) {
     if (KernelDType(call) == DType::kUnknown) return std::string(kTypeNotKnownYet);
     return Format("no kernel runs {} on {}", op, KernelDType(call));
   };
-  return Lower(graph, services.context, {.legality = legality, .folding = Folding::kAll});
+  if (!services.options.fuse) return Lower(graph, services.context, {.legality = legality, .folding = Folding::kAll});
+  // These leave codes, scales and bytes in sight, for the products to take as they are.
+  Strings preferred = {"DequantizeLinear/broadcast-blocks", "DequantizeLinear/arithmetic", "ConvInteger/float64",
+                       "com.microsoft.MatMulNBits/rounded-input"};
+  return Lower(graph, services.context,
+               {.legality = legality, .folding = Folding::kAllButWeights, .preferred_rules = std::move(preferred)});
 }
 
 bool MayRun(const Lowered& lowered) {
@@ -95,9 +91,10 @@ struct Program::NodeState {
   std::vector<std::unique_ptr<Program>> bodies;  // Then and else, or a Loop's body.
 };
 
-Program::Program(Graph lowered, const Services& services, const std::vector<bool>& captures_from_shapes)
+Program::Program(Graph lowered, const Services& services, LoadedTensors& loaded,
+                 const std::vector<bool>& captures_from_shapes)
     : services_(services),
-      prepared_{.graph = WithoutTrivialNodes(std::move(lowered), services.context)},
+      prepared_(PackWeights(WithoutTrivialNodes(std::move(lowered), services.context), services, loaded)),
       states_(graph().node_count()) {
   prepared_.kernels.resize(graph().node_count());
   prepared_.last_use.assign(graph().value_count(), kNoNode);
@@ -112,15 +109,22 @@ Program::Program(Graph lowered, const Services& services, const std::vector<bool
     if (graph().value(value).producer != kNoNode) by_last_use_.push_back(value);
   }
   for (NodeId id = 0; id < graph().node_count(); ++id) {
-    WithContext([&] { return DescribeSource(graph(), graph().node(id)); }, [&] { Prepare(id); });
+    WithContext([&] { return DescribeSource(graph(), graph().node(id)); }, [&] { Prepare(id, loaded); });
   }
   for (const GraphOutput& output : graph().outputs) prepared_.last_use[output.value] = graph().node_count();
   std::ranges::sort(by_last_use_, {}, [&](ValueId value) { return prepared_.last_use[value]; });
+
+  Repeats repeats = FindRepeats(prepared_);
+  repeats_ = std::move(repeats.parts);
+  first_weights_ = repeats.first_weights;
+  for (RepeatKind& kind : repeats.kinds) {
+    repeat_kinds_.push_back(std::make_unique<const Program>(std::move(kind.graph), services, loaded, kind.from_shapes));
+  }
 }
 
 Program::~Program() = default;
 
-void Program::Prepare(NodeId id) {
+void Program::Prepare(NodeId id, LoadedTensors& loaded) {
   const Node& node = graph().node(id);
   bool from_shapes = node.op.effect() == Effect::kPure;
   for (const ValueId operand : node.Operands()) {
@@ -138,11 +142,17 @@ void Program::Prepare(NodeId id) {
     std::vector<bool> flags;
     for (const ValueId capture : node.captures) flags.push_back(prepared_.from_shapes[capture]);
     for (const std::string& body : node.op.name() == "If" ? Strings{"then_branch", "else_branch"} : Strings{"body"}) {
-      states_[id].bodies.push_back(std::make_unique<Program>(node.op.GraphAttr(body), services_, flags));
+      Graph inner = node.op.GraphAttr(body);
+      for (size_t i = 0; i < node.captures.size(); ++i) {
+        if (call.captures[i]->constant) inner.value(inner.captures[i]).abstract = *call.captures[i];
+      }
+      states_[id].bodies.push_back(std::make_unique<Program>(std::move(inner), services_, loaded, flags));
     }
+  } else if (IsProduct(node.op) && prepared_.packed.contains(node.inputs[1])) {
+    prepared_.kernels[id].packed = prepared_.packed[node.inputs[1]];
   } else if (const Kernel* kernel = services_.kernels.Find(call)) {
     const auto is_typed = [](const Abstract* value) { return value == nullptr || value->dtype != DType::kUnknown; };
-    if (std::ranges::all_of(call.inputs, is_typed)) prepared_.kernels[id] = PrepareKernel(*kernel, call);
+    if (std::ranges::all_of(call.inputs, is_typed)) prepared_.kernels[id].kernel = (*kernel)(call);
   }
 }
 
@@ -165,11 +175,52 @@ void Program::Release(NodeId begin, NodeId end, Frame& frame) const {
 }
 
 void Program::Run(Frame& frame, Workspace& workspace, std::span<const Destination> destinations) const {
-  for (NodeId begin = 0; begin < graph().node_count();) {
+  std::vector<Frame> inner_frames(repeat_kinds_.size());
+  RunNodes(0, first_weights_, frame, workspace, destinations);
+  NodeId done = first_weights_;
+  for (const Repeat& part : repeats_) {
+    RunNodes(done, part.begin, frame, workspace, destinations);
+    RunRepeat(part, frame, inner_frames[part.kind], workspace, destinations);
+    done = part.end;
+  }
+  RunNodes(done, graph().node_count(), frame, workspace, destinations);
+}
+
+// A kind has the names of its first repeat. So a profile, and a run that fails, take the repeat's own nodes.
+void Program::RunRepeat(const Repeat& part, Frame& frame, Frame& inner, Workspace& workspace,
+                        std::span<const Destination> destinations) const {
+  if (workspace.profiler != nullptr) return RunNodes(part.begin, part.end, frame, workspace, destinations);
+  const Program& kind = *repeat_kinds_[part.kind];
+  if (inner.empty()) inner = kind.NewFrame();
+  for (size_t i = 0; i < part.inputs.size(); ++i) inner[kind.graph().captures[i]] = frame[part.inputs[i]];
+  std::vector<Destination> inner_destinations;
+  for (size_t i = 0; i < part.outputs.size(); ++i) {
+    const auto wanted = std::ranges::lower_bound(destinations, part.outputs[i], {}, &Destination::value);
+    if (wanted != destinations.end() && wanted->value == part.outputs[i]) {
+      inner_destinations.push_back({kind.graph().outputs[i].value, wanted->tensor});
+    }
+  }
+  std::ranges::sort(inner_destinations, {}, &Destination::value);
+  try {
+    kind.Run(inner, workspace, inner_destinations);
+  } catch (const Error&) {
+    RunNodes(part.begin, part.end, frame, workspace, destinations);
+    throw;
+  }
+  for (size_t i = 0; i < part.outputs.size(); ++i) frame[part.outputs[i]] = inner[kind.graph().outputs[i].value];
+  Release(part.begin, part.end, frame);
+}
+
+void Program::RunNodes(NodeId begin, NodeId limit, Frame& frame, Workspace& workspace,
+                       std::span<const Destination> destinations) const {
+  while (begin < limit) {
     const std::shared_ptr<const Stage> stage = states_[begin].stages.Get(
-        frame, [&] { return std::make_shared<const Stage>(PlanStage(prepared_, begin, frame, services_)); });
+        frame, [&] { return std::make_shared<const Stage>(PlanStage(prepared_, begin, limit, frame, services_)); });
     stage->Run(frame, destinations, workspace);
-    if (stage->end == graph().node_count()) return;
+    if (stage->end == limit) {
+      if (limit < graph().node_count()) Release(begin, limit, frame);
+      return;
+    }
 
     const Node& node = graph().node(stage->end);
     std::vector<Tensor> results = WithContext([&] { return DescribeSource(graph(), node); },
@@ -248,8 +299,9 @@ std::shared_ptr<const Program::LateNode> Program::LowerLate(const Node& node, co
     }
     lowered = LowerToKernels(Isolated(graph(), node, assumptions), services_);
     if (lowered.complete()) {
+      LoadedTensors loaded;
       return std::make_shared<const LateNode>(std::move(assumptions),
-                                              std::make_unique<Program>(std::move(lowered.graph), services_));
+                                              std::make_unique<Program>(std::move(lowered.graph), services_, loaded));
     }
   }
   lowered.RequireComplete();

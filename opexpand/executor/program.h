@@ -5,7 +5,8 @@
 #include <span>
 #include <vector>
 
-#include "opexpand/executor/stage.h"
+#include "opexpand/executor/repeats.h"
+#include "opexpand/executor/weight_packing.h"
 #include "opexpand/expander/lower.h"
 
 namespace opexpand::inline internal {
@@ -19,7 +20,8 @@ bool MayRun(const Lowered& lowered);
 class Program {
  public:
   // Nodes that are still blocked are lowered when they are reached. `captures_from_shapes` has a flag for each capture.
-  Program(Graph lowered, const Services& services, const std::vector<bool>& captures_from_shapes = {});
+  Program(Graph lowered, const Services& services, LoadedTensors& loaded,
+          const std::vector<bool>& captures_from_shapes = {});
   ~Program();
 
   const Graph& graph() const { return prepared_.graph; }
@@ -34,7 +36,13 @@ class Program {
   struct LateNode;
   struct NodeState;
 
-  void Prepare(NodeId id);
+  void Prepare(NodeId id, LoadedTensors& loaded);
+  // Runs the nodes from `begin` to before `limit`.
+  void RunNodes(NodeId begin, NodeId limit, Frame& frame, Workspace& workspace,
+                std::span<const Destination> destinations) const;
+  // `inner` is a frame for the repeat's kind, or empty.
+  void RunRepeat(const Repeat& part, Frame& frame, Frame& inner, Workspace& workspace,
+                 std::span<const Destination> destinations) const;
   void Release(NodeId begin, NodeId end, Frame& frame) const;
   // Each gives a tensor for each of the node's outputs.
   std::vector<Tensor> RunAlone(NodeId id, Frame& frame, Workspace& workspace) const;
@@ -47,6 +55,9 @@ class Program {
   ValueIds variables_;
   ValueIds by_last_use_;  // Values that nodes compute.
   mutable std::vector<NodeState> states_;
+  std::vector<Repeat> repeats_;
+  std::vector<std::unique_ptr<const Program>> repeat_kinds_;
+  NodeId first_weights_ = 0;  // Where a stage ends, if there are repeats.
 };
 
 }  // namespace opexpand::inline internal

@@ -146,7 +146,7 @@ void Schedule::RunStep(int index, Workspace& workspace) const {
   if (workspace.profiler == nullptr) return run();
   const auto result = std::ranges::find_if(step.writes, [](ValueId value) { return value != kNoValue; });
   workspace.profiler->Time(graph_, step.nodes,
-                           result == step.writes.end() ? Abstract() : graph_.value(*result).abstract, run);
+                           result == step.writes.end() ? Abstract() : graph_.value(*result).abstract, run, step.remark);
 }
 
 }  // namespace opexpand::inline internal

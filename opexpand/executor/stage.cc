@@ -29,7 +29,7 @@ class Specialiser {
   // False, and adds no node, if the node's shapes depend on data that the stage computes or does not assume.
   bool Add(NodeId id) {
     const PreparedKernel& kernel = source_.kernels[id].kernel;
-    if (!kernel) return false;
+    if (!source_.kernels[id].is_ready()) return false;
     const Node& original = source_.graph.node(id);
     const size_t assumed = assumptions_.size();
     Node node = original;
@@ -39,7 +39,7 @@ class Specialiser {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       if (call.Has(i)) call.inputs[i] = &graph().value(node.inputs[i]).abstract;
     }
-    std::optional<Abstracts> results = Infer(call);
+    std::optional<Abstracts> results = kernel ? Infer(call) : InferPacked(call);
     if (!results) {
       assumptions_.erase(assumptions_.begin() + assumed, assumptions_.end());
       return false;
@@ -49,7 +49,7 @@ class Specialiser {
       const GraphValue result{.name = source_.graph.value(node.outputs[i]).name, .abstract = std::move((*results)[i])};
       node.outputs[i] = local_[node.outputs[i]] = graph().AddValue(result);
     }
-    if (Fold(node, kernel)) return true;
+    if (kernel && Fold(node, kernel)) return true;
     for (const ValueId output : node.outputs) {
       if (output != kNoValue) graph().value(output).abstract = graph().value(output).abstract.type();
     }
@@ -97,7 +97,7 @@ class Specialiser {
   ValueId Import(ValueId value) {
     if (const auto known = local_.find(value); known != local_.end()) return known->second;
     Abstract abstract = source_.graph.value(value).abstract;
-    if (!abstract.constant) {
+    if (!abstract.constant && !source_.packed.contains(value)) {
       abstract = assumptions_.emplace_back(value, frame_[value], source_.IsShapeLike(value, frame_[value])).abstract();
     }
     return local_[value] = graph().AddValue({.abstract = std::move(abstract)});
@@ -109,6 +109,16 @@ class Specialiser {
     for (size_t i = 0; i < results.size(); ++i) {
       if (call.HasOutput(i) && !results[i].shape.is_static()) return std::nullopt;
     }
+    return results;
+  }
+
+  // The left factor may be bytes, which the op itself does not take.
+  std::optional<Abstracts> InferPacked(Call call) const {
+    const Abstract left = {.dtype = call.Input(1).dtype, .shape = call.Input(0).shape};
+    call.inputs[0] = &left;
+    call.inputs.resize(call.Has(2) ? 3 : 2);
+    std::optional<Abstracts> results = Infer(call);
+    if (results) results->front().dtype = call.Output(0).dtype;
     return results;
   }
 
@@ -146,12 +156,12 @@ class Specialiser {
 
 }  // namespace
 
-Stage PlanStage(const PreparedGraph& source, NodeId begin, const Frame& frame, const Services& services) {
+Stage PlanStage(const PreparedGraph& source, NodeId begin, NodeId limit, const Frame& frame, const Services& services) {
   Specialiser specialiser(source, frame, services);
   NodeId end = begin;
   WithContext([&] { return DescribeSource(source.graph, source.graph.node(end)); },
               [&] {
-                while (end < source.graph.node_count() && specialiser.Add(end)) ++end;
+                while (end < limit && specialiser.Add(end)) ++end;
               });
   return std::move(specialiser).Finish(begin, end);
 }

@@ -22,6 +22,7 @@ struct PreparedGraph {
   Graph graph;
   std::vector<Prepared> kernels;  // By node; empty for an If, a Loop and a node that is yet to be lowered.
   // By value.
+  std::map<ValueId, PackedFactor> packed;
   std::vector<NodeId> last_use;   // The node count, for an output.
   std::vector<bool> from_shapes;  // Its contents depend on shapes and constants only.
 
@@ -51,7 +52,7 @@ struct Stage {
   void Run(Frame& frame, std::span<const Destination> destinations, Workspace& workspace) const;
 };
 
-// The longest stage from node `begin` on, for the values in the frame. It may be empty.
-Stage PlanStage(const PreparedGraph& source, NodeId begin, const Frame& frame, const Services& services);
+// The longest stage from node `begin` on and before `limit`, for the values in the frame. It may be empty.
+Stage PlanStage(const PreparedGraph& source, NodeId begin, NodeId limit, const Frame& frame, const Services& services);
 
 }  // namespace opexpand::inline internal

@@ -32,13 +32,14 @@ std::string DescribeSource(const Graph& graph, const Node& node) {
   return node.origin->node.empty() ? node.origin->op : Format("node '{}' ({})", node.origin->node, node.origin->op);
 }
 
-void Profiler::Time(const Graph& graph, const NodeIds& nodes, const Abstract& result,
-                    const std::function<void()>& body) {
+void Profiler::Time(const Graph& graph, const NodeIds& nodes, const Abstract& result, const std::function<void()>& body,
+                    const std::string& remark) {
   const auto start = std::chrono::steady_clock::now();
   body();
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
 
   StepProfile step = Describe(graph, nodes, result);
+  step.kernel += remark;
   const std::string key = Format("{} {} {}", step.kernel, step.result, Join(step.nodes));
   const auto [entry, added] = index_.try_emplace(key, profile_.size());
   if (added) profile_.push_back(std::move(step));

@@ -5,16 +5,26 @@
 
 #include "opexpand/executor/executor.h"
 #include "opexpand/ir/graph.h"
-#include "opexpand/kernels/product.h"
+#include "opexpand/kernels/products/product.h"
 
 namespace opexpand::inline internal {
 
 using NodeIds = std::vector<NodeId>;
 
-// What a node keeps from the first phase of its kernel.
+inline bool IsControlFlow(const Operation& op) { return op.name() == "If" || op.name() == "Loop"; }
+
+// A product's right factor, which exists only in this form.
+struct PackedFactor {
+  std::shared_ptr<const products::Weights> weights;
+  int64_t left_block = 0;  // If the left factor is bytes with a scale for each block, the size of those.
+};
+
+// What a node keeps from the first phase of its kernel. It has one of the two, or is not ready to run.
 struct Prepared {
   PreparedKernel kernel;
-  PreparedProduct product;  // Also set for a MatMul or a Conv.
+  PackedFactor packed;
+
+  bool is_ready() const { return kernel || packed.weights; }
 };
 
 // All shapes are static, and no output is a constant.
@@ -35,6 +45,7 @@ struct Step {
   ValueIds writes;
   NodeIds nodes;  // Those that it computes; for a copy, the one that made the view.
   bool ordered = false;
+  std::string remark;  // For the profile.
 };
 
 struct Steps {
@@ -51,7 +62,8 @@ std::string DescribeSource(const Graph& graph, const Node& node);
 class Profiler {
  public:
   // Calls body() and records its time, for the step that computes these nodes and gives a result of this type.
-  void Time(const Graph& graph, const NodeIds& nodes, const Abstract& result, const std::function<void()>& body);
+  void Time(const Graph& graph, const NodeIds& nodes, const Abstract& result, const std::function<void()>& body,
+            const std::string& remark = "");
   const Profile& profile() const { return profile_; }
 
  private:

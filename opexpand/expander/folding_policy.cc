@@ -26,6 +26,15 @@ int64_t OutputBytes(const Call& call) {
   return bytes.max();
 }
 
+bool TransformsWeights(const Call& call) {
+  constexpr int64_t kFewestWeights = 1024;
+  const auto is_large = [](const Abstract* value) {
+    return value != nullptr && value->shape.element_count().min() >= kFewestWeights;
+  };
+  return !call.op.Is(OpTrait::kOnlyReshapes) && std::ranges::any_of(call.inputs, is_large) &&
+         std::ranges::any_of(call.outputs, is_large);
+}
+
 }  // namespace
 
 const Tensor* FoldingPolicy::Latent(ValueId value) const {
@@ -85,7 +94,7 @@ bool FoldingPolicy::ExpandsToLess(const Call& call, const std::vector<bool>& wan
 }
 
 std::optional<std::vector<Tensor>> FoldingPolicy::Fold(const Node& node, const std::vector<bool>& wanted, bool legal) {
-  const bool fold_all = legaliser_.options().folding == Folding::kAll;
+  const bool fold_all = legaliser_.options().folding != Folding::kSmall;
   if (node.op.effect() != Effect::kPure || (node.op.name() == "Constant" && !fold_all)) return std::nullopt;
   const Call call = graph_.CallOf(node);
   if (auto known = InferredResults(call, wanted, /*empty_too=*/!legal)) return known;
@@ -94,6 +103,9 @@ std::optional<std::vector<Tensor>> FoldingPolicy::Fold(const Node& node, const s
   // Backends recognise quantised weights by these ops. Expanded, a dequantisation may still keep its weights small.
   const bool marks_weights = node.op.Is(OpTrait::kDequantizes) || (legal && node.op.Is(OpTrait::kQuantizes));
   if (marks_weights && !fold_all) return std::nullopt;
+
+  const bool keeps_weights = legaliser_.options().folding == Folding::kAllButWeights && TransformsWeights(call);
+  if (keeps_weights && (legal || legaliser_.Expand(call, wanted)->patch)) return std::nullopt;
 
   const int64_t bytes = OutputBytes(call);
   const bool stays = legal && !fold_all && bytes > std::max<int64_t>(BytesFreed(node), kSmallTensorBytes);

@@ -10,8 +10,9 @@
 namespace opexpand {
 
 enum class Folding {
-  kSmall,  // A constant node that would grow the model folds only if it is illegal, and no rule does better.
-  kAll,    // All constant nodes fold, up to limits::kFoldedBytes: for running rather than writing.
+  kSmall,          // A constant node that would grow the model folds only if it is illegal, and no rule does better.
+  kAll,            // All constant nodes fold, up to limits::kFoldedBytes: for running rather than writing.
+  kAllButWeights,  // The same, but large constants are only reshaped, so that their readers can use them as they are.
 };
 
 struct LowerOptions {

@@ -83,10 +83,14 @@ class Matcher {
   }
 
  private:
-  // Returns false. The reason counts if no attempt has covered more nodes.
+  // Returns false. The reason counts if no attempt has covered more nodes, or as many and more variables.
   template <class Why>
   bool Missed(const Why& why) {
-    if (explains_ && (miss_.why.empty() || covered_.size() > miss_.nodes)) miss_ = {covered_.size(), why()};
+    const std::pair progress(covered_.size(), variables_met_);
+    if (explains_ && (miss_.why.empty() || progress > std::pair(miss_.nodes, variables_at_miss_))) {
+      miss_ = {covered_.size(), why()};
+      variables_at_miss_ = variables_met_;
+    }
     return false;
   }
 
@@ -179,7 +183,13 @@ class Matcher {
     return false;
   }
 
-  bool Bind(ValueId variable, ValueId found, const Rest& rest) {
+  bool Bind(ValueId variable, ValueId found, const Rest& after) {
+    const auto rest = [&] {
+      ++variables_met_;
+      const bool matches = after();
+      --variables_met_;
+      return matches;
+    };
     if (const ValueId bound = bound_[variable]; bound != kNoValue) {
       const Tensor& constant = graph_.value(found).abstract.constant;
       const bool is_same = bound == found || (constant && constant == graph_.value(bound).abstract.constant);
@@ -227,6 +237,8 @@ class Matcher {
 
   bool explains_;
   Miss miss_;
+  int variables_met_ = 0;
+  int variables_at_miss_ = 0;
   const Graph& pattern_;
   std::vector<int> pattern_uses_;
   const Graph& graph_;

@@ -9,12 +9,12 @@
 #include <string_view>
 #include <utility>
 
-#include "opexpand/ir/tensor.h"
+#include "opexpand/ir/file_storage.h"
 
 namespace opexpand::inline internal {
 
 // A read-only view of a regular file. Errors here don't name the file; the caller does.
-class MappedFile : public Storage {
+class MappedFile : public FileStorage {
  public:
   explicit MappedFile(const std::string& path);
   MappedFile(const MappedFile&) = delete;
@@ -27,8 +27,7 @@ class MappedFile : public Storage {
   bool IsAt(const std::string& path) const;
   // Has the kernel append a part of bytes() to an open file. Returns how much it did, which may be nothing.
   size_t CopyTo(int descriptor, std::span<const std::byte> part) const;
-  // Gives back the memory behind a part of bytes(), which is read from the file again if it is needed.
-  void Release(std::span<const std::byte> part) const;
+  void Release(std::span<const std::byte> part) const override;
 
  private:
   // The file is opened again to be copied, since a model may have more files than a process can keep open.

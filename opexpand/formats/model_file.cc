@@ -10,6 +10,7 @@
 #include "opexpand/formats/model_reader.h"
 #include "opexpand/formats/model_writer.h"
 #include "opexpand/formats/parse.h"
+#include "opexpand/formats/runtime_model.h"
 #include "opexpand/formats/tensor_reader.h"
 #include "opexpand/formats/text_printer.h"
 #include "opexpand/ir/error.h"
@@ -34,6 +35,12 @@ class ArenaModel {
 
   google::protobuf::Arena arena_;
   onnx::ModelProto* proto_;
+};
+
+class LentFile : public MappedFile {
+ public:
+  using MappedFile::MappedFile;
+  bool IsLent() const override { return true; }
 };
 
 bool NeedsDataFile(const std::vector<PendingTensor>& tensors, size_t other_bytes) {
@@ -100,6 +107,22 @@ Model ReadModel(const std::string& path, const OpRegistry& ops) {
     return ModelFromProto(model.proto(), ops, path);
   };
   return WithContext([&] { return path; }, read);
+}
+
+Model ReadModelInPlace(const std::string& path, const OpRegistry& ops) {
+  const auto read = [&]() -> std::optional<Model> {
+    const auto file = std::make_shared<const LentFile>(path);
+    constexpr size_t kWorthwhile = size_t{1} << 20;
+    if (IsTextFile(path) || file->bytes().size() < kWorthwhile || file->bytes().size() > kLargestMessage) {
+      return std::nullopt;
+    }
+    ArenaModel model;
+    SkimModelBytes(file->text(), model.proto());
+    file->Release(file->bytes());
+    return ModelFromProto(model.proto(), ops, path, file);
+  };
+  std::optional<Model> model = WithContext([&] { return path; }, read);
+  return model ? *std::move(model) : ReadModel(path, ops);
 }
 
 Model ParseModelText(std::string_view text, const OpRegistry& ops) {

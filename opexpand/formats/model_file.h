@@ -10,6 +10,8 @@ namespace opexpand {
 
 // The model has canonical ops, sorted nodes and no local functions. Only inputs and initializers have abstracts yet.
 Model ReadModel(const std::string& path, const OpRegistry& ops);
+// Its large tensors stay in the file; see Toolkit::LoadToRun.
+Model ReadModelInPlace(const std::string& path, const OpRegistry& ops);
 Model ParseModelText(std::string_view text, const OpRegistry& ops);
 
 // Binary ONNX, which can't have external data.

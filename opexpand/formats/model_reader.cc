@@ -100,10 +100,10 @@ const OpVersion* VersionOf(const std::string& name, const NodeProto& node, const
 
 class Reader {
  public:
-  Reader(const onnx::ModelProto& model, const OpRegistry& ops, const std::string& path)
+  Reader(const onnx::ModelProto& model, const OpRegistry& ops, TensorReader tensors)
       : ops_(ops),
         functions_(model),
-        tensors_(path),
+        tensors_(std::move(tensors)),
         inputs_have_defaults_(model.ir_version() >= 4 || model.ir_version() == 0) {}
 
   Graph ReadMainGraph(const onnx::GraphProto& proto, const Frame& frame) {
@@ -400,7 +400,8 @@ class Reader {
 
 }  // namespace
 
-Model ModelFromProto(onnx::ModelProto& proto, const OpRegistry& ops, const std::string& path) {
+Model ModelFromProto(onnx::ModelProto& proto, const OpRegistry& ops, const std::string& path,
+                     std::shared_ptr<const MappedFile> own_file) {
   if (!proto.has_graph()) ThrowInvalid("is not an ONNX model: it has no graph");
   Frame frame{.opsets = ReadOpsets(proto.opset_import())};
   // Opsets came with IR version 3.
@@ -408,7 +409,7 @@ Model ModelFromProto(onnx::ModelProto& proto, const OpRegistry& ops, const std::
   Model model{.ir_version = proto.ir_version()};
   Opsets opsets = frame.opsets;
   {
-    Reader reader(proto, ops, path);
+    Reader reader(proto, ops, TensorReader(path, std::move(own_file)));
     model.graph = reader.ReadMainGraph(proto.graph(), frame);
     opsets.insert(reader.function_opsets().begin(), reader.function_opsets().end());
   }

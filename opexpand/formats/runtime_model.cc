@@ -186,6 +186,10 @@ void SkimModelFile(const std::string& path, onnx::ModelProto& model) {
   WithContext([&] { return path; }, skim);
 }
 
+void SkimModelBytes(std::string_view file, onnx::ModelProto& model) {
+  ParseBytes(Skimmer(file, std::string(kOwnFile)).Skim(file, Message::kModel), model);
+}
+
 bool StampFor(const RuntimeLimits& runtime, onnx::ModelProto& model) {
   model.set_ir_version(std::min<int64_t>(model.ir_version(), runtime.newest_ir_version));
   bool changes = Stamp(*model.mutable_opset_import(), model.graph().node(), runtime.newest_opset);

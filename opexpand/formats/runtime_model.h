@@ -13,6 +13,9 @@ namespace opexpand::inline internal {
 // Face cache.
 void SkimModelFile(const std::string& path, onnx::ModelProto& model);
 
+// The same for opexpand's own reader, with such tensors at the location kOwnFile. The file must be binary.
+void SkimModelBytes(std::string_view file, onnx::ModelProto& model);
+
 struct RuntimeLimits {
   int newest_opset;
   int newest_ir_version;

@@ -184,19 +184,25 @@ Tensor TensorReader::ReadExternal(const TensorProto& proto) {
   }
   if (location.empty()) ThrowInvalid("external data has no location");
   if (length != 0 && length != needed) {
-    ThrowInvalid("{}[{}] needs {} bytes, but its external data has {}", dtype, Join(sizes, ","), needed, length);
+    ThrowInvalid("{}[{}] needs {} bytes, but its {} has {}", dtype, Join(sizes, ","), needed,
+                 location == kOwnFile ? "data" : "external data", length);
   }
   return WithContext([&] { return Format("external data '{}'", location); },
                      [&] { return ReadExtent(proto, location, offset, needed); });
 }
 
 Tensor TensorReader::ReadExtent(const TensorProto& proto, const std::string& location, uint64_t offset, uint64_t size) {
-  const std::shared_ptr<const MappedFile> file = Open(location);
+  const bool is_own = own_file_ && location == kOwnFile;
+  const std::shared_ptr<const MappedFile> file = is_own ? own_file_ : Open(location);
   if (offset > file->bytes().size() || size > file->bytes().size() - offset) {
     ThrowInvalid("is too short: it has {} bytes, and {} are needed from offset {}", file->bytes().size(), size, offset);
   }
   const DType dtype = DTypeOf(proto);
   const std::span<const std::byte> bytes = file->bytes().subspan(offset, size);
+  if (is_own) {
+    return dtype != DType::kBool ? Tensor(dtype, SizesOf(proto.dims()), file, bytes)
+                                 : Owning(proto, std::string(file->text().substr(offset, size)));
+  }
   const bool is_view = offset % std::max<size_t>(ByteWidth(dtype), 1) == 0 && dtype != DType::kBool;
   if (!is_view || views_.emplace(bytes.data(), size).second) external_allowance_ -= std::ssize(bytes);
   if (external_allowance_ < 0) ThrowInvalid("tensors overlap in it so much that they would take many times its size");

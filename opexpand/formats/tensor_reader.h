@@ -17,10 +17,14 @@ const MappedFile* DataFileOf(const Tensor& tensor);
 // The real path of a model's data file. Throws if there is none, or it lies outside the model's folder.
 std::string LocateDataFile(const std::string& location, const std::string& model_path);
 
+// As a location, the model's file itself. No file has such a name.
+inline constexpr std::string_view kOwnFile = {"\0", 1};
+
 class TensorReader {
  public:
   // External data is sought beside `path`. With an empty path there is none.
-  explicit TensorReader(std::string path = "") : path_(std::move(path)) {}
+  explicit TensorReader(std::string path = "", std::shared_ptr<const MappedFile> own_file = nullptr)
+      : path_(std::move(path)), own_file_(std::move(own_file)) {}
 
   Tensor Read(const onnx::TensorProto& proto);
   // The same, but takes the bytes out of the message instead of copying them.
@@ -33,6 +37,7 @@ class TensorReader {
   std::shared_ptr<const MappedFile> Open(const std::string& location);
 
   std::string path_;
+  std::shared_ptr<const MappedFile> own_file_;
   std::map<std::string, std::shared_ptr<const MappedFile>> files_;  // By location, and by real path.
   std::set<std::pair<const std::byte*, size_t>> views_;
   // What tensors may yet take of external data. Each file adds to it; a view that is there already takes nothing.

@@ -13,10 +13,11 @@ void RegisterIndexingKernels(KernelRegistry& kernels);
 void RegisterAxisKernels(KernelRegistry& kernels);
 // MaxPool.
 void RegisterPoolingKernels(KernelRegistry& kernels);
-// MatMul and Conv.
-void RegisterProductKernels(KernelRegistry& kernels);
-
-// Under OMP_PROC_BIND, loading oneDNN's OpenMP pins the first thread to one core, and with it all that it starts.
-void UndoOpenMpBinding();
+void RegisterMatMulKernels(KernelRegistry& kernels);
+void RegisterConvKernels(KernelRegistry& kernels);
+// Cast from integers narrower than a byte.
+void RegisterUnpackingKernels(KernelRegistry& kernels);
+// RandomUniform and RandomUniformLike.
+void RegisterRandomKernels(KernelRegistry& kernels);
 
 }  // namespace opexpand::inline internal

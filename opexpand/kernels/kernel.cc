@@ -83,13 +83,15 @@ std::vector<Tensor> EvaluatePrepared(const Call& call, const PreparedKernel& ker
 }
 
 void RegisterBuiltinKernels(KernelRegistry& kernels) {
-  UndoOpenMpBinding();
   RegisterElementwiseKernels(kernels);
   RegisterMovementKernels(kernels);
   RegisterIndexingKernels(kernels);
   RegisterAxisKernels(kernels);
   RegisterPoolingKernels(kernels);
-  RegisterProductKernels(kernels);
+  RegisterMatMulKernels(kernels);
+  RegisterConvKernels(kernels);
+  RegisterUnpackingKernels(kernels);
+  RegisterRandomKernels(kernels);
 }
 
 }  // namespace opexpand

@@ -34,7 +34,23 @@ void CopyElements(const void* from, void* to, Axis rows, Axis columns) {
   }
 }
 
-// For 32-bit elements that are adjacent down the source's columns and along the target's rows: 4 by 4 in registers.
+// Drops axes of size 1, and joins neighbours that are adjacent in both layouts. At least two axes remain.
+std::vector<Axis> MergeAxes(const Ints& sizes, const Ints& from, const Ints& to) {
+  std::vector<Axis> axes;
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    if (sizes[i] == 1) continue;
+    if (!axes.empty() && axes.back().from == from[i] * sizes[i] && axes.back().to == to[i] * sizes[i]) {
+      axes.back() = {axes.back().size * sizes[i], from[i], to[i]};
+    } else {
+      axes.push_back({sizes[i], from[i], to[i]});
+    }
+  }
+  while (axes.size() < 2) axes.insert(axes.begin(), Axis());
+  return axes;
+}
+
+}  // namespace
+
 void TransposeWords(const void* from, void* to, Axis rows, Axis columns) {
   using Quad = uint32_t __attribute__((vector_size(16)));
   const auto* source = static_cast<const uint32_t*>(from);
@@ -69,23 +85,6 @@ void TransposeWords(const void* from, void* to, Axis rows, Axis columns) {
   copy_rest(0, whole_rows, whole_columns, columns.size - whole_columns);
   copy_rest(whole_rows, rows.size - whole_rows, 0, columns.size);
 }
-
-// Drops axes of size 1, and joins neighbours that are adjacent in both layouts. At least two axes remain.
-std::vector<Axis> MergeAxes(const Ints& sizes, const Ints& from, const Ints& to) {
-  std::vector<Axis> axes;
-  for (size_t i = 0; i < sizes.size(); ++i) {
-    if (sizes[i] == 1) continue;
-    if (!axes.empty() && axes.back().from == from[i] * sizes[i] && axes.back().to == to[i] * sizes[i]) {
-      axes.back() = {axes.back().size * sizes[i], from[i], to[i]};
-    } else {
-      axes.push_back({sizes[i], from[i], to[i]});
-    }
-  }
-  while (axes.size() < 2) axes.insert(axes.begin(), Axis());
-  return axes;
-}
-
-}  // namespace
 
 void CopyBytes(const void* from, void* to, int64_t bytes) {
   if (from == to) return;

@@ -39,4 +39,7 @@ class StridedCopy {
   void (*copy_block_)(const void* from, void* to, Axis rows, Axis columns) = nullptr;
 };
 
+// For 32-bit elements that are adjacent down the source's columns and along the target's rows: 4 by 4 in registers.
+void TransposeWords(const void* from, void* to, StridedCopy::Axis rows, StridedCopy::Axis columns);
+
 }  // namespace opexpand::inline internal

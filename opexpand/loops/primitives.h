@@ -21,6 +21,7 @@ namespace opexpand::inline internal {
   X(kNeg,        "Neg",        kWithSign,      1, {},       {},     {},        0                ) \
   X(kAbs,        "Abs",        kNumericTypes,  1, {},       {},     {},        0                ) \
   X(kFloor,      "Floor",      kFloatTypes,    1, kF32,     kFloor, {},        kJumps           ) \
+  X(kRound,      "Round",      kFloatTypes,    1, kF32,     kRound, {},        kJumps           ) \
   X(kSqrt,       "Sqrt",       kFloatTypes,    1, kF32,     kSqrt,  {},        0                ) \
   X(kExp,        "Exp",        kFloatTypes,    1, kF32,     {},     {},        0                ) \
   X(kLog,        "Log",        kFloatTypes,    1, kF32,     {},     {},        0                ) \

@@ -21,10 +21,12 @@ struct Compiled {
   Executor executor;
 };
 
-ModelHandle Load(const WorkshopHandle& shop, const Object& source) {
+ModelHandle Load(const WorkshopHandle& shop, const Object& source, bool to_run) {
   if (!PyBytes_Check(source.get())) {
     const auto path = FromPython<std::string>(source);
-    return shop->Use([&](const Toolkit& toolkit) { return std::make_shared<Loaded>(toolkit.Load(path), path); });
+    return shop->Use([&](const Toolkit& toolkit) {
+      return std::make_shared<Loaded>(to_run ? toolkit.LoadToRun(path) : toolkit.Load(path), path);
+    });
   }
   const std::string_view bytes(PyBytes_AsString(source.get()), PyBytes_Size(source.get()));
   return shop->Use([&](const Toolkit& toolkit) { return std::make_shared<Loaded>(toolkit.LoadBytes(bytes)); });

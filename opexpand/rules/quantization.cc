@@ -62,6 +62,20 @@ Values BlocksAsRows(Emitter& e, const Op& op) {
   return e.MoveAxis(e.Reshape(rows, e.ShapeOf(moved)), -1, axis);
 }
 
+// Each block gets an axis, along which its scale broadcasts.
+Values BroadcastBlocks(Emitter& e, const Op& op) {
+  const int64_t block = op.Int("block_size");
+  if (block <= 0 || IsPerTensor(op.Input(1))) Decline("has no blocks");
+  const int64_t axis = NormalizeAxis(op.Int("axis"), op.Input(0).rank());
+  const int64_t size = op.Input(0).static_size(axis);
+  if (size % block != 0) Decline("ends within a block");
+  const auto real = [&](int i) { return e.Cast(op.Input(i), DType::kFloat32); };
+  const Value codes = e.ReshapeAxes(real(0), axis, axis + 1, {size / block, block});
+  const Value centred = op.Has(2) ? codes - e.Unsqueeze(real(2), {axis + 1}) : codes;
+  const Value values = e.ReshapeAxes(centred * e.Unsqueeze(real(1), {axis + 1}), axis, axis + 2, {size});
+  return e.Cast(values, OutputType(op, op.Input(1).dtype()));
+}
+
 Values DynamicQuantizeLinear(Emitter& e, const Op& op) {
   const Value x = op.Input(0);
   const Value low = e.Min(e.ReduceMin(x, AxisRange(0, x.rank()), false), 0);
@@ -146,6 +160,7 @@ void AddQuantizationRules(RuleRegistry& rules) {
            })
       .Sample("(int8[n,3] x) => (y) <float16 s = {12288}> { y = DequantizeLinear(x, s) }");
   rules.Add("DequantizeLinear", "arithmetic", DequantizeLinear);
+  rules.Add("DequantizeLinear", "broadcast-blocks", BroadcastBlocks);
   rules
       .Add("Cast", "unpack-constant",
            [](Emitter& e, const Op& op) {
@@ -173,6 +188,20 @@ void AddQuantizationRules(RuleRegistry& rules) {
       .Sample(
           "(uint8[n,40,4,4] x, uint8[2,40,3,3] w, uint8 c, uint8 d) => (y) { y = ConvInteger<pads = [1, 0, 1, 0]>(x, "
           "w, c, d) }");
+  rules
+      .Add("ConvInteger", "float64",
+           [](Emitter& e, const Op& op) {
+             // The executor multiplies such a Conv's bytes as integers; any other in float64 is slower than the digits.
+             const bool has_constants = op.Input(1).is_constant() && (!op.Has(3) || op.Input(3).is_constant());
+             if (op.Int("group") != 1 || !has_constants) Decline("has groups, or weights that vary");
+             const Value x = Centred(e, op.Input(0), op.Input(2), 1, DType::kFloat64);
+             return e.Cast(
+                 e.Emit("Conv", {x, Centred(e, op.Input(1), op.Input(3), 0, DType::kFloat64)}, op.attributes()),
+                 DType::kInt32);
+           })
+      .Sample(
+          R"((uint8[n,2,4,4] x, uint8 c) => (y) <uint8[1,2,2,2] w = {0, 255, 3, 200, 17, 128, 90, 1}, uint8 d = {120}> {
+        y = ConvInteger<pads = [1, 0, 1, 0]>(x, w, c, d) })");
   rules.Add("QLinearConv", "integer", QLinearConv).Sample(R"((uint8[n,2,4,4] x, uint8[2,2,3,3] w) => (y)
         <float s = {0.015625}, float[2] t = {0.0078125, 0.015625}, float u = {0.125}, uint8 z = {120}, int32[2] b = {700, -90}> {
         y = QLinearConv(x, s, z, w, t, z, u, z, b) })");

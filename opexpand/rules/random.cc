@@ -1,4 +1,4 @@
-// Normal random numbers from uniform ones. They have the op's distribution, and not a runtime's sequence for a seed.
+// Other random numbers from uniform ones. They have the op's distribution, and not a runtime's sequence for a seed.
 #include <numbers>
 
 #include "opexpand/rules/families.h"
@@ -28,6 +28,12 @@ void AddRandomRules(RuleRegistry& rules) {
   rules.Add("RandomNormal", "uniform", FromUniform("RandomUniform"))
       .Sample("() => (y) { y = RandomNormal<shape = [2, 3]>() }");
   rules.Add("RandomNormalLike", "uniform", FromUniform("RandomUniformLike"));
+
+  rules.Add("Bernoulli", "uniform", [](Emitter& e, const Op& op) {
+    const Value chances = op.Input(0).dtype() == DType::kFloat64 ? op.Input(0) : e.Cast(op.Input(0), DType::kFloat32);
+    const Value draws = e.Emit("RandomUniformLike", {chances}, Attributes(op.attributes()).Erase("dtype"));
+    return e.Cast(draws < chances, op.HasAttr("dtype") ? op.DTypeAttr("dtype") : op.Input(0).dtype());
+  });
 }
 
 }  // namespace opexpand::inline internal

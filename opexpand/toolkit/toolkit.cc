@@ -61,6 +61,10 @@ Model Toolkit::Load(const std::string& path) const {
   return WithContext([&] { return path; }, [&] { return JoinParts(chain); });
 }
 
+Model Toolkit::LoadToRun(const std::string& path) const {
+  return IsChainFolder(path) ? Load(path) : ReadModelInPlace(path, ops_);
+}
+
 Model Toolkit::Parse(std::string_view text) const { return ParseModelText(text, ops_); }
 
 void Toolkit::Save(const Model& model, const std::string& path) { WriteModel(model, path); }

@@ -65,6 +65,9 @@ class Toolkit {
   // A name that ends in .onnxtxt means ONNX text; any other, binary. The folder of a split model gives its parts,
   // joined.
   Model Load(const std::string& path) const;
+  // For a model that is only to be compiled: its large weights stay in the file, so that the executor's are the only
+  // copy in memory. The file must not change while the model is used. The executor does not need it.
+  Model LoadToRun(const std::string& path) const;
   Model Parse(std::string_view text) const;
   static void Save(const Model& model, const std::string& path);
   // Binary ONNX in memory, with its weights inside, and so of at most 2 GiB.

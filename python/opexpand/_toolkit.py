@@ -109,7 +109,7 @@ class Toolkit:
         """Lowers the model to primitives, and fuses them. `threads` is the most to use; by default all."""
         request = _options.resolve(options, _options.CompileOptions)
         toolkit = self._extended(request)
-        with toolkit._loaded(model) as source:
+        with toolkit._loaded(model, to_run=True) as source:
             return Executor(toolkit, *_native.compile(toolkit._handle, source, request.threads or 0))
 
     def test(self, op: str, reference: Callable[..., Any] | None = None, *, ort_ops: Sequence[str] = ()) -> TestReport:
@@ -264,21 +264,21 @@ class Toolkit:
         return toolkit
 
     @contextlib.contextmanager
-    def _loaded(self, model: Model, as_file: bool = False) -> Iterator[object]:
+    def _loaded(self, model: Model, as_file: bool = False, to_run: bool = False) -> Iterator[object]:
         """A reference must not pass through opexpand's writer, so ONNX Runtime gets a file of the model's own bytes."""
         if isinstance(model, (str, os.PathLike)):
-            yield _native.load(self._handle, os.fspath(model))
+            yield _native.load(self._handle, os.fspath(model), to_run)
             return
         data = _bytes_of(model)
         if not as_file:
-            yield _native.load(self._handle, data)
+            yield _native.load(self._handle, data, False)
             return
         with tempfile.TemporaryDirectory() as folder:
             file = Path(folder, "model.onnx")
             file.write_bytes(data)
             del data
             try:
-                yield _native.load(self._handle, str(file))
+                yield _native.load(self._handle, str(file), False)
             except Error as error:
                 error.args = (error.args[0].removeprefix(f"{file}: "),)
                 raise

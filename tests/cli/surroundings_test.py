@@ -83,19 +83,6 @@ class Environment(ProgramTest):
             )
         self.assertEqual(y.tolist(), [[0.5] * 3])
 
-    @unittest.skipIf(len(os.sched_getaffinity(0)) < 2, "it needs two cores")
-    def test_openmp_binding_does_not_cost_threads(self):
-        process = self.start(
-            "bench", self.write("m.onnx", parse(SOFTSIGN)), "--dim", "n=1000000", "--seconds", "5", OMP_PROC_BIND="true"
-        )
-        wait_for(
-            lambda: (
-                process.poll() is not None or re.search(r"Threads:\s+([2-9]|1\d)", read_if_alive(process.pid, "status"))
-            )
-        )
-        self.assertIsNone(process.poll(), "it ran on one thread")
-        self.assertEqual(os.sched_getaffinity(process.pid), os.sched_getaffinity(0))
-
     def test_weights_that_are_cut_short_during_a_run_get_a_message(self):
         count = 1 << 20
         self.write("w.bin", bytes(4 * count))

@@ -1,4 +1,5 @@
 #include <atomic>
+#include <cmath>
 #include <cstdlib>
 #include <new>
 #include <thread>
@@ -80,7 +81,8 @@ TEST_F(ExecutorTest, AWarmRunAllocatesNothing) {
     a = LayerNormalization(x, g)
     y = Softmax(a)
     t = Transpose(a)
-    z = Concat<axis = 0>(t, t) })");
+    p = MatMul(t, y)
+    z = Concat<axis = 0>(p, p) })");
   const Executor executor = toolkit.Compile(model, {.threads = 1});
   const Feeds inputs = SeededSample(model).inputs;
   const std::vector<Tensor> expected = executor.Run(inputs);
@@ -232,6 +234,30 @@ TEST_F(ExecutorTest, OrderedNodesRunInGraphOrderOnTheCallingThread) {
     c = test.Mark<id = 3>(x) })");
   executor.Run({{"x", F32({100'000}, {0})}});
   EXPECT_THAT(marks, ElementsAre(1, 2, 3));
+}
+
+TEST_F(ExecutorTest, RandomNumbersFollowTheirSeedAndTheirDistribution) {
+  const std::string graph = R"(() => (u, n, b) <float[1] p = {0.25}, int64[1] count = {100000}> {
+    u = RandomUniform<shape = [100000], low = 2.0, high = 4.0, seed = 1.0>()
+    n = RandomNormalLike<mean = 1.0, scale = 3.0, seed = 2.0>(u)
+    chances = Expand(p, count)
+    b = Bernoulli<seed = 3.0>(chances) })";
+  const Executor executor = Compile(graph);
+  const std::vector<Tensor> first = executor.Run({});
+  EXPECT_TRUE(first == Compile(graph, {.threads = 1}).Run({}));
+  EXPECT_FALSE(first[0] == executor.Run({})[0]);
+  const std::pair<double, double> moments[] = {{3, 1.0 / 3}, {1, 9}, {0.25, 0.1875}};
+  for (size_t i = 0; i < first.size(); ++i) {
+    const auto [mean, variance] = moments[i];
+    double sum = 0;
+    double squares = 0;
+    for (const double value : first[i].ToDoubles()) sum += value - mean, squares += (value - mean) * (value - mean);
+    EXPECT_NEAR(sum / 1e5, 0, 5 * std::sqrt(variance / 1e5)) << i;
+    EXPECT_NEAR(squares / 1e5, variance, 0.03 * variance) << i;
+  }
+  const std::vector<Tensor> unseeded =
+      Compile("() => (a, b) { a = RandomUniform<shape = [8]>() b = RandomUniform<shape = [8]>() }").Run({});
+  EXPECT_NE(unseeded[0], unseeded[1]);
 }
 
 TEST_F(ExecutorTest, RunsLongGraphsOfManyStages) {

@@ -1,36 +1,15 @@
 // MatMul, Conv and MaxPool, against their definitions. Operands are small whole numbers, so results must be exact.
-#include "opexpand/kernels/product.h"
+#include "opexpand/kernels/products/product.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "naive.h"
+#include "naive_products.h"
 
 namespace opexpand::naive {
 namespace {
 
 using enum DType;
-
-Tensor NaiveMatMul(const Tensor& a, const Tensor& b, const Ints& sizes) {
-  const std::vector<double> left = a.ToDoubles();
-  const std::vector<double> right = b.ToDoubles();
-  const int64_t depth = a.sizes().back();
-  const int64_t columns = sizes.back();
-  const auto start = [](const Tensor& operand, Ints index, int64_t zeroed_from_end) {
-    index.erase(index.begin(), index.end() - operand.rank());
-    for (int64_t axis = 0; axis < operand.rank(); ++axis) {
-      if (operand.sizes()[axis] == 1 || axis == operand.rank() - zeroed_from_end) index[axis] = 0;
-    }
-    return Flat(operand.sizes(), index);
-  };
-  return Generate(a.dtype(), sizes, [&](const Ints& index) {
-    const int64_t row = start(a, index, 1);
-    const int64_t column = start(b, index, 2);
-    double sum = 0;
-    for (int64_t k = 0; k < depth; ++k) sum += left[row + k] * right[column + k * columns];
-    return sum;
-  });
-}
 
 struct MatMulShapes {
   Ints a;
@@ -46,7 +25,7 @@ TEST(MatMul, EveryType) {
   }
 }
 
-TEST(MatMul, TilesWithAndWithoutPackedWeights) {
+TEST(MatMul, Tiles) {
   const MatMulShapes cases[] = {{{300, 20}, {20, 210}, {300, 210}},
                                 {{3, 7, 301}, {301, 403}, {3, 7, 403}},
                                 {{70, 1, 33}, {1, 33, 40}, {70, 1, 40}},
@@ -62,7 +41,6 @@ TEST(MatMul, TilesWithAndWithoutPackedWeights) {
       const Tensor b = RandomTensor(dtype, shapes.b, 3);
       const Tensor expected = NaiveMatMul(a, b, shapes.result);
       Expect({"MatMul", {}, {a, b}}, {expected});
-      Expect({"MatMul", {}, {a, b}, {1}}, {expected});
     }
   }
 }
@@ -82,10 +60,23 @@ TEST(MatMul, HalfTypesAccumulateInFloat32) {
   Expect({"MatMul", {}, {ones, ones}}, {Tensor::FromDoubles(kBFloat16, {}, {4096})});
 }
 
-Kernel Fused(const ProductFusion& fusion) {
-  return [=](const Call& call) -> PreparedKernel {
-    return [=, resize = PrepareProduct(call)](const Call& sized) { return resize(sized, fusion); };
-  };
+struct Fusion {
+  std::optional<RegionView> a;
+  std::optional<RegionView> b;
+  std::optional<Region> epilogue;
+};
+
+Kernel Fused(const Fusion& fusion) {
+  return Unprepared([=](const Call& call) {
+    MatMulWork work = DenseMatMul(call);
+    work.a = fusion.a.value_or(work.a);
+    if (fusion.b) {
+      work.b = *fusion.b;
+      work.b.strides.insert(work.b.strides.end() - 2, 0);
+    }
+    work.epilogue = fusion.epilogue;
+    return CompileMatMul(work);
+  });
 }
 
 Tensor Viewed(const Tensor& tensor, const RegionView& view) {
@@ -143,53 +134,6 @@ TEST(MatMul, RunsAnEpilogue) {
   }
 }
 
-struct Sliding {
-  Ints x;
-  Ints kernel;
-  Ints strides;
-  Ints dilations;
-  Ints pads;
-
-  static Sliding Random(int64_t rank, int64_t channels) {
-    Sliding sliding = {{Between(1, 2), channels},
-                       RandomInts(rank, 1, rank > 2 ? 2 : 4),
-                       RandomInts(rank, 1, 3),
-                       RandomInts(rank, 1, 2),
-                       RandomInts(2 * rank, 0, rank > 2 ? 1 : 3)};
-    for (int64_t i = 0; i < rank; ++i) sliding.x.push_back(sliding.Extent(i) + Between(0, 3));
-    return sliding;
-  }
-
-  int64_t Extent(size_t i) const { return (kernel[i] - 1) * dilations[i] + 1; }
-
-  Attributes With(const char* name, const Attribute& value) const {
-    return {{"kernel_shape", kernel}, {"strides", strides}, {"dilations", dilations}, {"pads", pads}, {name, value}};
-  }
-
-  Ints ResultSizes(int64_t channels) const {
-    Ints sizes = {x[0], channels};
-    for (size_t i = 0; i < kernel.size(); ++i) {
-      sizes.push_back((x[i + 2] + pads[i] + pads[kernel.size() + i] - Extent(i)) / strides[i] + 1);
-    }
-    return sizes;
-  }
-
-  // The taps of the window of this result that see the input, and where: both flat, within a channel.
-  std::vector<std::pair<int64_t, int64_t>> Taps(const Ints& result) const {
-    std::vector<std::pair<int64_t, int64_t>> taps;
-    ForEachIndex(kernel, [&](const Ints& tap) {
-      int64_t position = 0;
-      for (size_t i = 0; i < tap.size(); ++i) {
-        const int64_t index = result[i + 2] * strides[i] - pads[i] + tap[i] * dilations[i];
-        if (index < 0 || index >= x[i + 2]) return;
-        position = position * x[i + 2] + index;
-      }
-      taps.emplace_back(Flat(kernel, tap), position);
-    });
-    return taps;
-  }
-};
-
 void CheckConv(DType dtype, const Sliding& sliding, int64_t filters, int64_t groups) {
   const int64_t channels = sliding.x[1] / groups;
   Ints w_sizes = {filters, channels};
@@ -197,21 +141,8 @@ void CheckConv(DType dtype, const Sliding& sliding, int64_t filters, int64_t gro
   const Tensor x = RandomTensor(dtype, sliding.x, 2);
   const Tensor w = RandomTensor(dtype, w_sizes, 2);
   const Tensor bias = Between(0, 2) == 0 ? Tensor() : RandomTensor(dtype, {filters}, 9);
-  const std::vector<double> inputs = x.ToDoubles();
-  const std::vector<double> weights = w.ToDoubles();
-  const int64_t plane = ElementCount(std::span(sliding.x).subspan(2));
-  const int64_t taps = ElementCount(sliding.kernel);
-  const Tensor expected = Generate(dtype, sliding.ResultSizes(filters), [&](const Ints& at) {
-    double sum = bias ? bias.DoubleAt(at[1]) : 0;
-    const double* image = inputs.data() + (at[0] * sliding.x[1] + at[1] / (filters / groups) * channels) * plane;
-    const double* filter = weights.data() + at[1] * channels * taps;
-    for (const auto& [tap, position] : sliding.Taps(at)) {
-      for (int64_t c = 0; c < channels; ++c) sum += image[c * plane + position] * filter[c * taps + tap];
-    }
-    return sum;
-  });
+  const Tensor expected = NaiveConv(dtype, sliding, x, w, bias);
   Expect({"Conv", sliding.With("group", groups), {x, w, bias}}, {expected});
-  Expect({"Conv", sliding.With("group", groups), {x, w, bias}, {1}}, {expected});
 }
 
 TEST(Conv, AnyRankTypeAndGrouping) {

@@ -56,9 +56,10 @@ TEST_P(RegionTest, FunctionsKeepTheirErrorBounds) {
     double (*exact)(double);
     double ulps;
     double floor = 0;
-  } functions[] = {{kExp, std::exp, 3},   {kLog, std::log, 4},         {kTanh, std::tanh, 7},
-                   {kErf, std::erf, 8},   {kSin, std::sin, 4, 0x1p-8}, {kCos, std::cos, 4, 0x1p-8},
-                   {kAtan, std::atan, 3}, {kSqrt, std::sqrt, 0},       {kFloor, std::floor, 0}};
+  } functions[] = {{kExp, std::exp, 3},        {kLog, std::log, 4},         {kTanh, std::tanh, 7},
+                   {kErf, std::erf, 8},        {kSin, std::sin, 4, 0x1p-8}, {kCos, std::cos, 4, 0x1p-8},
+                   {kAtan, std::atan, 3},      {kSqrt, std::sqrt, 0},       {kFloor, std::floor, 0},
+                   {kRound, std::nearbyint, 0}};
   for (const auto& [op, exact, ulps, floor] : functions) {
     const std::vector<float> results = Map<float>(op, kFloat32, kFloat32, inputs);
     for (size_t i = 0; i < inputs.size(); ++i) {

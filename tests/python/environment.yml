@@ -1,5 +1,4 @@
-# Where the wheel is tested: on the oldest Python that it is for, beside libraries that bring their own Protobuf, TBB,
-# oneDNN and OpenMP.
+# Where the wheel is tested: on the oldest Python that it is for, beside libraries that bring their own Protobuf and TBB.
 channels:
   - conda-forge
 dependencies:

@@ -1,7 +1,7 @@
 """Packs an installation that was built with OPEXPAND_BUILD_PYTHON, and python/opexpand, into a wheel.
 
 The libraries that go with it get names of their own, and so do their symbols. Otherwise the loader would mix them with
-the copies that PyTorch, OpenVINO or the system have of libstdc++, Protobuf, TBB, oneDNN and OpenMP.
+the copies that PyTorch, OpenVINO or the system have of libstdc++, Protobuf and TBB.
 """
 
 import argparse

@@ -10,7 +10,7 @@ namespace opexpand::tiles {
 enum class VectorOp : uint8_t {
   // From the memory a, widened.
   kLoadFloat16, kLoadUInt16, kLoadInt8, kLoadUInt8,
-  kMove, kSqrt, kFloor, kIntToFloat,
+  kMove, kSqrt, kFloor, kRound, kIntToFloat,
   kTruncate,                // To an integer; the lowest one if a is out of range.
   kShiftLeft, kShiftRight,  // By `number`.
   kAdd, kSub, kMul, kDiv,

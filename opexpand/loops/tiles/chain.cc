@@ -85,6 +85,7 @@ StepCode FloatCode(const ChainStep& step) {
   using enum RegionOp;
   const bool mirrored = step.op.mirrored;
   switch (step.op.primitive) {
+    case kRound: return CodeOf<Unary<OPEXPAND_FORMULA(hn::CopySign(hn::Round(x), x))>>();
     case kFloor: return CodeOf<Unary<OPEXPAND_FORMULA(hn::CopySign(hn::Floor(x), x))>>();
     case kSqrt: return CodeOf<Unary<OPEXPAND_FORMULA(hn::Sqrt(x))>>();
     case kErf: return CodeOf<Unary<OPEXPAND_FORMULA(Rational(x, kErfFit))>>();

@@ -149,6 +149,7 @@ Loop FloatLoop(RegionOp op) {
   using enum RegionOp;
   switch (op) {
     case kAbs: return Unary<T, [](T x) { return std::abs(x); }>;
+    case kRound: return Unary<T, [](T x) { return std::nearbyint(x); }>;
     case kFloor: return Unary<T, [](T x) { return std::floor(x); }>;
     case kSqrt: return Unary<T, [](T x) { return std::sqrt(x); }>;
     case kExp: return Unary<T, [](T x) { return std::exp(x); }>;

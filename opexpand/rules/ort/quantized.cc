@@ -57,9 +57,24 @@ Value DequantizedWeights(Emitter& e, const Op& op) {
   return e.Reshape(rows, {n, blocks * block});
 }
 
-Values MatMulNBits(Emitter& e, const Op& op) {
-  const Value y = e.MatMul(op.Input(0), e.Transpose(e.Slice(DequantizedWeights(e, op), 1, 0, op.Int("K")), {1, 0}));
-  return Plus(y, op.Input(5));
+Value TimesWeights(Emitter& e, const Op& op, Value x) {
+  return Plus(e.MatMul(x, e.Transpose(e.Slice(DequantizedWeights(e, op), 1, 0, op.Int("K")), {1, 0})), op.Input(5));
+}
+
+Values MatMulNBits(Emitter& e, const Op& op) { return TimesWeights(e, op, op.Input(0)); }
+
+// accuracy_level 4 lets each block of the input be rounded to int8, with its largest magnitude as 127.
+Values OfRoundedInput(Emitter& e, const Op& op) {
+  const Value x = op.Input(0);
+  const int64_t block = Count(op, "block_size");
+  const int64_t depth = Count(op, "K");
+  if (op.Int("accuracy_level") != 4 || op.Int("bits") != 4) Decline("is not of 4 bits at accuracy_level 4");
+  if (x.dtype() != DType::kFloat32 || depth % block != 0) Decline("is not of whole blocks of float32");
+  const int64_t last = x.rank() - 1;
+  const Value blocks = e.ReshapeAxes(x, last, last + 1, {depth / block, block});
+  const Value largest = e.ReduceMax(e.Abs(blocks), {last + 1}, true);
+  const Value codes = e.Cast(e.Round(blocks * e.Where(largest > 0, 127 / largest, 0)), DType::kInt8);
+  return TimesWeights(e, op, e.ReshapeAxes(e.Cast(codes, DType::kFloat32) * (largest / 127), last, last + 2, {depth}));
 }
 
 // Each four bits pick one of 16 values, which a block's largest magnitude scales. The high four come first.
@@ -189,6 +204,13 @@ void AddOrtQuantizedRules(RuleRegistry& rules) {
         y = com.microsoft.MatMulNBits<K = 40, N = 3, block_size = 16>(a, b, s, z, "", c) })")
       .Sample(R"((T[n,16] a, T[1,1] s) => (y) <uint8[1,1,8] b = {1, 35, 69, 103, 137, 171, 205, 239}> {
         y = com.microsoft.MatMulNBits<K = 16, N = 1, block_size = 16>(a, b, s) })");
+
+  rules.Add("com.microsoft.MatMulNBits", "rounded-input", OfRoundedInput)
+      .Approximate("rounds the input to 8 bits, as the node allows")
+      .Sample(R"(# a = [[127, 2, -3, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0]]
+        # y = [[-445]]
+        (float[1,16] a) => (y) <uint8[1,1,8] b = {1, 35, 69, 103, 137, 171, 205, 239}, float[1,1] s = {0.5}> {
+        y = com.microsoft.MatMulNBits<K = 16, N = 1, block_size = 16, accuracy_level = 4>(a, b, s) })");
 
   OpSignature& bnb4 = rules.Declare("com.microsoft.MatMulBnb4").Input("A").Input("B", "B").Input("absmax").Output("Y");
   bnb4.Types("T", kFloatTypes - DTypeSet{DType::kFloat64})

@@ -9,8 +9,8 @@ int main() try {
   const opexpand::Model model =
       toolkit.Parse(R"(<ir_version: 10, opset_import: ["" : 20]> g (float[2,3] x) => (float[2,3] y) { y = Gelu(x) })");
   const opexpand::RewriteReport report =
-      toolkit.RewriteModel({model, "gelu"}, {.fit = {.target = "core"}, .verify = opexpand::ComparisonRequest()});
-  spdlog::info("{}", ToString(report));
+      toolkit.RewriteModel({model}, {.fit = {.target = "core"}, .verify = opexpand::ComparisonRequest()});
+  spdlog::info("{}", ToString(report.verification.value()));
   opexpand::ThrowInvalid("a message about {}", opexpand::DType::kFloat16);
 } catch (const std::exception& error) {
   spdlog::info("{}", error.what());

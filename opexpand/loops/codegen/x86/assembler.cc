@@ -10,6 +10,7 @@ using enum VectorOp;
 // Immediates of the instruction set.
 constexpr uint8_t kRoundToNearest = 0;
 constexpr uint8_t kRoundDownQuietly = 9;
+constexpr uint8_t kRoundToEvenQuietly = 8;
 constexpr uint8_t kAllOnes = 0xFF;
 constexpr uint8_t kSwapPairs = 0x4E;
 constexpr uint8_t kSwapNeighbours = 0xB1;
@@ -89,6 +90,7 @@ void VectorAssembler::Unary(VectorOp op, const Vector& to, const Vector& a, int 
   switch (op) {
     case kMove: return vmovaps(to, a);
     case kSqrt: return vsqrtps(to, a);
+    case kRound: return has_masks() ? vrndscaleps(to, a, kRoundToEvenQuietly) : vroundps(to, a, kRoundToEvenQuietly);
     case kFloor: return has_masks() ? vrndscaleps(to, a, kRoundDownQuietly) : vroundps(to, a, kRoundDownQuietly);
     case kIntToFloat: return vcvtdq2ps(to, a);
     case kTruncate: return vcvttps2dq(to, a);

@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "opexpand/kernels/product.h"
-#include "opexpand/kernels/tile_grid.h"
+#include "opexpand/kernels/products/product.h"
+#include "opexpand/kernels/products/tile_grid.h"
 
 namespace opexpand::inline internal {
 

@@ -1,4 +1,4 @@
-#include "opexpand/kernels/tile_grid.h"
+#include "opexpand/kernels/products/tile_grid.h"
 
 #include <algorithm>
 #include <utility>

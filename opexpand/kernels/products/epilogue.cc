@@ -1,4 +1,4 @@
-#include "opexpand/kernels/epilogue.h"
+#include "opexpand/kernels/products/epilogue.h"
 
 #include <algorithm>
 #include <utility>

@@ -1,0 +1,143 @@
+#include "opexpand/executor/repeats.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <utility>
+
+#include "opexpand/loops/region.h"
+
+namespace opexpand::inline internal {
+namespace {
+
+// A layer's cache is read between a few of its products with weights. An input that more read is no cache.
+constexpr size_t kMostStretches = 4;
+
+// The nodes between two products with weights.
+struct Stretch {
+  NodeId begin;
+  NodeId end;
+};
+
+std::vector<Stretch> StretchesOf(const PreparedGraph& source) {
+  std::vector<Stretch> stretches = {{0, 0}};
+  for (NodeId id = 0; id < source.graph.node_count(); ++id) {
+    if (source.kernels[id].packed.weights) {
+      stretches.push_back({id + 1, id + 1});
+    } else {
+      ++stretches.back().end;
+    }
+  }
+  return stretches;
+}
+
+// For each node, whether a cache's contents reach it without passing weights.
+std::vector<bool> NodesOnCaches(const PreparedGraph& source, const std::vector<Stretch>& stretches) {
+  const Graph& graph = source.graph;
+  std::vector<std::vector<NodeId>> readers(graph.value_count());
+  for (NodeId id = 0; id < graph.node_count(); ++id) {
+    if (source.kernels[id].packed.weights || graph.node(id).op.Is(OpTrait::kReadsOnlyShape)) continue;
+    for (const ValueId operand : graph.node(id).Operands()) readers[operand].push_back(id);
+  }
+  ValueIds given = graph.captures;
+  for (const GraphInput& input : graph.inputs) given.push_back(input.value);
+  std::vector<bool> on_cache(graph.node_count());
+  for (const ValueId input : given) {
+    if (graph.value(input).abstract.shape.is_static()) continue;
+    std::set<NodeId> reached;
+    std::set<NodeId> ends;
+    for (ValueIds pending = {input}; !pending.empty() && ends.size() <= kMostStretches;) {
+      const ValueId value = pending.back();
+      pending.pop_back();
+      for (const NodeId id : readers[value]) {
+        if (!reached.insert(id).second) continue;
+        ends.insert(std::ranges::upper_bound(stretches, id, {}, &Stretch::end)->end);
+        std::ranges::copy_if(graph.node(id).outputs, std::back_inserter(pending),
+                             [](ValueId output) { return output != kNoValue; });
+      }
+    }
+    for (const NodeId id : reached) on_cache[id] = on_cache[id] || ends.size() <= kMostStretches;
+  }
+  return on_cache;
+}
+
+// Small constants are copied into the kind, since plans depend on them. Larger ones may differ from layer to layer.
+RepeatKind Extract(const PreparedGraph& source, Repeat& part) {
+  RepeatKind kind;
+  std::map<ValueId, ValueId> local;
+  const auto import = [&](ValueId id) {
+    const Abstract& value = source.graph.value(id).abstract;
+    if (value.constant && value.constant.element_count() <= Abstract::kMaxElements) {
+      return kind.graph.AddConstant(value.constant);
+    }
+    if (!local.contains(id)) {
+      part.inputs.push_back(id);
+      kind.from_shapes.push_back(source.from_shapes[id]);
+      local[id] = kind.graph.captures.emplace_back(kind.graph.AddValue({.abstract = value.type()}));
+    }
+    return local[id];
+  };
+  for (NodeId id = part.begin; id < part.end; ++id) {
+    Node node = source.graph.node(id);
+    for (ValueId& input : node.inputs) input = input == kNoValue ? kNoValue : import(input);
+    for (ValueId& output : node.outputs) {
+      if (output == kNoValue) continue;
+      const ValueId outer =
+          std::exchange(output, kind.graph.AddValue({.abstract = source.graph.value(output).abstract.type()}));
+      local[outer] = output;
+      if (source.last_use[outer] < part.end) continue;
+      part.outputs.push_back(outer);
+      kind.graph.AddOutput(output);
+    }
+    kind.graph.AddNode(std::move(node));
+  }
+  return kind;
+}
+
+// Shapes don't count, since each run infers them.
+bool AreAlike(const RepeatKind& a, const RepeatKind& b) {
+  const auto same_node = [](const Node& x, const Node& y) {
+    return x.op.name() == y.op.name() && x.inputs == y.inputs && x.outputs == y.outputs &&
+           std::ranges::equal(x.op.attributes(), y.op.attributes());
+  };
+  const auto same_value = [](const GraphValue& x, const GraphValue& y) {
+    return x.abstract.dtype == y.abstract.dtype && x.abstract.constant == y.abstract.constant;
+  };
+  return a.from_shapes == b.from_shapes && a.graph.captures == b.graph.captures &&
+         std::ranges::equal(a.graph.nodes(), b.graph.nodes(), same_node) &&
+         std::ranges::equal(a.graph.values(), b.graph.values(), same_value) &&
+         std::ranges::equal(a.graph.outputs, b.graph.outputs, {}, &GraphOutput::value, &GraphOutput::value);
+}
+
+}  // namespace
+
+Repeats FindRepeats(const PreparedGraph& source) {
+  const Graph& graph = source.graph;
+  const std::vector<Stretch> stretches = StretchesOf(source);
+  if (stretches.size() <= kMostStretches) return {};
+  const std::vector<bool> on_cache = NodesOnCaches(source, stretches);
+  const auto takes_previous = [&](NodeId id) {
+    const auto is_previous = [&](ValueId operand) { return graph.value(operand).producer == id - 1; };
+    return !on_cache[id] && CanJoinRegion(graph.CallOf(graph.node(id))) &&
+           std::ranges::any_of(graph.node(id).Operands(), is_previous);
+  };
+  Repeats repeats = {.first_weights = stretches[0].end};
+  for (auto [begin, end] : std::span(stretches).subspan(1)) {
+    while (begin < end && takes_previous(begin)) ++begin;  // That is the epilogue of the product before it.
+    bool reads_cache = false;
+    bool is_plain = true;
+    for (NodeId id = begin; id < end; ++id) {
+      reads_cache |= on_cache[id];
+      is_plain &= source.kernels[id].is_ready() && graph.node(id).op.effect() == Effect::kPure;
+    }
+    if (!reads_cache || !is_plain) continue;
+    Repeat& part = repeats.parts.emplace_back(Repeat{begin, end});
+    RepeatKind kind = Extract(source, part);
+    part.kind = std::ranges::find_if(repeats.kinds, [&](const RepeatKind& known) { return AreAlike(known, kind); }) -
+                repeats.kinds.begin();
+    if (part.kind == repeats.kinds.size()) repeats.kinds.push_back(std::move(kind));
+  }
+  return repeats.kinds.size() < repeats.parts.size() ? repeats : Repeats();
+}
+
+}  // namespace opexpand::inline internal

@@ -1,0 +1,14 @@
+// The ops that only change where elements are found.
+#pragma once
+
+#include "opexpand/executor/layout.h"
+#include "opexpand/ir/operation.h"
+
+namespace opexpand::inline internal {
+
+bool IsViewOp(const Operation& op);
+
+// The layout of such an op's result, given that of its operand. Shapes and parameters are known, and none is empty.
+std::optional<Layout> LayoutAfter(const Call& call, const Layout& layout);
+
+}  // namespace opexpand::inline internal

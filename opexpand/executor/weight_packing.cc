@@ -1,0 +1,250 @@
+#include "opexpand/executor/weight_packing.h"
+
+#include <algorithm>
+
+#include "opexpand/executor/quantized_input.h"
+#include "opexpand/executor/weight_formula.h"
+#include "opexpand/expander/rewriter.h"
+#include "opexpand/ir/file_storage.h"
+#include "opexpand/kernels/products/tiled_product.h"
+#include "opexpand/kernels/products/weights.h"
+
+namespace opexpand::inline internal {
+namespace {
+
+using namespace products;
+
+// One form of one value's weights. Those of bytes leave the scales of their columns to the graph.
+struct Packed {
+  std::shared_ptr<const Weights> weights;  // Null if they don't have this form.
+  Tensor scales;
+};
+
+class Packer {
+ public:
+  Packer(Graph graph, const Services& services, LoadedTensors& loaded)
+      : services_(services),
+        loaded_(loaded),
+        rewriter_(std::move(graph), services.context),
+        constants_(rewriter_.graph(), services),
+        captures_(rewriter_.graph().captures) {}
+
+  // Until the graph has its last numbering, the packed factors are its last captures.
+  Graph Run(std::vector<PackedFactor>& factors) && {
+    for (NodeId id = 0, count = graph().node_count(); id < count; ++id) {
+      WithContext([&] { return DescribeSource(graph(), graph().node(id)); }, [&] { Visit(id); });
+    }
+    factors = std::move(factors_);
+    if (!factors.empty()) rewriter_.SetInterface(graph().inputs, captures_, graph().outputs);
+    return std::move(rewriter_).Finish();
+  }
+
+ private:
+  const Graph& graph() const { return rewriter_.graph(); }
+  const Abstract& TypeOf(ValueId value) const { return graph().value(value).abstract; }
+
+  void Visit(NodeId id) {
+    Node node = graph().node(id);
+    if (node.op.name() == "Cast" && exact_sums_.contains(node.inputs[0])) {
+      node.inputs[0] = exact_sums_[node.inputs[0]];
+      return rewriter_.Replace(id, std::move(node));
+    }
+    const std::optional<WeightShape> shape = ShapeOfWeights(node);
+    if (!shape || TryBytes(node, *shape)) return;
+    const DType dtype = TypeOf(node.inputs[1]).dtype;
+    if (dtype != DType::kFloat32 && !IsHalf(dtype)) return;
+    const int64_t groups = IsMatrixProduct(node.op) ? 0 : node.op.Int("group");
+    Packed& packed = of_floats_[{node.inputs[1], groups}];
+    if (!packed.weights) {
+      packed.weights = groups == 0 ? PackMatrix(node.inputs[1], *shape) : PackFilters(node.inputs[1], groups);
+    }
+    PackedFactor factor = {packed.weights};
+    if (groups == 0) TryBlocks(node, *shape, factor);
+    node.inputs[1] = AddFactor(TypeOf(node.inputs[1]).type(), std::move(factor));
+    rewriter_.Replace(id, std::move(node));
+  }
+
+  // Nullopt unless the node is a product with weights that can be packed.
+  std::optional<WeightShape> ShapeOfWeights(const Node& node) const {
+    if (!IsProduct(node.op) || !constants_.Has(node.inputs[1]) || constants_.Has(node.outputs[0])) return std::nullopt;
+    const Ints sizes = TypeOf(node.inputs[1]).shape.sizes();
+    const int64_t count = ElementCount(sizes);
+    if (sizes.size() < 2 || count == 0 || TypeOf(node.inputs[0]).dtype != TypeOf(node.inputs[1]).dtype) {
+      return std::nullopt;
+    }
+    if (IsMatrixProduct(node.op)) {
+      const WeightShape shape = {sizes[sizes.size() - 2], sizes.back(), false};
+      return shape.depth * shape.columns == count ? std::optional(shape) : std::nullopt;
+    }
+    const int64_t groups = node.op.Int("group");
+    if (groups < 1 || sizes[0] % groups != 0 || !CanRunChannelsLast(node.op, sizes)) return std::nullopt;
+    return WeightShape{count / sizes[0], sizes[0], true};
+  }
+
+  ValueId AddFactor(Abstract type, PackedFactor factor) {
+    factors_.push_back(std::move(factor));
+    return captures_.emplace_back(rewriter_.AddValue({.abstract = std::move(type)}));
+  }
+
+  // Graphs may share a tensor, as the branches of an If do.
+  template <class Pack>
+  std::shared_ptr<const Weights> Once(const Tensor& source, bool stays, Ints form, const Pack& pack) {
+    if (!stays) return std::make_shared<const Weights>(pack());
+    auto& [holder, weights] = loaded_.packed[{source.data(), std::move(form)}];
+    holder = source;
+    if (!weights) weights = std::make_shared<const Weights>(pack());
+    ReleaseIfInFile(source);
+    return weights;
+  }
+
+  std::shared_ptr<const Weights> PackMatrix(ValueId value, WeightShape shape) {
+    if (const std::optional<CodedMatrix> coded = ReadCodes(constants_, value, shape, true)) {
+      Weights weights = {PackCodes(*coded)};
+      ReleaseIfInFile(coded->codes.tensor);
+      return std::make_shared<const Weights>(std::move(weights));
+    }
+    const StridedMatrix matrix = ReadFloats(constants_, value, shape);
+    const bool stays = dynamic_cast<const FileStorage*>(matrix.tensor.storage().get()) != nullptr ||
+                       matrix.tensor.data() == TypeOf(value).constant.data();
+    return Once(matrix.tensor, stays, {matrix.offset, matrix.row, matrix.column, shape.depth, shape.columns},
+                [&] { return Weights{PackFloats(matrix, shape.depth, shape.columns)}; });
+  }
+
+  std::shared_ptr<const Weights> PackFilters(ValueId value, int64_t groups) {
+    const Tensor weights = Kept(constants_.Converted(constants_.Evaluate(value), DType::kFloat32));
+    return std::make_shared<const Weights>(Weights{.filters = std::make_shared<const Filters>(weights, groups)});
+  }
+
+  // Activations that the model has rounded to bytes, block by block, meet 4-bit weights as integers.
+  void TryBlocks(Node& node, WeightShape shape, PackedFactor& factor) {
+    const Panels& panels = factor.weights->matrix.panels;
+    const CodeFormat& format = panels.codes;
+    if (panels.coding != Panels::Coding::kCodes || format.bits != 4 || format.has_offsets || format.table != nullptr) {
+      return;
+    }
+    std::optional<BlockInput> input = FindBlockInput(graph(), node.inputs[0]);
+    if (!input || input->block == 0 || input->block % format.block != 0 || shape.depth % input->block != 0) return;
+    if (input->may_broadcast) {
+      // Only the shape of their product is read, so a plan leaves that out.
+      const ValueId blocks = Emit(node, Op("Shape", {{"end", -1}}), {input->reshape->inputs[0]});
+      const ValueId sizes =
+          Emit(node, Op("Concat", {{"axis", 0}}), {blocks, rewriter_.AddConstant(Tensor::FromInts({1}))});
+      for (ValueId* operand : {&input->codes, &input->scales}) *operand = Emit(node, Op("Expand"), {*operand, sizes});
+    }
+    node.inputs = {Emit(node, input->reshape->op, {input->codes, input->reshape->inputs[1]}), node.inputs[1], kNoValue,
+                   input->scales};
+    factor.left_block = input->block;
+  }
+
+  Packed PackAsBytes(ValueId value, WeightShape shape) const {
+    const std::optional<CodedMatrix> coded = ReadCodes(constants_, value, shape, false);
+    if (!coded || !coded->CanPackAsBytes()) return {};
+    const Ints sizes = TypeOf(value).shape.sizes();
+    const Arithmetic arithmetic = CurrentVectorUnit().sums_bytes ? Arithmetic::kQuads : Arithmetic::kPairs;
+    Weights weights = {PackBytes(*coded, shape.by_columns ? shape.depth / sizes[1] : 1, arithmetic)};
+    if (shape.by_columns) weights = {.filters = std::make_shared<const Filters>(weights.matrix, sizes)};
+    Packed packed = {std::make_shared<const Weights>(std::move(weights))};
+    ReleaseIfInFile(coded->codes.tensor);
+    if (!coded->scales) return packed;
+    packed.scales = Tensor::Allocate(DType::kFloat32, PerColumn(sizes, shape));
+    for (int64_t i = 0; i < shape.columns; ++i) packed.scales.mutable_data<float>()[i] = *coded->scales.At<float>(0, i);
+    return packed;
+  }
+
+  // The sizes of what broadcasts along the result's columns.
+  static Ints PerColumn(const Ints& weights, WeightShape shape) {
+    Ints sizes(shape.by_columns ? weights.size() - 1 : 1, 1);
+    sizes[0] = shape.columns;
+    return sizes;
+  }
+
+  // Both factors are bytes but for their scales, which then move behind the product.
+  bool TryBytes(const Node& node, WeightShape shape) {
+    if (shape.by_columns && node.op.Int("group") != 1) return false;
+    const std::optional<ByteInput> input = FindByteInput(graph(), node.inputs[0]);
+    if (!input) return false;
+    const ValueId weights = node.inputs[1];
+    const auto [entry, is_new] = of_bytes_.try_emplace({weights, shape.by_columns});
+    if (is_new) entry->second = PackAsBytes(weights, shape);
+    const Packed& packed = entry->second;
+    if (!packed.weights) return false;
+
+    const Abstract& result = TypeOf(node.outputs[0]);
+    Node product = node;
+    product.inputs = {input->codes,
+                      AddFactor({.dtype = DType::kFloat32, .shape = TypeOf(weights).shape}, {packed.weights}), kNoValue,
+                      input->constant_zero ? rewriter_.AddConstant(input->constant_zero) : input->zero};
+    const ValueId sums = rewriter_.AddValue(
+        {.name = graph().value(node.outputs[0]).name, .abstract = {.dtype = DType::kInt32, .shape = result.shape}});
+    product.outputs = {sums};
+    rewriter_.Insert(std::move(product));
+
+    ValueId real = result.dtype == DType::kInt32 ? sums : Emit(node, Op("Cast", {{"to", result.dtype}}), {sums});
+    const ValueId cast = real;
+    ValueId scale = packed.scales ? rewriter_.AddConstant(packed.scales) : kNoValue;
+    if (input->scale != kNoValue) {
+      scale = scale == kNoValue ? input->scale : Emit(node, Op("Mul"), {scale, input->scale});
+    }
+    if (scale != kNoValue) real = Emit(node, Op("Mul"), {real, scale});
+    if (node.inputs.size() > kBias && node.inputs[kBias] != kNoValue) {
+      const ValueId sizes = rewriter_.AddConstant(Tensor::FromInts(PerColumn(TypeOf(weights).shape.sizes(), shape)));
+      real = Emit(node, Op("Add"), {real, Emit(node, Op("Reshape"), {node.inputs[kBias], sizes})});
+    }
+    if (real == cast && result.dtype == DType::kFloat64) exact_sums_[node.outputs[0]] = sums;
+    rewriter_.Forward(node.outputs[0], real);
+    return true;
+  }
+
+  Operation Op(std::string_view name, Attributes attributes = {}) const {
+    return {services_.context.ops.Get(name), std::move(attributes)};
+  }
+
+  ValueId Emit(const Node& source, Operation op, ValueIds inputs) {
+    const ValueId result = rewriter_.AddValue({});
+    const auto origin =
+        source.origin ? source.origin : std::make_shared<const Origin>(Origin{graph().Label(source), source.op.name()});
+    rewriter_.Infer(
+        rewriter_.Insert({.op = std::move(op), .inputs = std::move(inputs), .outputs = {result}, .origin = origin}));
+    return result;
+  }
+
+  const Services& services_;
+  LoadedTensors& loaded_;
+  Rewriter rewriter_;
+  const ConstantValues constants_;
+  ValueIds captures_;
+  std::vector<PackedFactor> factors_;
+  std::map<std::pair<ValueId, int64_t>, Packed> of_floats_;  // By weights and groups, which are 0 for a MatMul.
+  std::map<std::pair<ValueId, bool>, Packed> of_bytes_;
+  std::map<ValueId, ValueId> exact_sums_;  // For a result in float64, the int32 that it is cast from.
+};
+
+void KeepLentTensors(Graph& graph, LoadedTensors& loaded) {
+  const auto keep = [&](ValueId id) {
+    if (id == kNoValue || !IsLent(graph.value(id).abstract.constant)) return;
+    Tensor& constant = graph.value(id).abstract.constant;
+    auto& [holder, copy] = loaded.kept[{constant.data(), constant.bytes().size()}];
+    holder = constant;
+    if (!copy) copy = Kept(constant);
+    constant = {constant.dtype(), constant.sizes(), copy.storage(), copy.bytes()};
+  };
+  for (const Node& node : graph.nodes()) {
+    std::ranges::for_each(IsControlFlow(node.op) ? node.inputs : node.Operands(), keep);
+  }
+  for (const GraphOutput& output : graph.outputs) keep(output.value);
+}
+
+}  // namespace
+
+PreparedGraph PackWeights(Graph graph, const Services& services, LoadedTensors& loaded) {
+  std::vector<PackedFactor> factors;
+  if (services.options.fuse) graph = Packer(std::move(graph), services, loaded).Run(factors);
+  PreparedGraph prepared = {.graph = FoldConstantValues(std::move(graph), services)};
+  for (; !factors.empty(); factors.pop_back(), prepared.graph.captures.pop_back()) {
+    prepared.packed[prepared.graph.captures.back()] = std::move(factors.back());
+  }
+  KeepLentTensors(prepared.graph, loaded);
+  return prepared;
+}
+
+}  // namespace opexpand::inline internal

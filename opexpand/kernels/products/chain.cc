@@ -1,0 +1,143 @@
+#include "opexpand/kernels/products/chain.h"
+
+#include <algorithm>
+
+#include "opexpand/kernels/products/epilogue.h"
+#include "opexpand/kernels/products/matrix_tiles.h"
+#include "opexpand/loops/layout.h"
+#include "opexpand/loops/parallel.h"
+
+namespace opexpand::inline internal {
+namespace {
+
+// A block of the middle tensor should stay in the L2 cache, and have enough rows to repay reading the right factors.
+constexpr int64_t kBlockElements = int64_t{48} * 1024;
+constexpr int64_t kFewestRows = 96;
+constexpr int64_t kFewestRowsForWeights = 192;
+
+int64_t BlockRows(int64_t rows, int64_t columns, bool has_weights) {
+  return std::max(has_weights ? kFewestRowsForWeights : kFewestRows, std::min(kBlockElements / columns, rows / 4));
+}
+
+// How a buffer moves with the block, in bytes along the axes of the grid.
+Ints Moving(const Ints& strides, size_t axes, DType dtype) {
+  Ints bytes(axes + 1);
+  for (size_t axis = 0; axis < axes; ++axis) bytes[axis] = strides[axis] * static_cast<int64_t>(ByteWidth(dtype));
+  return bytes;
+}
+
+std::vector<Ints> InputMoves(const MatMulWork& work, int count) {
+  const size_t axes = work.sizes.size() - 1;
+  std::vector<Ints> moves(count, Ints(axes + 1));
+  moves[work.a.buffer] = Moving(work.a.strides, axes, work.dtype);
+  if (!work.weights) moves[work.b.buffer] = Moving(work.b.strides, axes, work.dtype);
+  for (const RegionStep& step : work.epilogue ? work.epilogue->steps : std::vector<RegionStep>()) {
+    if (step.op == RegionOp::kInput && !ReadsProduct(step)) {
+      moves[step.view.buffer] = Moving(step.view.strides, axes, step.dtype);
+    }
+  }
+  return moves;
+}
+
+std::vector<Ints> OutputMoves(const MatMulWork& work) {
+  const Region region = work.epilogue.value_or(StoreProduct(work.dtype, work.sizes));
+  std::vector<Ints> moves(region.outputs.size());
+  for (const RegionOutput& output : region.outputs) {
+    moves[output.view.buffer] = Moving(output.view.strides, work.sizes.size() - 1, region.steps[output.step].dtype);
+  }
+  return moves;
+}
+
+MatMulWork ForBlock(MatMulWork work, const Ints& block) {
+  std::copy(block.begin(), block.end() - 1, work.sizes.begin());
+  work.is_serial = true;
+  if (!work.epilogue) return work;
+  work.epilogue->sizes = work.sizes;
+  for (RegionStep& step : work.epilogue->steps) {
+    if (ReadsProduct(step)) step.view.strides = DenseStrides(work.sizes);
+  }
+  return work;
+}
+
+class ChainRunner {
+ public:
+  explicit ChainRunner(const ProductChain& chain)
+      : grid_(chain.first.sizes, BlockSizes(chain)),
+        first_inputs_(chain.first_inputs),
+        input_moves_(InputMoves(chain.first, chain.first_inputs)),
+        output_moves_(OutputMoves(chain.second)) {
+    for (Ints& moves : InputMoves(chain.second, chain.second_inputs)) input_moves_.push_back(std::move(moves));
+    int64_t kernel_bytes = 0;
+    for (int kind = 0; kind < grid_.kind_count(); ++kind) {
+      MatMulWork first = ForBlock(chain.first, grid_.SizesOfKind(kind));
+      MatMulWork second = ForBlock(chain.second, first.sizes);
+      second.a = {0, DenseStrides(first.sizes)};
+      if (first.epilogue) first.epilogue->outputs[0].view.strides = second.a.strides;
+      for (const SizedKernel& kernel : kinds_.emplace_back(std::array{CompileMatMul(first), CompileMatMul(second)})) {
+        kernel_bytes = std::max(kernel_bytes, static_cast<int64_t>(kernel.scratch_bytes));
+      }
+    }
+    ScratchPlan per_worker;
+    per_worker.Reserve(kernel_bytes);
+    middle_at_ = per_worker.Reserve(ByteCount(chain.second.dtype, grid_.tile_sizes()));
+    pointers_at_ = per_worker.Reserve((input_moves_.size() + output_moves_.size()) * sizeof(void*));
+    worker_bytes_ = per_worker.bytes();
+    workers_ = WorkersFor(grid_.count(),
+                          products::MatrixTileCost(grid_.tile_sizes(), chain.first.depth + chain.second.sizes.back()));
+  }
+
+  size_t scratch_bytes() const { return workers_ * worker_bytes_; }
+
+  void operator()(const Buffers& buffers) const {
+    const auto compute = [&](int64_t block, int64_t worker) {
+      void* const own = Advance(buffers.scratch, worker * worker_bytes_);
+      void* const middle = Advance(own, middle_at_);
+      const std::span inputs(reinterpret_cast<const void**>(Advance(own, pointers_at_)), input_moves_.size());
+      const std::span outputs(reinterpret_cast<void**>(Advance(own, pointers_at_)) + inputs.size(),
+                              output_moves_.size());
+      for (size_t i = 0; i < inputs.size(); ++i) {
+        inputs[i] = i == first_inputs_ ? middle : Advance(buffers.inputs[i], grid_.Offset(block, input_moves_[i]));
+      }
+      for (size_t i = 0; i < outputs.size(); ++i) {
+        outputs[i] = Advance(buffers.outputs[i], grid_.Offset(block, output_moves_[i]));
+      }
+      const auto& [first, second] = kinds_[grid_.KindOf(block)];
+      first.run({inputs.first(first_inputs_), {&middle, 1}, own});
+      second.run({inputs.subspan(first_inputs_), outputs, own});
+    };
+    ForEachOnWorkers(grid_.count(), workers_, LoopBody(compute));
+  }
+
+ private:
+  static Ints BlockSizes(const ProductChain& chain) {
+    Ints block = chain.first.sizes;
+    const int64_t rows =
+        BlockRows(ElementCount(block) / block.back(), block.back(), chain.first.weights || chain.second.weights);
+    products::TakeRows(chain.first.sizes, rows, block);
+    return block;
+  }
+
+  TileGrid grid_;
+  size_t first_inputs_;
+  std::vector<Ints> input_moves_;
+  std::vector<Ints> output_moves_;
+  std::vector<std::array<SizedKernel, 2>> kinds_;
+  int64_t middle_at_;
+  int64_t pointers_at_;
+  int64_t worker_bytes_;
+  int workers_;
+};
+
+}  // namespace
+
+bool IsWorthChaining(int64_t rows, int64_t columns, bool has_weights) {
+  return rows >= 4 * BlockRows(rows, columns, has_weights) && rows * columns > 2 * kBlockElements;
+}
+
+SizedKernel CompileChain(const ProductChain& chain) {
+  ChainRunner runner(chain);
+  const size_t scratch_bytes = runner.scratch_bytes();
+  return {std::move(runner), scratch_bytes};
+}
+
+}  // namespace opexpand::inline internal

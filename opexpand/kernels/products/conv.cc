@@ -1,0 +1,208 @@
+// Conv: a matrix product over the windows of an image that lies channels last, unless a better method applies.
+#include <algorithm>
+
+#include "opexpand/kernels/builtin.h"
+#include "opexpand/kernels/products/epilogue.h"
+#include "opexpand/kernels/products/matrix_tiles.h"
+#include "opexpand/kernels/products/padded_image.h"
+#include "opexpand/kernels/products/plane_tiles.h"
+#include "opexpand/kernels/products/product.h"
+#include "opexpand/kernels/window_walk.h"
+#include "opexpand/loops/layout.h"
+
+namespace opexpand::inline internal {
+namespace {
+
+using namespace products;
+
+struct Problem {
+  Ints x;  // The sizes of the input, the weights and the result, as ONNX orders them.
+  Ints w;
+  Ints y;
+  Window window;
+  Ints pads;
+  int64_t groups;
+
+  int64_t filters_per_group() const { return w[0] / groups; }
+  int64_t filter_size() const { return ElementCount(std::span(w).subspan(1)); }
+};
+
+Problem ProblemOf(const Call& call) {
+  const Ints x = call.Input(0).shape.sizes();
+  const Ints w = call.Input(1).shape.sizes();
+  const int64_t groups = call.op.Int("group");
+  if (x.size() < 3 || w.size() != x.size() || groups < 1 || w[0] % groups != 0 || x[1] % groups != 0 ||
+      x[1] / groups != w[1] || (call.Has(2) && call.Input(2).shape.sizes() != Ints{w[0]})) {
+    ThrowInvalid("the shapes of {} do not fit each other in {} groups", call, groups);
+  }
+  const Window window = Window::Of(call.op, Ints(w.begin() + 2, w.end()));
+  return {x, w, call.Output(0).shape.sizes(), window, window.PadsFor(Ints(x.begin() + 2, x.end())), groups};
+}
+
+ProductFrame FrameOf(const Call& call, bool reads_weights) {
+  const DType dtype = call.Output(0).dtype;
+  ProductFrame frame = {.dtype = dtype};
+  frame.sources[kLeft] = {kLeft};
+  if (reads_weights) frame.sources[kRight] = {kRight};
+  if (call.Has(kBias)) frame.sources[kBias] = {kBias};
+  if (call.Has(kBias) && IsHalf(dtype)) {
+    frame.stagings.push_back(StageDense(kBias, dtype, call.Input(kBias).shape.sizes(), {1}));
+  }
+  return frame;
+}
+
+// Channels first. A tile is one channel of one image.
+template <class T>
+TiledProduct InLoops(const Problem& problem) {
+  Ints tile_sizes = problem.y;
+  tile_sizes[0] = tile_sizes[1] = 1;
+  const WindowWalk walk(problem.window, problem.x, problem.y);
+  const auto run = [=](const Operands& operands, int64_t tile, void* target, void* /*scratch*/) {
+    const int64_t filter = tile % problem.y[1];
+    const int64_t channels = problem.w[1];
+    const int64_t first_channel = tile / problem.y[1] * problem.x[1] + filter / problem.filters_per_group() * channels;
+    const int64_t taps = ElementCount(problem.window.kernel);
+    const int64_t step = walk.step();
+    T* sums = static_cast<T*>(target);
+    std::fill_n(sums, walk.output_size(),
+                operands[kBias] != nullptr ? static_cast<const T*>(operands[kBias])[filter] : T{0});
+    for (int64_t channel = 0; channel < channels; ++channel) {
+      const T* image = static_cast<const T*>(operands[kLeft]) + (first_channel + channel) * walk.input_size();
+      const T* weights = static_cast<const T*>(operands[kRight]) + (filter * channels + channel) * taps;
+      walk.ForEachRun([&](WindowWalk::Run part) {
+        const T weight = weights[part.tap];
+        for (int64_t i = 0; i < part.count; ++i) sums[part.output + i] += weight * image[part.input + i * step];
+      });
+    }
+  };
+  return {TileGrid(problem.y, tile_sizes), MatrixTileCost(tile_sizes, kProductsPerByte * problem.filter_size()),
+          [run](const Ints&) { return TileKernel{run}; }};
+}
+
+// For one or two spatial axes.
+Plane PlaneOf(const Problem& problem) {
+  const int64_t rank = problem.window.rank();
+  const auto pair = [&](std::span<const int64_t> values, int64_t otherwise) {
+    return Plane::Pair{rank == 2 ? values[0] : otherwise, values[rank - 1]};
+  };
+  return {.images = problem.x[0],
+          .channels = problem.x[1],
+          .filters = problem.y[1],
+          .input = pair(std::span(problem.x).subspan(2), 1),
+          .output = pair(std::span(problem.y).subspan(2), 1),
+          .kernel = pair(problem.window.kernel, 1),
+          .strides = pair(problem.window.strides, 1),
+          .dilations = pair(problem.window.dilations, 1),
+          .pads = pair(problem.pads, 0)};
+}
+
+// A row of the left factor is a window of the padded image, in runs of adjacent taps.
+MatrixProduct WindowsOf(const Problem& problem, const PaddedImage& image) {
+  const Window& window = problem.window;
+  MatrixProduct product = {.sizes = ChannelsLast(problem.y),
+                           .a_strides = image.strides,
+                           .b_strides = Ints(image.strides.size()),
+                           .run_words = image.pixel_words / problem.groups,
+                           .groups = problem.groups,
+                           .a_group_bytes = problem.w[1] * kWordBytes,
+                           .a_flip = image.flip};
+  for (int64_t axis = window.rank() - 1; axis >= 0; --axis) {
+    const int64_t step = image.strides[1 + axis] * window.dilations[axis];
+    if (product.runs.size() == 1 && step == product.run_words * kWordBytes) {
+      product.run_words *= window.kernel[axis];
+    } else {
+      const size_t inner = product.runs.size();
+      for (size_t i = inner; i < inner * window.kernel[axis]; ++i) {
+        product.runs.push_back(product.runs[i - inner] + step);
+      }
+    }
+    // A stride may be of any size where there is one result.
+    product.a_strides[1 + axis] *= problem.y[2 + axis] > 1 ? window.strides[axis] : 0;
+  }
+  return product;
+}
+
+TiledProduct TileChannelsLast(const Problem& problem, DType dtype, const Weights* weights, ProductFrame& frame) {
+  const std::shared_ptr<const Filters> filters = weights != nullptr ? weights->filters : nullptr;
+  if (filters && problem.window.rank() <= 2) {
+    if (auto special = TilePlane(PlaneOf(problem), problem.groups, ChannelsLast(problem.y), dtype, filters, frame)) {
+      return *std::move(special);
+    }
+  }
+  const PackedMatrix* packed = filters ? &filters->For(Filters::Method::kDirect) : nullptr;
+  const Arithmetic arithmetic = packed != nullptr ? packed->arithmetic : Arithmetic::kFloats;
+  const PaddedImage image(dtype, arithmetic, ChannelsLast(problem.x), problem.pads);
+  if (image.staging) frame.stagings.push_back(*image.staging);
+  MatrixProduct product = WindowsOf(problem, image);
+  product.arithmetic = arithmetic;
+  const int64_t width = CurrentVectorUnit().panel_columns;
+  if (packed != nullptr) {
+    product.b = packed->panels;
+    product.b_group_bytes = DivideUp(problem.filters_per_group(), width) * product.b.panel_bytes;
+  } else {
+    frame.stagings.push_back(StageDense(kRight, dtype, ChannelsLast(problem.w), ChannelsLast(DenseStrides(problem.w))));
+    const int64_t filter_bytes = problem.filter_size() * kWordBytes;
+    product.b = {.coding = Panels::Coding::kStrided,
+                 .panel_bytes = width * filter_bytes,
+                 .row_bytes = kWordBytes,
+                 .column_bytes = filter_bytes};
+    product.b_group_bytes = problem.filters_per_group() * filter_bytes;
+  }
+  return TileMatrixProduct(product);
+}
+
+// Its operands and its result lie as ONNX has them.
+SizedKernel PlainConv(const Call& call) {
+  const Problem problem = ProblemOf(call);
+  if (ElementCount(problem.y) == 0) return {[](const Buffers&) {}};
+  const DType dtype = call.Input(0).dtype;
+  ProductFrame frame = FrameOf(call, true);
+  if (dtype == DType::kFloat64) return RunTiles(InLoops<double>(problem), frame);
+  if (problem.w[1] == 1 || !CanRunChannelsLast(call.op, problem.w)) {
+    for (const auto& [slot, sizes] : {std::pair(kLeft, problem.x), {kRight, problem.w}}) {
+      if (IsHalf(dtype)) frame.stagings.push_back(StageDense(slot, dtype, sizes, DenseStrides(sizes)));
+    }
+    return RunTiles(InLoops<float>(problem), frame);
+  }
+  frame.stagings.push_back(StageDense(kLeft, dtype, ChannelsLast(problem.x), ChannelsLast(DenseStrides(problem.x))));
+  frame.epilogue = StoreProduct(dtype, ChannelsLast(problem.y));
+  frame.epilogue->outputs[0].view.strides = ChannelsLast(DenseStrides(problem.y));
+  const TiledProduct product = TileChannelsLast(problem, dtype, nullptr, frame);
+  return RunTiles(product, std::move(frame));
+}
+
+}  // namespace
+
+bool CanRunChannelsLast(const Operation& conv, const Ints& weights) {
+  constexpr double kMostPadding = 1 << 16;
+  if (weights.size() < 3 || ElementCount(weights) == 0) return false;
+  const Window window = Window::Of(conv, Ints(weights.begin() + 2, weights.end()));
+  // Automatic padding is greatest around one pixel.
+  const Ints pads = window.PadsFor(Ints(window.rank(), 1));
+  double padded = 1;
+  for (int64_t i = 0; i < window.rank(); ++i) {
+    padded *= 1 + static_cast<double>(pads[i]) + static_cast<double>(pads[window.rank() + i]);
+  }
+  return padded <= kMostPadding && std::ranges::min(pads) >= 0 &&
+         static_cast<double>(std::ranges::max(window.dilations)) <= kMostPadding;
+}
+
+Ints ChannelsLast(Ints by_axis) {
+  std::rotate(by_axis.begin() + 1, by_axis.begin() + 2, by_axis.end());
+  return by_axis;
+}
+
+SizedKernel CompileConv(const Call& call, const ProductWork& work) {
+  const Problem problem = ProblemOf(call);
+  const DType dtype = call.Input(0).dtype;
+  ProductFrame frame = FrameOf(call, !work.weights);
+  frame.epilogue = work.epilogue;
+  if (work.has_parameter) frame.sources[kParameter] = {kParameter};
+  if (IsHalf(dtype)) frame.stagings.push_back(StageDense(kLeft, dtype, {ElementCount(problem.x)}, {1}));
+  const TiledProduct product = TileChannelsLast(problem, dtype, work.weights.get(), frame);
+  return RunTiles(product, std::move(frame));
+}
+
+void RegisterConvKernels(KernelRegistry& kernels) { kernels.Add("Conv", kFloatTypes, Unprepared(PlainConv)); }
+
+}  // namespace opexpand::inline internal

@@ -1,0 +1,124 @@
+#include "opexpand/kernels/products/depthwise.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "opexpand/kernels/products/targets.h"
+#include "opexpand/loops/layout.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "opexpand/kernels/products/depthwise.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "opexpand/kernels/products/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace opexpand::products::HWY_NAMESPACE {
+namespace {
+
+// The taps along one axis that see the input, for the result at this index.
+struct Taps {
+  Taps(const Plane& plane, int axis, int64_t index) : start(index * plane.strides[axis] - plane.pads[axis]) {
+    const int64_t step = plane.dilations[axis];
+    last = plane.kernel[axis];
+    while (first < last && start + first * step < 0) ++first;
+    while (first < last && start + (last - 1) * step >= plane.input[axis]) --last;
+  }
+
+  int64_t start;
+  int64_t first = 0;
+  int64_t last;
+};
+
+// kP results in a row that have the same taps, for kV vectors of channels, of which the last has `lanes`.
+template <int kP, int kV>
+HWY_INLINE void Pixels(const Plane& plane, const float* weights, const PlaneTile& tile, const Taps& down,
+                       const Taps& across, int64_t channel, int64_t lanes, float* target) {
+  const int64_t channels = plane.channels;
+  const int64_t pixel_step = plane.strides[1] * channels;
+  const int64_t tap_step = plane.dilations[1] * channels;
+  Floats sums[kP][kV];
+  OPEXPAND_UNROLLED
+  for (int i = 0; i < kP * kV; ++i) {
+    sums[i / kV][i % kV] =
+        tile.bias != nullptr ? LoadUpTo(tile.bias + channel + i % kV * kLanes, lanes) : hn::Zero(kTag<float>);
+  }
+  for (int64_t y = down.first; y < down.last; ++y) {
+    int64_t input = ((down.start + y * plane.dilations[0]) * plane.input[1] + across.start) * channels +
+                    across.first * tap_step + channel;
+    const float* weight = weights + (y * plane.kernel[1] + across.first) * channels + channel;
+    for (int64_t x = across.first; x < across.last; ++x, input += tap_step, weight += channels) {
+      OPEXPAND_UNROLLED
+      for (int v = 0; v < kV; ++v) {
+        const Floats factor = LoadUpTo(weight + v * kLanes, lanes);
+        OPEXPAND_UNROLLED
+        for (int p = 0; p < kP; ++p) {
+          sums[p][v] =
+              hn::MulAdd(LoadUpTo(tile.image + input + p * pixel_step + v * kLanes, lanes), factor, sums[p][v]);
+        }
+      }
+    }
+  }
+  const int64_t target_step = tile.target_strides[1];
+  OPEXPAND_UNROLLED
+  for (int i = 0; i < kP * kV; ++i) {
+    StoreUpTo(sums[i / kV][i % kV], target + i / kV * target_step + i % kV * kLanes, lanes);
+  }
+}
+
+template <int kP, int kV>
+HWY_NOINLINE void AllChannels(const Plane& plane, const float* weights, const PlaneTile& tile, const Taps& down,
+                              const Taps& across, float* target) {
+  int64_t i = 0;
+  for (; i + kV * kLanes <= tile.filters; i += kV * kLanes) {
+    Pixels<kP, kV>(plane, weights, tile, down, across, tile.first_filter + i, kLanes, target + i);
+  }
+  for (; i + kLanes <= tile.filters; i += kLanes) {
+    Pixels<kP, 1>(plane, weights, tile, down, across, tile.first_filter + i, kLanes, target + i);
+  }
+  if (i < tile.filters) {
+    Pixels<kP, 1>(plane, weights, tile, down, across, tile.first_filter + i, tile.filters - i, target + i);
+  }
+}
+
+void ConvolveDepthwiseHere(const Plane& plane, const float* weights, const PlaneTile& tile) {
+  const int64_t reach = (plane.kernel[1] - 1) * plane.dilations[1];
+  for (int64_t y = 0; y < tile.sizes[0]; ++y) {
+    const Taps down(plane, 0, tile.origin[0] + y);
+    for (int64_t x = 0; x < tile.sizes[1];) {
+      const Taps across(plane, 1, tile.origin[1] + x);
+      float* const target = tile.target + y * tile.target_strides[0] + x * tile.target_strides[1];
+      const auto are_inside = [&](int64_t count) {
+        return x + count <= tile.sizes[1] && across.start >= 0 &&
+               across.start + (count - 1) * plane.strides[1] + reach < plane.input[1];
+      };
+      if (are_inside(5)) {
+        AllChannels<5, 2>(plane, weights, tile, down, across, target);
+        x += 5;
+      } else if (are_inside(2)) {
+        AllChannels<2, 4>(plane, weights, tile, down, across, target);
+        x += 2;
+      } else {
+        AllChannels<1, 8>(plane, weights, tile, down, across, target);
+        ++x;
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace opexpand::products::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace opexpand::products {
+
+HWY_EXPORT(ConvolveDepthwiseHere);
+
+void ConvolveDepthwise(const Plane& plane, const float* weights, const PlaneTile& tile) {
+  HWY_DYNAMIC_DISPATCH(ConvolveDepthwiseHere)(plane, weights, tile);
+}
+
+}  // namespace opexpand::products
+#endif

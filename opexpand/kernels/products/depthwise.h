@@ -1,0 +1,11 @@
+// The convolution in which each channel has one filter of its own.
+#pragma once
+
+#include "opexpand/kernels/products/plane.h"
+
+namespace opexpand::products {
+
+// `weights` has a row of channels for each tap.
+void ConvolveDepthwise(const Plane& plane, const float* weights, const PlaneTile& tile);
+
+}  // namespace opexpand::products

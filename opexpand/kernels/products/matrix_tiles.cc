@@ -1,0 +1,158 @@
+#include "opexpand/kernels/products/matrix_tiles.h"
+
+#include <algorithm>
+#include <memory>
+
+#include "opexpand/kernels/products/multiply.h"
+#include "opexpand/loops/layout.h"
+#include "opexpand/loops/parallel.h"
+
+namespace opexpand::products {
+namespace {
+
+// A tile's result should stay in the L2 cache beside the rows that it reads.
+constexpr int64_t kTileRows = 192;
+constexpr int64_t kTileColumns = 192;
+constexpr int64_t kTileElements = int64_t{32} * 1024;
+// Fewer multiply-adds are not worth a tile.
+constexpr int64_t kTileWork = int64_t{512} * 1024;
+// Reading the right factor takes as long as multiplying it by so many rows.
+constexpr int64_t kRowsPerRead = 6;
+
+// The tiles of one size: a multiplication for each index of `batch`.
+struct TileKind {
+  Ints batch;
+  Ints rows;
+  int64_t columns;
+};
+
+TileKind PlanTile(const MatrixProduct& product, const Ints& sizes, size_t first_row_axis) {
+  TileKind kind = {Ints(sizes.begin(), sizes.begin() + first_row_axis), {0}, sizes.back()};
+  for (size_t axis = sizes.size() - 1; axis-- > first_row_axis;) {
+    const size_t inner = kind.rows.size();
+    for (size_t i = inner; i < inner * sizes[axis]; ++i) {
+      kind.rows.push_back(kind.rows[i - inner] + product.a_strides[axis]);
+    }
+  }
+  return kind;
+}
+
+class MatrixTiles {
+ public:
+  MatrixTiles(MatrixProduct product, TileGrid grid, Ints c_strides)
+      : product_(std::move(product)),
+        grid_(std::move(grid)),
+        c_strides_(std::move(c_strides)),
+        panel_columns_(CurrentVectorUnit().panel_columns) {
+    const size_t first_row_axis = FirstSharedAxis(product_.sizes, product_.b_strides);
+    for (int i = 0; i < grid_.kind_count(); ++i) {
+      kinds_.push_back(PlanTile(product_, grid_.SizesOfKind(i), first_row_axis));
+    }
+    product_.a_strides.push_back(0);
+    product_.b_strides.push_back(0);
+  }
+
+  void operator()(const Operands& operands, int64_t tile, void* target, void* /*scratch*/) const {
+    const TileKind& kind = kinds_[grid_.KindOf(tile)];
+    const int64_t first_column = grid_.Origin(tile, product_.sizes.size() - 1);
+    const int64_t group_columns = product_.sizes.back() / product_.groups;
+    const std::byte* a = Advance(operands[kLeft], grid_.Offset(tile, product_.a_strides));
+    const std::byte* b = Advance(product_.b.data != nullptr ? product_.b.data : operands[kRight],
+                                 grid_.Offset(tile, product_.b_strides));
+    Multiplication work = {.arithmetic = product_.arithmetic,
+                           .rows = kind.rows,
+                           .runs = product_.runs,
+                           .run_words = product_.run_words,
+                           .b = product_.b,
+                           .columns = std::min(kind.columns, group_columns),
+                           .c_row = c_strides_[c_strides_.size() - 2]};
+    if (product_.arithmetic == Arithmetic::kQuads) work.a_zero = ZeroPointOf(operands) ^ product_.a_flip;
+    for (int64_t i = 0, count = ElementCount(kind.batch); i < count; ++i) {
+      for (int64_t column = first_column; column < first_column + kind.columns; column += group_columns) {
+        const int64_t group = column / group_columns;
+        work.a = a + OffsetOf(i, kind.batch, product_.a_strides) + group * product_.a_group_bytes;
+        work.b.data = b + OffsetOf(i, kind.batch, product_.b_strides) + group * product_.b_group_bytes +
+                      column % group_columns / panel_columns_ * work.b.panel_bytes;
+        work.bias = operands[kBias] != nullptr ? Advance(operands[kBias], column * kWordBytes) : nullptr;
+        work.c = Advance(target, (OffsetOf(i, kind.batch, c_strides_) + column - first_column) * kWordBytes);
+        Multiply(work);
+      }
+    }
+  }
+
+ private:
+  MatrixProduct product_;
+  TileGrid grid_;
+  Ints c_strides_;
+  int64_t panel_columns_;
+  std::vector<TileKind> kinds_;
+};
+
+}  // namespace
+
+int64_t TakeRows(const Ints& sizes, int64_t limit, Ints& tile) {
+  std::fill(tile.begin(), tile.end() - 1, 1);
+  int64_t rows = 1;
+  for (size_t axis = sizes.size() - 1; axis-- > 0;) {
+    tile[axis] = EvenPart(sizes[axis], limit / rows, rows == 1 && limit >= 24 ? 6 : 1);
+    rows *= tile[axis];
+    if (tile[axis] < sizes[axis]) break;
+  }
+  return rows;
+}
+
+Ints MatrixTileSizes(const Ints& sizes, int64_t depth, int64_t shared_rows, int64_t column_multiple) {
+  const int64_t columns = sizes.back();
+  const int64_t all_rows = ElementCount(sizes) / columns;
+  depth = std::max<int64_t>(1, depth);
+  Ints tile(sizes.size());
+  const int64_t rows = TakeRows(sizes, std::min(kTileRows, shared_rows), tile);
+
+  // Whole rows where the right factor is small; otherwise a count of tiles that shares out evenly.
+  if (depth * columns <= 2 * kTileElements && all_rows >= 64) {
+    tile.back() = columns;
+  } else {
+    const int64_t worthwhile = DivideUp(kTileWork, std::max(rows, kRowsPerRead) * depth);
+    const int64_t row_tiles = DivideUp(all_rows, rows);
+    int64_t parts = DivideUp(columns, std::max(kTileColumns, worthwhile));
+    if (parts * row_tiles < 8 && columns >= 2 * parts * std::max(kTileColumns / 3, worthwhile)) parts *= 2;
+    if (parts * row_tiles % 2 == 1 && columns >= 2 * worthwhile) ++parts;
+    tile.back() = std::min(columns, RoundUp(DivideUp(columns, parts), column_multiple));
+  }
+  const int64_t worth_a_tile = kTileWork / depth / tile.back() * rows / std::max(rows, kRowsPerRead);
+  const int64_t shared_out = tile.back() == columns ? std::max<int64_t>(24, DivideUp(all_rows, 4)) : rows;
+  const int64_t limit = std::min(
+      std::max(std::min(rows, shared_out), worth_a_tile),
+      std::max<int64_t>(kTileElements / tile.back(), std::min<int64_t>(rows, tile.back() == columns ? 24 : rows)));
+  if (limit != rows) TakeRows(sizes, limit, tile);
+  return tile;
+}
+
+int64_t MatrixTileCost(const Ints& tile_sizes, int64_t depth) {
+  const int64_t columns = tile_sizes.back();
+  const int64_t rows = ElementCount(tile_sizes) / columns;
+  return std::min(std::max(rows, kRowsPerRead) * columns, kTaskCost) *
+         (std::min(depth, kTaskCost) / kProductsPerByte + kWordBytes);
+}
+
+size_t FirstSharedAxis(const Ints& sizes, const Ints& b_strides) {
+  size_t axis = sizes.size() - 1;
+  while (axis > 0 && (b_strides[axis - 1] == 0 || sizes[axis - 1] == 1)) --axis;
+  return axis;
+}
+
+TiledProduct TileMatrixProduct(const MatrixProduct& product) {
+  const Ints& sizes = product.sizes;
+  const int64_t depth = std::ssize(product.runs) * product.run_words;
+  const int64_t shared_rows =
+      ElementCount(std::span(sizes).subspan(FirstSharedAxis(sizes, product.b_strides))) / sizes.back();
+  const VectorUnit unit = CurrentVectorUnit();
+  const int64_t column_multiple = product.groups > 1 ? sizes.back() / product.groups
+                                  : shared_rows <= 2 ? 8 * unit.lanes
+                                                     : unit.panel_columns;
+  const TileGrid grid(sizes, MatrixTileSizes(sizes, depth, shared_rows, column_multiple));
+  return {grid, MatrixTileCost(grid.tile_sizes(), depth),
+          [=](const Ints& c_strides) { return TileKernel{MatrixTiles(product, grid, c_strides)}; }};
+}
+
+}  // namespace opexpand::products

@@ -1,0 +1,351 @@
+#include "opexpand/kernels/products/multiply.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "opexpand/kernels/products/targets.h"
+#include "opexpand/loops/layout.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "opexpand/kernels/products/multiply.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "opexpand/kernels/products/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace opexpand::products::HWY_NAMESPACE {
+namespace {
+
+using Coding = Panels::Coding;
+
+constexpr int kRows = 6;
+// In words: what stays in the L2 cache of the left factor, and in the L1 cache of the right one.
+constexpr int64_t kLeftWords = int64_t{48} * 1024;
+constexpr int64_t kRightWords = kLanes == 16 ? 8192 : 4096;
+// Floats are summed so many at a time, which rounds less than one long sum does.
+constexpr int64_t kFloatTerms = 256;
+// A part of codes is rounded up to whole blocks.
+constexpr int64_t kBufferWords =
+    std::max(kRightWords + 8 * kLanes * CodeFormat::kLargestBlock, 8 * kLanes * kFloatTerms);
+
+// One row or two take several panels at once, to have enough sums that don't wait for each other.
+constexpr int VectorsFor(int64_t rows) { return rows == 1 ? 8 : rows == 2 ? 2 * kPanelVectors : kPanelVectors; }
+
+struct OfFloats {
+  using Word = float;
+  static HWY_INLINE Floats MulAdd(Floats a, Floats b, Floats sum) { return hn::MulAdd(a, b, sum); }
+};
+struct OfInts {
+  using Word = int32_t;
+  using V = Vector<Word>;
+  static HWY_INLINE V MulAdd(V a, V b, V sum) { return hn::Add(sum, hn::Mul(a, b)); }
+};
+struct OfPairs {
+  using Word = int32_t;
+  using V = Vector<Word>;
+  static HWY_INLINE V MulAdd(V a, V b, V sum) {
+    return hn::Add(sum,
+                   hn::WidenMulPairwiseAdd(kTag<Word>, hn::BitCast(kTag<int16_t>, a), hn::BitCast(kTag<int16_t>, b)));
+  }
+};
+struct OfQuads {
+  using Word = int32_t;
+  using V = Vector<Word>;
+  static HWY_INLINE V MulAdd(V a, V b, V sum) {
+    return hn::SumOfMulQuadAccumulate(kTag<Word>, hn::BitCast(kTag<uint8_t>, a), hn::BitCast(kTag<int8_t>, b), sum);
+  }
+};
+
+// One call of the innermost kernel: a few rows by a few vectors, over a part of the depth.
+struct Pass {
+  const std::byte* a;
+  const int64_t* rows;
+  const int64_t* runs;  // From the one in which the part begins.
+  int64_t run_words;
+  int64_t skipped;  // Of that run's words.
+  int64_t words;
+  const std::byte* b;
+  int64_t panel_bytes;
+  int64_t row_bytes;
+  const std::byte* earlier;  // What the sums are added to, if anything.
+  int64_t earlier_row;
+  std::byte* c;
+  int64_t c_row;
+  int64_t last_lanes;      // Of the last vector.
+  const std::byte* ahead;  // What to fetch meanwhile, and how far to go on in each step.
+  int64_t ahead_step;
+};
+
+template <class Op, int kR, int kV>
+HWY_NOINLINE void Kernel(const Pass& pass) {
+  using Word = typename Op::Word;
+  Vector<Word> sums[kR][kV];
+  OPEXPAND_UNROLLED
+  for (int i = 0; i < kR * kV; ++i) sums[i / kV][i % kV] = hn::Zero(kTag<Word>);
+  const std::byte* b = pass.b;
+  const std::byte* ahead = pass.ahead;
+  const int64_t* run = pass.runs;
+  for (int64_t left = pass.words, skipped = pass.skipped; left > 0; ++run, skipped = 0) {
+    const int64_t words = std::min(left, pass.run_words - skipped);
+    left -= words;
+    const std::byte* ends[kR];
+    OPEXPAND_UNROLLED
+    for (int r = 0; r < kR; ++r) ends[r] = pass.a + pass.rows[r] + *run + (skipped + words) * kWordBytes;
+    for (int64_t at = -words * kWordBytes; at != 0; at += kWordBytes, b += pass.row_bytes, ahead += pass.ahead_step) {
+      __builtin_prefetch(ahead, 0, 2);
+      Vector<Word> right[kV];
+      OPEXPAND_UNROLLED
+      for (int v = 0; v < kV; ++v) {
+        right[v] = LoadAt<Word>(b + v / kPanelVectors * pass.panel_bytes + v % kPanelVectors * kVectorBytes);
+      }
+      OPEXPAND_UNROLLED
+      for (int r = 0; r < kR; ++r) {
+        const Vector<Word> factor = SplatAt<Word>(ends[r] + at);
+        OPEXPAND_UNROLLED
+        for (int v = 0; v < kV; ++v) sums[r][v] = Op::MulAdd(factor, right[v], sums[r][v]);
+      }
+    }
+  }
+  std::byte* const c = pass.c;
+  const int64_t c_row = pass.c_row;
+  const int64_t last_lanes = pass.last_lanes;
+  if (pass.earlier != nullptr) {
+    OPEXPAND_UNROLLED
+    for (int i = 0; i < kR * kV; ++i) {
+      const auto* const earlier =
+          reinterpret_cast<const Word*>(pass.earlier + i / kV * pass.earlier_row) + i % kV * kLanes;
+      sums[i / kV][i % kV] = hn::Add(sums[i / kV][i % kV], LoadUpTo(earlier, i % kV + 1 < kV ? kLanes : last_lanes));
+    }
+  }
+  OPEXPAND_UNROLLED
+  for (int r = 0; r < kR; ++r) {
+    OPEXPAND_UNROLLED
+    for (int v = 0; v < kV; ++v) {
+      StoreUpTo(sums[r][v], reinterpret_cast<Word*>(c + r * c_row) + v * kLanes, v + 1 < kV ? kLanes : last_lanes);
+    }
+  }
+}
+
+using KernelFunction = void (*)(const Pass&);
+
+template <class Op>
+KernelFunction KernelFor(int64_t rows, int64_t vectors) {
+  if (vectors > kPanelVectors) return rows == 1 ? Kernel<Op, 1, VectorsFor(1)> : Kernel<Op, 2, VectorsFor(2)>;
+  static constexpr auto kTable = []<int... i>(std::integer_sequence<int, i...>) {
+    return std::array<KernelFunction, sizeof...(i)>{Kernel<Op, i / kPanelVectors + 1, i % kPanelVectors + 1>...};
+  }(std::make_integer_sequence<int, kRows * kPanelVectors>());
+  return kTable[(rows - 1) * kPanelVectors + vectors - 1];
+}
+
+// Both `first` and `words` count pairs, and are even.
+void WidenBytes(const std::byte* panel, int64_t first, int64_t words, std::byte* to) {
+  const std::byte* from = panel + (1 + first / 2) * kPanelRowBytes;
+  for (int64_t word = 0; word < words; word += 2, from += kPanelRowBytes, to += 2 * kPanelRowBytes) {
+    OPEXPAND_UNROLLED
+    for (int64_t at = 0; at < kPanelRowBytes; at += kVectorBytes) {
+      const auto zeros = LoadAt<int16_t>(panel + at);
+      const auto bytes = LoadAt<int16_t>(from + at);
+      auto* const row = reinterpret_cast<int16_t*>(to + at);
+      hn::Store(PairsOf(bytes, zeros, false), kTag<int16_t>, row);
+      hn::Store(PairsOf(bytes, zeros, true), kTag<int16_t>, row + 2 * kPanelColumns);
+    }
+  }
+}
+
+HWY_INLINE Floats LookUp(const float* table, Vector<int32_t> codes) {
+  if constexpr (kLanes == 16) {
+    return hn::TableLookupLanes(hn::LoadU(kTag<float>, table), hn::IndicesFromVec(kTag<float>, codes));
+  } else if constexpr (kLanes == 8) {
+    return hn::TwoTablesLookupLanes(kTag<float>, hn::LoadU(kTag<float>, table), hn::LoadU(kTag<float>, table + kLanes),
+                                    hn::IndicesFromVec(kTag<float>, codes));
+  } else {
+    return hn::GatherIndex(kTag<float>, table, codes);
+  }
+}
+
+// Whole blocks, from word `first` on.
+template <int kBits, bool kLooksUp>
+void DecodeBlocks(const std::byte* panel, const CodeFormat format, int64_t first, int64_t words, std::byte* to) {
+  constexpr int kPerWord = 32 / kBits;
+  const std::byte* block = panel + first / format.block * format.rows() * kPanelRowBytes;
+  for (int64_t done = 0; done < words; done += format.block, block += format.rows() * kPanelRowBytes) {
+    for (int64_t at = 0; at < kPanelRowBytes; at += kVectorBytes) {
+      const std::byte* from = block + at + format.header_rows() * kPanelRowBytes;
+      const Floats scale = LoadAt<float>(block + at);
+      const Floats zero =
+          format.has_zeros ? LoadAt<float>(block + at + kPanelRowBytes) : hn::Set(kTag<float>, format.zero);
+      const Floats offset = format.has_offsets ? LoadAt<float>(from - kPanelRowBytes) : hn::Zero(kTag<float>);
+      auto* row = reinterpret_cast<float*>(to + done * kPanelRowBytes + at);
+      for (int64_t k = 0; k < format.block; k += kPerWord, from += kPanelRowBytes) {
+        const auto packed = LoadAt<int32_t>(from);
+        OPEXPAND_UNROLLED
+        for (int i = 0; i < kPerWord; ++i, row += kPanelColumns) {
+          const auto codes =
+              hn::And(hn::ShiftRightSame(packed, i % 4 * 8 + i / 4 * 4), hn::Set(kTag<int32_t>, (1 << kBits) - 1));
+          const Floats values = kLooksUp ? LookUp(format.table, codes) : hn::ConvertTo(kTag<float>, codes);
+          hn::Store(hn::MulAdd(hn::Sub(values, zero), scale, offset), kTag<float>, row);
+        }
+      }
+    }
+  }
+}
+
+template <class Op>
+class Multiplier {
+ public:
+  explicit Multiplier(const Multiplication& work)
+      : work_(work),
+        b_(work.b),
+        rows_(std::ssize(work.rows)),
+        groups_(DivideUp(rows_, kRows)),
+        depth_(std::ssize(work.runs) * work.run_words),
+        decodes_(b_.coding != Coding::kWords && work.arithmetic != Arithmetic::kQuads) {}
+
+  void Run() {
+    const int64_t wide = VectorsFor(rows_) * kLanes;
+    const int64_t unit = b_.coding == Coding::kCodes ? b_.codes.block : 16;
+    const auto even_part = [&](int64_t most) {
+      return RoundUp(DivideUp(std::max<int64_t>(depth_, 1), DivideUp(std::max<int64_t>(depth_, 1), most)), unit);
+    };
+    const int64_t inner =
+        even_part(b_.coding == Coding::kCodes || (decodes_ && rows_ <= 2 && !kHasFloats) ? kRightWords / wide
+                  : kHasFloats                                                           ? kFloatTerms
+                                                                                         : kRightWords / kPanelColumns);
+    const int64_t outer = std::max<int64_t>(1, kLeftWords / rows_ / inner) * inner;
+    for (int64_t begin = 0; begin == 0 || begin < depth_; begin += outer) {
+      const int64_t end = std::min(depth_, begin + outer);
+      for (int64_t column = 0, width = 0; column < work_.columns; column += width) {
+        const int64_t left = work_.columns - column;
+        width = left >= wide ? wide : std::min(left, kPanelColumns);
+        for (int64_t first = begin; first == 0 || first < end; first += inner) {
+          const std::byte* next = first + inner < end ? Start(column, first + inner)
+                                  : width < left      ? Start(column + width, begin)
+                                  : end < depth_      ? Start(0, end)
+                                                      : Start(column + width, 0);
+          RunPart(column, width, first, std::min(inner, end - first), next);
+        }
+      }
+    }
+  }
+
+ private:
+  static constexpr bool kHasFloats = hwy::IsFloat<typename Op::Word>();
+
+  const std::byte* PanelOf(int64_t column) const { return b_.data + column / kPanelColumns * b_.panel_bytes; }
+
+  int64_t BytesOf(int64_t words) const {
+    if (b_.coding == Coding::kCodes) return words / b_.codes.block * b_.codes.rows() * kPanelRowBytes;
+    return (b_.coding == Coding::kBytes && decodes_ ? words / 2 : words) * b_.row_bytes;
+  }
+
+  const std::byte* Start(int64_t column, int64_t word) const {
+    return PanelOf(column) + BytesOf(word) + (b_.coding == Coding::kBytes ? kPanelRowBytes : 0);
+  }
+
+  void Decode(int64_t column, int64_t first, int64_t words, std::byte* to) const {
+    if (b_.coding == Coding::kBytes) return WidenBytes(PanelOf(column), first, words, to);
+    if (b_.coding == Coding::kStrided) {
+      return CopyPanel(Start(column, first), b_.row_bytes, b_.column_bytes, words,
+                       std::min(kPanelColumns, work_.columns - column), to, kPanelColumns);
+    }
+    const auto decode = b_.codes.bits == 8          ? DecodeBlocks<8, false>
+                        : b_.codes.table != nullptr ? DecodeBlocks<4, true>
+                                                    : DecodeBlocks<4, false>;
+    decode(PanelOf(column), b_.codes, first, words, to);
+  }
+
+  // What the left factor's zero point takes from each sum.
+  const std::byte* Corrections(int64_t column, int64_t width) {
+    auto* const corrections = reinterpret_cast<int32_t*>(buffer_.data());
+    for (int64_t i = 0; i < width; i += kLanes) {
+      const auto sums = LoadAt<int32_t>(PanelOf(column + i) + i % kPanelColumns * kWordBytes);
+      hn::Store(hn::Mul(sums, hn::Set(kTag<int32_t>, -work_.a_zero)), kTag<int32_t>, corrections + i);
+    }
+    return buffer_.data();
+  }
+
+  void RunPart(int64_t column, int64_t width, int64_t first, int64_t words, const std::byte* next) {
+    const int64_t vectors = DivideUp(width, kLanes);
+    const int64_t run = words == 0 ? 0 : first / work_.run_words;
+    const bool is_packed = b_.coding != Coding::kStrided && b_.row_bytes == kPanelRowBytes;
+    Pass pass = {
+        .a = work_.a,
+        .rows = work_.rows.data(),
+        .runs = work_.runs.data() + run,
+        .run_words = work_.run_words,
+        .skipped = first - run * work_.run_words,
+        .words = words,
+        .b = Start(column, first),
+        .panel_bytes = b_.panel_bytes,
+        .row_bytes = b_.row_bytes,
+        .c = Advance(work_.c, column * kWordBytes),
+        .c_row = work_.c_row * kWordBytes,
+        .last_lanes = width - (vectors - 1) * kLanes,
+        .ahead = is_packed ? next : buffer_.data(),
+        .ahead_step = is_packed && words > 0 && width <= kPanelColumns ? DivideUp(BytesOf(words), words * groups_) : 0};
+    if (decodes_) {
+      pass.b = buffer_.data();
+      pass.row_bytes = kPanelRowBytes;
+      pass.panel_bytes = kPanelRowBytes * (b_.coding == Coding::kCodes ? RoundUp(words, b_.codes.block) : words);
+      for (int64_t i = 0; i * kPanelColumns < width; ++i) {
+        Decode(column + i * kPanelColumns, first, words, buffer_.data() + i * pass.panel_bytes);
+      }
+    }
+    if (first > 0) {
+      pass.earlier = pass.c;
+      pass.earlier_row = pass.c_row;
+    } else if (work_.arithmetic == Arithmetic::kQuads) {
+      pass.earlier = Corrections(column, width);
+    } else if (work_.bias != nullptr) {
+      pass.earlier = Advance(work_.bias, column * kWordBytes);
+    }
+    // Groups of nearly equal size, since a last one of a row or two would be slow.
+    const int64_t smaller = rows_ / groups_;
+    for (int64_t group = 0, larger = rows_ - smaller * groups_; group < groups_; ++group) {
+      const int64_t rows = smaller + (group < larger ? 1 : 0);
+      KernelFor<Op>(rows, vectors)(pass);
+      pass.rows += rows;
+      pass.c += rows * pass.c_row;
+      pass.earlier += rows * pass.earlier_row;
+      pass.ahead += words * pass.ahead_step;
+    }
+  }
+
+  const Multiplication& work_;
+  const Panels& b_;
+  const int64_t rows_;
+  const int64_t groups_;
+  const int64_t depth_;
+  const bool decodes_;
+  alignas(kCacheLine) std::array<std::byte, kBufferWords * kWordBytes> buffer_;
+};
+
+void MultiplyHere(const Multiplication& work) {
+  switch (work.arithmetic) {
+    case Arithmetic::kFloats: return Multiplier<OfFloats>(work).Run();
+    case Arithmetic::kInts: return Multiplier<OfInts>(work).Run();
+    case Arithmetic::kPairs: return Multiplier<OfPairs>(work).Run();
+    case Arithmetic::kQuads: return Multiplier<OfQuads>(work).Run();
+  }
+}
+
+VectorUnit VectorUnitHere() { return {kLanes, kPanelColumns, HWY_TARGET == HWY_AVX3_DL}; }
+
+}  // namespace
+}  // namespace opexpand::products::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace opexpand::products {
+
+HWY_EXPORT(MultiplyHere);
+HWY_EXPORT(VectorUnitHere);
+
+void Multiply(const Multiplication& work) { HWY_DYNAMIC_DISPATCH(MultiplyHere)(work); }
+
+VectorUnit CurrentVectorUnit() { return HWY_DYNAMIC_DISPATCH(VectorUnitHere)(); }
+
+}  // namespace opexpand::products
+#endif

@@ -1,0 +1,204 @@
+#include "opexpand/kernels/products/packing.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstring>
+
+#include "opexpand/kernels/huge_pages.h"
+#include "opexpand/loops/layout.h"
+#include "opexpand/loops/parallel.h"
+
+namespace opexpand::products {
+namespace {
+
+// Calls fill(first column, columns, words) for each panel.
+template <class Fill>
+void FillPanels(PackedMatrix& packed, int64_t columns, const Fill& fill) {
+  const int64_t width = CurrentVectorUnit().panel_columns;
+  const int64_t bytes = packed.panels.panel_bytes;
+  ParallelFor(DivideUp(columns, width), bytes * 2, [&](int64_t begin, int64_t end) {
+    for (int64_t panel = begin; panel < end; ++panel) {
+      auto* const words = reinterpret_cast<uint32_t*>(packed.storage.mutable_data<std::byte>() + panel * bytes);
+      std::memset(words, 0, bytes);
+      fill(panel * width, std::min(width, columns - panel * width), words);
+    }
+  });
+}
+
+// What makes a code's byte unsigned, and keeps the order.
+uint8_t FlipOf(const Tensor& codes) { return codes.dtype() == DType::kInt8 ? 0x80 : 0; }
+
+std::pair<int, int> RangeOf(const Tensor& codes) {
+  const uint8_t flip = FlipOf(codes);
+  const auto* const bytes = codes.data<uint8_t>();
+  const int64_t count = codes.element_count();
+  uint8_t least = 255;
+  uint8_t most = 0;
+#pragma omp simd reduction(min : least) reduction(max : most)
+  for (int64_t i = 0; i < count; ++i) {
+    const uint8_t code = bytes[i] ^ flip;
+    least = code < least ? code : least;
+    most = code > most ? code : most;
+  }
+  return {least - flip, most - flip};
+}
+
+float FloatAt(const StridedMatrix& matrix, int64_t row, int64_t column, float absent) {
+  if (matrix) std::memcpy(&absent, matrix.At<float>(row, column), sizeof(float));
+  return absent;
+}
+
+bool IsUniform(const StridedMatrix& matrix) {
+  const std::span<const std::byte> bytes = matrix.tensor.bytes();
+  return !matrix || std::memcmp(bytes.data(), bytes.data() + sizeof(float), bytes.size() - sizeof(float)) == 0;
+}
+
+// Eight codes of a column from row `k` on, the first in the lowest byte.
+uint64_t EightCodes(const CodedMatrix& matrix, int64_t k, int64_t column) {
+  uint64_t codes = 0;
+  if (matrix.codes.row == 1 && k + 8 <= matrix.depth) {
+    std::memcpy(&codes, matrix.codes.At<uint8_t>(k, column), sizeof(codes));
+    return codes;
+  }
+  for (int64_t i = 0; i < 8 && k + i < matrix.depth; ++i) {
+    codes |= uint64_t{*matrix.codes.At<uint8_t>(k + i, column)} << (8 * i);
+  }
+  return codes;
+}
+
+int64_t StoredBlock(const CodedMatrix& matrix) {
+  const int64_t whole = RoundUp(matrix.block, 8);
+  if (whole <= CodeFormat::kLargestBlock) return whole;
+  int64_t block = CodeFormat::kLargestBlock;
+  // A depth of one block may end within the last stored one, but is better cut evenly.
+  while (matrix.block % block != 0 && block > (matrix.block == matrix.depth ? 32 : 8)) block /= 2;
+  return block;
+}
+
+}  // namespace
+
+bool CodedMatrix::CanPackAsBytes() const {
+  constexpr int64_t kMostTerms = INT32_MAX / (255 * 255);
+  if (block != depth || table || offsets || depth > kMostTerms) return false;
+  const auto [least, most] = RangeOf(codes.tensor);
+  for (int64_t column = 0; column < columns; ++column) {
+    const float zero = FloatAt(zeros, 0, column, 0);
+    if (zero != std::floor(zero) || static_cast<float>(most) - zero > 255 || zero - static_cast<float>(least) > 255) {
+      return false;
+    }
+  }
+  return true;
+}
+
+PackedMatrix AllocatePanels(int64_t matrices, int64_t rows, int64_t columns) {
+  const int64_t width = CurrentVectorUnit().panel_columns;
+  PackedMatrix packed = {.panels = {.panel_bytes = rows * width * kWordBytes, .row_bytes = width * kWordBytes}};
+  packed.storage = AllocateOnHugePages(matrices * DivideUp(columns, width) * packed.panels.panel_bytes);
+  packed.panels.data = packed.storage.data<std::byte>();
+  return packed;
+}
+
+PackedMatrix PackFloats(const StridedMatrix& matrix, int64_t depth, int64_t columns) {
+  PackedMatrix packed = AllocatePanels(1, depth, columns);
+  const int64_t width = CurrentVectorUnit().panel_columns;
+  // The source is read in the order in which it lies.
+  const int64_t rows_at_once = matrix.column == 1 ? 16 : depth;
+  ParallelFor(DivideUp(columns, width), packed.panels.panel_bytes, [&](int64_t begin, int64_t end) {
+    for (int64_t k = 0; k < depth; k += rows_at_once) {
+      for (int64_t panel = begin; panel < end; ++panel) {
+        CopyPanel(reinterpret_cast<const std::byte*>(matrix.At<float>(k, panel * width)), matrix.row * kWordBytes,
+                  matrix.column * kWordBytes, std::min(rows_at_once, depth - k),
+                  std::min(width, columns - panel * width),
+                  packed.storage.mutable_data<float>() + (panel * depth + k) * width, width);
+      }
+    }
+  });
+  return packed;
+}
+
+PackedMatrix PackCodes(const CodedMatrix& matrix) {
+  const auto [least, most] = RangeOf(matrix.codes.tensor);
+  const bool are_nibbles = most - least < 16;
+  // Codes are stored unsigned, and their zeros move with them.
+  const int shift = !are_nibbles ? FlipOf(matrix.codes.tensor) : least >= 0 && most < 16 ? 0 : -least;
+  const CodeFormat format = {.bits = are_nibbles ? 4 : 8,
+                             .block = StoredBlock(matrix),
+                             .has_zeros = !IsUniform(matrix.zeros),
+                             .has_offsets = static_cast<bool>(matrix.offsets),
+                             .zero = FloatAt(matrix.zeros, 0, 0, 0) + static_cast<float>(shift),
+                             .table = matrix.table.data<float>()};
+  const int64_t blocks = DivideUp(matrix.depth, format.block);
+  PackedMatrix packed = AllocatePanels(1, blocks * format.rows(), matrix.columns);
+  packed.panels.coding = Panels::Coding::kCodes;
+  packed.panels.codes = format;
+  packed.table = matrix.table;
+
+  constexpr uint64_t kEachByte = 0x0101010101010101;
+  const int64_t width = CurrentVectorUnit().panel_columns;
+  FillPanels(packed, matrix.columns, [&](int64_t first, int64_t count, uint32_t* words) {
+    for (int64_t block = 0; block < blocks; ++block, words += format.rows() * width) {
+      const int64_t source = block * format.block / matrix.block;
+      for (int64_t i = 0; i < count; ++i) {
+        uint32_t* word = words + i;
+        const auto append = [&](auto value) {
+          *word = std::bit_cast<uint32_t>(value);
+          word += width;
+        };
+        append(FloatAt(matrix.scales, source, first + i, 1));
+        if (format.has_zeros) append(FloatAt(matrix.zeros, source, first + i, 0) + static_cast<float>(shift));
+        if (format.has_offsets) append(FloatAt(matrix.offsets, source, first + i, 0));
+        for (int64_t k = block * format.block; k < (block + 1) * format.block; k += 8) {
+          uint64_t codes = EightCodes(matrix, k, first + i);
+          if (are_nibbles) {
+            codes = ((codes & 15 * kEachByte) + (shift & 15) * kEachByte) & 15 * kEachByte;
+            append(static_cast<uint32_t>(codes | codes >> 28));
+          } else {
+            codes ^= shift * kEachByte;
+            append(static_cast<uint32_t>(codes));
+            append(static_cast<uint32_t>(codes >> 32));
+          }
+        }
+      }
+    }
+  });
+  return packed;
+}
+
+PackedMatrix PackBytes(const CodedMatrix& matrix, int64_t taps, Arithmetic arithmetic) {
+  // Codes are stored signed.
+  const int shift = 0x80 - FlipOf(matrix.codes.tensor);
+  const auto zero_of = [&](int64_t column) { return static_cast<int>(FloatAt(matrix.zeros, 0, column, 0)) - shift; };
+  for (int64_t column = 0; column < matrix.columns; ++column) {
+    if (zero_of(column) != 0) arithmetic = Arithmetic::kPairs;
+  }
+  const int64_t channels = matrix.depth / taps;
+  const int64_t quads = DivideUp(channels, 4);
+  PackedMatrix packed = AllocatePanels(1, 1 + taps * quads, matrix.columns);
+  packed.arithmetic = arithmetic;
+  packed.panels.coding = Panels::Coding::kBytes;
+
+  const int64_t width = CurrentVectorUnit().panel_columns;
+  const bool in_pairs = arithmetic == Arithmetic::kPairs;
+  const int64_t step = taps * matrix.codes.row;
+  FillPanels(packed, matrix.columns, [&](int64_t first, int64_t count, uint32_t* words) {
+    for (int64_t quad = 0; quad < quads; ++quad) {
+      const int64_t present = std::min<int64_t>(4, channels - 4 * quad);
+      for (int64_t tap = 0; tap < taps; ++tap) {
+        uint32_t* const row = words + (1 + tap * quads + quad) * width;
+        for (int64_t i = 0; i < count; ++i) {
+          const auto* const codes = matrix.codes.At<uint8_t>(4 * quad * taps + tap, first + i);
+          const auto code = [&](int64_t j) { return static_cast<uint32_t>(j < present ? codes[j * step] ^ shift : 0); };
+          row[i] = code(0) | code(in_pairs ? 2 : 1) << 8 | code(in_pairs ? 1 : 2) << 16 | code(3) << 24;
+        }
+        for (int64_t i = 0; i < 4 * count && !in_pairs; ++i) words[i / 4] += reinterpret_cast<const int8_t*>(row)[i];
+      }
+    }
+    for (int64_t i = 0; i < count && in_pairs; ++i) {
+      words[i] = static_cast<uint16_t>(zero_of(first + i)) * uint32_t{0x10001};
+    }
+  });
+  return packed;
+}
+
+}  // namespace opexpand::products

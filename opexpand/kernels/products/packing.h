@@ -1,0 +1,58 @@
+// Lays constant weights out in panels, once, in as few bits as they need.
+#pragma once
+
+#include <optional>
+
+#include "opexpand/ir/tensor.h"
+#include "opexpand/kernels/products/panels.h"
+
+namespace opexpand::products {
+
+// Elements of a tensor as a matrix whose rows go along the depth. Strides count elements.
+struct StridedMatrix {
+  Tensor tensor;
+  int64_t offset = 0;
+  int64_t row = 0;
+  int64_t column = 0;
+
+  explicit operator bool() const { return static_cast<bool>(tensor); }
+  template <class T>
+  const T* At(int64_t r, int64_t c) const {
+    return tensor.data<T>() + offset + r * row + c * column;
+  }
+};
+
+// Weights of (code - zero) * scale + offset. The last three are float32, may be absent, and have a row for each block.
+struct CodedMatrix {
+  int64_t depth = 0;
+  int64_t columns = 0;
+  int64_t block = 0;
+  StridedMatrix codes;  // int8 or uint8.
+  Tensor table;         // If set, 16 floats that stand in for the codes.
+  StridedMatrix zeros;
+  StridedMatrix scales;
+  StridedMatrix offsets;
+
+  bool CanPackAsCodes() const { return block == depth || block % 8 == 0; }
+  // Whether, but for the scale of each column, the weights are small whole numbers whose products sum within int32.
+  bool CanPackAsBytes() const;
+};
+
+struct PackedMatrix {
+  Arithmetic arithmetic = Arithmetic::kFloats;
+  Panels panels;
+  Tensor storage;
+  Tensor table;
+};
+
+// `matrices` times the panels for so many columns, each of so many rows; not yet filled.
+PackedMatrix AllocatePanels(int64_t matrices, int64_t rows, int64_t columns);
+
+// Of float32.
+PackedMatrix PackFloats(const StridedMatrix& matrix, int64_t depth, int64_t columns);
+PackedMatrix PackCodes(const CodedMatrix& matrix);
+// Leaves the scales out. The source's depth is channels by `taps`, as a Conv's is; the result's is taps by channels,
+// which are filled up to a multiple of four. `arithmetic` is kPairs or kQuads; zero points make it the former.
+PackedMatrix PackBytes(const CodedMatrix& matrix, int64_t taps, Arithmetic arithmetic);
+
+}  // namespace opexpand::products

@@ -1,0 +1,66 @@
+// How the right factor of a product lies in memory: in panels of columns, a few vectors wide, of 32-bit words.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace opexpand::products {
+
+inline constexpr int64_t kWordBytes = 4;
+
+struct VectorUnit {
+  int64_t lanes;
+  int64_t panel_columns;
+  bool sums_bytes;  // It adds four products of bytes in one instruction, as VNNI does.
+};
+
+VectorUnit CurrentVectorUnit();
+
+// What a word of either factor holds. Sums are float32 for the first, and otherwise int32 that wrap around.
+enum class Arithmetic {
+  kFloats,
+  kInts,
+  kPairs,  // Two int16.
+  kQuads,  // Four uint8 on the left, and four int8 on the right.
+};
+
+// Weights of (code - zero) * scale + offset. A panel is a list of blocks along the depth. Each has a row of scales, of
+// zeros and of offsets, as far as those differ, and then rows of codes. With 4 bits, the low halves of a word's bytes
+// come before their high halves.
+struct CodeFormat {
+  static constexpr int64_t kLargestBlock = 128;
+
+  int64_t bits = 8;
+  int64_t block = 0;
+  bool has_zeros = false;
+  bool has_offsets = false;
+  float zero = 0;                // Of all, unless has_zeros.
+  const float* table = nullptr;  // If set, the 16 values that stand in for the codes.
+
+  int64_t header_rows() const { return 1 + (has_zeros ? 1 : 0) + (has_offsets ? 1 : 0); }
+  int64_t rows() const { return header_rows() + block * bits / 32; }
+};
+
+struct Panels {
+  enum class Coding {
+    kWords,    // As the kernel reads them. The last vector of a row may be read whole.
+    kStrided,  // Words that lie anyhow, which are copied as they are needed.
+    // Four int8 to a word. A row comes first with, for kQuads, each column's sum, and for kPairs its zero point twice.
+    // For kPairs, the middle two bytes of a word are exchanged.
+    kBytes,
+    kCodes,
+  };
+
+  Coding coding = Coding::kWords;
+  const std::byte* data = nullptr;
+  int64_t panel_bytes = 0;   // From one panel to the next.
+  int64_t row_bytes = 0;     // From one row to the next.
+  int64_t column_bytes = 0;  // For kStrided.
+  CodeFormat codes;
+};
+
+// Copies a part of one panel into rows of `width` words, which are filled up with zeros.
+void CopyPanel(const std::byte* from, int64_t row_bytes, int64_t column_bytes, int64_t rows, int64_t columns, void* to,
+               int64_t width);
+
+}  // namespace opexpand::products

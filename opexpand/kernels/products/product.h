@@ -1,0 +1,62 @@
+// MatMul and Conv, with the work around them folded in: operands read through strides, weights that were packed, and a
+// region that consumes each tile of the result while it is in cache.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "opexpand/kernels/kernel.h"
+#include "opexpand/loops/region.h"
+
+namespace opexpand::products {
+struct Weights;
+}
+
+namespace opexpand::inline internal {
+
+// The RegionView::buffer through which an epilogue reads the product, as if it were a dense tensor.
+inline constexpr int kProductBuffer = -1;
+
+// A product's inputs are its two factors, a Conv's bias, and a parameter of a left factor of bytes.
+struct ProductWork {
+  // If set, the right factor is not read. Weights of bytes take a dense left factor of int8 or uint8, with its zero
+  // point as the parameter, and give int32. Weights of 4-bit codes may take a dense left factor of int8, with the
+  // scales of its blocks as the parameter, and give float32.
+  std::shared_ptr<const products::Weights> weights;
+  bool has_parameter = false;
+
+  // If set, the product is not stored, and the kernel's outputs are this region's. Its views index the same Buffers,
+  // so its inputs come after the call's. No output may share memory with an operand of the call.
+  // Any region works. It runs tile by tile if its sizes are the product's, it reads the product with dense strides,
+  // and it reduces at most a last axis that the tiles don't cut.
+  std::optional<Region> epilogue;
+};
+
+// The result's last axis is its columns; those before it, at least one, are rows and batch alike. None is empty.
+struct MatMulWork : ProductWork {
+  DType a_dtype = DType::kUnknown;
+  DType dtype = DType::kUnknown;  // Of the result.
+  Ints sizes;
+  int64_t depth = 0;
+  RegionView a;         // Along those axes, and then the depth.
+  RegionView b;         // Along those axes, the depth and the columns.
+  int64_t a_block = 0;  // How many bytes of the left factor share a scale.
+  bool is_serial = false;
+};
+
+bool IsProduct(const Operation& op);
+// A MatMul, and not a Conv.
+bool IsMatrixProduct(const Operation& op);
+
+// For dense operands of these sizes.
+MatMulWork DenseMatMul(const Call& call);
+SizedKernel CompileMatMul(const MatMulWork& work);
+
+// Whether a Conv with weights of these sizes can run channels last, which needs its padding in memory.
+bool CanRunChannelsLast(const Operation& conv, const Ints& weights);
+// Moves what belongs to axis 1 to the end.
+Ints ChannelsLast(Ints by_axis);
+// For such a call, in any type but float64. Its input and its result lie as [images, spatial..., channels].
+SizedKernel CompileConv(const Call& call, const ProductWork& work);
+
+}  // namespace opexpand::inline internal

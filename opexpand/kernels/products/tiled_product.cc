@@ -1,0 +1,116 @@
+#include "opexpand/kernels/products/tiled_product.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "opexpand/kernels/conversion.h"
+#include "opexpand/kernels/products/epilogue.h"
+#include "opexpand/kernels/strided_copy.h"
+#include "opexpand/loops/layout.h"
+#include "opexpand/loops/parallel.h"
+
+namespace opexpand::products {
+namespace {
+
+// Computes each tile where it belongs: in the output, in a worker's scratch memory for the epilogue to take at once,
+// or in a whole product in scratch memory for the epilogue to take afterwards.
+class TileRunner {
+ public:
+  TileRunner(const TiledProduct& product, ProductFrame frame)
+      : sources_(frame.sources),
+        stagings_(std::move(frame.stagings)),
+        grid_(product.grid),
+        width_(ByteWidth(ComputeType(frame.dtype))) {
+    ScratchPlan scratch;
+    for (const Staging& staging : stagings_) staged_at_.push_back(scratch.Reserve(staging.bytes));
+    const std::optional<Region>& epilogue = frame.epilogue;
+    on_tiles_ = epilogue && CanRunOnTiles(*epilogue, grid_);
+    const Ints& target_sizes = on_tiles_ ? grid_.tile_sizes() : grid_.sizes();
+    target_strides_ = DenseStrides(target_sizes);
+    tile_kernel_ = product.compile(target_strides_);
+    ScratchPlan per_worker;
+    per_worker.Reserve(tile_kernel_.scratch_bytes);
+    if (epilogue) {
+      epilogue_.emplace(*epilogue, on_tiles_ ? grid_ : TileGrid(epilogue->sizes, epilogue->sizes));
+      ScratchPlan& plan = on_tiles_ ? per_worker : scratch;
+      product_at_ = plan.Reserve(ElementCount(target_sizes) * width_);
+      epilogue_at_ = plan.Reserve(epilogue_->scratch_bytes());
+    }
+    workers_ = frame.is_serial ? 1 : WorkersFor(grid_.count(), product.tile_cost);
+    worker_bytes_ = per_worker.bytes();
+    workers_at_ = scratch.Reserve(workers_ * worker_bytes_);
+    scratch_bytes_ = scratch.bytes();
+  }
+
+  size_t scratch_bytes() const { return scratch_bytes_; }
+
+  void operator()(const Buffers& buffers) const {
+    const Operands operands = Fetch(buffers);
+    const auto compute = [&](int64_t tile, int64_t worker) {
+      void* own = Advance(buffers.scratch, workers_at_ + worker * worker_bytes_);
+      if (on_tiles_) {
+        tile_kernel_.run(operands, tile, Advance(own, product_at_), own);
+        (*epilogue_)(buffers, tile, Advance(own, product_at_), Advance(own, epilogue_at_));
+      } else {
+        void* whole = epilogue_ ? Advance(buffers.scratch, product_at_) : buffers.outputs[0];
+        tile_kernel_.run(operands, tile, Advance(whole, grid_.Offset(tile, target_strides_) * width_), own);
+      }
+    };
+    ForEachOnWorkers(grid_.count(), workers_, LoopBody(compute));
+    if (epilogue_ && !on_tiles_) {
+      (*epilogue_)(buffers, 0, Advance(buffers.scratch, product_at_), Advance(buffers.scratch, epilogue_at_));
+    }
+  }
+
+ private:
+  Operands Fetch(const Buffers& buffers) const {
+    Operands operands = {};
+    for (size_t i = 0; i < operands.size(); ++i) {
+      if (sources_[i].buffer >= 0) operands[i] = Advance(buffers.inputs[sources_[i].buffer], sources_[i].offset);
+    }
+    for (size_t i = 0; i < stagings_.size(); ++i) {
+      void* copy = Advance(buffers.scratch, staged_at_[i]);
+      stagings_[i].run(operands, copy);
+      operands[stagings_[i].slot] = copy;
+    }
+    return operands;
+  }
+
+  std::array<Source, kSlotCount> sources_;
+  std::vector<Staging> stagings_;
+  Ints staged_at_;
+  TileGrid grid_;
+  int64_t width_;
+  bool on_tiles_;
+  Ints target_strides_;
+  TileKernel tile_kernel_;
+  std::optional<Epilogue> epilogue_;
+  int workers_;
+  int64_t product_at_ = 0;
+  int64_t epilogue_at_ = 0;
+  int64_t workers_at_;
+  int64_t worker_bytes_;
+  size_t scratch_bytes_;
+};
+
+}  // namespace
+
+Staging StageDense(Slot slot, DType dtype, const Ints& sizes, const Ints& strides) {
+  const auto by = [&](auto copy) -> Staging {
+    return {slot, ByteCount(ComputeType(dtype), sizes),
+            [slot, copy](const Operands& operands, void* to) { copy(operands[slot], to); }};
+  };
+  return IsHalf(dtype) ? by(Conversion(dtype, DType::kFloat32, sizes, strides))
+                       : by(StridedCopy(ByteWidth(dtype), sizes, strides, DenseStrides(sizes)));
+}
+
+SizedKernel RunTiles(const TiledProduct& product, ProductFrame frame) {
+  if (IsHalf(frame.dtype)) {
+    frame.epilogue = ReadingFloat32(frame.epilogue.value_or(StoreProduct(frame.dtype, product.grid.sizes())));
+  }
+  TileRunner runner(product, std::move(frame));
+  const size_t scratch_bytes = runner.scratch_bytes();
+  return {std::move(runner), scratch_bytes};
+}
+
+}  // namespace opexpand::products

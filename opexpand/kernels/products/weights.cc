@@ -1,0 +1,103 @@
+#include "opexpand/kernels/products/weights.h"
+
+#include <cmath>
+#include <cstring>
+#include <vector>
+
+#include "opexpand/ir/file_storage.h"
+#include "opexpand/kernels/products/winograd.h"
+#include "opexpand/kernels/strided_copy.h"
+#include "opexpand/loops/layout.h"
+#include "opexpand/loops/parallel.h"
+
+namespace opexpand::products {
+namespace {
+
+// Calls take(group, panel, rows) with each panel's filters side by side, in a row for each channel and tap.
+template <class Take>
+void ForEachPanel(const Tensor& weights, int64_t groups, const Take& take) {
+  const int64_t width = CurrentVectorUnit().panel_columns;
+  const int64_t filters = weights.sizes()[0] / groups;
+  const int64_t depth = weights.element_count() / weights.sizes()[0];
+  const int64_t panels = DivideUp(filters, width);
+  ParallelFor(groups * panels, depth * width * 16, [&](int64_t begin, int64_t end) {
+    std::vector<float> rows(depth * width);
+    for (int64_t i = begin; i < end; ++i) {
+      const int64_t first = i % panels * width;
+      CopyPanel(weights.data<std::byte>() + (i / panels * filters + first) * depth * kWordBytes, kWordBytes,
+                depth * kWordBytes, depth, std::min(width, filters - first), rows.data(), width);
+      take(i / panels, i % panels, rows.data());
+    }
+  });
+}
+
+PackedMatrix Pack(const Tensor& weights, int64_t groups, Filters::Method method) {
+  const int64_t filters = weights.sizes()[0];
+  const int64_t channels = weights.sizes()[1];
+  const int64_t taps = weights.element_count() / filters / channels;
+  if (method == Filters::Method::kDepthwise) {
+    PackedMatrix packed = {.storage = Tensor::Allocate(DType::kFloat32, {taps, filters})};
+    StridedCopy(kWordBytes, {taps, filters}, {1, taps}, {filters, 1})(weights.data(), packed.storage.mutable_data());
+    return packed;
+  }
+  const int64_t width = CurrentVectorUnit().panel_columns;
+  const int64_t panels = DivideUp(filters / groups, width);
+  if (method == Filters::Method::kDirect) {
+    PackedMatrix packed = AllocatePanels(groups, taps * channels, filters / groups);
+    ForEachPanel(weights, groups, [&](int64_t group, int64_t panel, const float* rows) {
+      float* const to = packed.storage.mutable_data<float>() + (group * panels + panel) * taps * channels * width;
+      for (int64_t tap = 0; tap < taps; ++tap) {
+        CopyPanel(reinterpret_cast<const std::byte*>(rows + tap * width), taps * width * kWordBytes, kWordBytes,
+                  channels, width, to + tap * channels * width, width);
+      }
+    });
+    return packed;
+  }
+  const int64_t side = method == Filters::Method::kWinograd2 ? 2 : 4;
+  PackedMatrix packed = AllocatePanels(WinogradPoints(side), channels, filters);
+  ForEachPanel(weights, groups, [&](int64_t /*group*/, int64_t panel, const float* rows) {
+    TransformFilters(side, rows, channels, packed.storage.mutable_data<float>() + panel * channels * width,
+                     panels * channels * width);
+  });
+  return packed;
+}
+
+PackedMatrix WinogradOfBytes(const Panels& bytes, const Ints& sizes) {
+  const int64_t width = CurrentVectorUnit().panel_columns;
+  const int64_t panels = DivideUp(sizes[0], width);
+  const int64_t quads = DivideUp(sizes[1], 4);
+  PackedMatrix packed = AllocatePanels(WinogradPoints(2), 2 * quads, sizes[0]);
+  ParallelFor(panels, 8 * bytes.panel_bytes, [&](int64_t begin, int64_t end) {
+    for (int64_t panel = begin; panel < end; ++panel) {
+      TransformByteFilters(bytes.data + panel * bytes.panel_bytes, quads,
+                           packed.storage.mutable_data<float>() + panel * 2 * quads * width,
+                           panels * 2 * quads * width);
+    }
+  });
+  return packed;
+}
+
+}  // namespace
+
+Filters::Filters(PackedMatrix bytes, Ints sizes)
+    : sizes_(std::move(sizes)), arithmetic_(bytes.arithmetic), packed_{{Method::kDirect, std::move(bytes)}} {}
+
+Filters::Filters(Tensor weights, int64_t groups) : weights_(std::move(weights)), groups_(groups) {
+  for (size_t at = 0; are_whole_numbers_ && at < weights_.bytes().size(); at += sizeof(float)) {
+    float weight = 0;
+    std::memcpy(&weight, &weights_.bytes()[at], sizeof(float));
+    are_whole_numbers_ = weight == std::floor(weight);
+  }
+}
+
+const PackedMatrix& Filters::For(Method method) const {
+  const std::scoped_lock lock(mutex_);
+  if (!packed_.contains(method)) {
+    packed_.emplace(method, weights_ ? Pack(weights_, groups_, method)
+                                     : WinogradOfBytes(packed_.at(Method::kDirect).panels, sizes_));
+    ReleaseIfInFile(weights_);
+  }
+  return packed_.at(method);
+}
+
+}  // namespace opexpand::products

@@ -1,0 +1,105 @@
+// A decoder's layers share the plan for their cache, and give what ONNX Runtime gives.
+#include <algorithm>
+#include <cmath>
+
+#include <gmock/gmock.h>
+
+#include "opexpand/toolkit/toolkit.h"
+#include "opexpand/verify/compare.h"
+#include "opexpand/verify/inputs.h"
+#include "opexpand/verify/ort_session.h"
+
+namespace opexpand {
+namespace {
+
+constexpr int kLayers = 6;
+constexpr int64_t kWidth = 80;
+
+int64_t Square(int64_t number) { return number * number; }
+
+class Decoder : public testing::Test {
+ protected:
+  // Each layer scales its keys by weights of its own, and layer 3 its scores by a constant of its own.
+  Model Build(const std::function<Value(Value)>& on_scores = std::identity()) {
+    Emitter e(toolkit_.ops(), toolkit_.infer());
+    const auto input = [&](const std::string& name, const std::string& rows) {
+      return e.Input(name, {.dtype = DType::kFloat32, .shape = Shape({Dim::Symbol(rows), kWidth})});
+    };
+    Values outputs = {input("x", "new")};
+    Strings names = {"y"};
+    for (int layer = 0; layer < kLayers; ++layer) {
+      const Value x = outputs[0];
+      const Value query = e.MatMul(x, Weights(e, {kWidth, kWidth}));
+      const Value key = e.MatMul(x, Weights(e, {kWidth, kWidth}));
+      const Value cache = e.Concat({input(Format("past{}", layer), Format("old{}", layer)), key}, 0);
+      const Value scores = e.MatMul(query, e.Transpose(cache * Weights(e, {kWidth}), {1, 0})) * (layer == 3 ? 3 : 2);
+      outputs[0] = x + e.MatMul(e.MatMul(e.Softmax(on_scores(scores)), cache), Weights(e, {kWidth, kWidth}));
+      outputs.push_back(cache);
+      names.push_back(Format("present{}", layer));
+    }
+    return {.graph = e.Finish(outputs, names)};
+  }
+
+  Value Weights(Emitter& e, const Ints& sizes) { return e.Constant(Random(sizes, 0.1)); }
+
+  Tensor Random(const Ints& sizes, double scale) {
+    std::vector<double> values(ElementCount(sizes));
+    for (double& value : values) value = scale * std::sin(static_cast<double>(Square(++drawn_) % 1000003));
+    return Tensor::FromDoubles(DType::kFloat32, sizes, values);
+  }
+
+  Feeds Inputs(int64_t fresh, const Ints& old) {
+    Feeds inputs = {{"x", Random({fresh, kWidth}, 1)}};
+    for (int layer = 0; layer < kLayers; ++layer) {
+      inputs[Format("past{}", layer)] = Random({old[layer % old.size()], kWidth}, 1);
+    }
+    return inputs;
+  }
+
+  Toolkit toolkit_;
+  int64_t drawn_ = 0;
+};
+
+TEST_F(Decoder, AgreesWithOnnxRuntimeWhileItsCacheGrows) {
+  const Model model = Build();
+  const OrtSession reference = OrtSession::FromBytes(Toolkit::SaveBytes(toolkit_.Inferred(model)));
+  const Executor executor = toolkit_.Compile(model);
+  for (const Feeds& inputs : {Inputs(5, {0}), Inputs(1, {5}), Inputs(1, {6}), Inputs(1, {7, 2, 30}), Inputs(3, {8})}) {
+    const std::vector<Tensor> expected = reference.Run(inputs);
+    const std::vector<Tensor> results = executor.Run(inputs);
+    std::vector<Tensor> overwritten = executor.Run(inputs);
+    for (Tensor& output : overwritten) output = Random(output.sizes(), 1);
+    executor.RunInto(inputs, overwritten);
+    EXPECT_TRUE(overwritten == results);
+    for (size_t i = 0; i < expected.size(); ++i) {
+      EXPECT_EQ(Compare(results[i], expected[i], {.rtol = 1e-4, .atol = 1e-5}).mismatch, "") << i;
+    }
+  }
+}
+
+TEST_F(Decoder, PlansOneLayerOfEachKindAndNamesTheLayerThatFails) {
+  int plans = 0;
+  toolkit_.rules().Declare("test.Watch").Input("x").Output("y").Traits({OpTrait::kElementwise});
+  toolkit_.kernels().Add("test.Watch", {DType::kFloat32}, Unprepared([&](const Call& call) -> SizedKernel {
+                           ++plans;
+                           return {[count = call.Input(0).shape.element_count().size()](const Buffers& buffers) {
+                             if (count == 13) ThrowInvalid("unlucky");
+                             std::copy_n(static_cast<const float*>(buffers.inputs[0]), count,
+                                         static_cast<float*>(buffers.outputs[0]));
+                           }};
+                         }));
+  Model model = Build([](Value scores) { return scores.emitter().Emit("test.Watch", {scores}); });
+  for (NodeId id = 0, layer = 0; id < model.graph.node_count(); ++id) {
+    if (Node& node = model.graph.node(id); node.op.name() == "test.Watch") node.name = Format("watch{}", layer++);
+  }
+  const Executor executor = toolkit_.Compile(model);
+  executor.Run(Inputs(1, {4}));
+  plans = 0;
+  executor.Run(Inputs(1, {5}));
+  EXPECT_EQ(plans, 2);
+  EXPECT_THAT([&] { executor.Run(Inputs(1, {6, 6, 6, 6, 12, 6})); },
+              testing::Throws<Error>(testing::Property(&Error::what, testing::HasSubstr("watch4"))));
+}
+
+}  // namespace
+}  // namespace opexpand

@@ -1,0 +1,238 @@
+// Products with packed weights, against their definitions, on each instruction set.
+#include <cmath>
+
+#include "instruction_sets.h"
+#include "naive_products.h"
+#include "opexpand/kernels/products/product.h"
+#include "opexpand/kernels/products/weights.h"
+#include "opexpand/verify/compare.h"
+
+namespace opexpand::naive {
+namespace {
+
+using enum DType;
+using namespace products;
+
+class PackedProduct : public OnEachInstructionSet {};
+INSTANTIATE_TEST_SUITE_P(, PackedProduct, testing::ValuesIn(InstructionSets()), InstructionSetName);
+
+// Rows, depth and columns, around the edges of groups of rows, parts of the depth, panels and tiles.
+constexpr std::array<int64_t, 3> kSizes[] = {{1, 1, 1},   {1, 544, 300},  {2, 288, 141}, {3, 96, 64},
+                                             {7, 32, 17}, {13, 1056, 70}, {200, 64, 270}};
+
+Tensor AnyBytes(DType dtype, const Ints& sizes) {
+  return Tensor::FromInts(dtype, sizes,
+                          RandomInts(ElementCount(sizes), static_cast<int64_t>(LowestValue(dtype)),
+                                     static_cast<int64_t>(LargestValue(dtype))));
+}
+
+Tensor Minus(const Tensor& tensor, const std::function<double(const Ints&)>& zero) {
+  return Generate(kInt32, tensor.sizes(), [&](const Ints& at) { return At(tensor, at) - zero(at); });
+}
+
+StridedMatrix ByRows(const Tensor& tensor) { return {tensor, 0, tensor.sizes()[1], 1}; }
+
+Kernel MatMulWith(const PackedMatrix& matrix, int64_t block = 0) {
+  return Unprepared([=](const Call& call) {
+    MatMulWork work = DenseMatMul(call);
+    work.weights = std::make_shared<const Weights>(Weights{matrix});
+    work.has_parameter = call.Has(3);
+    work.a_block = block;
+    return CompileMatMul(work);
+  });
+}
+
+TEST_P(PackedProduct, OfFloats) {
+  for (const auto [rows, depth, columns] : kSizes) {
+    const Tensor a = RandomTensor(kFloat32, {rows, depth}, 5);
+    const Tensor b = RandomTensor(kFloat32, {depth, columns}, 5);
+    const Tensor transposed =
+        Generate(kFloat32, {columns, depth}, [&](const Ints& at) { return At(b, {at[1], at[0]}); });
+    const Tensor expected = NaiveMatMul(a, b, {rows, columns});
+    Expect({"MatMul", {}, {a, b}}, {expected});
+    Expect({"MatMul", {}, {a, b}}, {expected}, MatMulWith(PackFloats(ByRows(b), depth, columns)));
+    Expect({"MatMul", {}, {a, b}}, {expected}, MatMulWith(PackFloats({transposed, 0, 1, depth}, depth, columns)));
+  }
+}
+
+CodedMatrix RandomCodes(int64_t depth, int64_t columns, int64_t block, int64_t least, int64_t most, bool has_zeros) {
+  const Ints blocks = {depth / block, columns};
+  return {.depth = depth,
+          .columns = columns,
+          .block = block,
+          .codes = ByRows(
+              Tensor::FromInts(least < 0 ? kInt8 : kUInt8, {depth, columns}, RandomInts(depth * columns, least, most))),
+          .zeros = has_zeros ? ByRows(RandomTensor(kFloat32, blocks, 8)) : StridedMatrix(),
+          .scales = ByRows(RandomTensor(kFloat32, blocks, 2))};
+}
+
+Tensor Decoded(const CodedMatrix& matrix) {
+  return Generate(kFloat32, {matrix.depth, matrix.columns}, [&](const Ints& at) {
+    const auto of_block = [&](const StridedMatrix& values) {
+      return values ? At(values.tensor, {at[0] / matrix.block, at[1]}) : 0;
+    };
+    const double code = At(matrix.codes.tensor, at);
+    return ((matrix.table ? matrix.table.DoubleAt(static_cast<int64_t>(code)) : code) - of_block(matrix.zeros)) *
+               of_block(matrix.scales) +
+           of_block(matrix.offsets);
+  });
+}
+
+TEST_P(PackedProduct, OfCodes) {
+  for (const auto [rows, depth, columns] : kSizes) {
+    const Tensor a = RandomTensor(kFloat32, {rows, depth}, 3);
+    for (const auto& [least, most] : {std::pair(0, 15), {-8, 7}, {100, 103}, {0, 255}, {-128, 127}}) {
+      CodedMatrix matrix =
+          RandomCodes(depth, columns, Between(0, 2) == 0 ? depth : std::min(depth, int64_t{8} << Between(0, 2)), least,
+                      most, Between(0, 1) == 1);
+      if (Between(0, 1) == 1) matrix.offsets = ByRows(RandomTensor(kFloat32, matrix.scales.tensor.sizes(), 9));
+      if (most == 15 && rows % 2 == 1) matrix.table = RandomTensor(kFloat32, {16});
+      const PackedMatrix packed = PackCodes(matrix);
+      EXPECT_TRUE(depth == 1 || packed.panels.codes.bits == (most - least < 16 ? 4 : 8));
+      const Tensor b = Decoded(matrix);
+      Expect({"MatMul", {}, {a, b}}, {NaiveMatMul(a, b, {rows, columns})}, MatMulWith(packed));
+    }
+  }
+}
+
+TEST_P(PackedProduct, OfCodesAndRoundedActivations) {
+  for (const auto [rows, depth, columns] : std::span(kSizes).subspan(1)) {
+    for (const int64_t block : {int64_t{8}, int64_t{16}, int64_t{32}, depth}) {
+      const CodedMatrix matrix = RandomCodes(depth, columns, block, 0, 15, block != 16);
+      const Tensor codes = AnyBytes(kInt8, {rows, depth});
+      const Tensor scales = RandomTensor(kFloat32, {rows, depth / block}, 2);
+      const Tensor a = Generate(kFloat32, {rows, depth},
+                                [&](const Ints& at) { return At(codes, at) * At(scales, {at[0], at[1] / block}); });
+      const Tensor b = Decoded(matrix);
+      Expect({"MatMul", {}, {codes, b, {}, scales}}, {NaiveMatMul(a, b, {rows, columns})},
+             MatMulWith(PackCodes(matrix), block));
+    }
+  }
+}
+
+// Pairs of large bytes are what saturates in other runtimes.
+TEST_P(PackedProduct, OfBytesIsExact) {
+  for (auto [rows, depth, columns] : kSizes) {
+    depth += Between(0, 3);
+    for (int form = 0; form < 8; ++form) {
+      const Tensor a = AnyBytes(form % 2 == 0 ? kUInt8 : kInt8, {rows, depth});
+      const Tensor a_zero = AnyBytes(a.dtype(), {});
+      const Tensor b = AnyBytes(form / 2 % 2 == 0 ? kInt8 : kUInt8, {depth, columns});
+      const Tensor b_zeros = Generate(kFloat32, {1, columns}, [&](const Ints&) {
+        return (b.dtype() == kUInt8 ? 128 : 0) + (form < 4 ? 0 : Between(-128, 127));
+      });
+      const CodedMatrix matrix = {
+          .depth = depth, .columns = columns, .block = depth, .codes = ByRows(b), .zeros = ByRows(b_zeros)};
+      ASSERT_TRUE(matrix.CanPackAsBytes());
+      const Tensor expected =
+          NaiveMatMul(Minus(a, [&](const Ints&) { return a_zero.DoubleAt(0); }),
+                      Minus(b, [&](const Ints& at) { return b_zeros.DoubleAt(at[1]); }), {rows, columns});
+      for (const Arithmetic arithmetic : {Arithmetic::kPairs, Arithmetic::kQuads}) {
+        Expect({"MatMul", {}, {a, b, {}, a_zero}}, {expected}, MatMulWith(PackBytes(matrix, 1, arithmetic)));
+      }
+    }
+  }
+}
+
+// The same sizes, with the elements in the order of channels last.
+Tensor LyingChannelsLast(const Tensor& image) {
+  return Generate(image.dtype(), ChannelsLast(image.sizes()),
+                  [&](Ints at) {
+                    std::rotate(at.begin() + 1, at.end() - 1, at.end());
+                    return At(image, at);
+                  })
+      .Reshaped(image.sizes());
+}
+
+void ExpectConv(const Sliding& sliding, const std::vector<Tensor>& inputs,
+                const std::shared_ptr<const Filters>& filters, const Tensor& expected, double tolerance = 0) {
+  Node node = {"Conv", sliding.With("group", sliding.x[1] / inputs[1].sizes()[1]), inputs};
+  node.inputs[0] = LyingChannelsLast(inputs[0]);
+  const Kernel kernel = Unprepared([&](const Call& call) {
+    return CompileConv(call, {std::make_shared<const Weights>(Weights{.filters = filters}), call.Has(3)});
+  });
+  const Tensor result = Compute(node, {expected}, 3, kernel)[0];
+  EXPECT_EQ(Compare(result, LyingChannelsLast(expected), {.rtol = 0, .atol = tolerance}).mismatch, "")
+      << Join(sliding.x) << " by " << Join(inputs[1].sizes());
+  EXPECT_TRUE(result == Compute(node, {expected}, 1, kernel)[0]);
+}
+
+Ints FilterSizes(const Sliding& sliding, int64_t filters, int64_t groups = 1) {
+  Ints sizes = {filters, sliding.x[1] / groups};
+  sizes.insert(sizes.end(), sliding.kernel.begin(), sliding.kernel.end());
+  return sizes;
+}
+
+TEST_P(PackedProduct, ConvInGroupsAndDepthwise) {
+  for (int i = 0; i < 60; ++i) {
+    const bool is_depthwise = i % 2 == 0;
+    const int64_t groups = is_depthwise ? Between(2, 150) : Between(1, 3);
+    Sliding sliding = Sliding::Random(Between(1, is_depthwise ? 2 : 3), groups * (is_depthwise ? 1 : Between(1, 5)));
+    sliding.x.back() += Between(0, 20);
+    const int64_t filters = groups * (is_depthwise ? 1 : Between(1, 70));
+    const Tensor x = RandomTensor(kFloat32, sliding.x, 3);
+    const Tensor w = RandomTensor(kFloat32, FilterSizes(sliding, filters, groups), 3);
+    const Tensor bias = i % 3 == 0 ? Tensor() : RandomTensor(kFloat32, {filters});
+    ExpectConv(sliding, {x, w, bias}, std::make_shared<const Filters>(w, groups),
+               NaiveConv(kFloat32, sliding, x, w, bias));
+  }
+}
+
+Sliding ThreeByThree(const Ints& x, const Ints& pads) { return {x, {3, 3}, {1, 1}, {1, 1}, pads}; }
+
+Tensor Fractions(const Ints& sizes, double scale) {
+  return Generate(kFloat32, sizes, [&](const Ints&) { return scale * static_cast<double>(Between(-999, 999)) / 577; });
+}
+
+// Results have a deviation of about 1.
+TEST_P(PackedProduct, WinogradStaysWithinItsBound) {
+  const std::pair<Sliding, int64_t> cases[] = {{ThreeByThree({1, 130, 7, 7}, {1, 1, 1, 1}), 140},
+                                               {ThreeByThree({2, 21, 30, 27}, {2, 0, 1, 3}), 37},
+                                               {ThreeByThree({1, 16, 5, 170}, {0, 0, 0, 0}), 70}};
+  for (const auto& [sliding, filters] : cases) {
+    const Tensor x = Fractions(sliding.x, 1);
+    const Tensor w = Fractions(FilterSizes(sliding, filters), 1 / std::sqrt(9 * sliding.x[1]));
+    const Tensor bias = Fractions({filters}, 1);
+    ExpectConv(sliding, {x, w, bias}, std::make_shared<const Filters>(w, 1), NaiveConv(kFloat32, sliding, x, w, bias),
+               2e-5);
+  }
+}
+
+TEST_P(PackedProduct, WinogradSpreadsNoInfinityAndSparesWholeNumbers) {
+  const Sliding sliding = ThreeByThree({1, 32, 16, 16}, {1, 1, 1, 1});
+  Tensor x = Fractions(sliding.x, 1);
+  x.mutable_data<float>()[37] = INFINITY;
+  x.mutable_data<float>()[700] = NAN;
+  const Tensor w = Fractions(FilterSizes(sliding, 32), 0.06);
+  ExpectConv(sliding, {x, w}, std::make_shared<const Filters>(w, 1), NaiveConv(kFloat32, sliding, x, w), 2e-5);
+
+  const Tensor whole_x = RandomTensor(kFloat32, sliding.x, 200);
+  const Tensor whole_w = RandomTensor(kFloat32, w.sizes(), 200);
+  ExpectConv(sliding, {whole_x, whole_w}, std::make_shared<const Filters>(whole_w, 1),
+             NaiveConv(kFloat32, sliding, whole_x, whole_w));
+}
+
+TEST_P(PackedProduct, ConvOfBytesIsExact) {
+  for (int i = 0; i < 24; ++i) {
+    const Sliding sliding =
+        i < 3 ? ThreeByThree({i + 1, 61 + i, 9, 12}, {1, i, 1, 0}) : Sliding::Random(Between(1, 3), Between(1, 9));
+    const int64_t filters = i < 3 ? 70 : Between(1, 40);
+    const Tensor x = AnyBytes(i % 2 == 0 ? kUInt8 : kInt8, sliding.x);
+    const Tensor x_zero = AnyBytes(x.dtype(), {});
+    const Tensor w = AnyBytes(kInt8, FilterSizes(sliding, filters));
+    const Tensor w_zeros = RandomTensor(kFloat32, {1, filters}, i % 3 == 0 ? 127 : 0);
+    const int64_t depth = w.element_count() / filters;
+    const CodedMatrix matrix = {
+        .depth = depth, .columns = filters, .block = depth, .codes = {w, 0, 1, depth}, .zeros = ByRows(w_zeros)};
+    const Tensor expected = NaiveConv(kInt32, sliding, Minus(x, [&](const Ints&) { return x_zero.DoubleAt(0); }),
+                                      Minus(w, [&](const Ints& at) { return w_zeros.DoubleAt(at[0]); }));
+    for (const Arithmetic arithmetic : {Arithmetic::kPairs, Arithmetic::kQuads}) {
+      const auto packed =
+          std::make_shared<const Filters>(PackBytes(matrix, ElementCount(sliding.kernel), arithmetic), w.sizes());
+      ExpectConv(sliding, {x, w, {}, x_zero}, packed, expected);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace opexpand::naive
