@@ -129,6 +129,42 @@ def row_cases() -> Iterator[Case]:
             yield Case("bodies", name, f"{rows} rows", partial(function_body_model, formula, rows))
 
 
+def attention_model(scores_to_weights: str, tokens: int) -> onnx.ModelProto:
+    tensor = f"float[1,8,{tokens},64]"
+    own = f"t = Transpose<perm = [0, 1, 3, 2]>(k) s = MatMul(q, t) {scores_to_weights} y = MatMul(p, v)"
+    body = own if scores_to_weights else "y = Attention(q, k, v)"
+    return parse(f"({tensor} q, {tensor} k, {tensor} v) => ({tensor} y) {{ {body} }}")
+
+
+def coded_model(is_own: bool, rows: int) -> onnx.ModelProto:
+    """Weights of 2,048 x 2,048 in blocks of 32. The own format has two codes from 0 to 14 in a byte, in base 15."""
+    size, random = 2048, np.random.default_rng(0)
+    own = (
+        "base = Constant<value = uint8 {15}>() seven = Constant<value_float = 7.0>() "
+        f"square = Constant<value_ints = [{size}, {size}]>() high = Div(q, base) low = Mod(q, base) "
+        "codes = Concat<axis = 2>(low, high) real = Cast<to = 1>(codes) centred = Sub(real, seven) "
+        "scaled = Mul(centred, s) matrix = Reshape(scaled, square) w = Transpose(matrix) y = MatMul(x, w)"
+    )
+    body = own if is_own else f"y = com.microsoft.MatMulNBits<K = {size}, N = {size}, block_size = 32>(x, q, s)"
+    model = parse(f"(float[{rows},{size}] x) => (float[{rows},{size}] y) {{ {body} }}")
+    scales = random.uniform(0.002, 0.004, (size, size // 32, 1) if is_own else (size, size // 32)).astype(np.float32)
+    for name, weights in (("q", random.integers(0, 225, (size, size // 32, 16), np.uint8)), ("s", scales)):
+        model.graph.initializer.append(onnx.numpy_helper.from_array(weights, name))
+    return model
+
+
+def product_cases() -> Iterator[Case]:
+    squared = (
+        "last = Constant<value_ints = [-1]>() r = Relu(s) u = Mul(r, r) total = ReduceSum(u, last) p = Div(u, total)"
+    )
+    for tokens in (512, 2048):
+        for name, formula in (("Attention", ""), ("own: squared-Relu attention", squared)):
+            yield Case("products", name, f"8 heads, {tokens} tokens", partial(attention_model, formula, tokens))
+    for rows in (1, 128):
+        for name, is_own in (("MatMulNBits", False), ("own: weights in base 15", True)):
+            yield Case("products", name, f"{rows} x 2048 x 2048", partial(coded_model, is_own, rows))
+
+
 def broadcast_model(op: str, pattern: str, dtype: str, inner: int, size: int) -> onnx.ModelProto:
     """The result has about `size` bytes, and shape [outer, 8, inner]."""
     outer = max(1, size // np.dtype(dtype).itemsize // (8 * inner))
@@ -165,6 +201,7 @@ def broadcast_cases() -> Iterator[Case]:
 
 def all_cases(minilm: Path) -> Iterator[Case]:
     yield from row_cases()
+    yield from product_cases()
     yield from broadcast_cases()
     for batch in (1, 8):
         dims = {"batch_size": batch, "sequence_length": 128}

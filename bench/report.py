@@ -11,9 +11,10 @@ GROUPS = {
     "ops": ("Composite ops, against ONNX Runtime's kernels", "mean 1.5, lowest 0.9"),
     "own": ("Formulas that no built-in rule has", "none"),
     "bodies": ("ONNX's function bodies, run by both", "3"),
+    "products": ("Attention and 4-bit weights, built in and as a user's rule", "the user's as fast as ours"),
     "broadcasts": ("Broadcasts, 1 MiB", "mean 1.5, lowest 0.9"),
     "large broadcasts": ("Broadcasts, 48 MiB", "the same, and within 1.3 of a copy"),
-    "models": ("Whole models", "1.0; ResNet-50 0.7"),
+    "models": ("Large models", "1.0"),
 }
 
 
@@ -55,7 +56,7 @@ def case_row(case: Case, timings: list[Timing]) -> dict[str, str]:
         times = timing.microseconds
         cells = {"opexpand": f"{times['opexpand']:,.0f}", "ORT": f"{times['onnxruntime']:,.0f}"}
         cells["ratio"] = f"{timing.ratio:.2f}"
-        if case.group != "models":
+        if case.group not in ("models", "products"):
             cells["ours / copy"] = f"{timing.over_copy:.2f}"
         cells |= {peer: f"{time:,.0f}" for peer, time in times.items() if "torch" in peer.lower()}
         row |= {f"{column} ({timing.threads})": cell for column, cell in cells.items()}

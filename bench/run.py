@@ -92,7 +92,7 @@ def main() -> int:
             times = {engine: value[options.statistic] for engine, value in result.items() if isinstance(value, dict)}
             timings.append(timing := report.Timing(case, result["threads"], times))
             line += f" | {times['opexpand']:8.0f} us {timing.ratio:5.2f}x ORT"
-            line += "" if case.group == "models" else f" {timing.over_copy:5.2f} copies"
+            line += "" if case.group in ("models", "products") else f" {timing.over_copy:5.2f} copies"
             version = result["version"]
         print(line, flush=True)
 
