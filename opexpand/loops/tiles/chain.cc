@@ -148,6 +148,8 @@ StepCode StepCodeOf(const ChainStep& step) {
     case kIntToFloat: return CodeOf<Unary<OPEXPAND_FORMULA(hn::ConvertTo(kFloat, AsInts(x)))>>();
     case kFloatToInt:
       return CodeOf<Unary<OPEXPAND_FORMULA(AsFloats(hn::ConvertTo(kInt, hn::IfThenZeroElse(hn::IsNaN(x), x))))>>();
+    case kAtLeast: return OPEXPAND_BINARY(AtLeast(x, a));
+    case kAtMost: return OPEXPAND_BINARY(AtMost(x, a));
     case kMulAdd: return TernaryCode<OPEXPAND_FORMULA(hn::MulAdd(x, a, b))>(a_is_splat, b_is_splat);
     case kAddMul: return TernaryCode<OPEXPAND_FORMULA(hn::MulAdd(a, b, x))>(a_is_splat, b_is_splat);
     case kDivByReciprocal: return CodeOf<DivByReciprocal>();

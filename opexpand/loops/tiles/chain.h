@@ -24,6 +24,8 @@ struct LaneOp {
     kOnFloats, kOnInts,
     // v = f(v).
     kSquare, kIntToFloat, kFloatToInt,
+    // v = the larger or the smaller of v and a, which is no NaN.
+    kAtLeast, kAtMost,
     // v = v * a + b, and v + a * b.
     kMulAdd, kAddMul,
     // v = v / a, for splats a and b = 1 / a: as v * b wherever b is a normal number.

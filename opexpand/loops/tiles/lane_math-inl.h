@@ -45,6 +45,9 @@ HWY_INLINE Floats ClampTo(Floats x, float low, float high) {
 #endif
 }
 
+HWY_INLINE Floats AtLeast(Floats x, Floats low) { return hn::IfThenElse(hn::Gt(low, x), low, x); }
+HWY_INLINE Floats AtMost(Floats x, Floats high) { return hn::IfThenElse(hn::Lt(high, x), high, x); }
+
 // NaN if either is.
 HWY_INLINE Floats Larger(Floats a, Floats b) {
   return hn::Or(hn::Max(a, b), hn::VecFromMask(kFloat, hn::IsEitherNaN(a, b)));

@@ -20,6 +20,11 @@ LaneOp Mirrored(LaneOp op) {
   return op;
 }
 
+bool CanMirror(LaneOp op) {
+  return op.primitive != RegionOp::kWhere && op != LaneOp::kDivByReciprocal && op != LaneOp::kAtLeast &&
+         op != LaneOp::kAtMost;
+}
+
 bool Widens(LaneOp op) { return op.kind >= LaneOp::kLoadFloat16 && op.kind <= LaneOp::kLoadUInt8; }
 bool Stores(LaneOp op) { return op.kind >= LaneOp::kStore && op.kind <= LaneOp::kStoreByte; }
 
@@ -211,8 +216,7 @@ class Scheduler {
         if (draft.op == LaneOp::kMulAdd && reads[2] == held) {
           draft.op = LaneOp::kAddMul;
           std::swap(reads[0], reads[2]);
-        } else if (reads.size() > 1 && reads[1] == held && draft.op.primitive != RegionOp::kWhere &&
-                   draft.op != LaneOp::kDivByReciprocal) {
+        } else if (reads.size() > 1 && reads[1] == held && CanMirror(draft.op)) {
           draft.op = Mirrored(draft.op);
           std::swap(reads[0], reads[1]);
         }

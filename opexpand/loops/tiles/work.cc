@@ -193,6 +193,9 @@ class Lowering {
     if (step.op == kAbs) return AddLanes(OnInts(kBitwiseAnd), {lanes(0), Int(0x7FFFFFFF)});
     for (const int side : {0, 1}) {
       if (step.op == kMul && ConstantOf(step.operands[side]) == 1) return lanes(1 - side);
+      if ((step.op == kMax || step.op == kMin) && !std::isnan(ConstantOf(step.operands[side]).value_or(NAN))) {
+        return AddLanes(step.op == kMax ? LaneOp::kAtLeast : LaneOp::kAtMost, {lanes(1 - side), lanes(side)});
+      }
     }
     if (step.op == kMul && lanes(0) == lanes(1)) return AddLanes(LaneOp::kSquare, {lanes(0)});
     if (step.op == kDiv) {
