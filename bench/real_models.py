@@ -76,7 +76,8 @@ def of_torch(build: Callable[[], Any], example: Callable[[], Arrays], path: Path
 
     torch.manual_seed(0)
     module, x = build().eval(), torch.from_numpy(example()["x"])
-    # Batch normalisations start as zeros or ones, which an exporter drops. With the example's statistics, values stay moderate.
+    # Batch normalisations start as zeros or ones, which an exporter drops.
+    # With the example's statistics, values stay moderate.
     norms = [each for each in module.modules() if isinstance(each, torch.nn.BatchNorm2d)]
     with torch.no_grad():
         for norm in norms:
@@ -198,7 +199,11 @@ def whisper_step() -> Arrays:
 
 def phonemes() -> Arrays:
     """Without noise, so that the engines agree."""
-    return {"input": np.arange(10, 42)[None], "input_lengths": np.array([32]), "scales": np.float32([0, 1, 0])}
+    return {
+        "input": np.arange(10, 42)[None],
+        "input_lengths": np.array([32]),
+        "scales": np.array([0, 1, 0], np.float32),
+    }
 
 
 def stripes(*shape: int) -> Arrays:

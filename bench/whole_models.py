@@ -19,7 +19,10 @@ from run import ROOT, WORK, processor
 OURS, REFERENCE, OPENVINO = "opexpand", "ONNX Runtime", "OpenVINO"
 TARGETS = {"float": "mean 1.05, lowest 0.85", "quantised": "mean 1.0, lowest 0.75", "generating": "1.0"}
 # A process starts with its parent's peak memory, so a small one stands between.
-WATCHER = "import resource as r, subprocess as s, sys; s.check_call(sys.argv[1:]); print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
+WATCHER = (
+    "import resource as r, subprocess as s, sys; s.check_call(sys.argv[1:]); "
+    "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
+)
 
 
 @dataclass(frozen=True)
@@ -150,8 +153,10 @@ def main() -> int:
 
     summary = table([summary_row(group, [results for results, _ in members]) for group, members in groups.items()])
     text = (
-        f"# Results on whole models\n\nWritten by `./dev bench whole-models` on {processor()}; [performance.md](performance.md#whole-models) has the method.\n"
-        f"Times are of {OURS} / {REFERENCE} / {OPENVINO}, with the thread count in brackets. A ratio is the faster peer's time over ours.\n"
+        f"# Results on whole models\n\nWritten by `./dev bench whole-models` on {processor()}; "
+        "[performance.md](performance.md#whole-models) has the method.\n"
+        f"Times are of {OURS} / {REFERENCE} / {OPENVINO}, with the thread count in brackets. "
+        "A ratio is the faster peer's time over ours.\n"
         + (f"These failed, and are left out: {'; '.join(failures)}.\n" if failures else "")
         + f"\n{summary}"
     )

@@ -6,6 +6,7 @@
 #include "opexpand/backends/exam.h"
 #include "opexpand/formats/model_file.h"
 #include "opexpand/formats/runtime_model.h"
+#include "opexpand/verify/strict_executor.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -37,7 +38,7 @@ Original::Original(const Subject& original, const Model& prepared, const Feeds& 
       on_ort_(runtimes.host, BytesForOrt(original)) {}
 
 std::vector<Tensor> Original::RunOnExecutor(const Feeds& inputs) {
-  if (!executor_) executor_.emplace(prepared_, runtimes_.context, runtimes_.kernels);
+  if (!executor_) executor_ = StrictExecutor(prepared_, runtimes_.context, runtimes_.kernels);
   return executor_->Run(inputs);
 }
 
@@ -85,7 +86,7 @@ Results RunPart(const Model& part, const std::vector<Feeds>& samples, const Runt
   std::optional<Executor> executor;
   std::optional<HostedModel> on_ort;
   try {
-    executor.emplace(part, runtimes.context, runtimes.kernels);
+    executor = StrictExecutor(part, runtimes.context, runtimes.kernels);
   } catch (const Error&) {
     on_ort.emplace(runtimes.host, ModelBytes(part));
   }

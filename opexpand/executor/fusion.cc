@@ -166,7 +166,7 @@ class Fuser {
       Store(views_[operand].root);
       reads.push_back({views_[operand].root});
     }
-    OpenProduct(id, std::move(reads), std::move(factors.value()));
+    OpenProduct(id, std::move(reads), factors);
   }
 
   // Nullopt if strides can't express the broadcast of an operand.

@@ -94,14 +94,20 @@ RepeatKind Extract(const PreparedGraph& source, Repeat& part) {
   return kind;
 }
 
-// Shapes don't count, since each run infers them.
+// The names of dynamic dims don't count, since each run infers their sizes.
+bool HaveSameStaticDims(const Shape& a, const Shape& b) {
+  const auto size = [](const Dim& dim) { return dim.is_static() ? dim.size() : -1; };
+  return a.has_rank() == b.has_rank() && (!a.has_rank() || std::ranges::equal(a.dims(), b.dims(), {}, size, size));
+}
+
 bool AreAlike(const RepeatKind& a, const RepeatKind& b) {
   const auto same_node = [](const Node& x, const Node& y) {
     return x.op.name() == y.op.name() && x.inputs == y.inputs && x.outputs == y.outputs &&
            std::ranges::equal(x.op.attributes(), y.op.attributes());
   };
   const auto same_value = [](const GraphValue& x, const GraphValue& y) {
-    return x.abstract.dtype == y.abstract.dtype && x.abstract.constant == y.abstract.constant;
+    return x.abstract.dtype == y.abstract.dtype && x.abstract.constant == y.abstract.constant &&
+           HaveSameStaticDims(x.abstract.shape, y.abstract.shape);
   };
   return a.from_shapes == b.from_shapes && a.graph.captures == b.graph.captures &&
          std::ranges::equal(a.graph.nodes(), b.graph.nodes(), same_node) &&

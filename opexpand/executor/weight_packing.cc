@@ -45,7 +45,9 @@ class Packer {
 
   void Visit(NodeId id) {
     Node node = graph().node(id);
-    if (node.op.name() == "Cast" && exact_sums_.contains(node.inputs[0])) {
+    // To a narrower integer, a float saturates and an integer wraps around.
+    if (node.op.name() == "Cast" && exact_sums_.contains(node.inputs[0]) &&
+        BitWidth(TypeOf(node.outputs[0]).dtype) >= 32 && !IsUnsigned(TypeOf(node.outputs[0]).dtype)) {
       node.inputs[0] = exact_sums_[node.inputs[0]];
       return rewriter_.Replace(id, std::move(node));
     }

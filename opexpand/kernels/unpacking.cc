@@ -14,7 +14,10 @@ void Unpack(const uint8_t* from, int64_t count, uint8_t sign, uint8_t* to) {
     return static_cast<uint8_t>((((byte >> (i * kBits)) & ((1 << kBits) - 1)) ^ sign) - sign);
   };
   ParallelFor(count / kFields, kFields, [=](int64_t begin, int64_t end) {
-    const auto [source, target, part] = std::tuple(from, to, field);
+    // As locals, the compiler knows that no store changes them.
+    const uint8_t* const source = from;
+    uint8_t* const target = to;
+    const auto part = field;
 #pragma omp simd
     for (int64_t byte = begin; byte < end; ++byte) {
 #pragma GCC unroll 4

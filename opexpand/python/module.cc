@@ -2,8 +2,8 @@
 #include "opexpand/python/bindings.h"
 #include "opexpand/toolkit/version.h"
 
-// NOLINTNEXTLINE(readability-identifier-naming, bugprone-reserved-identifier): Python derives the name from the
-// module's.
+// Python derives the name from the module's.
+// NOLINTNEXTLINE(readability-identifier-naming, bugprone-reserved-identifier)
 PyMODINIT_FUNC PyInit__native() {
   using namespace opexpand::python;
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "opexpand._native", nullptr, -1};

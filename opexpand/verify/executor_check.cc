@@ -5,6 +5,7 @@
 #include "opexpand/ir/walk.h"
 #include "opexpand/verify/interface_check.h"
 #include "opexpand/verify/source_model.h"
+#include "opexpand/verify/strict_executor.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -14,7 +15,7 @@ class ExecutorRunner {
   ExecutorRunner(const Model& model, const Context& context, const KernelRegistry& kernels, bool fuse)
       : graph_(model.graph) {
     refusal_ = Try([&] {
-                 executor_.emplace(model, context, kernels, ExecutorOptions{.fuse = fuse});
+                 executor_ = StrictExecutor(model, context, kernels, fuse);
                  return Feeds();
                }).refusal;
   }

@@ -48,7 +48,7 @@ def source_of(function: Callable[..., Any]) -> tuple[str, int]:
 
 
 class UserFunction:
-    """Its positional parameters are an op's inputs, after `skipped` others, and its keyword-only ones the attributes."""
+    """Its positional parameters are an op's inputs, after `skipped` others; the keyword-only ones are attributes."""
 
     def __init__(self, function: Callable[..., Any], role: str, skipped: int) -> None:
         self._function = function

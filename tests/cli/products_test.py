@@ -43,7 +43,10 @@ def nibbles(array):
 class Products(ProgramTest):
     def expect_peak_below(self, mebibytes, *options):
         """Of the last model. A process starts with its parent's peak, so a small one starts it."""
-        parent = "import resource, subprocess, sys; subprocess.check_call(sys.argv[1:]); print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+        parent = (
+            "import resource, subprocess, sys; subprocess.check_call(sys.argv[1:]); "
+            "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+        )
         run = [OPEXPAND, "run", "m.onnx", "--inputs", "inputs.npz", "--threads", "2", *options]
         if not SANITIZED:
             printed = subprocess.check_output([sys.executable, "-S", "-c", parent, *run], cwd=self.folder)
@@ -100,22 +103,35 @@ class Weights(Products):
     def test_onnx_runtimes_formats(self):
         x = {"x": normal(7, 128)}
         weights = {"q": codes(np.uint8, 40, 4, 16), "s": scales(40, 4), "z": codes(np.uint8, 40, 2)}
-        graph = "(float[n,128] x) => (float[n,40] y) {{ y = com.microsoft.MatMulNBits<K = 128, N = 40, block_size = 32, accuracy_level = {}>(x, q, s, z) }}"
+        graph = (
+            "(float[n,128] x) => (float[n,40] y) {{ y = com.microsoft.MatMulNBits<K = 128, N = 40, "
+            "block_size = 32, accuracy_level = {}>(x, q, s, z) }}"
+        )
         self.expect(model_of(graph.format(0), **weights), x, "MatMul on 4-bit weights")
         # Rounding the input is off by 3e-3, so this shows the same roundings as ONNX Runtime's.
         self.expect(model_of(graph.format(4), **weights), x, "on bytes and 4-bit weights", 3e-4)
-        bnb4 = "(float[n,128] x) => (float[n,40] y) { y = com.microsoft.MatMulBnb4<K = 128, N = 40, block_size = 64, quant_type = 1>(x, q, s) }"
+        # The verdict on a rewrite takes no such latitude.
+        loose = self.write("loose.onnx", model_of(graph.format(4), **weights))
+        self.assertNotIn("Only opexpand", self.succeed("verify", loose, loose, "--rtol", "1e-4", "--atol", "1e-6"))
+        bnb4 = (
+            "(float[n,128] x) => (float[n,40] y) { y = com.microsoft.MatMulBnb4<K = 128, N = 40, block_size "
+            "= 64, quant_type = 1>(x, q, s) }"
+        )
         self.expect(model_of(bnb4, q=codes(np.uint8, 2560), s=scales(80)), x, "on 4-bit weights")
 
     def test_a_users_format_is_never_held_in_floats(self):
-        """Three bits in two planes, with a scale and a minimum for each 64. As floats, the layers would take 256 MiB."""
+        """Three bits in two planes, with a scale and a minimum for each 64. As floats, they would take 256 MiB."""
         rule = """<domain: "local", opset_import: ["" : 23]>
         Planes (x, low, high, scale, least) => (y) {
-          pairs = Constant<value = uint8[4] {0, 2, 4, 6}>()  singles = Constant<value = uint8[8] {0, 1, 2, 3, 4, 5, 6, 7}>()
-          three = Constant<value = uint8 {3}>()  one = Constant<value = uint8 {1}>()  four = Constant<value = float {4}>()
+          pairs = Constant<value = uint8[4] {0, 2, 4, 6}>()  singles = Constant<value = uint8[8]
+          {0, 1, 2, 3, 4, 5, 6, 7}>()
+          three = Constant<value = uint8 {3}>()  one = Constant<value = uint8 {1}>()
+          four = Constant<value = float {4}>()
           blocks = Constant<value = int64[3] {0, -1, 64}>()  rows = Constant<value = int64[2] {0, -1}>()
-          l1 = BitShift<direction = "RIGHT">(low, pairs)  l2 = BitwiseAnd(l1, three)  l3 = Cast<to = 1>(l2)  l4 = Reshape(l3, blocks)
-          h1 = BitShift<direction = "RIGHT">(high, singles)  h2 = BitwiseAnd(h1, one)  h3 = Cast<to = 1>(h2)  h4 = Reshape(h3, blocks)
+          l1 = BitShift<direction = "RIGHT">(low, pairs)  l2 = BitwiseAnd(l1, three)  l3 = Cast<to = 1>(l2)
+          l4 = Reshape(l3, blocks)
+          h1 = BitShift<direction = "RIGHT">(high, singles)  h2 = BitwiseAnd(h1, one)  h3 = Cast<to = 1>(h2)
+          h4 = Reshape(h3, blocks)
           top = Mul(h4, four)  code = Add(top, l4)  scaled = Mul(scale, code)  real = Sub(scaled, least)
           flat = Reshape(real, rows)  w = Transpose(flat)  y = MatMul(x, w)
         }"""
@@ -148,9 +164,11 @@ class Weights(Products):
         self.expect_peak_below(128 + 90)
 
     def test_branches_loops_and_other_readers_share_them(self):
-        graph = """(float[n,200] x, bool c, int64[2] i) => (float[n,200] y, float[2,200] rows, float[200,200] t) <int64 count = {5}> {
+        graph = """(float[n,200] x, bool c, int64[2] i) => (float[n,200] y, float[2,200] rows, float[200,200] t)
+          <int64 count = {5}> {
           t = Transpose(w)  rows = Gather(large, i)
-          y = If(c) <then_branch = a () => (float[n,200] p) { p = Loop(count, "", x) <body = b (int64 k, bool on, float[n,200] h) => (bool still, float[n,200] next) {
+          y = If(c) <then_branch = a () => (float[n,200] p) { p = Loop(count, "", x)
+          <body = b (int64 k, bool on, float[n,200] h) => (bool still, float[n,200] next) {
                        still = Identity(on)  m = MatMul(h, t)  next = Tanh(m) }> },
                      else_branch = b () => (float[n,200] q) { q = MatMul(x, w) }> }"""
         model = model_of(graph, w=normal(200, 200, scale=0.07), large=normal(2000, 200))
@@ -184,12 +202,16 @@ class Integers(Products):
             (6, 6, "group = 3", "Conv"),
         ):
             w = codes(np.uint8, filters, channels // (3 if "group" in attributes else 1), 3, 3)
-            graph = f"(uint8[n,{channels},h,v] x) => (int32[n,f,a,b] y) <uint8 c = {{7}}, uint8 d = {{250}}> {{ y = ConvInteger<{attributes}>(x, w, c, d) }}"
+            graph = (
+                f"(uint8[n,{channels},h,v] x) => (int32[n,f,a,b] y) <uint8 c = {{7}}, uint8 d = {{250}}> "
+                f"{{ y = ConvInteger<{attributes}>(x, w, c, d) }}"
+            )
             self.expect(model_of(graph, w=w), {"x": codes(np.uint8, 2, channels, 11, 12)}, kernel, 0)
 
     def test_a_unit_multiplies_its_bytes(self):
         graph = """(int8[n,24,h,v] x) => (float[n,40,a,b] y) <float s = {0.05}, int8 z = {-9}> {
-          real = DequantizeLinear(x, s, z)  w = DequantizeLinear<axis = 0>(q, t)  y = Conv<pads = [1, 0, 1, 2]>(real, w, bias) }"""
+          real = DequantizeLinear(x, s, z)  w = DequantizeLinear<axis = 0>(q, t)
+          y = Conv<pads = [1, 0, 1, 2]>(real, w, bias) }"""
         self.expect(
             model_of(graph, q=codes(np.int8, 40, 24, 3, 2), t=scales(40), bias=normal(40)),
             {"x": codes(np.int8, 2, 24, 6, 7)},
@@ -202,12 +224,16 @@ class Chains(Products):
         """They would take 256 MiB."""
         inputs = {"q": normal(1, 4, 4096, 8), "k": normal(1, 2, 4096, 8), "v": normal(1, 2, 4096, 8)}
         for causal in (0, 1):
-            graph = f"(float[1,4,n,8] q, float[1,2,n,8] k, float[1,2,n,8] v) => (float[1,4,n,8] y) {{ y = Attention<is_causal = {causal}>(q, k, v) }}"
+            graph = (
+                "(float[1,4,n,8] q, float[1,2,n,8] k, float[1,2,n,8] v) => (float[1,4,n,8] y) "
+                f"{{ y = Attention<is_causal = {causal}>(q, k, v) }}"
+            )
             self.expect(model_of(graph), inputs, r"region\(MatMul .*ReduceSum.* MatMul")
             self.expect_peak_below(200 if causal else 100)
 
     def test_a_users_formula_of_the_scores_chains_too(self):
-        graph = """(float[b,3,n,20] q, float[b,3,m,20] k, float[b,3,m,24] v, float[n,m] bias) => (float[b,3,n,24] y) <int64[1] last = {-1}> {
+        graph = """(float[b,3,n,20] q, float[b,3,m,20] k, float[b,3,m,24] v, float[n,m] bias)
+          => (float[b,3,n,24] y) <int64[1] last = {-1}> {
           t = Transpose<perm = [0, 1, 3, 2]>(k)  s = MatMul(q, t)  a = Add(s, bias)  r = Relu(a)  p = Mul(r, r)
           total = ReduceSum(p, last)  w = Div(p, total)  o = MatMul(w, v)  y = Tanh(o) }"""
         inputs = {
@@ -219,7 +245,10 @@ class Chains(Products):
         self.expect(model_of(graph), inputs, r"region\(MatMul .* MatMul Tanh")
 
     def test_an_mlp_chains_unless_its_middle_is_wanted(self):
-        graph = "(float[n,16] x) => (float[n,16] y{}) {{ h = MatMul(x, up)  g = Gelu(h)  d = MatMul(g, down)  y = Add(d, x) }}"
+        graph = (
+            "(float[n,16] x) => (float[n,16] y{}) {{ h = MatMul(x, up)  g = Gelu(h)  d = MatMul(g, down)  "
+            "y = Add(d, x) }}"
+        )
         weights, x = {"up": normal(16, 130), "down": normal(130, 16)}, {"x": normal(1001, 16)}
         self.expect(model_of(graph.format(""), **weights), x, r"region\(MatMul .* MatMul Add")
         self.expect(model_of(graph.format(", float[n,130] g"), **weights), x, "2 steps")
@@ -227,7 +256,8 @@ class Chains(Products):
 
 class Images(Products):
     def test_they_stay_channels_last_between_convolutions(self):
-        graph = """(float[n,3,h,v] x) => (float[n,8,1,1] y) <float[4] twice = {1, 1, 2, 2}, int64[8] pads = {0, 1, 2, 0, 0, 0, 0, 1}> {
+        graph = """(float[n,3,h,v] x) => (float[n,8,1,1] y) <float[4] twice = {1, 1, 2, 2}, int64[8] pads =
+          {0, 1, 2, 0, 0, 0, 0, 1}> {
           a = Conv<pads = [1, 1, 1, 1]>(x, w1)
           p = MaxPool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]>(a)
           r = Resize(p, "", twice)

@@ -38,8 +38,10 @@ class WrittenModels(ProgramTest):
 
     def test_zero_states_are_simplified_away_and_others_stay(self):
         for fill, count in ((0.0, 3), (0.5, 6)):
-            model = parse(f"""g (float[2,n,3] x, float[1,4,3] w, float[1,4,4] r, int64[3] sizes) => (float[2,1,n,4] y) {{
-              state = ConstantOfShape<value = float[1] {{{fill}}}>(sizes)  y = RNN<hidden_size = 4>(x, w, r, "", "", state) }}""")
+            model = parse(f"""g (float[2,n,3] x, float[1,4,3] w, float[1,4,4] r, int64[3] sizes)
+              => (float[2,1,n,4] y) {{
+              state = ConstantOfShape<value = float[1] {{{fill}}}>(sizes)
+              y = RNN<hidden_size = 4>(x, w, r, "", "", state) }}""")
             self.assertEqual(
                 len(onnx.load(self.rewrite(model, "--target", "onnx", "--simplify")).graph.node[-1].input), count
             )

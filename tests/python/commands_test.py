@@ -19,7 +19,8 @@ import opexpand
 
 GELU = parse("g (float[batch,8] x) => (float[batch,8] y) { a = Gelu(x)  y = Softmax(a) }")
 ENDLESS = parse("""g (float[64] x, int64 steps) => (float[64] y) {
-  y = Loop(steps, "", x) <body = b (int64 i, bool c, float[64] a) => (bool d, float[64] n) { d = Identity(c)  n = Sin(a) }> }""")
+  y = Loop(steps, "", x) <body = b (int64 i, bool c, float[64] a) => (bool d, float[64] n) { d = Identity(c)
+  n = Sin(a) }> }""")
 
 
 class Rewrite(Test):
@@ -46,7 +47,8 @@ class Rewrite(Test):
 
     def test_the_interface_can_be_changed(self):
         model = parse(
-            "g (float[n,4] x, float k, int64[1] at) => (float[n,1] y) { a = Mul(x, k)  b = Gather<axis = 1>(a, at)  y = Neg(b) }"
+            "g (float[n,4] x, float k, int64[1] at) => (float[n,1] y) { a = Mul(x, k)  "
+            "b = Gather<axis = 1>(a, at)  y = Neg(b) }"
         )
         result = opexpand.rewrite(
             model,
@@ -71,7 +73,8 @@ class Rewrite(Test):
 
     def test_a_split_is_a_folder_that_compiles(self):
         model = parse(
-            "g (float[8] x) => (float[n] y) <int64[1] flat = {-1}> { t = Relu(x)  a = NonZero(t)  b = Reshape(a, flat)  y = Gather(t, b) }"
+            "g (float[8] x) => (float[n] y) <int64[1] flat = {-1}> { t = Relu(x)  a = NonZero(t)  "
+            "b = Reshape(a, flat)  y = Gather(t, b) }"
         )
         self.assertIn("Relu", ops_of(opexpand.rewrite(model, "qnn", split=True, output=self.folder / "parts")))
         np.testing.assert_array_equal(

@@ -14,10 +14,11 @@ model = onnx.parser.parse_model('<ir_version: 10, opset_import: ["" : 20]>'
 x, w = torch.randn(1, 8, 32, 32), torch.randn(8, 8, 3, 3)
 inputs = {"x": x.numpy(), "w": w.numpy()}
 result = opexpand.rewrite(model, "core", verify=True)
+network = openvino.Core().read_model(result.SerializeToString())
 answers = [
     opexpand.compile(model).run(inputs)[0],
     onnxruntime.InferenceSession(result.SerializeToString()).run(None, inputs)[0],
-    openvino.compile_model(openvino.Core().read_model(result.SerializeToString()), "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(inputs)[0],
+    openvino.compile_model(network, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(inputs)[0],
 ]
 for answer in answers:
     np.testing.assert_allclose(answer, torch.nn.functional.gelu(torch.conv2d(x, w)).numpy(), atol=1e-3)
@@ -35,7 +36,8 @@ class Neighbours(Test):
     def test_it_loads_nothing_of_the_checkout_or_of_other_packages(self):
         maps = "{line.split()[-1] for line in open('/proc/self/maps') if '.so' in line}"
         loaded = self.python(
-            f"import sys, json, html, tempfile, inspect; old = {maps}; import opexpand; print(*({maps} - old)); assert 'numpy' not in sys.modules"
+            f"import sys, json, html, tempfile, inspect; old = {maps}; import opexpand; "
+            f"print(*({maps} - old)); assert 'numpy' not in sys.modules"
         ).split()
         foreign = [path for path in loaded if not Path(path).is_relative_to(Path(opexpand.__file__).resolve().parent)]
         self.assertGreater(len(loaded), 5)
@@ -52,8 +54,5 @@ class Manual(Test):
 
     def test_the_readmes_example_runs(self):
         (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.S)
-        self.python(
-            "import onnx\n"
-            + f"onnx.save(onnx.parser.parse_model(open({str(ROOT / 'examples/transformer_block.onnxtxt')!r}).read()), 'model.onnx')\n"
-            + example
-        )
+        text = (ROOT / "examples/transformer_block.onnxtxt").read_text()
+        self.python(f"import onnx\nonnx.save(onnx.parser.parse_model({text!r}), 'model.onnx')\n{example}")

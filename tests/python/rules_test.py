@@ -19,7 +19,8 @@ import opexpand
 
 toolkit = opexpand.Toolkit()
 
-@toolkit.rule("com.example.Snake", attributes={"alpha": 1.0}, reference=lambda x, *, alpha: x + np.sin(alpha * x) ** 2 / alpha)
+@toolkit.rule("com.example.Snake", attributes={"alpha": 1.0},
+              reference=lambda x, *, alpha: x + np.sin(alpha * x) ** 2 / alpha)
 def snake(e, x, *, alpha):
     wave = e.Sin(alpha * x)
     return x + wave * wave / alpha
@@ -110,7 +111,10 @@ class Rules(Test):
         def snake(e, x, alpha):
             return e.Emit("com.example.Snake", [x], alpha=alpha.number())
 
-        text = "g (float[4] x) => (float[4] y) <float a = {2}, float b = {%d}> { s = Mul(x, a)  w = Sin(s)  q = Mul(w, w)  d = Div(q, b)  y = Add(d, x) }"
+        text = (
+            "g (float[4] x) => (float[4] y) <float a = {2}, float b = {%d}> { s = Mul(x, a)  w = Sin(s)  "
+            "q = Mul(w, w)  d = Div(q, b)  y = Add(d, x) }"
+        )
         self.assertEqual(ops_of(toolkit.rewrite(parse(text % 2), "core", keep="com.example.Snake")), ["Snake"])
         with contextlib.redirect_stderr(io.StringIO()) as trace:
             self.assertNotIn(

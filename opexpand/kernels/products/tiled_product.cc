@@ -96,7 +96,7 @@ class TileRunner {
 }  // namespace
 
 Staging StageDense(Slot slot, DType dtype, const Ints& sizes, const Ints& strides) {
-  const auto by = [&](auto copy) -> Staging {
+  const auto by = [&](const auto& copy) -> Staging {
     return {slot, ByteCount(ComputeType(dtype), sizes),
             [slot, copy](const Operands& operands, void* to) { copy(operands[slot], to); }};
   };
