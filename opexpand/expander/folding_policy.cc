@@ -4,6 +4,7 @@
 
 #include "opexpand/emitter/form.h"
 #include "opexpand/expander/fold.h"
+#include "opexpand/ir/file_storage.h"
 #include "opexpand/ir/limits.h"
 
 namespace opexpand::inline internal {
@@ -76,6 +77,9 @@ std::optional<std::vector<Tensor>> FoldingPolicy::Compute(const Node& node, cons
   Abstracts latent_inputs(node.inputs.size());
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     if (const Tensor* latent = Latent(node.inputs[i])) call.inputs[i] = &(latent_inputs[i] = Abstract::Of(*latent));
+    if (call.Has(i) && IsLent(call.Input(i).constant) && !call.op.Is(OpTrait::kOnlyReshapes)) {
+      call.inputs[i] = &(latent_inputs[i] = Abstract::Of(Kept(call.Input(i).constant)));
+    }
   }
   return FoldCall(call, [&](const Call& known) { return legaliser_.Evaluate(known, wanted); });
 }

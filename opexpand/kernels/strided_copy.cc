@@ -26,11 +26,13 @@ void CopyRows(const void* from, void* to, Axis rows, Axis columns) {
 
 template <class T>
 void CopyElements(const void* from, void* to, Axis rows, Axis columns) {
+  constexpr int64_t kWidth = sizeof(T);
   if (columns.size < kShortRow && rows.size > columns.size) std::swap(rows, columns);
   for (int64_t r = 0; r < rows.size; ++r) {
-    const T* source = static_cast<const T*>(from) + r * rows.from;
+    const std::byte* source = Advance(from, r * rows.from * kWidth);
     T* target = static_cast<T*>(to) + r * rows.to;
-    for (int64_t c = 0; c < columns.size; ++c) target[c * columns.to] = source[c * columns.from];
+    for (int64_t c = 0; c < columns.size; ++c)
+      std::memcpy(target + c * columns.to, source + c * columns.from * kWidth, kWidth);
   }
 }
 
@@ -53,7 +55,7 @@ std::vector<Axis> MergeAxes(const Ints& sizes, const Ints& from, const Ints& to)
 
 void TransposeWords(const void* from, void* to, Axis rows, Axis columns) {
   using Quad = uint32_t __attribute__((vector_size(16)));
-  const auto* source = static_cast<const uint32_t*>(from);
+  const auto source = [from](int64_t word) { return Advance(from, word * int64_t{sizeof(uint32_t)}); };
   auto* target = static_cast<uint32_t*>(to);
   const int64_t whole_rows = rows.size / 4 * 4;
   const int64_t whole_columns = columns.size / 4 * 4;
@@ -61,7 +63,7 @@ void TransposeWords(const void* from, void* to, Axis rows, Axis columns) {
     for (int64_t c = 0; c < whole_columns; c += 4) {
       const auto load = [&](int64_t i) {
         Quad quad;
-        std::memcpy(&quad, source + (c + i) * columns.from + r, sizeof(quad));
+        std::memcpy(&quad, source((c + i) * columns.from + r), sizeof(quad));
         return quad;
       };
       const auto store = [&](int64_t i, Quad quad) {
@@ -79,7 +81,7 @@ void TransposeWords(const void* from, void* to, Axis rows, Axis columns) {
   }
   const auto copy_rest = [&](int64_t r, int64_t row_count, int64_t c, int64_t column_count) {
     if (row_count == 0 || column_count == 0) return;
-    CopyElements<uint32_t>(source + c * columns.from + r, target + r * rows.to + c, {row_count, 1, rows.to},
+    CopyElements<uint32_t>(source(c * columns.from + r), target + r * rows.to + c, {row_count, 1, rows.to},
                            {column_count, columns.from, 1});
   };
   copy_rest(0, whole_rows, whole_columns, columns.size - whole_columns);

@@ -40,6 +40,7 @@ class StridedCopy {
 };
 
 // For 32-bit elements that are adjacent down the source's columns and along the target's rows: 4 by 4 in registers.
+// The source need not be aligned.
 void TransposeWords(const void* from, void* to, StridedCopy::Axis rows, StridedCopy::Axis columns);
 
 }  // namespace opexpand::inline internal
