@@ -142,7 +142,7 @@ class Files(Test):
 
     def test_a_fault_shows_its_line(self):
         faults = {
-            RULES.replace("/ alpha\n", "/ (1 / 0)\n"): (1, "node 'wavy'", "line 10", "ZeroDivisionError"),
+            RULES.replace("/ alpha\n", "/ (1 / 0)\n"): (1, "node 'wavy'", "line 11", "ZeroDivisionError"),
             "def (": (2, "SyntaxError"),
             "": (2, "no opexpand.Toolkit"),
         }
