@@ -9,6 +9,7 @@
 #include "opexpand/ir/file_storage.h"
 #include "opexpand/ir/limits.h"
 #include "opexpand/ir/order.h"
+#include "opexpand/kernels/huge_pages.h"
 
 namespace opexpand::inline internal {
 
@@ -81,7 +82,13 @@ Tensor ConstantValues::Converted(const Tensor& tensor, DType dtype) const {
   const Operation cast(services_.context.ops.Get("Cast"), {{"to", dtype}});
   const Abstract from = Abstract::Of(ByteWidth(tensor.dtype()) > 1 ? Kept(tensor) : tensor);
   const Abstract to = {.dtype = dtype, .shape = from.shape};
-  Tensor converted = services_.kernels.Evaluate({cast, {&from}, {}, {&to}}).value()[0];
+  const Call call = {cast, {&from}, {}, {&to}};
+  const SizedKernel kernel = services_.kernels.Get(call)(call)(call);
+  Tensor converted = AllocateBriefly(dtype, tensor.sizes());
+  Tensor scratch = AllocateBriefly(DType::kUInt8, {static_cast<int64_t>(kernel.scratch_bytes)});
+  const void* const input = from.constant.data();
+  void* const output = converted.mutable_data();
+  kernel.run({{&input, 1}, {&output, 1}, scratch.mutable_data()});
   ReleaseIfInFile(tensor);
   return converted;
 }

@@ -6,6 +6,7 @@
 #include "opexpand/executor/weight_formula.h"
 #include "opexpand/expander/rewriter.h"
 #include "opexpand/ir/file_storage.h"
+#include "opexpand/kernels/huge_pages.h"
 #include "opexpand/kernels/products/tiled_product.h"
 #include "opexpand/kernels/products/weights.h"
 
@@ -241,6 +242,8 @@ void KeepLentTensors(Graph& graph, LoadedTensors& loaded) {
 PreparedGraph PackWeights(Graph graph, const Services& services, LoadedTensors& loaded) {
   std::vector<PackedFactor> factors;
   if (services.options.fuse) graph = Packer(std::move(graph), services, loaded).Run(factors);
+  constexpr size_t kManyFactors = 32;
+  if (factors.size() >= kManyFactors) TrimHeap();
   PreparedGraph prepared = {.graph = FoldConstantValues(std::move(graph), services)};
   for (; !factors.empty(); factors.pop_back(), prepared.graph.captures.pop_back()) {
     prepared.packed[prepared.graph.captures.back()] = std::move(factors.back());

@@ -12,7 +12,9 @@ Tensor Kept(const Tensor& tensor) {
   for (size_t at = 0; at < tensor.bytes().size(); at += kPiece) {
     const std::span piece = tensor.bytes().subspan(at, std::min(kPiece, tensor.bytes().size() - at));
     std::ranges::copy(piece, copy.mutable_data<std::byte>() + at);
-    dynamic_cast<const FileStorage&>(*tensor.storage()).Release(piece);
+    // With the piece before, which reading this one may have mapped again.
+    dynamic_cast<const FileStorage&>(*tensor.storage())
+        .Release({piece.data() - std::min(at, kPiece), piece.data() + piece.size()});
   }
   return copy;
 }

@@ -4,6 +4,9 @@
 #include <new>
 
 #include <sys/mman.h>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 #include "opexpand/loops/layout.h"
 
@@ -44,6 +47,19 @@ class Mapping : public Storage {
 };
 
 }  // namespace
+
+Tensor AllocateBriefly(DType dtype, const Ints& sizes) {
+  const int64_t bytes = ByteCount(dtype, sizes);
+  if (bytes < kHugePage) return Tensor::Allocate(dtype, sizes);
+  const auto mapping = std::make_shared<Mapping>(bytes);
+  return {dtype, sizes, mapping, mapping->Take(bytes)};
+}
+
+void TrimHeap() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
 
 Tensor AllocateOnHugePages(int64_t bytes) {
   if (bytes < kWorthwhile) return Tensor::Allocate(DType::kUInt8, {bytes});
