@@ -33,7 +33,7 @@ endfunction()
 
 # Sanitizers instrument only some targets, and headers can't be shared between those and the others.
 function(opexpand_reuse_precompiled target name)
-  if(NOT OPEXPAND_SANITIZE)
+  if(NOT OPEXPAND_SANITIZE AND NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
     target_precompile_headers(${target} REUSE_FROM ${name})
   endif()
 endfunction()

@@ -10,5 +10,6 @@ add_library(examples OBJECT EXCLUDE_FROM_ALL ${examples})
 target_link_libraries(examples PRIVATE opexpand::opexpand)
 add_library(neighbours OBJECT EXCLUDE_FROM_ALL neighbours/program.cc)
 target_include_directories(neighbours SYSTEM PRIVATE ${PROJECT_SOURCE_DIR}/.env/fmt9/include ${OPEXPAND_ORT_INCLUDE_DIR})
-target_compile_definitions(neighbours PRIVATE SPDLOG_FMT_EXTERNAL FMT_HEADER_ONLY=1)
+# The linter's Clang rejects fmt 9's own compile-time check of format strings.
+target_compile_definitions(neighbours PRIVATE SPDLOG_FMT_EXTERNAL FMT_HEADER_ONLY=1 FMT_CONSTEVAL=)
 target_link_libraries(neighbours PRIVATE opexpand::opexpand)

@@ -1,4 +1,6 @@
 // A program that has an fmt, an spdlog and an ONNX Runtime of its own, all older than opexpand's.
+#include <cstdio>
+
 #include <core/session/onnxruntime_c_api.h>
 #include <opexpand/opexpand.h>
 #include <spdlog/spdlog.h>
@@ -13,6 +15,6 @@ int main() try {
   spdlog::info("{}", ToString(report.verification.value()));
   opexpand::ThrowInvalid("a message about {}", opexpand::DType::kFloat16);
 } catch (const std::exception& error) {
-  spdlog::info("{}", error.what());
+  std::puts(error.what());
   return 0;
 }
