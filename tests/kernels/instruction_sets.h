@@ -5,14 +5,14 @@
 
 #include <gtest/gtest.h>
 
+#include "opexpand/kernels/products/targets.h"
 #include "opexpand/loops/region.h"
-#include "opexpand/loops/tiles/targets.h"
 // After the list of targets.
 #include <hwy/targets.h>
 
 namespace opexpand {
 
-// Those that the loops are built for, and that the machine has.
+// Those that the products or the loops are built for, and that the machine has.
 inline std::vector<int64_t> InstructionSets() {
   std::vector<int64_t> targets;
   for (int64_t bits = hwy::SupportedTargets() & HWY_TARGETS; bits != 0; bits &= bits - 1) {
@@ -26,7 +26,8 @@ inline std::string InstructionSetName(const testing::TestParamInfo<int64_t>& tar
 }
 
 class OnEachInstructionSet : public testing::TestWithParam<int64_t> {
-  void SetUp() override { hwy::SetSupportedTargetsForTest(GetParam() | HWY_STATIC_TARGET); }
+  // A higher bit is an older set, on which code runs that is not built for this one.
+  void SetUp() override { hwy::SetSupportedTargetsForTest(hwy::SupportedTargets() & -GetParam()); }
   void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
 };
 

@@ -126,8 +126,7 @@ std::vector<LaneOp> PrimitiveSteps(int operands) {
 TEST_P(MachineCodeTest, ComputesEveryStep) {
   using R = RegionOp;
   for (const LaneOp op : PrimitiveSteps(1)) {
-    const bool is_interpreted = std::ranges::count(std::array{R::kLog, R::kSin, R::kCos, R::kAtan}, op.primitive) > 0;
-    if (!is_interpreted) ExpectSameStep({.op = op});
+    if (op.primitive != R::kAtan) ExpectSameStep({.op = op});
   }
   for (const LaneOp op : {kSquare, kIntToFloat}) ExpectSameStep({.op = op});
   ExpectSameStep<uint32_t>({.op = kFloatToInt});
@@ -145,6 +144,22 @@ TEST_P(MachineCodeTest, ComputesEveryStep) {
                                              {.op = kStore, .a = Rows(kResults)}}});
     }
   }
+}
+
+TEST_P(MachineCodeTest, KeepsItsRegistersAcrossACallOfTheCLibrary) {
+  constexpr int kAlive = 8;
+  Chain chain = {.source = Rows(kFirst)};
+  for (int i = 0; i < kAlive; ++i) {
+    chain.steps.push_back({.op = OnFloats(RegionOp::kMul), .a = i % 2 == 0 ? PerRow(kSecond) : Rows(kThird)});
+    chain.steps.push_back({.op = kStore, .a = Block(kBlocks + i)});
+  }
+  for (int i = 0; i < kAlive; ++i) {
+    chain.steps.push_back({.op = OnFloats(RegionOp::kAdd), .a = Block(kBlocks + i)});
+    chain.steps.push_back({.op = OnFloats(i % 2 == 0 ? RegionOp::kSin : RegionOp::kCos)});
+    chain.steps.push_back({.op = kStore, .a = Rows(kBlocks + kAlive + i)});
+  }
+  chain.steps.push_back({.op = kStore, .a = Rows(kResults)});
+  ExpectSameResults(chain);
 }
 
 TEST_P(MachineCodeTest, DividesWhereAReciprocalIsNotNormal) {

@@ -13,6 +13,8 @@ namespace {
 using enum VectorOp;
 using Value = VectorValue;
 
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
 template <class T>
 int IndexOrAppend(std::vector<T>& list, const T& item) {
   const auto index = std::ranges::find(list, item) - list.begin();
@@ -88,9 +90,9 @@ class Translator {
   // exp(r), and n in a float's exponent. Since n waits in memory meanwhile, half as many vectors again fit the
   // registers.
   std::pair<Value, Value> SplitExp(Value x) {
-    const Value biased = Emit(kMulAdd, x, Float(kLog2E), Float(kExpBias));
+    const Value biased = Emit(kMulAdd, x, Float(kLog2E), Float(kWholeBias));
     Emit(kStore, biased, Memory(chain_.spare));
-    const Value n = Emit(kSub, biased, Float(kExpBias));
+    const Value n = Emit(kSub, biased, Float(kWholeBias));
     const Value rough = Emit(kMulAdd, n, Float(-kLn2High), x);
     const Value exp_r = Horner(Emit(kMulAdd, n, Float(-kLn2Low), rough), kExpPolynomial);
     return {exp_r, Shift(kShiftLeft, Emit(kMove, Memory(chain_.spare)), 23)};
@@ -109,6 +111,47 @@ class Translator {
     const auto [exp_r, n] = SplitExp(Emit(kAndNot, vanishes, Emit(kMin, Float(kOverflowingExp), x)));
     const Value rest = Emit(kSubInt, Emit(kAddInt, n, Bits(2 * std::bit_cast<uint32_t>(1.0F))), factor);
     return Emit(kMul, Emit(kMul, exp_r, rest), factor);
+  }
+
+  // `shift` is as many exponent bits as x has been scaled up by, if any.
+  Value LogOfNormal(Value x, Value shift = {}) {
+    const Value n = Emit(kAnd, Emit(kSubInt, x, Bits(kRootOfHalfBits)), Bits(kSignAndExponentBits));
+    const Value f = Emit(kSub, Emit(kSubInt, x, n), Float(1));
+    Emit(kStore, Emit(kIntToFloat, shift.kind == Value::kNone ? n : Emit(kSubInt, n, shift)), Memory(chain_.spare));
+    const Value log_of_mantissa = Emit(kMulAdd, Emit(kMul, Horner(f, kLogPolynomial), f), f, f);
+    return Emit(kMulAdd, Emit(kMove, Memory(chain_.spare)), Float(kLn2PerExponentBit), log_of_mantissa);
+  }
+  Value LogOfModerate(Value x) {
+    // Less the least normal number, the bits of anything else are negative or large. The guard drops a sign.
+    constexpr uint32_t kLeastNormal = std::bit_cast<uint32_t>(std::numeric_limits<float>::min());
+    Emit(kGuard, Shift(kShiftRight, Emit(kSubInt, x, Bits(kLeastNormal)), 23), Bits(253));
+    return LogOfNormal(x);
+  }
+  Value LogOfAny(Value x) {
+    const Value is_subnormal = Emit(kLess, x, Float(std::numeric_limits<float>::min()));
+    const Value shift = Emit(kAnd, is_subnormal, Bits(kSubnormalShift << 23));
+    const Value of_positive = LogOfNormal(Emit(kMul, x, Emit(kAddInt, shift, Float(1))), shift);
+    // NaN below 0, and x itself at infinity and for a NaN.
+    const Value of_finite = Emit(kOr, of_positive, Emit(kLess, x, Float(0)));
+    const Value of_nonzero = Select(Emit(kLess, x, Float(kInfinity)), of_finite, x);
+    return Select(Emit(kEqual, x, Float(0)), Float(-kInfinity), of_nonzero);
+  }
+
+  Value WaveOfModerate(Value x, bool is_cosine) {
+    const Value biased = is_cosine ? Emit(kAdd, Emit(kMulAdd, x, Float(kInversePi), Float(0.5F)), Float(kWholeBias))
+                                   : Emit(kMulAdd, x, Float(kInversePi), Float(kWholeBias));
+    Emit(kStore, biased, Memory(chain_.spare));
+    const Value n = Emit(kSub, biased, Float(kWholeBias));
+    const Value turns = is_cosine ? Emit(kSub, n, Float(0.5F)) : n;
+    Value r = x;
+    for (const float part : kPiParts) r = Emit(kMulAdd, turns, Float(-part), r);
+    const Value sine = Emit(kMul, Horner(Emit(kMul, r, r), kSinPolynomial), r);
+    return Emit(kXor, sine, Shift(kShiftLeft, Emit(kMove, Memory(chain_.spare)), 31));
+  }
+  Value Wave(Value x, bool is_cosine) {
+    if (!is_careful_) Emit(kGuard, x, Float(kModerateAngle));
+    const Value moderate = WaveOfModerate(x, is_cosine);
+    return is_careful_ ? Emit(is_cosine ? kCosIfLarge : kSinIfLarge, moderate, x, Float(kModerateAngle)) : moderate;
   }
 
   Value Rational(Value x, const auto& fit) {
@@ -186,6 +229,9 @@ class Translator {
     }
     switch (primitive.op) {
       case RegionOp::kExp: return is_careful_ ? ExpOfAny(v) : ExpOfModerate(v);
+      case RegionOp::kLog: return is_careful_ ? LogOfAny(v) : LogOfModerate(v);
+      case RegionOp::kSin: return Wave(v, false);
+      case RegionOp::kCos: return Wave(v, true);
       case RegionOp::kErf: return Rational(v, kErfFit);
       case RegionOp::kTanh: return Rational(v, kTanhFit);
       case RegionOp::kMax: return KeepingNaN(kMax, v, a);
@@ -195,8 +241,6 @@ class Translator {
       default: return {};
     }
   }
-
-  static constexpr uint32_t kExponentBits = 0x7F800000;
 
   const Chain& chain_;
   VectorCode& code_;

@@ -43,8 +43,8 @@ struct VectorCode {
   std::vector<Operand> memories;
 };
 
-// Nullopt if the chain has Log, Sin, Cos or Atan, which need the C library for some inputs. Unless it `keeps_blocks`
-// in registers, a value that waits for a later step does so in memory.
+// Nullopt if the chain has Atan, which has no formula here. Unless it `keeps_blocks` in registers, a value that waits
+// for a later step does so in memory.
 std::optional<VectorCode> Translate(const Chain& chain, bool keeps_blocks);
 
 }  // namespace opexpand::tiles

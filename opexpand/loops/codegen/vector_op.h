@@ -20,6 +20,7 @@ enum class VectorOp : uint8_t {
   kAddInt, kSubInt, kMulInt, kMaxInt, kMinInt,
   kEqual, kLess, kUnordered, kEqualInt, kGreaterInt,
   kMulAdd,  // a * b + c
+  kSinIfLarge, kCosIfLarge,  // The C library's, of b. Where |b| <= c, which is kModerateAngle, just a.
   // The rest have no result. These put a into the memory b; an integer must fit the narrower type.
   kStore, kStoreFloat16, kStoreUInt16, kStoreUInt8,
   // They take a into the chain's reduction `number`.

@@ -62,8 +62,8 @@ struct ExpParts {
 };
 
 HWY_INLINE ExpParts SplitExp(Floats x) {
-  const Floats biased = hn::MulAdd(x, Splat(kLog2E), Splat(kExpBias));
-  const Floats n = hn::Sub(biased, Splat(kExpBias));
+  const Floats biased = hn::MulAdd(x, Splat(kLog2E), Splat(kWholeBias));
+  const Floats n = hn::Sub(biased, Splat(kWholeBias));
   const Floats r = hn::NegMulAdd(n, Splat(kLn2Low), hn::NegMulAdd(n, Splat(kLn2High), x));
   return {biased, Horner(r, kExpPolynomial)};
 }
@@ -86,7 +86,7 @@ HWY_INLINE Floats Exp(Floats x) {
   // 2^n = 2^(n - shift) 2^shift, both normal.
   const Floats shift = hn::CopySign(Splat(kExpShift), x);
   const Floats scaled = hn::Mul(parts.exp_r, Scaled(Splat(1), hn::Sub(parts.biased, shift)));
-  return hn::IfThenZeroElse(vanishes, hn::Mul(scaled, Scaled(Splat(1), hn::Add(Splat(kExpBias), shift))));
+  return hn::IfThenZeroElse(vanishes, hn::Mul(scaled, Scaled(Splat(1), hn::Add(Splat(kWholeBias), shift))));
 }
 
 HWY_INLINE Floats Rational(Floats x, const auto& fit) {
@@ -94,21 +94,46 @@ HWY_INLINE Floats Rational(Floats x, const auto& fit) {
   return ClampTo(hn::Div(hn::Mul(x, Horner(square, fit.p)), Horner(square, fit.q)), -1, 1);
 }
 
-// Highway's function, and the inputs for which it holds.
+// For the bits of a positive normal number, which is 2^shift times the argument.
+HWY_INLINE Floats LogOfNormal(Floats x, int shift = 0) {
+  const auto bits = hn::BitCast(kInt, x);
+  const auto n = hn::And(hn::Sub(bits, hn::Set(kInt, kRootOfHalfBits)), hn::Set(kInt, kSignAndExponentBits));
+  const Floats f = hn::Sub(hn::BitCast(kFloat, hn::Sub(bits, n)), Splat(1));
+  const Floats log_of_mantissa = hn::MulAdd(hn::Mul(Horner(f, kLogPolynomial), f), f, f);
+  const Floats exponent = hn::ConvertTo(kFloat, hn::Sub(n, hn::Set(kInt, shift << 23)));
+  return hn::MulAdd(exponent, Splat(kLn2PerExponentBit), log_of_mantissa);
+}
+
+template <bool is_cosine>
+HWY_INLINE Floats WaveOfModerate(Floats x) {
+  const Floats biased = is_cosine ? hn::Add(hn::MulAdd(x, Splat(kInversePi), Splat(0.5F)), Splat(kWholeBias))
+                                  : hn::MulAdd(x, Splat(kInversePi), Splat(kWholeBias));
+  const Floats n = hn::Sub(biased, Splat(kWholeBias));
+  const Floats turns = is_cosine ? hn::Sub(n, Splat(0.5F)) : n;
+  Floats r = x;
+  for (const float part : kPiParts) r = hn::MulAdd(turns, Splat(-part), r);
+  const Floats sign = hn::BitCast(kFloat, hn::ShiftLeft<31>(hn::BitCast(kBits, biased)));
+  return hn::Xor(hn::Mul(Horner(hn::Mul(r, r), kSinPolynomial), r), sign);
+}
+
+// A vector formula, the inputs for which it holds, and the function of one number for the others.
 struct Log {
   static constexpr float kLow = std::numeric_limits<float>::min();
   static constexpr float kHigh = std::numeric_limits<float>::max();
-  static HWY_INLINE Floats Of(Floats x) { return hn::Log(kFloat, x); }
-  static float OfAny(float x) { return std::log(x); }
+  static HWY_INLINE Floats Of(Floats x) { return LogOfNormal(x); }
+  static float OfAny(float x) {
+    if (!(x > 0 && x < kLow)) return std::log(x);
+    return hn::GetLane(LogOfNormal(Splat(std::ldexp(x, kSubnormalShift)), kSubnormalShift));
+  }
 };
 struct Sin {
-  static constexpr float kHigh = 39000;
+  static constexpr float kHigh = kModerateAngle;
   static constexpr float kLow = -kHigh;
-  static HWY_INLINE Floats Of(Floats x) { return hn::IfThenElse(hn::Eq(x, hn::Zero(kFloat)), x, hn::Sin(kFloat, x)); }
+  static HWY_INLINE Floats Of(Floats x) { return WaveOfModerate<false>(x); }
   static float OfAny(float x) { return std::sin(x); }
 };
 struct Cos : Sin {
-  static HWY_INLINE Floats Of(Floats x) { return hn::Cos(kFloat, x); }
+  static HWY_INLINE Floats Of(Floats x) { return WaveOfModerate<true>(x); }
   static float OfAny(float x) { return std::cos(x); }
 };
 struct Atan {

@@ -1,5 +1,6 @@
 #include "opexpand/loops/codegen/x86/assembler.h"
 
+#include <array>
 #include <stdexcept>
 
 namespace opexpand::tiles {
@@ -213,6 +214,30 @@ void VectorAssembler::JumpIfAnyGreaterInt(const Vector& a, const Vector& b, cons
     test(eax, eax);
   }
   jnz(label);
+}
+
+void VectorAssembler::CallOnLanes(LaneFunction function, const Vector& a, const Vector& b) {
+  const std::array saved = {rcx, rdx, rsi, rdi, r8, r9, r10, r11, rbp};
+  const int vectors = has_masks() ? 32 : 16;
+  const int bytes = lanes_ * 4;
+  // Whole, since a constant fills its register even while the code works on one lane.
+  const auto whole = [this](int index) {
+    return Vector(has_masks() ? Xbyak::Operand::ZMM : Xbyak::Operand::YMM, index);
+  };
+  for (const Xbyak::Reg64& pointer : saved) push(pointer);
+  mov(rbp, rsp);
+  sub(rsp, vectors * bytes);
+  and_(rsp, -bytes);
+  for (int i = 0; i < vectors; ++i) vmovaps(ptr[rsp + i * bytes], whole(i));
+  lea(rdi, ptr[rsp + a.getIdx() * bytes]);
+  lea(rsi, ptr[rsp + b.getIdx() * bytes]);
+  mov(edx, is_scalar_ ? 1 : lanes_);
+  mov(rax, reinterpret_cast<uintptr_t>(function));
+  vzeroupper();
+  call(rax);
+  for (int i = 0; i < vectors; ++i) vmovaps(whole(i), ptr[rsp + i * bytes]);
+  mov(rsp, rbp);
+  for (size_t i = saved.size(); i-- > 0;) pop(saved[i]);
 }
 
 }  // namespace opexpand::tiles

@@ -37,6 +37,10 @@ class VectorAssembler : public Xbyak::CodeGenerator {
   void LargestMagnitude(std::span<const Vector> values);
   void JumpIfAnyGreaterInt(const Vector& a, const Vector& b, const Xbyak::Label& label);
 
+  using LaneFunction = void (*)(float* a, const float* b, int lanes);
+  // Calls it on the lanes of the two vectors, and keeps every register but rax, k1 and `a`.
+  void CallOnLanes(LaneFunction function, const Vector& a, const Vector& b);
+
  private:
   bool has_masks() const { return lanes_ == 16; }
   // A register as wide as the lanes are at `width` bytes each.

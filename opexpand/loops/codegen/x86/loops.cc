@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstdlib>
 #include <utility>
 
 #include "opexpand/loops/codegen/register_plan.h"
 #include "opexpand/loops/codegen/x86/assembler.h"
 #include "opexpand/loops/layout.h"
+#include "opexpand/loops/tiles/coefficients.h"
 namespace opexpand::tiles {
 namespace {
 
@@ -26,6 +28,13 @@ constexpr std::array kPointers = {r9, r10, r11, rbx, rbp, r12, r13, r14, r15};
 constexpr size_t kFreePointers = 3;
 
 bool FitsInstruction(int64_t bytes) { return std::abs(bytes) < int64_t{1} << 30; }
+
+template <bool is_cosine>
+void MendLargeAngles(float* results, const float* angles, int lanes) {
+  for (int i = 0; i < lanes; ++i) {
+    if (!(std::abs(angles[i]) <= kModerateAngle)) results[i] = is_cosine ? std::cos(angles[i]) : std::sin(angles[i]);
+  }
+}
 
 // A row is taken by the quick body, several vectors at a time. The careful body takes the vectors that are left, or
 // for which the quick one has given up, and then the last elements one by one.
@@ -218,7 +227,25 @@ class LoopWriter : public VectorAssembler {
 
   void WriteInstruction(const VectorInstruction& instruction, int first_result) {
     if (instruction.op >= kSum) return WriteAcrossVectors(instruction);
+    if (instruction.op == kSinIfLarge || instruction.op == kCosIfLarge)
+      return WriteLargeAngles(instruction, first_result);
     for (int k = 0; k < registers_->vectors; ++k) WriteForVector(instruction, k, Register(first_result + k));
+  }
+
+  void WriteLargeAngles(const VectorInstruction& instruction, int first_result) {
+    for (int k = 0; k < registers_->vectors; ++k) {
+      const Vector moderate = InRegister(instruction.in[0], k, 0);
+      const Vector angle = InRegister(instruction.in[1], k, 0);
+      Xbyak::Label large;
+      Xbyak::Label done;
+      LargestMagnitude({&angle, 1});
+      JumpIfAnyGreaterInt(Register(0), InRegister(instruction.in[2], 0, 1), large);
+      jmp(done);
+      L(large);
+      CallOnLanes(instruction.op == kCosIfLarge ? MendLargeAngles<true> : MendLargeAngles<false>, moderate, angle);
+      L(done);
+      Unary(kMove, Register(first_result + k), moderate, 0);
+    }
   }
 
   void WriteAcrossVectors(const VectorInstruction& instruction) {
