@@ -108,11 +108,12 @@ void ElementCheck::CompareElements() {
               : wanted_square > 0 ? std::sqrt(error_square / wanted_square)
                                   : std::sqrt(error_square);
   constexpr int64_t kRarely = 100;
-  const auto is_one_step = [](const Suspect& suspect) { return suspect.excess <= 1; };
-  if (rules_.requantised && is_integer && std::ssize(suspects_) <= 1 + count / kRarely &&
-      std::ranges::all_of(suspects_, is_one_step)) {
-    suspects_.clear();
-  }
+  if (std::ssize(suspects_) <= 1 + count / kRarely && AreNeighbouringCodes()) suspects_.clear();
+}
+
+bool ElementCheck::AreNeighbouringCodes() const {
+  return rules_.requantised && !IsFloat(expected_.dtype()) &&
+         std::ranges::all_of(suspects_, [](const Suspect& suspect) { return suspect.excess <= 1; });
 }
 
 void ElementCheck::LimitDistance(double limit) {
@@ -121,6 +122,7 @@ void ElementCheck::LimitDistance(double limit) {
 
 bool ElementCheck::IsSlightlyOff() const {
   if (!CanWiden()) return false;
+  if (AreNeighbouringCodes()) return true;
   double largest = 0;
   for (const double value : expected_.ToDoubles()) {
     if (std::abs(value) < kStandsForInfinity) largest = std::max(largest, std::abs(value));

@@ -28,8 +28,7 @@ struct ElementRules {
 };
 
 // At first an element may be off by rtol times its own size, and the smallest 2%, or 14% of 16-bit floats, count as
-// large as the next. Each
-// disturbed run then widens the tolerance of the elements that it moves.
+// large as the next. Each disturbed run then widens the tolerance of the elements that it moves.
 class ElementCheck {
  public:
   ElementCheck(std::string name, Tensor actual, Tensor expected, const ElementRules& rules);
@@ -37,7 +36,7 @@ class ElementCheck {
   const std::string& name() const { return result_.name; }
   bool matches() const { return result_.comparison.matches() && suspects_.empty(); }
   bool CanWiden() const { return can_widen_ && !suspects_.empty(); }
-  // By no more than rtol times the tensor's largest element.
+  // By no more than rtol times the tensor's largest element, or one step of a requantised code.
   bool IsSlightlyOff() const;
   size_t suspect_count() const { return suspects_.size(); }
   // Fails it for good if it is further off than this.
@@ -58,6 +57,7 @@ class ElementCheck {
   };
 
   void CompareElements();
+  bool AreNeighbouringCodes() const;
   double ErrorOf(double got, double wanted) const;
 
   Tensor actual_;

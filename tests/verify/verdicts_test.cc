@@ -145,6 +145,22 @@ TEST(Verdicts, NoFalseAlarms) {
       Verdict::kPassed);
 }
 
+TEST(Verdicts, ARequantisedTieMayGoEitherWay) {
+  // Half of the sums lie on a tie.
+  const std::string fused = "y = com.microsoft.QLinearAdd(a, s, z, b, half, z, s, z)";
+  const std::string original = Format(
+      R"(<ir_version: 10, opset_import: ["" : 20, "com.microsoft" : 1]>
+      g (uint8[4096] a, uint8[4096] b) => (uint8[4096] y)
+        <float s = {{0.00784314}}, float half = {{0.00392157}}, uint8 z = {{127}}, float bias = {{0.001}}> {{ {} }})",
+      fused);
+  const std::string sum = "p = DequantizeLinear(a, s, z)  q = DequantizeLinear(b, half, z)  r = Add(p, q)  ";
+  ExpectVerdicts({{"a unit", original, {{fused, sum + "y = QuantizeLinear(r, s, z)"}}}}, Verdict::kPassed);
+  ExpectVerdicts({{"a unit that is off by an eighth of a step",
+                   original,
+                   {{fused, sum + "t = Add(r, bias)  y = QuantizeLinear(t, s, z)"}}}},
+                 Verdict::kFailed);
+}
+
 TEST(Verdicts, TheNoiseOfAnFftIsNoFault) {
   const Model model = Parse("g (float[2,400,1] x) => (float[2,201,2] y) { y = DFT<onesided = 1>(x) }");
   const Verification verification =
