@@ -22,6 +22,18 @@ RuleBody FromUniform(const char* uniform) {
   };
 }
 
+// A draw's class is the count of running sums of chances that it has reached.
+Value Multinomial(Emitter& e, const Op& op) {
+  if (op.Input(0).rank() != 2) ThrowInvalid("its input must have a row of classes for each batch entry");
+  const Value logits = op.Input(0).dtype() == DType::kFloat64 ? op.Input(0) : e.Cast(op.Input(0), DType::kFloat32);
+  const Value sums = e.Unsqueeze(e.CumSum(e.Softmax(logits), 1), {1});
+  // The last sum is 1 but for rounding, which must not give a class without a chance.
+  const Value total = e.Expand(e.Slice(sums, 2, -1, sums.size(2)), {logits.size(0), op.Int("sample_size"), 1});
+  const Value draws =
+      total * e.Emit("RandomUniformLike", {total}, Attributes(op.attributes()).Erase("dtype").Erase("sample_size"));
+  return e.Cast(e.ReduceSum(e.CastLike(sums <= draws && sums < total, sums), {2}, false), op.DTypeAttr("dtype"));
+}
+
 }  // namespace
 
 void AddRandomRules(RuleRegistry& rules) {
@@ -29,6 +41,7 @@ void AddRandomRules(RuleRegistry& rules) {
       .Sample("() => (y) { y = RandomNormal<shape = [2, 3]>() }");
   rules.Add("RandomNormalLike", "uniform", FromUniform("RandomUniformLike"));
 
+  rules.Add("Multinomial", "uniform", Multinomial);
   rules.Add("Bernoulli", "uniform", [](Emitter& e, const Op& op) {
     const Value chances = op.Input(0).dtype() == DType::kFloat64 ? op.Input(0) : e.Cast(op.Input(0), DType::kFloat32);
     const Value draws = e.Emit("RandomUniformLike", {chances}, Attributes(op.attributes()).Erase("dtype"));

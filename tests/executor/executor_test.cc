@@ -260,6 +260,22 @@ TEST_F(ExecutorTest, RandomNumbersFollowTheirSeedAndTheirDistribution) {
   EXPECT_NE(unseeded[0], unseeded[1]);
 }
 
+TEST_F(ExecutorTest, DrawsEachClassAsOftenAsItsChance) {
+  constexpr int kDraws = 50'000;
+  const std::vector<double> chances = {0, 0.7, 0.3, 0, 0.1, 0.2, 0.3, 0.4};
+  std::vector<double> logits(chances.size());
+  std::ranges::transform(chances, logits.begin(), [](double chance) { return std::log(chance) + 100; });
+  const Tensor drawn = Compile(Format("(float[2,4] x) => (y) {{ y = Multinomial<sample_size = {}>(x) }}", kDraws))
+                           .Run({{"x", Tensor::FromDoubles(DType::kFloat32, {2, 4}, logits)}})[0];
+  ASSERT_EQ(drawn.sizes(), (Ints{2, kDraws}));
+  ASSERT_EQ(drawn.dtype(), DType::kInt32);
+  std::vector<int> counts(chances.size());
+  for (int64_t i = 0; i < drawn.element_count(); ++i) ++counts.at(i / kDraws * 4 + drawn.IntAt(i));
+  for (size_t i = 0; i < chances.size(); ++i) {
+    EXPECT_NEAR(counts[i], kDraws * chances[i], 5 * std::sqrt(kDraws * chances[i] * (1 - chances[i]))) << i;
+  }
+}
+
 TEST_F(ExecutorTest, RunsLongGraphsOfManyStages) {
   constexpr int kBlocks = 5'000;
   std::string graph = Format("(int64[2] v0, int64[1] shape) => (v{}) <int64 one = {{1}}> {{", kBlocks);

@@ -1,6 +1,7 @@
 // ONNX Runtime's GroupQueryAttention: causal attention over a cache that each row has filled to its own length.
 #include "opexpand/rules/attention_core.h"
 #include "opexpand/rules/operands.h"
+#include "opexpand/rules/ort/cache_coding.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -75,7 +76,6 @@ Value Compacted(Emitter& e, Value staged, Value first, Value count, Value capaci
 }
 
 void CheckForm(const Op& op) {
-  if (op.String("k_quant_type") != "NONE" || op.String("v_quant_type") != "NONE") Decline("has a quantised cache");
   if (op.Wants(3)) Decline("gives output_qk");
   if (op.Has(kQueryNorm) != op.Has(kKeyNorm)) ThrowInvalid("it needs both q_norm_weight and k_norm_weight, or neither");
   const int64_t window = op.Int("local_window_size");
@@ -124,11 +124,17 @@ Values Attend(Emitter& e, const Op& op, Value capacity) {
   const auto without_padding = [&](Value x) {
     return op.Has(kQueryLengths) ? e.Where(e.Unsqueeze(positions, {1, 3}) <= e.Unsqueeze(last, {1, 2, 3}), x, 0) : x;
   };
-  const Value k =
-      UpdateCache(e, op.Input(kPastKey), without_padding(Rotate(e, op, qkv[1], key_angles)), kept, capacity);
-  const Value v = UpdateCache(e, op.Input(kPastValue), without_padding(qkv[2]), kept, capacity);
-  const Value scores =
-      attention::SoftCap(attention::Scores(Rotate(e, op, qkv[0], angles), k, op.Float("scale")), op.Float("softcap"));
+  const int64_t bits = op.IntOr("kv_cache_bit_width", 0);
+  const CacheCoding keys(op.String("k_quant_type"), bits, op.Input(kPastKey), op.Input(kKeyScale), qkv[1].dtype());
+  const CacheCoding values(op.String("v_quant_type"), bits, op.Input(kPastValue), op.Input(kValueScale),
+                           qkv[2].dtype());
+  const auto updated = [&](const CacheCoding& coding, Input past, Value x) {
+    return UpdateCache(e, coding.Unpacked(op.Input(past)), without_padding(coding.Encoded(x)), kept, capacity);
+  };
+  const Value k = updated(keys, kPastKey, Rotate(e, op, qkv[1], key_angles));
+  const Value v = updated(values, kPastValue, qkv[2]);
+  const Value scores = attention::SoftCap(
+      attention::Scores(Rotate(e, op, qkv[0], angles), keys.Decoded(k), op.Float("scale")), op.Float("softcap"));
   const Value query = e.Unsqueeze(positions, {1, 3});
   const Value key = Plus(attention::KeyPositions(scores), slides ? e.Unsqueeze(evicted, {1, 2, 3}) : Value());
   // The padding at the end of a prompt sees only real tokens, and gives zeros if its window holds none.
@@ -136,14 +142,14 @@ Values Attend(Emitter& e, const Op& op, Value capacity) {
   const int64_t window = op.Int("local_window_size");
   Value bias = attention::Bias(window >= 0 ? key < newest + 1 && query - key < window : key < newest + 1, scores);
   if (op.Has(kBias)) bias = bias + e.Pad(op.Input(kBias), 3, 0, scores.size(3) - op.Input(kBias).size(3));
-  const Value mixed = without_padding(attention::Mix(Weights(e, op, scores + bias), v));
+  const Value mixed = without_padding(attention::Mix(Weights(e, op, scores + bias), values.Decoded(v)));
   const Value y = attention::JoinHeads(window >= 0 ? e.Where(query - newest < window, mixed, 0) : mixed);
-  if (!slides) return {y, k, v};
+  if (!slides) return {y, keys.Packed(k), values.Packed(v)};
   const Value gone = Evicted(e, op, last + 1);
   const auto compacted = [&](Value staged) {
     return Compacted(e, staged, gone - evicted, last + 1 - gone, op.Input(kPastKey).size(2));
   };
-  return {y, compacted(k), compacted(v)};
+  return {y, keys.Packed(compacted(k)), values.Packed(compacted(v))};
 }
 
 }  // namespace
@@ -169,8 +175,8 @@ void AddOrtGroupQueryRules(RuleRegistry& rules) {
       .OptionalInput("k_norm_weight")
       .OptionalInput("query_seqlens", "M")
       .Output("output")
-      .OptionalOutput("present_key")
-      .OptionalOutput("present_value")
+      .OptionalOutput("present_key", "C")
+      .OptionalOutput("present_value", "C")
       .OptionalOutput("output_qk")
       .RequiredAttr("num_heads", AttributeKind::kInt)
       .RequiredAttr("kv_num_heads", AttributeKind::kInt)
