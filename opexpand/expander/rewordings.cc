@@ -30,6 +30,12 @@ Values WithOmittedDefaults(Emitter& e, const Op& op) {
   return Again(e, op, op.Inputs(), attributes);
 }
 
+Values WithShortInputList(Emitter& e, const Op& op) {
+  Values inputs = op.Inputs();
+  while (!inputs.empty() && !inputs.back().present()) inputs.pop_back();
+  return Again(e, op, inputs, op.attributes());
+}
+
 // Only the data is reshaped, so the other inputs must not depend on its axes.
 bool IsData(const Op& op, size_t input) { return op.Has(input) && (input == 0 || op.Is(OpTrait::kBroadcasts)); }
 
@@ -131,6 +137,7 @@ std::vector<const Rule*> RewordingsOf(const Call& call, std::deque<Rule>& storag
   using enum OpTrait;
   const bool has_axis = op.Is(kAlongAxis) && op.HasAttr("axis");
   const bool is_elementwise = op.Is(kElementwise) && call.outputs.size() == 1;
+  add(!call.inputs.empty() && call.inputs.back() == nullptr, "short-inputs", WithShortInputList);
   add(!op.signature().attributes.empty(), "stated-defaults", WithStatedDefaults);
   add(!op.attributes().empty(), "omitted-defaults", WithOmittedDefaults);
   add(has_axis, "axis-from-start", WithAxisFromStart);

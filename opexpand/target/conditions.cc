@@ -11,6 +11,8 @@
 namespace opexpand {
 namespace {
 
+bool HasLastInput(const Call& call) { return call.inputs.empty() || call.inputs.back() != nullptr; }
+
 bool HasSymmetricPads(const Call& call) {
   const Ints pads = call.op.IntListOr("pads", {});
   return std::equal(pads.begin(), pads.begin() + pads.size() / 2, pads.begin() + pads.size() / 2);
@@ -213,6 +215,7 @@ constexpr Condition kConditions[] = {
     {"equal_pads", HasEqualPads, "all pads must be the same"},
     {"fixed_loop_shapes", HasFixedLoopShapes, "carried shapes and the length of scan outputs must be fixed"},
     {"indices_within_data", HasIndicesWithinData, "no axis of the indices may be longer than that of the data"},
+    {"last_input_present", HasLastInput, "its inputs must not end with an empty name"},
     {"last_three_axes_only", ResizesOnlyLastAxes<3>, "only the last three axes may change size"},
     {"last_two_axes_only", ResizesOnlyLastAxes<2>, "only the last two axes may change size"},
     {"lower_case_einsum", IsLowerCaseEinsum, "the equation must have no capital letter"},

@@ -145,6 +145,16 @@ TEST(Spelling, AnAttributeIsStatedOnlyInTheOpsetsThatHaveIt) {
   EXPECT_THAT(ModelText(SharedToolkit().Rewrite(model, target, {.opset = 14}).model), HasSubstr("allowzero = 0"));
 }
 
+TEST(Spelling, AnEmptyLastInputGoesOnlyWhereItIsRefused) {
+  const Model model =
+      Parse(R"(g (float[1,1,2,2] x) => (y) <float[4] s = {1, 1, 2, 2}> { y = Resize(x, "", s, "") })", 13);
+  const auto inputs_for = [&](const char* target) {
+    return Verified(model, Target::Builtin(target)).graph.node(0).inputs.size();
+  };
+  EXPECT_EQ(inputs_for("tensorrt-8.4"), 3);
+  EXPECT_EQ(inputs_for("onnx"), 4);
+}
+
 TEST(Spelling, AnImportThatNothingUsesGoes) {
   const Model model =
       SharedToolkit().Parse(R"(<ir_version: 9, opset_import: ["": 18, "ai.onnx.ml": 5, "com.microsoft": 1]>
