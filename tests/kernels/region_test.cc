@@ -56,7 +56,7 @@ TEST_P(RegionTest, FunctionsKeepTheirErrorBounds) {
     double (*exact)(double);
     double ulps;
     double floor = 0;
-  } functions[] = {{kExp, std::exp, 3},        {kLog, std::log, 4},         {kTanh, std::tanh, 7},
+  } functions[] = {{kExp, std::exp, 3},        {kLog, std::log, 2},         {kTanh, std::tanh, 7},
                    {kErf, std::erf, 8},        {kSin, std::sin, 4, 0x1p-8}, {kCos, std::cos, 4, 0x1p-8},
                    {kAtan, std::atan, 3},      {kSqrt, std::sqrt, 0},       {kFloor, std::floor, 0},
                    {kRound, std::nearbyint, 0}};
