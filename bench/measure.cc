@@ -3,7 +3,6 @@
 //   opexpand_measure MODEL SECONDS DIMS_AS_JSON THREADS...
 
 #include <algorithm>
-#include <chrono>
 #include <cstdio>
 #include <cstring>
 #include <functional>
@@ -12,6 +11,7 @@
 #include <nlohmann/json.hpp>
 #include <oneapi/tbb/task_arena.h>
 
+#include "measuring.h"
 #include "opexpand/ir/error.h"
 #include "opexpand/kernels/strided_copy.h"
 #include "opexpand/toolkit/toolkit.h"
@@ -28,10 +28,6 @@ constexpr int kLeastRounds = 2;
 constexpr double kSecondsForRounds = 1;
 constexpr int kLeastWarmUpRuns = 2;  // ONNX Runtime plans its memory in the first run, and allocates it in the second.
 constexpr int kLeastRunsPerRound = 3;
-
-using Clock = std::chrono::steady_clock;
-
-double SecondsSince(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
 
 class Timings {
  public:
@@ -157,10 +153,4 @@ void Main(const Strings& arguments) {
 }  // namespace
 }  // namespace opexpand
 
-int main(int argc, char** argv) try {
-  opexpand::Main({argv + 1, argv + argc});
-  return 0;
-} catch (const std::exception& error) {
-  std::fprintf(stderr, "%s\n", error.what());
-  return 1;
-}
+int main(int argc, char** argv) { return opexpand::RunMain(opexpand::Main, argc, argv); }

@@ -3,12 +3,12 @@
 //   opexpand_measure_model MODEL INPUTS.npz RESULTS_FOLDER THREADS SECONDS TOKENS_TO_GENERATE
 
 #include <algorithm>
-#include <chrono>
 #include <cstdio>
 #include <numeric>
 
 #include <nlohmann/json.hpp>
 
+#include "measuring.h"
 #include "opexpand/formats/tensor_file.h"
 #include "opexpand/ir/error.h"
 #include "opexpand/toolkit/toolkit.h"
@@ -16,10 +16,6 @@
 
 namespace opexpand {
 namespace {
-
-using Clock = std::chrono::steady_clock;
-
-double SecondsSince(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
 
 double MedianOfRuns(const Executor& executor, const Feeds& inputs, double seconds) {
   std::vector<double> times;
@@ -71,10 +67,4 @@ void Main(const Strings& arguments) {
 }  // namespace
 }  // namespace opexpand
 
-int main(int argc, char** argv) try {
-  opexpand::Main({argv + 1, argv + argc});
-  return 0;
-} catch (const std::exception& error) {
-  std::fprintf(stderr, "%s\n", error.what());
-  return 1;
-}
+int main(int argc, char** argv) { return opexpand::RunMain(opexpand::Main, argc, argv); }

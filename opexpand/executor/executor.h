@@ -51,7 +51,7 @@ class Executor {
 
   // Overwrites the contents of `outputs`, which must have the types and shapes of the results, as those of an earlier
   // Run() do, and share no memory with the inputs. Allocates no tensor once these input shapes have been run, unless
-  // the model's shapes depend on its data.
+  // the model's shapes depend on its data, or it is a decoder whose layers share their plans.
   void RunInto(const Feeds& inputs, std::span<Tensor> outputs) const;
 
   // Runs the steps one after another, `runs` times after a run to warm up, and times each.

@@ -9,13 +9,12 @@
 #include "opexpand/executor/views.h"
 #include "opexpand/ir/error.h"
 #include "opexpand/loops/region.h"
+#include "opexpand/loops/tiles/tiling.h"
 
 namespace opexpand::inline internal {
 namespace {
 
 bool IsEmpty(const Abstract* value) { return value != nullptr && value->shape.element_count().Is(0); }
-
-constexpr int64_t kLongestOnlyRow = 16384;
 
 // One pass in graph order. A group stays open to new members until something outside it reads one of its results, and
 // takes its place among the steps at that moment. So no path leaves a group and enters it again.
@@ -230,7 +229,7 @@ class Fuser {
     }
     Open(std::move(*group));
     // One thread takes a whole row. So if all is one long row, what follows had better run apart.
-    if (member->row_length == member->count && member->count > kLongestOnlyRow) Close(member->result);
+    if (member->row_length == member->count && member->count > tiles::kLongestWholeRow) Close(member->result);
   }
 
   void Open(FusedGroup group) {

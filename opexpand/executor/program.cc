@@ -195,9 +195,8 @@ void Program::RunRepeat(const Repeat& part, Frame& frame, Frame& inner, Workspac
   for (size_t i = 0; i < part.inputs.size(); ++i) inner[kind.graph().captures[i]] = frame[part.inputs[i]];
   std::vector<Destination> inner_destinations;
   for (size_t i = 0; i < part.outputs.size(); ++i) {
-    const auto wanted = std::ranges::lower_bound(destinations, part.outputs[i], {}, &Destination::value);
-    if (wanted != destinations.end() && wanted->value == part.outputs[i]) {
-      inner_destinations.push_back({kind.graph().outputs[i].value, wanted->tensor});
+    if (Tensor* wanted = DestinationOf(part.outputs[i], destinations)) {
+      inner_destinations.push_back({kind.graph().outputs[i].value, wanted});
     }
   }
   std::ranges::sort(inner_destinations, {}, &Destination::value);

@@ -3,18 +3,14 @@
 #include <cmath>
 
 #include "opexpand/ir/dispatch.h"
+#include "opexpand/passes/quantized_units.h"
 
 namespace opexpand::inline internal {
 namespace {
 
-const Node* NodeOf(const Graph& graph, ValueId value, std::string_view op) {
-  const NodeId id = graph.value(value).producer;
-  return id != kNoNode && graph.node(id).op.name() == op ? &graph.node(id) : nullptr;
-}
-
 // If the value is that op of a tensor and one number, it becomes the tensor, and the number is returned.
 ValueId SplitOffNumber(const Graph& graph, ValueId& value, std::string_view op) {
-  const Node* node = NodeOf(graph, value, op);
+  const Node* node = ProducerOf(graph, value, op);
   if (node == nullptr) return kNoValue;
   const Shape& number = graph.value(node->inputs[1]).abstract.shape;
   const Shape& tensor = graph.value(node->inputs[0]).abstract.shape;
@@ -27,8 +23,9 @@ ValueId SplitOffNumber(const Graph& graph, ValueId& value, std::string_view op) 
 
 // The value before a Cast from bytes, and any Reshape after that; or kNoValue.
 ValueId BytesBehind(const Graph& graph, ValueId value, bool through_reshapes) {
-  while (const Node* reshape = through_reshapes ? NodeOf(graph, value, "Reshape") : nullptr) value = reshape->inputs[0];
-  const Node* cast = NodeOf(graph, value, "Cast");
+  while (const Node* reshape = through_reshapes ? ProducerOf(graph, value, "Reshape") : nullptr)
+    value = reshape->inputs[0];
+  const Node* cast = ProducerOf(graph, value, "Cast");
   const DType dtype = cast != nullptr ? graph.value(cast->inputs[0]).abstract.dtype : DType::kUnknown;
   return dtype == DType::kInt8 || dtype == DType::kUInt8 ? cast->inputs[0] : kNoValue;
 }
@@ -59,8 +56,8 @@ std::optional<ByteInput> FindByteInput(const Graph& graph, ValueId input) {
 }
 
 std::optional<BlockInput> FindBlockInput(const Graph& graph, ValueId input) {
-  const Node* reshape = NodeOf(graph, input, "Reshape");
-  const Node* product = reshape != nullptr ? NodeOf(graph, reshape->inputs[0], "Mul") : nullptr;
+  const Node* reshape = ProducerOf(graph, input, "Reshape");
+  const Node* product = reshape != nullptr ? ProducerOf(graph, reshape->inputs[0], "Mul") : nullptr;
   const ValueId bytes = product != nullptr ? BytesBehind(graph, product->inputs[0], false) : kNoValue;
   if (bytes == kNoValue) return std::nullopt;
   const Abstract& codes = graph.value(bytes).abstract;

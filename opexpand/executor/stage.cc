@@ -166,16 +166,20 @@ Stage PlanStage(const PreparedGraph& source, NodeId begin, NodeId limit, const F
   return std::move(specialiser).Finish(begin, end);
 }
 
+Tensor* DestinationOf(ValueId value, std::span<const Destination> destinations) {
+  const auto found = std::ranges::lower_bound(destinations, value, {}, &Destination::value);
+  return found != destinations.end() && found->value == value ? found->tensor : nullptr;
+}
+
 void Stage::Run(Frame& frame, std::span<const Destination> destinations, Workspace& workspace) const {
   for (const auto& [value, tensor] : folded_outputs) frame[value] = tensor;
   workspace.bases.clear();
   for (const ValueId input : inputs) workspace.bases.push_back(frame[input].mutable_data());
   for (size_t i = 0; i < outputs.size(); ++i) {
     const auto& [dtype, sizes] = output_types[i];
-    const auto wanted = std::ranges::lower_bound(destinations, outputs[i], {}, &Destination::value);
-    if (wanted != destinations.end() && wanted->value == outputs[i] && wanted->tensor->dtype() == dtype &&
-        wanted->tensor->sizes() == sizes) {
-      frame[outputs[i]] = *wanted->tensor;
+    const Tensor* wanted = DestinationOf(outputs[i], destinations);
+    if (wanted != nullptr && wanted->dtype() == dtype && wanted->sizes() == sizes) {
+      frame[outputs[i]] = *wanted;
     } else {
       frame[outputs[i]] = Tensor::Allocate(dtype, sizes);
     }

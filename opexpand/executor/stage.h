@@ -38,6 +38,9 @@ struct Destination {
   Tensor* tensor;
 };
 
+// Among destinations that are sorted by value. Null if it has none.
+Tensor* DestinationOf(ValueId value, std::span<const Destination> destinations);
+
 struct Stage {
   NodeId end;  // The first node that is not in it.
   std::vector<Assumption> assumptions;

@@ -15,8 +15,8 @@ namespace {
 
 using namespace products;
 
-// One form of one value's weights. Those of bytes leave the scales of their columns to the graph.
-struct Packed {
+// Weights as bytes, which leave the scales of their columns to the graph.
+struct PackedBytes {
   std::shared_ptr<const Weights> weights;  // Null if they don't have this form.
   Tensor scales;
 };
@@ -45,6 +45,7 @@ class Packer {
   const Abstract& TypeOf(ValueId value) const { return graph().value(value).abstract; }
 
   void Visit(NodeId id) {
+    if (!IsProduct(graph().node(id).op) && !graph().node(id).op.Is(OpTrait::kCasts)) return;
     Node node = graph().node(id);
     // To a narrower integer, a float saturates and an integer wraps around.
     if (node.op.name() == "Cast" && exact_sums_.contains(node.inputs[0]) &&
@@ -57,11 +58,9 @@ class Packer {
     const DType dtype = TypeOf(node.inputs[1]).dtype;
     if (dtype != DType::kFloat32 && !IsHalf(dtype)) return;
     const int64_t groups = IsMatrixProduct(node.op) ? 0 : node.op.Int("group");
-    Packed& packed = of_floats_[{node.inputs[1], groups}];
-    if (!packed.weights) {
-      packed.weights = groups == 0 ? PackMatrix(node.inputs[1], *shape) : PackFilters(node.inputs[1], groups);
-    }
-    PackedFactor factor = {packed.weights};
+    std::shared_ptr<const Weights>& weights = of_floats_[{node.inputs[1], groups}];
+    if (!weights) weights = groups == 0 ? PackMatrix(node.inputs[1], *shape) : PackFilters(node.inputs[1], groups);
+    PackedFactor factor = {weights};
     if (groups == 0) TryBlocks(node, *shape, factor);
     node.inputs[1] = AddFactor(TypeOf(node.inputs[1]).type(), std::move(factor));
     rewriter_.Replace(id, std::move(node));
@@ -139,14 +138,14 @@ class Packer {
     factor.left_block = input->block;
   }
 
-  Packed PackAsBytes(ValueId value, WeightShape shape) const {
+  PackedBytes PackAsBytes(ValueId value, WeightShape shape) const {
     const std::optional<CodedMatrix> coded = ReadCodes(constants_, value, shape, false);
     if (!coded || !coded->CanPackAsBytes()) return {};
     const Ints sizes = TypeOf(value).shape.sizes();
     const Arithmetic arithmetic = CurrentVectorUnit().sums_bytes ? Arithmetic::kQuads : Arithmetic::kPairs;
     Weights weights = {PackBytes(*coded, shape.by_columns ? shape.depth / sizes[1] : 1, arithmetic)};
     if (shape.by_columns) weights = {.filters = std::make_shared<const Filters>(weights.matrix, sizes)};
-    Packed packed = {std::make_shared<const Weights>(std::move(weights))};
+    PackedBytes packed = {std::make_shared<const Weights>(std::move(weights))};
     ReleaseIfInFile(coded->codes.tensor);
     if (!coded->scales) return packed;
     packed.scales = Tensor::Allocate(DType::kFloat32, PerColumn(sizes, shape));
@@ -169,7 +168,7 @@ class Packer {
     const ValueId weights = node.inputs[1];
     const auto [entry, is_new] = of_bytes_.try_emplace({weights, shape.by_columns});
     if (is_new) entry->second = PackAsBytes(weights, shape);
-    const Packed& packed = entry->second;
+    const PackedBytes& packed = entry->second;
     if (!packed.weights) return false;
 
     const Abstract& result = TypeOf(node.outputs[0]);
@@ -217,8 +216,9 @@ class Packer {
   const ConstantValues constants_;
   ValueIds captures_;
   std::vector<PackedFactor> factors_;
-  std::map<std::pair<ValueId, int64_t>, Packed> of_floats_;  // By weights and groups, which are 0 for a MatMul.
-  std::map<std::pair<ValueId, bool>, Packed> of_bytes_;
+  // By weights and groups, which are 0 for a MatMul.
+  std::map<std::pair<ValueId, int64_t>, std::shared_ptr<const Weights>> of_floats_;
+  std::map<std::pair<ValueId, bool>, PackedBytes> of_bytes_;
   std::map<ValueId, ValueId> exact_sums_;  // For a result in float64, the int32 that it is cast from.
 };
 

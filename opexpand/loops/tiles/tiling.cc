@@ -9,11 +9,10 @@
 namespace opexpand::tiles {
 namespace {
 
-constexpr int64_t kLongestWholeRow = 16384;  // A longer row is reduced in several passes.
-constexpr int64_t kWorthwhileTile = 512;     // A tile of this many elements need not take in a further axis.
-constexpr int64_t kWorthwhileCopy = 4096;    // The same, where a tile is only copied.
-constexpr int64_t kShortLine = 32;           // Loops along fewer elements spend their time on starting and ending.
-constexpr int64_t kLongLine = 256;           // Along so many they run at full speed, whatever is left over.
+constexpr int64_t kWorthwhileTile = 512;   // A tile of this many elements need not take in a further axis.
+constexpr int64_t kWorthwhileCopy = 4096;  // The same, where a tile is only copied.
+constexpr int64_t kShortLine = 32;         // Loops along fewer elements spend their time on starting and ending.
+constexpr int64_t kLongLine = 256;         // Along so many they run at full speed, whatever is left over.
 constexpr int64_t kWidestVector = 16;
 constexpr int64_t kTransposedLine = 64;
 constexpr int64_t kStreamedBytes = int64_t{16} << 20;

@@ -8,6 +8,8 @@
 
 namespace opexpand::tiles {
 
+inline constexpr int64_t kLongestWholeRow = 16384;  // A longer row is reduced in several passes.
+
 // A tile is worked on as a matrix. A value is computed and kept only along the sides on which it varies.
 using Extent = int;
 inline constexpr Extent kOne = 0;
