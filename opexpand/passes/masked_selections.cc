@@ -4,163 +4,74 @@
 
 #include "opexpand/emitter/helpers.h"
 #include "opexpand/ir/walk.h"
-#include "opexpand/ops/queries.h"
-#include "opexpand/passes/lazy_patch.h"
+#include "opexpand/passes/extended_rows.h"
 #include "opexpand/passes/pipeline.h"
 
 namespace opexpand::inline internal::passes {
 namespace {
 
-// Tensors whose first axis has a row for each true element of one mask, extended to a row for each of its elements.
-class Selection {
- public:
-  explicit Selection(LazyPatch& patch) : patch_(patch), e_(patch.e) {}
-
-  // Takes on the mask whose true elements `places` lists, as tuples or, if it has rank 1, as indices.
-  void AdoptPlaces(ValueId places) {
-    const Node* node = patch_.Producer(places);
-    const bool is_flat = ShapeOf(places).has_rank() && ShapeOf(places).rank() == 1;
-    const auto is_step = [&](const Node& step) {
-      if (step.op.name() == "Transpose") return step.op.IntListOr("perm", {1, 0}) == Ints{1, 0};
-      return is_flat && step.op.Is(OpTrait::kOnlyReshapes);
-    };
-    int transposes = 0;
-    for (; node != nullptr && is_step(*node); node = patch_.Producer(node->inputs[0])) {
-      transposes += node->op.name() == "Transpose" ? 1 : 0;
-    }
-    if (node == nullptr || node->op.name() != "NonZero") Decline("its places are not those of a mask");
-    if (is_flat ? patch_.Read(node->inputs[0]).rank() != 1 : transposes != 1) Decline("its places are rearranged");
-    Adopt(node->inputs[0]);
+// The updates of a scatter, with an entry for each element of the mask of its places.
+Value ExtendedUpdates(LazyPatch& patch, const SelectionCounts& counts, ExtendedRows& rows, const Node& scatter) {
+  const ValueId updates = scatter.inputs[2];
+  const SelectedAxis places = rows.AxisOf(scatter.inputs[1]);
+  if (const Value element = rows.RepeatedElement(updates); element.present()) return element;
+  if (const std::optional<SelectedAxis> own = counts.AxisOf(updates);
+      own && own->mask == places.mask && own->axis == places.axis) {
+    return rows.Of(updates);
   }
-
-  Value Mask() { return e_.Cast(patch_.Read(mask_), DType::kBool); }
-  Value FlatMask() { return e_.MergeAxes(Mask(), 0); }
-
-  // x with the mask's axes, which must be its first, merged.
-  Value RowsOf(Value x) {
-    const Value mask = patch_.Read(mask_);
-    for (const int64_t axis : AxisRange(0, mask.rank())) {
-      if (!ProvablyEqual(x.dim(axis), mask.dim(axis))) Decline("the mask has another shape than the data");
-    }
-    return e_.MergeAxes(x, 0, mask.rank());
+  // However their count was computed, the scatter takes only as many as it has places.
+  if (places.axis != 0) Decline("its updates are no selection");
+  const Node* node = patch.Producer(updates);
+  const int64_t rank = counts.TypeOf(updates).shape.rank();
+  if (node != nullptr && node->op.Is(OpTrait::kOnlyExpands)) {
+    const Value row = patch.Read(node->inputs[0]);
+    if (row.rank() < rank || row.dim(0).Is(1)) return row;
   }
-
-  // With `is_counted`, the value is known to have a row for each true element, so one that repeats a row will do.
-  Value Extended(ValueId value, bool is_counted, int depth = 0) {
-    constexpr int kDeepest = 64;
-    const Node* node = patch_.Producer(value);
-    if (node == nullptr || depth > kDeepest) Decline("it is no selection");
-    if (const auto known = extended_.find(value); known != extended_.end()) return known->second;
-    const std::string& op = node->op.name();
-    Value rows;
-    if (op == "Compress") {
-      rows = Compressed(*node);
-    } else if ((op == "GatherND" && !node->op.Flag("batch_dims")) || (op == "Gather" && node->op.Int("axis") == 0)) {
-      if (ShapeOf(node->inputs[1]).rank() != (op == "Gather" ? 1 : 2)) Decline("its indices are rearranged");
-      AdoptPlaces(node->inputs[1]);
-      rows = RowsOf(patch_.Read(node->inputs[0]));
-    } else if (is_counted && (node->op.Is(OpTrait::kOnlyExpands) || op == "ConstantOfShape")) {
-      rows = RepeatedRow(*node, ShapeOf(value));
-    } else if (is_counted && depth == 0 && op == "Slice") {
-      rows = Spread(*node);
-    } else {
-      rows = Mapped(*node, ShapeOf(value), depth);
-    }
-    return extended_[value] = rows;
-  }
-
- private:
-  const Shape& ShapeOf(ValueId value) const { return patch_.graph().value(value).abstract.shape; }
-
-  void Adopt(ValueId mask) {
-    if (mask_ != kNoValue && mask_ != mask) Decline("it has two masks");
-    mask_ = mask;
-    if (patch_.Read(mask).rank() == 0) Decline("the mask is a scalar");
-  }
-
-  Value Compressed(const Node& node) {
-    Adopt(node.inputs[1]);
-    const Value x = patch_.Read(node.inputs[0]);
-    if (!node.op.HasAttr("axis")) return RowsOf(e_.MergeAxes(x, 0));
-    if (NormalizeAxis(node.op.Int("axis"), x.rank()) != 0) Decline("it selects along an inner axis");
-    return RowsOf(x);
-  }
-
-  static bool IsOneRow(const Shape& shape, int64_t rank) { return shape.rank() < rank || shape[0].Is(1); }
-
-  // Whatever it is scattered into broadcasts it.
-  Value RepeatedRow(const Node& node, const Shape& shape) {
-    if (node.op.Is(OpTrait::kOnlyExpands)) {
-      const Value row = patch_.Read(node.inputs[0]);
-      if (!shape.has_rank() || !IsOneRow(row.shape(), shape.rank())) Decline("it repeats more than a row");
-      return row;
-    }
-    return node.op.HasAttr("value") ? e_.Constant(node.op.TensorAttr("value").Reshaped({}))
-                                    : e_.Cast(0, DType::kFloat32);
-  }
-
-  // The first rows of a tensor, one for each true element in turn.
-  Value Spread(const Node& slice) {
-    const auto is = [&](size_t input, int64_t number) {
-      return input >= slice.inputs.size() || slice.inputs[input] == kNoValue ||
-             patch_.Read(slice.inputs[input]).ints() == Ints{number};
-    };
-    const Value source = patch_.Read(slice.inputs[0]);
-    if (!is(1, 0) || !is(3, 0) || !is(4, 1) || source.dim(0).MayBe(0)) Decline("it is not the start of a tensor");
-    return e_.Gather(source, e_.Max(e_.CumSum(e_.Cast(FlatMask(), DType::kInt32), 0) - 1, 0));
-  }
-
-  Value Mapped(const Node& node, const Shape& shape, int depth) {
-    if (!node.op.Is(OpTrait::kElementwise) || node.op.effect() != Effect::kPure || !shape.has_rank()) {
-      Decline("it is no selection");
-    }
-    Values inputs;
-    bool selects = false;
-    for (size_t i = 0; i < node.inputs.size(); ++i) {
-      const ValueId input = node.inputs[i];
-      const bool is_data = i == 0 || node.op.Is(OpTrait::kBroadcasts);
-      const bool has_rows = input != kNoValue && is_data && !IsOneRow(ShapeOf(input), shape.rank());
-      if (input != kNoValue && !is_data && !ShapeOf(input).element_count().Is(1)) {
-        Decline("it has a parameter for each row");
-      }
-      inputs.push_back(has_rows ? Extended(input, false, depth + 1) : patch_.Read(input));
-      if (has_rows && IsInteger(inputs.back().dtype()) && !MayBeAnyInteger(node.op, i)) {
-        Decline("it may fail on a row that is not selected");
-      }
-      selects |= has_rows;
-    }
-    if (!selects) Decline("it is no selection");
-    return e_.Emit(node.op, IntList(inputs).items, {}, 1)[0];
-  }
-
-  LazyPatch& patch_;
-  Emitter& e_;
-  ValueId mask_ = kNoValue;
-  std::map<ValueId, Value> extended_;
-};
-
-Value MaskedScatter(LazyPatch& patch, const Node& node) {
+  const auto cut = node != nullptr ? counts.AxisAndEndOf(*node) : std::nullopt;
+  const Value source = patch.Read(cut && cut->first == 0 ? node->inputs[0] : updates);
+  if (source.dim(0).MayBe(0)) Decline("it may have no update");
   Emitter& e = patch.e;
-  if (node.op.String("reduction") != "none") Decline("it has a reduction");
-  Selection selection(patch);
-  if (patch.graph().value(node.inputs[1]).abstract.shape.rank() != 2) Decline("its places are no list of tuples");
-  selection.AdoptPlaces(node.inputs[1]);
-  const Value x = patch.Read(node.inputs[0]);
-  const Value rows = selection.RowsOf(x);
-  const Value updates = selection.Extended(node.inputs[2], true);
-  const Value chosen = AppendAxes(selection.FlatMask(), rows.rank() - 1);
-  return e.Reshape(Select(chosen, e.CastLike(updates, rows), rows), e.ShapeOf(x));
+  return e.Gather(source, e.Max(e.CumSum(e.Cast(rows.Flat(places.mask), DType::kInt32), 0) - 1, 0));
 }
 
-Value MaskedReduction(LazyPatch& patch, const Node& node) {
+// What is not selected goes to a spare row.
+Value ScatterBeside(ExtendedRows& rows, const Node& node, Value x, Value updates) {
+  Emitter& e = x.emitter();
+  const Value tuples = rows.Of(node.inputs[1]);
+  const int64_t depth = tuples.static_size(-1);
+  if (rows.AxisOf(node.inputs[1]).axis == tuples.rank() - 1) Decline("its tuples have no fixed length");
+  Value row = e.Cast(0, DType::kInt64);
+  for (const int64_t axis : AxisRange(0, depth)) {
+    row = row * x.size(axis) + FromStart(e.Slice(tuples, -1, axis, axis + 1), x.size(axis));
+  }
+  const Value flat = e.MergeAxes(x, 0, depth);
+  const Values inputs = {e.Pad(flat, 0, 0, 1), e.Where(rows.Chosen(node.inputs[1]), row, flat.size(0)),
+                         e.Expand(updates, {e.ShapeOf(tuples, 0, tuples.rank() - 1), e.ShapeOf(flat, 1)})};
+  return e.Slice(e.Emit(node.op, IntList(inputs).items, {}, 1)[0], 0, 0, flat.size(0));
+}
+
+Value MaskedScatter(LazyPatch& patch, const SelectionCounts& counts, const Node& node) {
   Emitter& e = patch.e;
-  Selection selection(patch);
-  const Value rows = selection.Extended(node.inputs[0], false);
+  ExtendedRows rows(patch, counts);
+  const Value x = patch.Read(node.inputs[0]);
+  const Value updates = e.CastLike(ExtendedUpdates(patch, counts, rows, node), x);
+  const ValueId mask = rows.ListedMask(node.inputs[1]);
+  const Value old = node.op.String("reduction") == "none" ? rows.RowsOf(x, mask) : Value();
+  if (!old.present()) return e.Reshape(ScatterBeside(rows, node, x, updates), e.ShapeOf(x));
+  return e.Reshape(Select(AppendAxes(rows.Flat({mask}), old.rank() - 1), updates, old), e.ShapeOf(x));
+}
+
+Value MaskedReduction(LazyPatch& patch, const SelectionCounts& counts, const Node& node) {
+  Emitter& e = patch.e;
+  ExtendedRows extended(patch, counts);
+  const Value rows = extended.Of(node.inputs[0]);
   const Value listed = patch.Read(node.inputs.size() > 1 ? node.inputs[1] : kNoValue);
   Ints axes = listed.present() ? NormalizeAxes(listed.ints(), rows.rank()) : Ints();
   if (axes.empty() && !node.op.Flag("noop_with_empty_axes")) axes = AxisRange(0, rows.rank());
-  if (std::ranges::count(axes, 0) == 0 || rows.dtype() == DType::kBool) Decline("the count of rows stays");
-  const Value chosen = AppendAxes(selection.FlatMask(), rows.rank() - 1);
+  if (std::ranges::count(axes, extended.AxisOf(node.inputs[0]).axis) == 0 || rows.dtype() == DType::kBool) {
+    Decline("the count of entries stays");
+  }
+  const Value chosen = extended.Chosen(node.inputs[0]);
   const auto reduce = [&](std::string_view op, Value x, Operand neutral) {
     return e.Reduce(op, Select(chosen, x, neutral), axes, node.op.Flag("keepdims"));
   };
@@ -179,8 +90,28 @@ Value MaskedReduction(LazyPatch& patch, const Node& node) {
   return reduce(op, rows, is_lowest ? -kInfinity : kInfinity);
 }
 
+// Shape or Size, from the mask's own count.
+Value MaskedSizes(LazyPatch& patch, const SelectionCounts& counts, const Node& node) {
+  Emitter& e = patch.e;
+  ExtendedRows rows(patch, counts);
+  const auto [mask, selected] = rows.AxisOf(node.inputs[0]);
+  const Shape& shape = counts.TypeOf(node.inputs[0]).shape;
+  IntList sizes;
+  for (const int64_t axis : AxisRange(0, shape.rank())) {
+    if (axis != selected && !shape[axis].is_static()) Decline("the size of axis {} is not known", axis);
+    sizes += {axis == selected ? Operand(e.ReduceSum(e.Cast(rows.Flat(mask), DType::kInt64), {0}, false))
+                               : shape[axis].size()};
+  }
+  if (node.op.name() == "Size") {
+    Value product = e.Cast(1, DType::kInt64);
+    for (const Operand& size : sizes.items) product = product * size;
+    return product;
+  }
+  return e.Slice(e.List(sizes), 0, node.op.IntOr("start", 0), node.op.IntOr("end", Emitter::kEnd));
+}
+
 // Old exporters spell a range so.
-Value RangeOfOnes(LazyPatch& patch, const Node& node) {
+Value RangeOfOnes(LazyPatch& patch, const SelectionCounts& /*counts*/, const Node& node) {
   const Node* ones = patch.Producer(node.inputs[0]);
   while (ones != nullptr && ones->op.Is(OpTrait::kCasts)) ones = patch.Producer(ones->inputs[0]);
   Tensor element;
@@ -196,30 +127,56 @@ Value RangeOfOnes(LazyPatch& patch, const Node& node) {
   return patch.e.Unsqueeze(Iota(patch.e, length), {0});
 }
 
+struct Replacement {
+  const char* name;
+  bool (*applies)(const Operation& op);
+  Value (*build)(LazyPatch& patch, const SelectionCounts& counts, const Node& node);
+};
+
+constexpr Replacement kOfResults[] = {
+    {"masked", [](const Operation& op) { return op.name() == "ScatterND"; }, MaskedScatter},
+    {"masked", [](const Operation& op) { return op.Is(OpTrait::kReduces); }, MaskedReduction},
+    {"range", [](const Operation& op) { return op.name() == "NonZero"; }, RangeOfOnes},
+};
+constexpr Replacement kOfSizes[] = {
+    {"masked", [](const Operation& op) { return op.name() == "Shape" || op.name() == "Size"; }, MaskedSizes},
+};
+
+GraphPass PassOf(std::span<const Replacement> replacements) {
+  return [replacements](Rewriter& rewriter) {
+    const SelectionCounts counts(rewriter.graph(), rewriter.context().infer);
+    for (NodeId id = 0; id < rewriter.graph().node_count(); ++id) {
+      const Node& node = rewriter.graph().node(id);
+      for (const Replacement& each : replacements) {
+        if (!each.applies(node.op)) continue;
+        LazyPatch::TryReplace(rewriter, id, each.name,
+                              [&](LazyPatch& patch) { return each.build(patch, counts, node); });
+      }
+    }
+  };
+}
+
+int SelectionsIn(const Graph& graph) {
+  int count = 0;
+  ForEachNode(graph, [&](const Graph&, const Node& node) { count += MaskInput(node) != kNoValue ? 1 : 0; });
+  return count;
+}
+
 }  // namespace
 
 bool MaskSelections(RewriteState& state) {
-  bool is_needed = false;
-  ForEachNode(state.graph(), [&](const Graph&, const Node& node) {
-    const bool selects = node.op.name() == "NonZero" || node.op.name() == "Compress";
-    is_needed |=
-        selects && (state.target.demands().static_shapes || !state.target.Has(*state.context.ops.Get("NonZero")));
-  });
-  if (!is_needed) return false;
+  const bool is_refused = state.target.demands().static_shapes || !state.target.Has(*state.context.ops.Get("NonZero"));
+  if (!is_refused || SelectionsIn(state.graph()) == 0) return false;
   if (!state.inferred()) state.Lower();
-  const GraphPass pass = [](Rewriter& rewriter) {
-    for (NodeId id = 0; id < rewriter.graph().node_count(); ++id) {
-      const Node& node = rewriter.graph().node(id);
-      const auto attempt = [&](const char* name, Value (*build)(LazyPatch&, const Node&)) {
-        LazyPatch::TryReplace(rewriter, id, name, [&](LazyPatch& patch) { return build(patch, node); });
-      };
-      if (node.op.name() == "ScatterND") attempt("masked", MaskedScatter);
-      if (node.op.Is(OpTrait::kReduces)) attempt("masked", MaskedReduction);
-      if (node.op.name() == "NonZero") attempt("range", RangeOfOnes);
-    }
-  };
   // Each result that gets a fixed shape may be the data of the next.
-  while (state.Apply(pass)) state.Lower();
+  while (state.Apply(PassOf(kOfResults))) state.Lower();
+  // Counting a mask is worth its nodes only where nothing else reads the selection.
+  Graph counted = state.graph();
+  if (RewriteThroughout(counted, state.context, PassOf(kOfSizes)) &&
+      SelectionsIn(counted) < SelectionsIn(state.graph())) {
+    state.SetGraph(std::move(counted));
+    state.Lower();
+  }
   return true;
 }
 
