@@ -174,6 +174,12 @@ void UpgradeResize(const Upgrade& u) {
   }
 }
 
+// PyTorch spells `unbind` so, and ONNX Runtime drops the axis. The specification would ignore `keepdims` here.
+void UpgradeSplitToSequence(const Upgrade& u) {
+  if (!u.Has(1) || u.node.op.Int("keepdims") != 0) return;
+  if (u.Input(1).ints() == Ints{1} && u.Input(1).shape == Shape::Scalar()) u.node.inputs.pop_back();
+}
+
 void UpgradeGridSample(const Upgrade& u) {
   const std::string mode = u.node.op.String("mode");
   if (mode == "bilinear" || mode == "bicubic") u.attributes().Set("mode", mode.substr(2));
@@ -318,6 +324,7 @@ const Translation* FindTranslation(const Operation& op) {
       {"Slice", {10, UpgradeSlice}},
       {"Softmax", {13, UpgradeSoftmax}},
       {"Split", {13, UpgradeSplit}},
+      {"SplitToSequence", {kAlways, UpgradeSplitToSequence}},
       {"Squeeze", {13, UpgradeAxes}},
       {"Sub", {7, UpgradeBroadcast}},
       {"Tile", {6, [](const Upgrade& u) { u.Refuse("and its single axis"); }}},

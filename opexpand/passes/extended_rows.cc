@@ -267,7 +267,7 @@ Value ExtendedRows::AlongOtherAxes(const Node& node, ValueId result, int depth) 
   Values inputs;
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     const bool is_data = i == 0 || node.op.signature().InputAt(i)->arity == Arity::kVariadic;
-    if (is_data && (AxisOf(node.inputs[i]).mask != selected.mask || AxisOf(node.inputs[i]).axis != selected.axis)) {
+    if (is_data && AxisOf(node.inputs[i]) != selected) {
       Decline("it has two masks");
     }
     inputs.push_back(is_data ? Of(node.inputs[i], depth) : patch_.Read(node.inputs[i]));

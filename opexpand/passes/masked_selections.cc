@@ -15,10 +15,7 @@ Value ExtendedUpdates(LazyPatch& patch, const SelectionCounts& counts, ExtendedR
   const ValueId updates = scatter.inputs[2];
   const SelectedAxis places = rows.AxisOf(scatter.inputs[1]);
   if (const Value element = rows.RepeatedElement(updates); element.present()) return element;
-  if (const std::optional<SelectedAxis> own = counts.AxisOf(updates);
-      own && own->mask == places.mask && own->axis == places.axis) {
-    return rows.Of(updates);
-  }
+  if (counts.AxisOf(updates) == places) return rows.Of(updates);
   // However their count was computed, the scatter takes only as many as it has places.
   if (places.axis != 0) Decline("its updates are no selection");
   const Node* node = patch.Producer(updates);
@@ -59,6 +56,21 @@ Value MaskedScatter(LazyPatch& patch, const SelectionCounts& counts, const Node&
   const Value old = node.op.String("reduction") == "none" ? rows.RowsOf(x, mask) : Value();
   if (!old.present()) return e.Reshape(ScatterBeside(rows, node, x, updates), e.ShapeOf(x));
   return e.Reshape(Select(AppendAxes(rows.Flat({mask}), old.rank() - 1), updates, old), e.ShapeOf(x));
+}
+
+// Along the selected axis, what is not selected goes to a spare entry.
+Value MaskedScatterElements(LazyPatch& patch, const SelectionCounts& counts, const Node& node) {
+  Emitter& e = patch.e;
+  ExtendedRows rows(patch, counts);
+  const Value x = patch.Read(node.inputs[0]);
+  const int64_t axis = NormalizeAxis(node.op.Int("axis"), x.rank());
+  if (rows.AxisOf(node.inputs[1]).axis != axis || rows.AxisOf(node.inputs[1]) != rows.AxisOf(node.inputs[2])) {
+    Decline("the place of an update depends on the count");
+  }
+  const Value indices = FromStart(rows.Of(node.inputs[1]), x.size(axis));
+  const Values inputs = {e.Pad(x, axis, 0, 1), e.Where(rows.Chosen(node.inputs[1]), indices, x.size(axis)),
+                         rows.Of(node.inputs[2])};
+  return e.Slice(e.Emit(node.op, IntList(inputs).items, {}, 1)[0], axis, 0, x.size(axis));
 }
 
 Value MaskedReduction(LazyPatch& patch, const SelectionCounts& counts, const Node& node) {
@@ -135,6 +147,7 @@ struct Replacement {
 
 constexpr Replacement kOfResults[] = {
     {"masked", [](const Operation& op) { return op.name() == "ScatterND"; }, MaskedScatter},
+    {"masked", [](const Operation& op) { return op.name() == "ScatterElements"; }, MaskedScatterElements},
     {"masked", [](const Operation& op) { return op.Is(OpTrait::kReduces); }, MaskedReduction},
     {"range", [](const Operation& op) { return op.name() == "NonZero"; }, RangeOfOnes},
 };

@@ -20,6 +20,8 @@ struct Mask {
 struct SelectedAxis {
   Mask mask;
   int64_t axis;
+
+  bool operator==(const SelectedAxis&) const = default;
 };
 
 // For the values that the graph has when it is made.

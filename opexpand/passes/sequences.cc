@@ -1,6 +1,7 @@
 // The pass that does without sequences, where what is read from one can be traced to the tensors that were put in.
 #include <algorithm>
 
+#include "opexpand/expander/rule.h"
 #include "opexpand/ir/order.h"
 #include "opexpand/ir/walk.h"
 #include "opexpand/passes/lazy_patch.h"
@@ -40,6 +41,9 @@ Elements PartsOf(LazyPatch& patch, const Node& split) {
   const int64_t count = lists_sizes ? sizes.static_size(0) : (x.static_size(axis) + step - 1) / step;
   if (count > kLongestSequence) Decline("it has {} parts", count);
   const bool drops_axis = !sizes.present() && !split.op.Flag("keepdims");
+  if (sizes.present() && !lists_sizes && step == 1 && !split.op.Flag("keepdims")) {
+    Decline("runtimes disagree on whether its parts keep the axis");
+  }
   Elements parts;
   for (int64_t i = 0; i < count; ++i) {
     parts.emplace_back([=, &e] {
@@ -149,6 +153,18 @@ void ScanInsteadOfAppending(Rewriter& rewriter, NodeId id) {
   }
 }
 
+// In a straight line, what is read from a sequence can be traced.
+void OpenLoopsOverSequences(Rewriter& rewriter) {
+  const auto is_sequence = [&](ValueId value) { return rewriter.graph().value(value).abstract.other_type != nullptr; };
+  for (NodeId id = 0; id < rewriter.graph().node_count(); ++id) {
+    const Node& node = rewriter.graph().node(id);
+    if (node.op.name() != "Loop" || std::ranges::none_of(node.Operands(), is_sequence)) continue;
+    for (const Rule* rule : rewriter.context().rules.RulesFor("Loop")) {
+      if (rule->approximation.empty() && rewriter.Expand(id, rule->name, rule->body)) break;
+    }
+  }
+}
+
 }  // namespace
 
 bool DissolveSequences(RewriteState& state) {
@@ -172,7 +188,7 @@ bool DissolveSequences(RewriteState& state) {
   };
   if (state.Apply(scan)) state.Lower();
   // What one read gives may tell the shape or the position of the next.
-  while (state.Apply(read)) state.Lower();
+  while (state.Apply(read) || state.Apply(OpenLoopsOverSequences)) state.Lower();
   return true;
 }
 

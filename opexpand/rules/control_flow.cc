@@ -46,13 +46,26 @@ Values IfBySelecting(Emitter& e, const Op& op) {
   return results;
 }
 
+bool ComputesCondition(const Graph& body) {
+  const NodeId producer = body.outputs.empty() ? kNoNode : body.value(body.outputs[0].value).producer;
+  return producer != kNoNode && !IsTrivial(body.node(producer).op.signature());
+}
+
 Values LoopByUnrolling(Emitter& e, const Op& op) {
-  if (!op.Has(0)) Decline("it has no trip count");
+  if (!op.Has(0) && !op.Has(1)) Decline("it never ends");
+  if (op.Has(0) && !op.Input(0).is_constant()) Decline("the number of steps is not fixed");
+  const int64_t limit = op.Has(0) ? AsScalar(op.Input(0)).ints()[0] : Dim::kUnbounded;
   const Graph& body = op.GraphAttr("body");
   const Values initial(op.Inputs().begin() + std::min<ptrdiff_t>(2, std::ssize(op.Inputs())), op.Inputs().end());
   Value goes_on = op.Has(1) ? op.Input(1) : e.Cast(true, DType::kBool);
-  return Unroll(AsScalar(op.Input(0)), initial, [&](Value step, const Values& carried) -> Emitter::LoopStep {
-    if (!goes_on.is_constant() || goes_on.number() == 0) Decline("it may stop before its trip count");
+  if (limit > kMostUnrolled && !(op.Has(1) && ComputesCondition(body))) {
+    Decline("it may have more than the {} steps that are unrolled", kMostUnrolled);
+  }
+  const auto has_step = [&](int64_t step) {
+    if (step < limit && !goes_on.is_constant()) Decline("it may stop before its trip count");
+    return step < limit && goes_on.number() != 0;
+  };
+  return UnrollWhile(e, has_step, initial, [&](Value step, const Values& carried) -> Emitter::LoopStep {
     Values inputs = {step, goes_on};
     inputs.insert(inputs.end(), carried.begin(), carried.end());
     const Values outputs = e.Inline(body, inputs, op.Captures());

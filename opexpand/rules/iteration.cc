@@ -4,7 +4,6 @@ namespace opexpand::inline internal {
 namespace {
 
 constexpr int64_t kAlwaysUnrolled = 3;
-constexpr int64_t kMostUnrolled = 2048;
 
 Values LoopUnlessShort(Value steps, const Values& initial, const StepBody& body) {
   if (steps.is_constant() && steps.number() >= 1 && steps.number() <= kAlwaysUnrolled) {
@@ -16,13 +15,19 @@ Values LoopUnlessShort(Value steps, const Values& initial, const StepBody& body)
 }  // namespace
 
 Values Unroll(Value steps, const Values& initial, const StepBody& body) {
-  Emitter& e = steps.emitter();
   if (!steps.is_constant()) Decline("the number of steps is not fixed");
   const int64_t count = steps.ints()[0];
   if (count < 1 || count > kMostUnrolled) Decline("it has {} steps, and 1 to {} are unrolled", count, kMostUnrolled);
+  return UnrollWhile(steps.emitter(), [count](int64_t step) { return step < count; }, initial, body);
+}
+
+Values UnrollWhile(Emitter& e, const std::function<bool(int64_t step)>& goes_on, const Values& initial,
+                   const StepBody& body) {
+  if (!goes_on(0)) Decline("it has no step");
   Values results = initial;
   std::vector<Values> stacks;
-  for (int64_t i = 0; i < count; ++i) {
+  for (int64_t i = 0; goes_on(i); ++i) {
+    if (i == kMostUnrolled) Decline("it has more than the {} steps that are unrolled", kMostUnrolled);
     const Emitter::LoopStep step = body(e.Cast(i, DType::kInt64), results);
     results = step.carried;
     stacks.resize(step.scanned.size());

@@ -7,6 +7,8 @@
 
 namespace opexpand::inline internal {
 
+inline constexpr int64_t kMostUnrolled = 2048;
+
 using StepBody = std::function<Emitter::LoopStep(Value step, const Values& carried)>;
 // As Emitter::Loop, for a number of steps and without a condition.
 using Iterate = Values (*)(Value steps, const Values& initial, const StepBody& body);
@@ -18,5 +20,8 @@ Rule& AddIteratingRules(RuleRegistry& rules, std::string_view op, IteratingRule 
 
 // An Iterate that repeats the body. It declines unless the steps are a constant from 1 to 2,048.
 Values Unroll(Value steps, const Values& initial, const StepBody& body);
+// The same, for a count that shows only as the steps are emitted.
+Values UnrollWhile(Emitter& e, const std::function<bool(int64_t step)>& goes_on, const Values& initial,
+                   const StepBody& body);
 
 }  // namespace opexpand::inline internal

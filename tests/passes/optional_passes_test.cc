@@ -135,6 +135,44 @@ TEST(Sequences, ALoopThatAppendsGivesAScanOutput) {
             std::string::npos);
 }
 
+TEST(Sequences, ALoopThatReadsThemIsUnrolled) {
+  EXPECT_EQ(
+      OpsLeft(
+          R"(g (float[2,3] x) => (float[?] y) <bool yes = {1}, int64 one = {1}, int64 last = {-1}, float[3] start = {1, 2, 3}> {
+    rows = SplitToSequence<keepdims = 0>(x, one)
+    steps = SequenceLength(rows)
+    first = SequenceConstruct(start)
+    list = Loop(steps, yes, first) <body = b (int64 i, bool go, seq(float) seen) => (bool on, seq(float) more) {
+      on = Identity(go)
+      row = SequenceAt(rows, i)
+      before = SequenceAt(seen, last)
+      next = Mul(before, row)
+      more = SequenceInsert(seen, next)
+    }>
+    y = ConcatFromSequence<axis = 0>(list)
+  })",
+          "extends = 'tensorrt-8.4'", false),
+      "Slice Squeeze Mul Slice Squeeze Mul Concat");
+}
+
+TEST(RandomUniform, BecomesTheKindThatTheTargetHas) {
+  const Model model = Parse(R"(g () => (float[200] a, float[200] b) <int64[1] size = {200}> {
+    a = RandomUniform<shape = [200], low = 2.0, high = 4.0, seed = 1.0>()
+    zeros = ConstantOfShape(size)
+    b = RandomUniformLike<low = 2.0, high = 4.0, seed = 1.0>(zeros) })",
+                            13);
+  for (const auto& [target, kind] : {std::pair("qnn", "RandomUniformLike"), {"tensorrt-8.4", "RandomUniform"}}) {
+    const Model result = SharedToolkit().Rewrite(model, Target::Builtin(target)).model;
+    EXPECT_EQ(std::ranges::count(result.graph.nodes(), kind, [](const Node& node) { return node.op.name(); }), 2)
+        << target;
+    for (const Tensor& numbers : OrtSession::FromText(ModelText(result)).Run({})) {
+      const auto [least, most] = std::ranges::minmax(numbers.ToDoubles());
+      EXPECT_NEAR(least, 2.05, 0.05);
+      EXPECT_NEAR(most, 3.95, 0.05);
+    }
+  }
+}
+
 TEST(RandomNormal, FromUniformNumbersHasItsMomentsAndItsTails) {
   const Model model = Parse(
       "g () => (float[100000] y) { y = RandomNormal<shape = [100000], mean = 3.0, scale = 2.0, seed = 5.0>() }", 13);
