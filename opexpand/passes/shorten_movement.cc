@@ -55,7 +55,7 @@ class Movement {
           attempt("sizes", &Movement::AsShape)) {
         continue;
       }
-      if (node.op.Is(OpTrait::kOnlyReshapes) && attempt("reshaped", &Movement::AsOneReshape)) continue;
+      if (OnlyReshapes(node) && attempt("reshaped", &Movement::AsOneReshape)) continue;
       if (node.op.name() == "Unsqueeze" && producer != nullptr) attempt("merged", &Movement::UnsqueezedAtOnce);
       if (node.op.name() == "Slice" && follows_its_kind) attempt("merged", &Movement::SlicedAtOnce);
       if (node.op.name() == "Concat") attempt("merged", &Movement::JoinedAtOnce);
@@ -69,6 +69,16 @@ class Movement {
   const Node* SoleProducer(ValueId value) const {
     const NodeId producer = graph_.value(value).producer;
     return producer != kNoNode && uses_[value] == 1 ? &graph_.node(producer) : nullptr;
+  }
+
+  // So does a Transpose that moves only axes of size 1.
+  bool OnlyReshapes(const Node& node) const {
+    if (node.op.name() != "Transpose" || !node.op.HasAttr("perm")) return node.op.Is(OpTrait::kOnlyReshapes);
+    const Shape& shape = TypeOf(node.inputs[0]).shape;
+    Ints order = node.op.IntList("perm");
+    if (!shape.has_rank()) return false;
+    std::erase_if(order, [&](int64_t axis) { return shape[axis].Is(1); });
+    return std::ranges::is_sorted(order);
   }
 
   bool IsZeros(ValueId value) const {
@@ -124,7 +134,7 @@ class Movement {
     const bool is_computed = node.inputs.size() > 1 && node.inputs[1] != kNoValue && !TypeOf(node.inputs[1]).constant;
     const Node* producer = SoleProducer(node.inputs[0]);
     ValueIds sources;
-    if (producer != nullptr && producer->op.Is(OpTrait::kOnlyReshapes)) sources.push_back(producer->inputs[0]);
+    if (producer != nullptr && OnlyReshapes(*producer)) sources.push_back(producer->inputs[0]);
     if (is_computed) sources.push_back(node.inputs[0]);
     for (const ValueId source : sources) {
       if (ProvablyEqual(TypeOf(source).shape, result)) return patch.Read(source);

@@ -92,6 +92,16 @@ TEST(Simplify, ShortensChainsOfMovement) {
   EXPECT_EQ(simplified("p = Transpose<perm = [1, 2, 0]>(x) y = Transpose<perm = [0, 2, 1]>(p)"), "Transpose");
 }
 
+TEST(Simplify, ATransposeOfAxesOfSizeOneMergesWithAReshape) {
+  const auto heads = [](int count) {
+    return Simplified(Format(R"(g (float[n,4,6] x) => (y) <int64[4] split = {{0, 4, {}, {}}}> {{
+      parts = Reshape(x, split)  y = Transpose<perm = [0, 2, 1, 3]>(parts) }})",
+                             count, 6 / count));
+  };
+  EXPECT_EQ(heads(1), "Reshape");
+  EXPECT_EQ(heads(2), "Reshape Transpose");
+}
+
 TEST(Simplify, WorksInSubgraphs) {
   EXPECT_EQ(
       Simplified(
