@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "opexpand/executor/control_flow.h"
+#include "opexpand/executor/short_sums.h"
 #include "opexpand/expander/fold.h"
 #include "opexpand/expander/rewriter.h"
 #include "opexpand/ir/error.h"
@@ -68,8 +69,11 @@ Lowered LowerToKernels(const Graph& graph, const Services& services) {
   // These leave codes, scales and bytes in sight, for the products to take as they are.
   Strings preferred = {"DequantizeLinear/broadcast-blocks", "DequantizeLinear/arithmetic", "ConvInteger/float64",
                        "com.microsoft.MatMulNBits/rounded-input"};
-  return Lower(graph, services.context,
-               {.legality = legality, .folding = Folding::kAllButWeights, .preferred_rules = std::move(preferred)});
+  Lowered lowered =
+      Lower(graph, services.context,
+            {.legality = legality, .folding = Folding::kAllButWeights, .preferred_rules = std::move(preferred)});
+  lowered.graph = WithShortSumsAdded(std::move(lowered.graph), services.context);
+  return lowered;
 }
 
 bool MayRun(const Lowered& lowered) {

@@ -2,24 +2,20 @@
 
 #include <algorithm>
 #include <array>
-#include <limits>
 
 #include "opexpand/infer/window.h"
+#include "opexpand/kernels/window_maxima.h"
 #include "opexpand/loops/layout.h"
 #include "opexpand/loops/parallel.h"
 
 namespace opexpand::inline internal {
 namespace {
 
-// The taps of one result's window that see the input, as positions from `first` to before `end`.
-struct Span {
-  int64_t first;
-  int64_t end;
-};
+using pooling::TapSpan;
 
 // Empty if a window holds only padding.
-std::vector<Span> SpansAlong(const Window& window, const Ints& pads, int64_t axis, int64_t inputs, int64_t outputs) {
-  std::vector<Span> spans;
+std::vector<TapSpan> SpansAlong(const Window& window, const Ints& pads, int64_t axis, int64_t inputs, int64_t outputs) {
+  std::vector<TapSpan> spans;
   for (int64_t i = 0; i < outputs; ++i) {
     const int64_t start = i * window.strides[axis] - pads[axis];
     spans.push_back({std::max<int64_t>(start, 0), std::min(start + window.kernel[axis], inputs)});
@@ -28,33 +24,18 @@ std::vector<Span> SpansAlong(const Window& window, const Ints& pads, int64_t axi
   return spans;
 }
 
-template <class T>
-SizedKernel Pool(const Ints& x, const std::vector<Span>& down, const std::vector<Span>& across) {
-  const int64_t channels = x[1];
-  const int64_t line = x.back() * channels;
-  const int64_t image = ElementCount(x) / x[0];
-  return {[=, images = x[0]](const Buffers& buffers) {
-    ParallelFor(images * std::ssize(down), 4 * line * int64_t{sizeof(T)}, [&](int64_t begin, int64_t end) {
-      const int64_t count = channels;
-      T* maxima = static_cast<T*>(buffers.outputs[0]) + begin * std::ssize(across) * count;
+SizedKernel Pool(DType dtype, const Ints& x, const std::vector<TapSpan>& down, const std::vector<TapSpan>& across) {
+  const int64_t pixel_bytes = x[1] * ByteWidth(dtype);
+  const int64_t image_bytes = ElementCount(std::span(x).subspan(2)) * pixel_bytes;
+  return {[=](const Buffers& buffers) {
+    ParallelFor(x[0] * std::ssize(down), 2 * x.back() * pixel_bytes, [&](int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; ++row) {
-        const T* const source = static_cast<const T*>(buffers.inputs[0]) + row / std::ssize(down) * image;
-        const Span rows = down[row % down.size()];
-        for (const Span columns : across) {
-          std::copy_n(source + rows.first * line + columns.first * count, count, maxima);
-          for (int64_t y = rows.first; y < rows.end; ++y) {
-            for (int64_t at = columns.first + (y == rows.first ? 1 : 0); at < columns.end; ++at) {
-              const T* const values = source + y * line + at * count;
-#pragma omp simd
-              for (int64_t i = 0; i < count; ++i) {
-                const T larger = values[i] > maxima[i] ? values[i] : maxima[i];
-                maxima[i] =
-                    values[i] == values[i] ? larger : values[i];  // NOLINT(misc-redundant-expression): false for NaN.
-              }
-            }
-          }
-          maxima += count;
-        }
+        pooling::FindMaxima(dtype, {.image = Advance(buffers.inputs[0], row / std::ssize(down) * image_bytes),
+                                    .width = x.back(),
+                                    .channels = x[1],
+                                    .down = down[row % down.size()],
+                                    .across = across,
+                                    .maxima = Advance(buffers.outputs[0], row * std::ssize(across) * pixel_bytes)});
       }
     });
   }};
@@ -71,15 +52,13 @@ std::optional<SizedKernel> MaxPoolChannelsLast(const Call& call) {
     return std::nullopt;
   }
   const Ints pads = window.PadsFor(Ints(x.begin() + 2, x.end()));
-  const std::vector<Span> down = rank == 2 ? SpansAlong(window, pads, 0, x[2], y[2]) : std::vector<Span>{{0, 1}};
-  const std::vector<Span> across = SpansAlong(window, pads, rank - 1, x.back(), y.back());
-  if (down.empty() || across.empty()) return std::nullopt;
-  switch (call.Input(0).dtype) {
-    case DType::kFloat32: return Pool<float>(x, down, across);
-    case DType::kUInt8: return Pool<uint8_t>(x, down, across);
-    case DType::kInt8: return Pool<int8_t>(x, down, across);
-    default: return std::nullopt;
+  const std::vector<TapSpan> down = rank == 2 ? SpansAlong(window, pads, 0, x[2], y[2]) : std::vector<TapSpan>{{0, 1}};
+  const std::vector<TapSpan> across = SpansAlong(window, pads, rank - 1, x.back(), y.back());
+  const DType dtype = call.Input(0).dtype;
+  if (down.empty() || across.empty() || !DTypeSet{DType::kFloat32, DType::kInt8, DType::kUInt8}.contains(dtype)) {
+    return std::nullopt;
   }
+  return Pool(dtype, x, down, across);
 }
 
 SizedKernel SumOverPositions(int64_t images, int64_t positions, int64_t channels) {

@@ -41,16 +41,22 @@ void AddRandomRules(RuleRegistry& rules) {
       .Sample("() => (y) { y = RandomNormal<shape = [2, 3]>() }");
   rules.Add("RandomNormalLike", "uniform", FromUniform("RandomUniformLike"));
 
-  rules.Add("RandomUniform", "like", [](Emitter& e, const Op& op) {
-    const Value like = e.Full(op.IntList("shape"), 0, op.DTypeAttr("dtype"));
-    return e.Emit("RandomUniformLike", {like}, Attributes(op.attributes()).Erase("shape"));
-  });
-  rules.Add("RandomUniformLike", "shaped", [](Emitter& e, const Op& op) {
-    if (!op.Input(0).shape().is_static()) Decline("its shape is not fixed");
-    const DType dtype = op.HasAttr("dtype") ? op.DTypeAttr("dtype") : op.Input(0).dtype();
-    return e.Emit("RandomUniform", Values(),
-                  Attributes(op.attributes()).Set("shape", op.Input(0).shape().sizes()).Set("dtype", dtype));
-  });
+  rules
+      .Add("RandomUniform", "like",
+           [](Emitter& e, const Op& op) {
+             const Value like = e.Full(op.IntList("shape"), 0, op.DTypeAttr("dtype"));
+             return e.Emit("RandomUniformLike", {like}, Attributes(op.attributes()).Erase("shape"));
+           })
+      .Sample("() => (y) { y = RandomUniform<shape = [2, 3]>() }");
+  rules
+      .Add("RandomUniformLike", "shaped",
+           [](Emitter& e, const Op& op) {
+             if (!op.Input(0).shape().is_static()) Decline("its shape is not fixed");
+             const DType dtype = op.HasAttr("dtype") ? op.DTypeAttr("dtype") : op.Input(0).dtype();
+             return e.Emit("RandomUniform", Values(),
+                           Attributes(op.attributes()).Set("shape", op.Input(0).shape().sizes()).Set("dtype", dtype));
+           })
+      .Sample("(T[2,3] x) => (y) { y = RandomUniformLike<dtype = 1>(x) }");
 
   rules.Add("Multinomial", "uniform", Multinomial);
   rules.Add("Bernoulli", "uniform", [](Emitter& e, const Op& op) {

@@ -75,6 +75,11 @@ class Products(ProgramTest):
 
 
 class Weights(Products):
+    def test_a_sum_of_a_few_slices_fuses_with_its_neighbours(self):
+        graph = """(float[n,3,5,8] x) => (float[n,5,8] y, float[n,1,5,8] z) <int64[1] axes = {-3}> {
+          a = Tanh(x)  sum = ReduceSum<keepdims = 0>(a, axes)  y = Relu(sum)  z = ReduceSum(x, axes) }"""
+        self.expect(model_of(graph), {"x": normal(2, 3, 5, 8)}, "Add Add")
+
     def test_dequantised_ones_stay_codes(self):
         x = {"x": normal(2, 5, 96)}
         product = "(float[b,n,96] x) => (float[b,n,50] y) {{ w = {} y = MatMul(x, w) }}"

@@ -178,6 +178,21 @@ TEST_P(PackedProduct, ConvInGroupsAndDepthwise) {
   }
 }
 
+TEST_P(PackedProduct, ConvWhoseOuterTapsSeeOnlyPadding) {
+  for (int i = 0; i < 60; ++i) {
+    const int64_t groups = i % 2 == 0 ? 12 : 1;
+    const Ints dilations = {Between(1, 7), Between(1, 7)};
+    const Ints pads = {Between(1, 2) * dilations[0], 2 * dilations[1], Between(1, 9) + dilations[0],
+                       Between(0, 2) * dilations[1]};
+    const Sliding sliding = {
+        {2, 12, Between(1, 5), Between(1, 5)}, {3, 3}, {Between(1, 3), Between(1, 3)}, dilations, pads};
+    const Tensor x = RandomTensor(kFloat32, sliding.x, 3);
+    const Tensor w = RandomTensor(kFloat32, FilterSizes(sliding, 12, groups), 3);
+    ExpectConv(sliding, {x, w, Tensor()}, std::make_shared<const Filters>(w, groups),
+               NaiveConv(kFloat32, sliding, x, w, {}));
+  }
+}
+
 Sliding ThreeByThree(const Ints& x, const Ints& pads) { return {x, {3, 3}, {1, 1}, {1, 1}, pads}; }
 
 Tensor Fractions(const Ints& sizes, double scale) {

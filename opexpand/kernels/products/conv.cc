@@ -122,8 +122,27 @@ MatrixProduct WindowsOf(const Problem& problem, const PaddedImage& image) {
   return product;
 }
 
-TiledProduct TileChannelsLast(const Problem& problem, DType dtype, const Weights* weights, ProductFrame& frame) {
-  const std::shared_ptr<const Filters> filters = weights != nullptr ? weights->filters : nullptr;
+// Drops the outer taps that see only padding for every result, as those of a wide dilation on a small image do.
+void DropIdleTaps(Problem& problem, std::shared_ptr<const Filters>& filters) {
+  Window& window = problem.window;
+  Ints first(window.rank());
+  const Ints whole = window.kernel;
+  for (int64_t axis = 0; axis < window.rank(); ++axis) {
+    const int64_t step = window.dilations[axis];
+    int64_t& taps = window.kernel[axis];
+    int64_t& before = problem.pads[axis];
+    int64_t& after = problem.pads[window.rank() + axis];
+    const int64_t last_start = (problem.y[2 + axis] - 1) * window.strides[axis];
+    for (; taps > 1 && before >= step && last_start < before; before -= step, --taps) ++first[axis];
+    for (; taps > 1 && after >= step && (taps - 1) * step - before >= problem.x[2 + axis]; after -= step) --taps;
+    problem.w[2 + axis] = taps;
+  }
+  if (window.kernel != whole) filters = filters->Cropped(first, window.kernel);
+}
+
+TiledProduct TileChannelsLast(Problem problem, DType dtype, const Weights* weights, ProductFrame& frame) {
+  std::shared_ptr<const Filters> filters = weights != nullptr ? weights->filters : nullptr;
+  if (filters && filters->arithmetic() == Arithmetic::kFloats) DropIdleTaps(problem, filters);
   if (filters && problem.window.rank() <= 2) {
     if (auto special = TilePlane(PlaneOf(problem), problem.groups, ChannelsLast(problem.y), dtype, filters, frame)) {
       return *std::move(special);

@@ -77,7 +77,11 @@ HWY_NOINLINE void AllChannels(const Plane& plane, const float* weights, const Pl
   for (; i + kLanes <= tile.filters; i += kLanes) {
     Pixels<kP, 1>(plane, weights, tile, down, across, tile.first_filter + i, kLanes, target + i);
   }
-  if (i < tile.filters) {
+  if (i < tile.filters && i > 0) {
+    // Some channels are computed twice, since a partial vector is slow to store.
+    i = tile.filters - kLanes;
+    Pixels<kP, 1>(plane, weights, tile, down, across, tile.first_filter + i, kLanes, target + i);
+  } else if (i < tile.filters) {
     Pixels<kP, 1>(plane, weights, tile, down, across, tile.first_filter + i, tile.filters - i, target + i);
   }
 }

@@ -1,7 +1,9 @@
 #include "opexpand/kernels/products/weights.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 #include <vector>
 
 #include "opexpand/ir/file_storage.h"
@@ -98,6 +100,20 @@ const PackedMatrix& Filters::For(Method method) const {
     ReleaseIfInFile(weights_);
   }
   return packed_.at(method);
+}
+
+std::shared_ptr<const Filters> Filters::Cropped(const Ints& first, const Ints& taps) const {
+  const std::scoped_lock lock(mutex_);
+  std::shared_ptr<const Filters>& cropped = cropped_[{first, taps}];
+  if (cropped) return cropped;
+  Ints sizes = weights_.sizes();
+  const Ints strides = DenseStrides(sizes);
+  std::ranges::copy(taps, sizes.begin() + 2);
+  const int64_t offset = std::inner_product(first.begin(), first.end(), strides.begin() + 2, int64_t{0});
+  Tensor part = Tensor::Allocate(DType::kFloat32, sizes);
+  StridedCopy(kWordBytes, sizes, strides, DenseStrides(sizes))(weights_.data<float>() + offset, part.mutable_data());
+  ReleaseIfInFile(weights_);
+  return cropped = std::make_shared<const Filters>(std::move(part), groups_);
 }
 
 }  // namespace opexpand::products

@@ -28,6 +28,8 @@ class Filters {
   // kDirect has a matrix for each group, of taps by channels; kDepthwise a plain row of channels for each tap. Several
   // threads may call it at once.
   const PackedMatrix& For(Method method) const;
+  // Of floats: only so many taps along each spatial axis, from the first on. Several threads may call it at once.
+  std::shared_ptr<const Filters> Cropped(const Ints& first, const Ints& taps) const;
 
  private:
   Tensor weights_;
@@ -37,6 +39,7 @@ class Filters {
   bool are_whole_numbers_ = true;
   mutable std::mutex mutex_;
   mutable std::map<Method, PackedMatrix> packed_;
+  mutable std::map<std::pair<Ints, Ints>, std::shared_ptr<const Filters>> cropped_;
 };
 
 struct Weights {
