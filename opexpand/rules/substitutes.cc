@@ -240,6 +240,13 @@ Value SumByMultiplying(Emitter& e, const Op& op) {
   return op.Flag("keepdims") ? e.MoveAxis(sums, -1, axis) : e.Squeeze(sums, {-1});
 }
 
+Value CastBySelecting(Emitter& e, const Op& op) {
+  const DType to = op.DTypeAttr("to");
+  if (op.Input(0).dtype() != DType::kBool || to == DType::kBool || !IsCompute(to))
+    Decline("it is not from bool to a number");
+  return e.Where(op.Input(0), e.Cast(1, to), 0);
+}
+
 }  // namespace
 
 void AddSubstituteRules(RuleRegistry& rules) {
@@ -263,6 +270,7 @@ void AddSubstituteRules(RuleRegistry& rules) {
   rules.Add("ScatterND", "compare", ScatterByComparing)
       .ComputeInFloat32()
       .Sample("# i = [[1, 0], [0, -1]]\n(T[2,3,2] x, int64[2,2] i, T[2,2] u) => (y) { y = ScatterND(x, i, u) }");
+  rules.Add("Cast", "select", CastBySelecting).Sample("(bool[2,3] x) => (y) { y = Cast<to = 6>(x) }");
   rules.Add("Cast", "lookup", CastByLookingUp)
       .Assumes("it holds only for integers from 0 to 1023, as those of a mask")
       .Sample("# x = [[0, 1, 1023]]\n(int64[1,3] x) => (y) { y = Cast<to = 1>(x) }");
