@@ -18,7 +18,7 @@ bool HasCount(const Abstract& value) {
   return (value.shape.has_rank() && any(value.shape.dims())) || (value.elements && any(*value.elements));
 }
 
-Abstract WithSize(Abstract value, int64_t axis, Dim size) {
+Abstract WithSize(const Abstract& value, int64_t axis, Dim size) {
   Dims dims = value.shape.dims();
   dims[NormalizeAxis(axis, std::ssize(dims))] = std::move(size);
   return {.dtype = value.dtype, .shape = std::move(dims)};
