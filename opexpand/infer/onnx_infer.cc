@@ -23,10 +23,12 @@ void WriteInterface(const Graph& graph, onnx::GraphProto& proto) {
   for (const GraphOutput& output : graph.outputs) WriteType(output.declared, *proto.add_output()->mutable_type());
 }
 
-// ONNX's inference trusts an Einsum's equation, and divides by a split and by some attributes, or by their squares.
+// ONNX's inference trusts an Einsum's equation, adds 1 to an n-gram's index, and divides by a split and by some
+// attributes, or by their squares.
 bool MayCrashOnnx(const Call& call) {
   const Operation& op = call.op;
   if (op.name() == "Einsum") return true;  // Its rule infers all that ONNX could.
+  if (std::ranges::count(op.IntListOr("ngram_indexes", {}), INT64_MAX) > 0) return true;
   if (op.name() == "SplitToSequence" && call.Has(1)) {
     const Ints split = call.Input(1).ints().value_or(Ints());
     return split.size() == 1 && split[0] < 1;
