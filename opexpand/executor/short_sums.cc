@@ -29,7 +29,7 @@ Graph WithShortSumsAdded(Graph graph, const Context& context) {
   Rewriter rewriter(std::move(graph), context);
   for (NodeId id = 0; id < rewriter.graph().node_count(); ++id) {
     const Node& node = rewriter.graph().node(id);
-    if (node.op.name() != "ReduceSum" || node.inputs.size() < 2 || node.inputs[1] == kNoValue) continue;
+    if (node.op.name() != "ReduceSum" || InputOr(node, 1) == kNoValue) continue;
     LazyPatch::TryReplace(rewriter, id, "slices", [&](LazyPatch& patch) { return AddSlices(patch, node); });
   }
   return std::move(rewriter).Finish();

@@ -35,7 +35,7 @@ Value ExtendedRows::Chosen(ValueId value) {
 
 bool ExtendedRows::KeepsAll(const Node& node) const {
   if (node.op.Is(kIdentity)) return true;
-  if (node.inputs.empty() || node.inputs[0] == kNoValue || node.outputs.size() != 1) return false;
+  if (InputOr(node, 0) == kNoValue || node.outputs.size() != 1) return false;
   const bool may = node.op.Is(kOnlyReshapes) || node.op.Is(kOnlyRepeats) || node.op.Is(kOnlyExpands) ||
                    counts_.AxisAndEndOf(node) ||
                    (node.op.Is(kKeepsSoleOperand) && !node.op.Is(kReduces) && node.inputs.size() == 1);
@@ -239,7 +239,7 @@ bool ExtendedRows::LeavesAxis(const Node& node, int64_t axis) const {
   const std::string& op = node.op.name();
   const int64_t rank = ShapeOf(node.inputs[0]).rank();
   const auto omits = [&](size_t input) {
-    const bool is_given = input < node.inputs.size() && node.inputs[input] != kNoValue;
+    const bool is_given = InputOr(node, input) != kNoValue;
     const std::optional<Ints> axes = is_given ? counts_.TypeOf(node.inputs[input]).ints() : std::nullopt;
     return axes && !axes->empty() && std::ranges::count(NormalizeAxes(*axes, rank), axis) == 0;
   };
@@ -247,7 +247,7 @@ bool ExtendedRows::LeavesAxis(const Node& node, int64_t axis) const {
   if (op == "Slice") return omits(3);
   if (op == "MatMul") return axis < rank - 1 && ShapeOf(node.inputs[1]).rank() <= 2;
   if (op == "Gemm") {
-    const bool has_bias = node.inputs.size() > 2 && node.inputs[2] != kNoValue;
+    const bool has_bias = InputOr(node, 2) != kNoValue;
     return axis == 0 && !node.op.Flag("transA") && (!has_bias || ShapeOf(node.inputs[2]).rank() < 2);
   }
   if (op == "LayerNormalization" || op == "RMSNormalization") {
@@ -261,7 +261,7 @@ bool ExtendedRows::LeavesAxis(const Node& node, int64_t axis) const {
 }
 
 Value ExtendedRows::AlongOtherAxes(const Node& node, ValueId result, int depth) {
-  const SelectedAxis selected = AxisOf(node.inputs.empty() ? kNoValue : node.inputs[0]);
+  const SelectedAxis selected = AxisOf(InputOr(node, 0));
   if (!LeavesAxis(node, selected.axis) || AxisOf(result).mask != selected.mask)
     Decline("it mixes the entries of the selection");
   Values inputs;

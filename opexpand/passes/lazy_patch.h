@@ -7,6 +7,11 @@
 
 namespace opexpand::inline internal {
 
+// kNoValue if the node leaves it out.
+inline ValueId InputOr(const Node& node, size_t index) {
+  return index < node.inputs.size() ? node.inputs[index] : kNoValue;
+}
+
 class LazyPatch {
  public:
   explicit LazyPatch(Rewriter& rewriter) : rewriter_(rewriter), e(rewriter.context().ops, rewriter.context().infer) {}

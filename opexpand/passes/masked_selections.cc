@@ -77,7 +77,7 @@ Value MaskedReduction(LazyPatch& patch, const SelectionCounts& counts, const Nod
   Emitter& e = patch.e;
   ExtendedRows extended(patch, counts);
   const Value rows = extended.Of(node.inputs[0]);
-  const Value listed = patch.Read(node.inputs.size() > 1 ? node.inputs[1] : kNoValue);
+  const Value listed = patch.Read(InputOr(node, 1));
   Ints axes = listed.present() ? NormalizeAxes(listed.ints(), rows.rank()) : Ints();
   if (axes.empty() && !node.op.Flag("noop_with_empty_axes")) axes = AxisRange(0, rows.rank());
   if (std::ranges::count(axes, extended.AxisOf(node.inputs[0]).axis) == 0 || rows.dtype() == DType::kBool) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "opexpand/ir/error.h"
+#include "opexpand/passes/lazy_patch.h"
 
 namespace opexpand::inline internal::passes {
 namespace {
@@ -142,8 +143,7 @@ std::optional<SelectedAxis> SelectionCounts::AxisOf(ValueId value) const {
 std::optional<std::pair<int64_t, Dim>> SelectionCounts::AxisAndEndOf(const Node& slice) const {
   if (slice.op.name() != "Slice") return std::nullopt;
   const auto given = [&](size_t input, int64_t otherwise) {
-    return input < slice.inputs.size() && slice.inputs[input] != kNoValue ? TypeOf(slice.inputs[input]).ints()
-                                                                          : std::optional(Ints{otherwise});
+    return InputOr(slice, input) != kNoValue ? TypeOf(slice.inputs[input]).ints() : std::optional(Ints{otherwise});
   };
   const Shape& shape = TypeOf(slice.inputs[0]).shape;
   const std::optional<Ints> axes = given(3, 0);

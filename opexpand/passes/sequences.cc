@@ -20,8 +20,6 @@ bool ReadsSequence(const Node& node) {
   return node.op.name() == "SequenceAt" || node.op.name() == "SequenceLength" || node.op.name() == "ConcatFromSequence";
 }
 
-ValueId InputOr(const Node& node, size_t index) { return index < node.inputs.size() ? node.inputs[index] : kNoValue; }
-
 // `count` positions are valid.
 int64_t PositionIn(LazyPatch& patch, ValueId position, int64_t length, int64_t count, int64_t fallback) {
   const int64_t stated = position == kNoValue ? fallback : patch.Read(position).ints().at(0);

@@ -6,10 +6,14 @@
 namespace opexpand::inline internal {
 namespace {
 
+DType ResultType(const Op& op) { return op.HasAttr("dtype") ? op.DTypeAttr("dtype") : op.Input(0).dtype(); }
+
+Value AtLeastFloat32(Value x) { return x.dtype() == DType::kFloat64 ? x : x.emitter().Cast(x, DType::kFloat32); }
+
 // By Box and Muller's transform.
 RuleBody FromUniform(const char* uniform) {
   return [uniform](Emitter& e, const Op& op) {
-    const DType dtype = op.HasAttr("dtype") ? op.DTypeAttr("dtype") : op.Input(0).dtype();
+    const DType dtype = ResultType(op);
     const DType work = dtype == DType::kFloat64 ? dtype : DType::kFloat32;
     const auto draw = [&](int stream) {
       Attributes attributes = Attributes(op.attributes()).Erase("mean").Erase("scale").Set("dtype", work);
@@ -25,7 +29,7 @@ RuleBody FromUniform(const char* uniform) {
 // A draw's class is the count of running sums of chances that it has reached.
 Value Multinomial(Emitter& e, const Op& op) {
   if (op.Input(0).rank() != 2) ThrowInvalid("its input must have a row of classes for each batch entry");
-  const Value logits = op.Input(0).dtype() == DType::kFloat64 ? op.Input(0) : e.Cast(op.Input(0), DType::kFloat32);
+  const Value logits = AtLeastFloat32(op.Input(0));
   const Value sums = e.Unsqueeze(e.CumSum(e.Softmax(logits), 1), {1});
   // The last sum is 1 but for rounding, which must not give a class without a chance.
   const Value total = e.Expand(e.Slice(sums, 2, -1, sums.size(2)), {logits.size(0), op.Int("sample_size"), 1});
@@ -52,7 +56,7 @@ void AddRandomRules(RuleRegistry& rules) {
       .Add("RandomUniformLike", "shaped",
            [](Emitter& e, const Op& op) {
              if (!op.Input(0).shape().is_static()) Decline("its shape is not fixed");
-             const DType dtype = op.HasAttr("dtype") ? op.DTypeAttr("dtype") : op.Input(0).dtype();
+             const DType dtype = ResultType(op);
              return e.Emit("RandomUniform", Values(),
                            Attributes(op.attributes()).Set("shape", op.Input(0).shape().sizes()).Set("dtype", dtype));
            })
@@ -60,9 +64,9 @@ void AddRandomRules(RuleRegistry& rules) {
 
   rules.Add("Multinomial", "uniform", Multinomial);
   rules.Add("Bernoulli", "uniform", [](Emitter& e, const Op& op) {
-    const Value chances = op.Input(0).dtype() == DType::kFloat64 ? op.Input(0) : e.Cast(op.Input(0), DType::kFloat32);
+    const Value chances = AtLeastFloat32(op.Input(0));
     const Value draws = e.Emit("RandomUniformLike", {chances}, Attributes(op.attributes()).Erase("dtype"));
-    return e.Cast(draws < chances, op.HasAttr("dtype") ? op.DTypeAttr("dtype") : op.Input(0).dtype());
+    return e.Cast(draws < chances, ResultType(op));
   });
 }
 
