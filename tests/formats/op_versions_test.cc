@@ -69,7 +69,7 @@ TEST(OpVersions, EachIsInTheLedger) {
     const Version version = {schema.Name(), schema.SinceVersion()};
     if (!schema.domain().empty() || version.second <= kBaseOpset) continue;
     const bool is_listed = SameMeanings().contains(version) || NewMeanings().contains(version);
-    EXPECT_TRUE(is_listed) << Format("version {} of {} has no translation; see docs/formats.md", version.second,
+    EXPECT_TRUE(is_listed) << Format("version {} of {} has no translation; see docs/testing.md", version.second,
                                      version.first);
     listed += is_listed ? 1 : 0;
   }

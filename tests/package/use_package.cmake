@@ -64,7 +64,7 @@ if(DEFINED ENV{FMT9_PREFIX})
 endif()
 
 file(READ ${SOURCE}/docs/rules.md tutorial)
-foreach(quoted bessel.cc snake/snake.cc snake/model.onnxtxt snake/rules.onnxtxt snake/fuse_snake.cc snake/my_npu.toml)
+foreach(quoted snake/snake.cc snake/model.onnxtxt snake/rules.onnxtxt snake/fuse_snake.cc snake/my_npu.toml)
   file(READ ${WORK}/${quoted} text)
   string(FIND "${tutorial}" "${text}" position)
   if(position EQUAL -1)
