@@ -36,7 +36,7 @@ endfunction()
 
 # The linker keeps the first copy of an inline function, so the folders with the most optimisation come first.
 set(onnx opexpand_onnx)
-opexpand_folder(ir 2 opexpand_boost)
+opexpand_folder(ir 2 opexpand_boost hwy::hwy)
 opexpand_folder(ops 2 ${onnx})
 opexpand_folder(infer 2 ${onnx})
 opexpand_folder(emitter 2)

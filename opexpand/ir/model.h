@@ -30,7 +30,8 @@ struct Model {
   int64_t ir_version = 0;                   // As read. The writer picks one that suits the opset and the contents.
   // Kept apart from the graph's dims, so that they can never justify a rewrite. Stored as metadata.
   NamedBounds bounds;
-  Opaque extras;  // Producer, doc string, metadata and the like.
+  Opaque extras;                   // Producer, doc string, metadata and the like.
+  bool has_external_data = false;  // As read. It is then written so too.
 };
 
 // The names of the dynamic dims of the graph's inputs, in order of first use.

@@ -18,6 +18,7 @@ enum class OpTrait {
   kBroadcasts,      // Elementwise, on inputs that all broadcast with each other.
   kKeepsShape,      // On any, but the result has the shape of the first input.
   kAlongAxis,       // On those along the attribute `axis`. All other axes are treated alike.
+  kAlongLastAxes,   // On those along `axis` and all axes after it. Its parameters broadcast to its data.
   kReduces,         // As ReduceSum: with axes in input 1, `keepdims` and `noop_with_empty_axes`.
   kReadsOnlyShape,  // On none.
 
@@ -25,12 +26,28 @@ enum class OpTrait {
   kCommutative,
   kKeepsSoleOperand,  // Of one input, or a reduction of one element, it gives just that.
 
-  // Movement. Each of the last four implies the first.
+  // Movement. Each of the others implies the first.
   kMovesData,     // Its results hold elements of its data, and nothing else.
   kIdentity,      // Its result is its input.
   kOnlyReshapes,  // The same elements in the same order.
   kOnlyRepeats,   // Each element once or more, so a result of the input's shape is the input.
   kOnlyExpands,   // It repeats as broadcasting does.
+  kPermutesAxes,  // Into the order of the attribute `perm`, or else in reverse.
+  kSlices,        // As Slice: with starts, ends, axes and steps in inputs 1 to 4.
+  kGathers,       // The parts that input 1 picks: along `axis` if it has that attribute, or else by tuples of indices.
+  kJoins,         // Its inputs, one after the other. It implies kAlongAxis too.
+
+  // Where values come from.
+  kHoldsConstant,  // Its result is in its attributes.
+  kFills,          // The shape in input 0, with the attribute `value` or else with zeros.
+  kPicksExtremes,  // Each element of its first result is the largest, or the least, of some elements of its data.
+  kLoops,          // As Loop: a trip count and a condition come before the values that its `body` carries.
+  kRandomToTrain,  // It is random only while it trains.
+
+  // Sums of products of input 0 and the weights in input 1, plus any bias in input 2. The last two imply the first.
+  kAppliesWeights,
+  kMultipliesMatrices,  // Its channels are the last axis. The attributes `transA` and `transB` transpose a factor.
+  kConvolves,           // As Conv: its channels are axis 1, and axis 0 of the weights.
 
   // Types.
   kSelects,           // It only moves, compares or picks elements, so any type that holds them will do.
@@ -43,6 +60,7 @@ enum class OpTrait {
   kRoundsToGrid,  // It rounds its first input to 16 bits or fewer, whatever it does next.
   kQuantizes,     // And gives the codes, for the scale in input 1.
   kDequantizes,   // The reverse.
+  kSumsBytes,     // The exact sums of products of inputs 0 and 1, less their zero points in inputs 2 and 3.
 
   // Rounding and range.
   kDiscontinuous,      // The least change of a float input can make a result jump. Implied by kRoundsToGrid.
@@ -79,6 +97,10 @@ class OpTraits {
 
   // A second input that leaves the first as it is, as 0 does in a sum.
   std::optional<double> neutral;
+  // Of a reduction: an element that leaves its result as it is.
+  std::optional<double> neutral_element;
+  // The input whose nonzero elements each make an entry of the result: 0 as in NonZero, or 1 as in Compress.
+  std::optional<size_t> mask_input;
   // The inputs whose contents decide the shape of a result. A kernel is planned for each value of them.
   std::vector<size_t> shape_inputs;
   // The inputs that are clamped to the size of an axis, so that all values beyond it mean the same.

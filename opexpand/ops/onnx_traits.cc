@@ -1,5 +1,6 @@
 #include "opexpand/ops/onnx_traits.h"
 
+#include <cmath>
 #include <string_view>
 #include <unordered_map>
 
@@ -50,12 +51,15 @@ void AddMovement(Table& table) {
   }
   table["Expand"].Traits({kOnlyExpands, kSelects}).ShapeInputs({1});
   table["Tile"].Traits({kOnlyRepeats, kSelects}).ShapeInputs({1});
-  table["Slice"].Traits({kMovesData, kSelects}).ShapeInputs({1, 2, 3, 4}).ClampedInputs({1, 2, 3, 4});
-  table["Concat"].Traits({kMovesData, kSelects, kAlongAxis, kKeepsSoleOperand});
+  table["Slice"].Traits({kSlices, kSelects}).ShapeInputs({1, 2, 3, 4}).ClampedInputs({1, 2, 3, 4});
+  table["Concat"].Traits({kJoins, kSelects, kKeepsSoleOperand});
   table["Split"].Traits({kMovesData, kSelects, kAlongAxis}).ShapeInputs({1});
-  table["Compress"].Traits({kMovesData, kSelects}).ShapeInputs({1});
+  table["Compress"].Traits({kMovesData, kSelects}).ShapeInputs({1}).traits.mask_input = 1;
+  table["NonZero"].traits.mask_input = 0;
   table["ReverseSequence"].Traits({kMovesData, kSelects, kKeepsShape});
-  AddAll(table, {"DepthToSpace", "GatherND", "SpaceToDepth", "Transpose"}, {kMovesData, kSelects});
+  AddAll(table, {"DepthToSpace", "SpaceToDepth"}, {kMovesData, kSelects});
+  table["Transpose"].Traits({kPermutesAxes, kSelects});
+  AddAll(table, {"Gather", "GatherND"}, {kGathers, kSelects});
   for (const std::string_view op : {"Gather", "GatherElements"}) table[op].Traits({kMovesData, kSelects}).LooksUp(1, 0);
 
   // With a `reduction`, the scatters compute and don't select.
@@ -67,24 +71,33 @@ void AddMovement(Table& table) {
   table["Trilu"].Traits({kSelects, kKeepsShape});
   table["TensorScatter"].Traits({kKeepsShape});
   AddAll(table, {"Shape", "Size"}, {kReadsOnlyShape, kSelects});
-  table["ConstantOfShape"].ShapeInputs({0});
+  table["Constant"].Traits({kHoldsConstant});
+  table["ConstantOfShape"].Traits({kFills}).ShapeInputs({0});
   table["Range"].Traits({kWrapsAround}).ShapeInputs({0, 1, 2});
 }
 
 void AddReductions(Table& table) {
   const Names reductions = {"ReduceL1",   "ReduceL2",  "ReduceLogSum", "ReduceLogSumExp", "ReduceMax",
                             "ReduceMean", "ReduceMin", "ReduceProd",   "ReduceSum",       "ReduceSumSquare"};
-  for (const std::string_view op : reductions) table[op].Traits({kReduces}).ShapeInputs({1});
+  for (const std::string_view op : reductions) table[op].Traits({kReduces}).ShapeInputs({1}).traits.neutral_element = 0;
+  for (const std::string_view op : {"ReduceLogSumExp", "ReduceMax"}) table[op].traits.neutral_element = -HUGE_VAL;
+  table["ReduceMin"].traits.neutral_element = HUGE_VAL;
+  table["ReduceProd"].traits.neutral_element = 1;
   AddAll(table, {"ReduceMax", "ReduceMin"}, {kKeepsSoleOperand, kSelects});
   AddAll(table, {"ReduceProd", "ReduceSum"}, {kKeepsSoleOperand, kWrapsAround});
-  table["ReduceMean"].Traits({kKeepsSoleOperand});
+  table["ReduceMean"].Traits({kKeepsSoleOperand}).traits.neutral_element.reset();
 
   AddAll(table, {"ArgMax", "ArgMin", "MaxPool"}, {kSelects});
+  AddAll(table, {"Max", "MaxPool", "Min"}, {kPicksExtremes});
   table["TopK"].Traits({kSelects}).ShapeInputs({1}).Latitude("sorted", 1);
   for (const std::string_view op : {"NonZero", "Unique"}) table[op].Traits({kSelects}).ShapeInputs({0});
   AddAll(table, {"CumSum", "MatMul"}, {kWrapsAround});
   AddAll(table, {"LogSoftmax", "Softmax"}, {kAlongAxis, kKeepsShape});
   AddAll(table, {"GroupNormalization", "InstanceNormalization", "LRN", "MeanVarianceNormalization"}, {kKeepsShape});
+  AddAll(table, {"LayerNormalization", "RMSNormalization"}, {kAlongLastAxes});
+  AddAll(table, {"Gemm", "MatMul"}, {kMultipliesMatrices});
+  table["Conv"].Traits({kConvolves});
+  table["ConvTranspose"].Traits({kAppliesWeights});
   table["GroupedMatMul"].LooksUp(2, 1);
   table["RegexFullMatch"].Traits({kKeepsShape});
   table["RotaryEmbedding"].Traits({kKeepsShape}).LooksUp(3, 1);
@@ -98,7 +111,8 @@ void AddConversions(Table& table) {
   table["DequantizeLinear"].Traits({kElementwise, kDequantizes, kTypeIsMeaning});
   AddAll(table, {"DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul"}, {kRoundsToGrid});
   for (const std::string_view op : {"GRU", "LSTM", "RNN"}) table[op].traits.zero_defaults = {3, 5, 6};
-  for (const std::string_view op : {"ConvInteger", "MatMulInteger"}) table[op].MultipliesBytes(1, 3);
+  for (const std::string_view op : {"ConvInteger", "MatMulInteger"})
+    table[op].Traits({kSumsBytes}).MultipliesBytes(1, 3);
   for (const std::string_view op : {"QLinearConv", "QLinearMatMul"}) table[op].MultipliesBytes(3, 5);
 }
 
@@ -141,6 +155,8 @@ Table MakeTable() {
                                     "RandomUniform", "RandomUniformLike"}) {
     table[op].WithEffect(Effect::kRandom);
   }
+  table["Dropout"].Traits({kRandomToTrain});
+  table["Loop"].Traits({kLoops});
   return table;
 }
 

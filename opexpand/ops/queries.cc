@@ -10,7 +10,9 @@ size_t DataInputCount(const Call& call) {
   return variadic || call.op.Is(OpTrait::kBroadcasts) ? call.inputs.size() : 1;
 }
 
-bool IsTrivial(const OpSignature& op) { return op.name == "Constant" || op.name == "Identity"; }
+bool IsTrivial(const OpSignature& op) {
+  return op.standard && (op.traits.contains(OpTrait::kHoldsConstant) || op.traits.contains(OpTrait::kIdentity));
+}
 
 bool BroadcastsImplicitly(const Call& call) {
   const auto differs = [&](const Abstract* input) { return input != nullptr && input->shape != call.Input(0).shape; };

@@ -5,6 +5,9 @@
 
 namespace opexpand::inline internal {
 
+// Whether it is ONNX's own op with that trait, whose attributes suit that op if it is emitted again.
+inline bool IsStandard(const Operation& op, OpTrait trait) { return op.signature().standard && op.Is(trait); }
+
 // The leading inputs that hold data, and not axes, bounds or scales.
 size_t DataInputCount(const Call& call);
 

@@ -28,11 +28,8 @@ bool HoldsOnly(const LazyPatch& patch, ValueId id, bool bytes, int depth = 0) {
       return input != kNoValue && HoldsOnly(patch, input, as_bytes, depth + 1);
     });
   };
-  if (node->op.Is(OpTrait::kCasts) || node->op.Is(OpTrait::kMovesData)) {
-    return inputs_hold(0, DataInputCount(patch.graph().CallOf(*node)), bytes);
-  }
-  if ((node->op.name() == "Max" || node->op.name() == "Min" || node->op.name() == "MaxPool") &&
-      node->outputs[0] == id) {
+  if (node->op.Is(OpTrait::kCasts) || node->op.Is(OpTrait::kMovesData) ||
+      (node->op.Is(OpTrait::kPicksExtremes) && node->outputs[0] == id)) {
     return inputs_hold(0, DataInputCount(patch.graph().CallOf(*node)), bytes);
   }
   if (node->op.name() == "Clip" && node->inputs.size() == 3) {

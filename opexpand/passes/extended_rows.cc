@@ -10,6 +10,11 @@ namespace {
 
 using enum OpTrait;
 
+// The coordinates of the nonzero elements of its input, with a row for each axis.
+bool ListsPlaces(const Node* node) { return node != nullptr && node->op.traits().mask_input == 0; }
+
+bool GathersAlongAxis(const Operation& op) { return op.Is(kGathers) && op.HasAttr("axis"); }
+
 Dim SizeBefore(const Shape& shape, int64_t axis) {
   return Shape(Dims(shape.dims().begin(), shape.dims().begin() + axis)).element_count();
 }
@@ -55,8 +60,9 @@ ExtendedRows::Coordinate ExtendedRows::CoordinateIn(ValueId value) const {
   const ValueId column = Before(value, true);
   const Node* node = patch_.Producer(column);
   if (node == nullptr || node->inputs.empty() || !counts_.AxisOf(column)) return {};
-  const bool is_whole = node->op.name() == "NonZero" || node->op.name() == "Transpose";
-  const Node* found = node->op.name() == "NonZero" ? node : patch_.Producer(Before(node->inputs[0], false), "NonZero");
+  const bool is_whole = ListsPlaces(node) || node->op.Is(kPermutesAxes);
+  const Node* found = ListsPlaces(node) ? node : patch_.Producer(Before(node->inputs[0], false));
+  if (!ListsPlaces(found)) found = nullptr;
   const ValueId mask = found != nullptr ? found->inputs[0] : is_whole ? kNoValue : ListedMask(node->inputs[0]);
   if (mask == kNoValue || !ShapeOf(mask).has_rank()) return {};
   if (is_whole) return {ShapeOf(mask).rank() == 1 ? mask : kNoValue};
@@ -72,7 +78,7 @@ ExtendedRows::Coordinate ExtendedRows::CoordinateIn(ValueId value) const {
     if (!std::ranges::all_of(node->outputs, is_one)) return {};
     return {mask, std::ranges::find(node->outputs, column) - node->outputs.begin()};
   }
-  const bool picks = node->op.name() == "Slice" || node->op.name() == "Gather";
+  const bool picks = node->op.Is(kSlices) || node->op.Is(kGathers);
   const std::optional<Ints> first = picks ? counts_.TypeOf(node->inputs[1]).ints() : std::nullopt;
   if (!first || first->size() != 1 || first->front() < 0 || first->front() >= ShapeOf(mask).rank()) return {};
   return {mask, first->front()};
@@ -83,11 +89,11 @@ ValueId ExtendedRows::ListedMask(ValueId tuples) const {
   const std::optional<SelectedAxis> selected = counts_.AxisOf(tuples);
   if (!selected || selected->axis != 0 || shape.rank() != 2) return kNoValue;
   const Node* node = patch_.Producer(Before(tuples, false));
-  if (node != nullptr && node->op.name() == "Transpose" && node->op.IntListOr("perm", {1, 0}) == Ints{1, 0}) {
-    const Node* found = patch_.Producer(Before(node->inputs[0], false), "NonZero");
-    if (found != nullptr) return found->inputs[0];
+  if (node != nullptr && node->op.Is(kPermutesAxes) && node->op.IntListOr("perm", {1, 0}) == Ints{1, 0}) {
+    if (const Node* found = patch_.Producer(Before(node->inputs[0], false)); ListsPlaces(found))
+      return found->inputs[0];
   }
-  const bool is_joined = node != nullptr && node->op.name() == "Concat" && LeavesAxis(*node, 0);
+  const bool is_joined = node != nullptr && node->op.Is(kJoins) && LeavesAxis(*node, 0);
   const ValueIds columns = is_joined ? node->inputs : ValueIds{tuples};
   if (!shape[1].Is(std::ssize(columns))) return kNoValue;
   const ValueId mask = CoordinateIn(columns[0]).mask;
@@ -115,7 +121,7 @@ Value ExtendedRows::RepeatedElement(ValueId value) {
     value = node->inputs[0];
   }
   if (ShapeOf(value).element_count().Is(1)) return e_.Reshape(patch_.Read(value), {});
-  if (node == nullptr || node->op.name() != "ConstantOfShape") return {};
+  if (node == nullptr || !node->op.Is(kFills)) return {};
   return node->op.HasAttr("value") ? e_.Constant(node->op.TensorAttr("value").Reshaped({}))
                                    : e_.Cast(0, DType::kFloat32);
 }
@@ -132,12 +138,10 @@ Value ExtendedRows::Of(ValueId value, int depth) {
 }
 
 Value ExtendedRows::Build(const Node& node, ValueId result, int depth) {
-  const std::string& op = node.op.name();
-  if (op == "NonZero") return Places(node);
-  if (op == "Compress") return Compressed(node);
-  if (node.op.Is(kOnlyReshapes) || node.op.Is(kOnlyExpands) || op == "ConstantOfShape") return Resized(node, depth);
+  if (node.op.traits().mask_input) return ListsPlaces(&node) ? Places(node) : Compressed(node);
+  if (node.op.Is(kOnlyReshapes) || node.op.Is(kOnlyExpands) || node.op.Is(kFills)) return Resized(node, depth);
   if (node.op.Is(kElementwise)) return Mapped(node, depth);
-  if ((op == "Gather" || op == "GatherND") && counts_.AxisOf(node.inputs[1])) return LookedUp(node, depth);
+  if (node.op.Is(kGathers) && counts_.AxisOf(node.inputs[1])) return LookedUp(node, depth);
   return AlongOtherAxes(node, result, depth);
 }
 
@@ -216,7 +220,7 @@ Value ExtendedRows::Mapped(const Node& node, int depth) {
 Value ExtendedRows::LookedUp(const Node& node, int depth) {
   const ValueId indices = node.inputs[1];
   const Value table = patch_.Read(node.inputs[0]);
-  const bool by_tuples = node.op.name() == "GatherND";
+  const bool by_tuples = !GathersAlongAxis(node.op);
   if (by_tuples && (node.op.Flag("batch_dims") || !ShapeOf(indices)[-1].is_static()))
     Decline("its tuples are not plain");
   const int64_t first = by_tuples ? 0 : NormalizeAxis(node.op.Int("axis"), table.rank());
@@ -236,7 +240,6 @@ Value ExtendedRows::LookedUp(const Node& node, int depth) {
 }
 
 bool ExtendedRows::LeavesAxis(const Node& node, int64_t axis) const {
-  const std::string& op = node.op.name();
   const int64_t rank = ShapeOf(node.inputs[0]).rank();
   const auto omits = [&](size_t input) {
     const bool is_given = InputOr(node, input) != kNoValue;
@@ -244,18 +247,18 @@ bool ExtendedRows::LeavesAxis(const Node& node, int64_t axis) const {
     return axes && !axes->empty() && std::ranges::count(NormalizeAxes(*axes, rank), axis) == 0;
   };
   if (node.op.Is(kReduces)) return omits(1);
-  if (op == "Slice") return omits(3);
-  if (op == "MatMul") return axis < rank - 1 && ShapeOf(node.inputs[1]).rank() <= 2;
-  if (op == "Gemm") {
+  if (node.op.Is(kSlices)) return omits(3);
+  if (node.op.Is(kMultipliesMatrices)) {
     const bool has_bias = InputOr(node, 2) != kNoValue;
-    return axis == 0 && !node.op.Flag("transA") && (!has_bias || ShapeOf(node.inputs[2]).rank() < 2);
+    return axis < rank - 1 && ShapeOf(node.inputs[1]).rank() <= 2 && node.op.IntOr("transA", 0) == 0 &&
+           (!has_bias || ShapeOf(node.inputs[2]).rank() < 2);
   }
-  if (op == "LayerNormalization" || op == "RMSNormalization") {
+  if (node.op.Is(kAlongLastAxes)) {
     const auto is_per_column = [&](ValueId input) { return input == kNoValue || ShapeOf(input).rank() < rank - axis; };
     return axis < NormalizeAxis(node.op.Int("axis"), rank) &&
            std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_per_column);
   }
-  if (!node.op.Is(kAlongAxis) && op != "Gather") return op == "Transpose";
+  if (!node.op.Is(kAlongAxis) && !GathersAlongAxis(node.op)) return node.op.Is(kPermutesAxes);
   const int64_t along = NormalizeAxis(node.op.Int("axis"), rank);
   return node.op.IntOr("flatten", 0) != 0 ? axis < along : axis != along;
 }

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "opexpand/ir/walk.h"
+#include "opexpand/ops/queries.h"
 #include "opexpand/passes/pipeline.h"
 #include "opexpand/passes/quantized_units.h"
 
@@ -18,11 +19,14 @@ struct ScaledProduct {
 
 std::optional<ScaledProduct> MatchScaledProduct(const Graph& graph, const std::vector<int>& uses, ValueId sums,
                                                 ValueId scale) {
-  const Node* cast = ProducerOf(graph, sums, "Cast");
-  const Node* scales = ProducerOf(graph, scale, "Mul");
+  const auto producer = [&](ValueId value, OpTrait trait) {
+    const NodeId id = graph.value(value).producer;
+    return id != kNoNode && IsStandard(graph.node(id).op, trait) ? &graph.node(id) : nullptr;
+  };
+  const Node* cast = producer(sums, OpTrait::kCasts);
+  const Node* scales = producer(scale, OpTrait::kMultiplies);
   if (cast == nullptr || scales == nullptr || uses[sums] != 1 || uses[cast->inputs[0]] != 1) return std::nullopt;
-  const Node* product = ProducerOf(graph, cast->inputs[0], "MatMulInteger");
-  if (product == nullptr) product = ProducerOf(graph, cast->inputs[0], "ConvInteger");
+  const Node* product = producer(cast->inputs[0], OpTrait::kSumsBytes);
   if (product == nullptr || graph.value(sums).abstract.dtype != DType::kFloat32) return std::nullopt;
   const size_t constant = graph.value(scales->inputs[1]).abstract.constant ? 1 : 0;
   return ScaledProduct{product, scales->inputs[1 - constant], scales->inputs[constant]};
@@ -30,7 +34,7 @@ std::optional<ScaledProduct> MatchScaledProduct(const Graph& graph, const std::v
 
 // The operands are the product's four inputs and the two scales.
 Value InFloats(Emitter& e, const Operation& product, const Values& operands) {
-  const bool is_conv = product.name() == "ConvInteger";
+  const bool is_conv = product.HasAttr("group");
   const auto real = [&](size_t factor) {
     const Value scale = operands[4 + factor];
     const Value zero = operands[2 + factor];
@@ -81,7 +85,7 @@ bool passes::MultiplyInFloats(RewriteState& state) {
     const std::vector<int> uses = graph.UseCounts();
     for (NodeId id = 0; id < graph.node_count(); ++id) {
       const Node& node = graph.node(id);
-      for (size_t side = 0; side < 2 && node.op.name() == "Mul"; ++side) {
+      for (size_t side = 0; side < 2 && IsStandard(node.op, OpTrait::kMultiplies); ++side) {
         const auto match = MatchScaledProduct(graph, uses, node.inputs[side], node.inputs[1 - side]);
         const auto why = match ? legality(graph.CallOf(*match->product)) : std::nullopt;
         if (!match || !why || !TryReplace(rewriter, id, *match)) continue;

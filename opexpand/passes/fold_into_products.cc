@@ -1,6 +1,5 @@
 // The step of --simplify that folds constants into the convolution or product beside them.
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 #include "opexpand/emitter/helpers.h"
@@ -10,11 +9,17 @@
 namespace opexpand::inline internal {
 namespace {
 
+using enum OpTrait;
+
 // x * scale + shift, with one value or one for each channel. Either may be absent.
 struct Affine {
   Value scale;
   Value shift;
 };
+
+// By the other of two operands.
+bool Shifts(const Operation& op) { return op.traits().neutral == 0 && op.Is(kAdds) && op.Is(kCommutative); }
+bool Scales(const Operation& op) { return op.traits().neutral == 1 && (op.Is(kMultiplies) || op.Is(kDivides)); }
 
 class ProductFolder {
  public:
@@ -27,28 +32,27 @@ class ProductFolder {
   void Run() {
     for (NodeId id = 0; id < graph_.node_count(); ++id) {
       const Node& node = graph_.node(id);
-      const std::string& op = node.op.name();
       const auto attempt = [&](const std::function<Value(LazyPatch&)>& build) {
         return LazyPatch::TryReplace(rewriter_, id, "folded", build, legality_);
       };
-      if (op == "Conv" && SoleProducer(node.inputs[0], "Pad") != nullptr) {
+      if (const Node* before = node.op.Is(kConvolves) ? SoleProducer(node.inputs[0]) : nullptr;
+          before != nullptr && before->op.name() == "Pad") {
         attempt([&](LazyPatch& patch) { return Padded(patch, node); });
       }
-      const bool is_affine = op == "Add" || op == "Mul" || op == "Div" || op == "BatchNormalization";
+      const bool is_affine = Shifts(node.op) || Scales(node.op) || node.op.name() == "BatchNormalization";
       const size_t sides = !is_affine ? 0 : node.op.Is(OpTrait::kCommutative) ? 2 : 1;
       for (size_t side = 0; side < sides; ++side) {
-        const auto follows = [&](const char* product) { return SoleProducer(node.inputs[side], product) != nullptr; };
-        const bool may_fold = std::ranges::any_of(std::array{"Conv", "ConvTranspose", "Gemm", "MatMul"}, follows);
+        const Node* product = SoleProducer(node.inputs[side]);
+        const bool may_fold = product != nullptr && product->op.Is(kAppliesWeights);
         if (may_fold && attempt([&](LazyPatch& patch) { return Folded(patch, node, side); })) break;
       }
     }
   }
 
  private:
-  const Node* SoleProducer(ValueId value, std::string_view op) const {
+  const Node* SoleProducer(ValueId value) const {
     const NodeId producer = graph_.value(value).producer;
-    return producer != kNoNode && uses_[value] == 1 && graph_.node(producer).op.name() == op ? &graph_.node(producer)
-                                                                                             : nullptr;
+    return producer != kNoNode && uses_[value] == 1 ? &graph_.node(producer) : nullptr;
   }
 
   static Value Constant(LazyPatch& patch, const Node& node, size_t input) {
@@ -69,7 +73,7 @@ class ProductFolder {
   // What the node does to each channel of its input, which has that shape.
   static Affine AffineOf(LazyPatch& patch, const Node& node, size_t side, const Shape& shape, int64_t axis) {
     Emitter& e = patch.e;
-    if (node.op.name() == "BatchNormalization") {
+    if (!Shifts(node.op) && !Scales(node.op)) {
       if (node.op.Flag("training_mode") || node.outputs.size() > 1 || axis != 1) {
         Decline("it trains, or has other channels");
       }
@@ -77,15 +81,15 @@ class ProductFolder {
           Moderate(Constant(patch, node, 1), true) / e.Sqrt(Constant(patch, node, 4) + node.op.Float("epsilon"));
       return {scale, Constant(patch, node, 2) - Constant(patch, node, 3) * scale};
     }
-    const Value operand = Moderate(Constant(patch, node, 1 - side), node.op.name() != "Div");
+    const Value operand = Moderate(Constant(patch, node, 1 - side), !node.op.Is(kDivides));
     if (operand.rank() > shape.rank()) Decline("it raises the rank");
     for (const int64_t i : AxisRange(-operand.rank(), 0)) {
       const bool is_channels = i + shape.rank() == axis && ProvablyEqual(operand.dim(i), shape[i]);
       if (!operand.dim(i).Is(1) && !is_channels) Decline("it differs along another axis than the channels");
     }
     const Value vector = e.Reshape(operand, {-1});
-    if (node.op.name() == "Add") return {.shift = vector};
-    return {.scale = node.op.name() == "Div" ? 1 / vector : vector};
+    if (Shifts(node.op)) return {.shift = vector};
+    return {.scale = node.op.Is(kDivides) ? 1 / vector : vector};
   }
 
   Value Folded(LazyPatch& patch, const Node& node, size_t side) const {
@@ -94,28 +98,29 @@ class ProductFolder {
     // Weights of 16 bits would be rounded once more.
     if (result.dtype != DType::kFloat32 && result.dtype != DType::kFloat64) Decline("it is {}", result.dtype);
     const Node& product = graph_.node(graph_.value(node.inputs[side]).producer);
-    const std::string& op = product.op.name();
-    const int64_t axis = op == "MatMul" ? result.shape.rank() - 1 : 1;
+    const Operation& op = product.op;
+    const bool takes_bias = op.signature().InputAt(2) != nullptr;
+    const int64_t axis = op.Is(kMultipliesMatrices) ? result.shape.rank() - 1 : 1;
     const auto [scale, shift] = AffineOf(patch, node, side, result.shape, axis);
     const Value x = patch.Read(product.inputs[0]);
     Value weights = scale.present() ? Constant(patch, product, 1) : patch.Read(product.inputs[1]);
     if (scale.present() && uses_[product.inputs[1]] > 1) Decline("others read its weights");
-    if (op == "MatMul" && (weights.rank() != 2 || (shift.present() && x.rank() != 2))) Decline("it is not of matrices");
-    if (op == "ConvTranspose" && scale.present() && product.op.Int("group") != 1) Decline("it has groups");
-    const bool rows_are_channels = op == "Conv" || (op == "Gemm" && product.op.Flag("transB"));
+    if (!takes_bias && (weights.rank() != 2 || (shift.present() && x.rank() != 2))) Decline("it is not of matrices");
+    if (!op.Is(kConvolves) && scale.present() && op.IntOr("group", 1) != 1) Decline("it has groups");
+    const bool rows_are_channels = op.Is(kConvolves) || op.IntOr("transB", 0) != 0;
     if (scale.present()) weights = weights * AppendAxes(scale, weights.rank() - (rows_are_channels ? 1 : 2));
 
     Value bias = Constant(patch, product, 2);
     Attributes attributes = product.op.attributes();
-    if (op == "Gemm" && bias.present()) bias = bias * product.op.Float("beta");
+    if (op.HasAttr("beta") && bias.present()) bias = bias * op.Float("beta");
     attributes.Erase("beta");
     if (bias.present() && scale.present()) bias = bias * scale;
     if (shift.present()) bias = bias.present() ? bias + shift : e.Expand(shift, {result.shape[axis].size()});
-    return e.Emit(op == "MatMul" && bias.present() ? "Gemm" : op, {x, weights, bias}, attributes);
+    return e.Emit(!takes_bias && bias.present() ? "Gemm" : op.name(), {x, weights, bias}, attributes);
   }
 
   Value Padded(LazyPatch& patch, const Node& conv) const {
-    const Node& pad = *SoleProducer(conv.inputs[0], "Pad");
+    const Node& pad = *SoleProducer(conv.inputs[0]);
     const Value x = patch.Read(pad.inputs[0]);
     const Value fill = Constant(patch, pad, 2);
     const bool adds_zeros = pad.op.String("mode") == "constant" && (!fill.present() || fill.number() == 0);
@@ -132,7 +137,7 @@ class ProductFolder {
     }
     Values inputs = x;
     for (size_t i = 1; i < conv.inputs.size(); ++i) inputs.push_back(patch.Read(conv.inputs[i]));
-    return patch.e.Emit("Conv", inputs, Attributes(conv.op.attributes()).Set("pads", pads));
+    return patch.e.Emit(conv.op.name(), inputs, Attributes(conv.op.attributes()).Set("pads", pads));
   }
 
   Rewriter& rewriter_;

@@ -1,9 +1,11 @@
 // The pass that does without NonZero and Compress, where the count of what they select never reaches an output. It
 // computes on all the rows, and masks the result.
 #include <algorithm>
+#include <cmath>
 
 #include "opexpand/emitter/helpers.h"
 #include "opexpand/ir/walk.h"
+#include "opexpand/ops/queries.h"
 #include "opexpand/passes/extended_rows.h"
 #include "opexpand/passes/pipeline.h"
 
@@ -87,19 +89,16 @@ Value MaskedReduction(LazyPatch& patch, const SelectionCounts& counts, const Nod
   const auto reduce = [&](std::string_view op, Value x, Operand neutral) {
     return e.Reduce(op, Select(chosen, x, neutral), axes, node.op.Flag("keepdims"));
   };
-  const std::string& op = node.op.name();
   const bool is_real = IsFloat(rows.dtype());
-  if (op == "ReduceMean" && is_real) {
+  if (node.op.name() == "ReduceMean" && is_real) {
     // ONNX leaves the mean of nothing open, and ONNX Runtime makes it 0.
     return reduce("ReduceSum", rows, 0) / e.Max(reduce("ReduceSum", e.Full(e.ShapeOf(rows), 1, rows.dtype()), 0), 1);
   }
-  const bool is_lowest = op == "ReduceMax" || op == "ReduceLogSumExp";
-  if (!is_lowest && op != "ReduceMin") {
-    if (op == "ReduceMean" || !node.op.signature().standard) Decline("its neutral element is not known");
-    return reduce(op, rows, op == "ReduceProd" ? 1 : 0);
-  }
+  const std::optional<double> neutral = node.op.traits().neutral_element;
+  if (!neutral) Decline("its neutral element is not known");
+  if (std::isfinite(*neutral)) return reduce(node.op.name(), rows, static_cast<int>(*neutral));
   if (!is_real) Decline("the extreme of no integers is not exact in every type");
-  return reduce(op, rows, is_lowest ? -kInfinity : kInfinity);
+  return reduce(node.op.name(), rows, *neutral);
 }
 
 // Shape or Size, from the mask's own count.
@@ -114,7 +113,7 @@ Value MaskedSizes(LazyPatch& patch, const SelectionCounts& counts, const Node& n
     sizes += {axis == selected ? Operand(e.ReduceSum(e.Cast(rows.Flat(mask), DType::kInt64), {0}, false))
                                : shape[axis].size()};
   }
-  if (node.op.name() == "Size") {
+  if (counts.TypeOf(node.outputs[0]).shape.rank() == 0) {
     Value product = e.Cast(1, DType::kInt64);
     for (const Operand& size : sizes.items) product = product * size;
     return product;
@@ -127,7 +126,7 @@ Value RangeOfOnes(LazyPatch& patch, const SelectionCounts& /*counts*/, const Nod
   const Node* ones = patch.Producer(node.inputs[0]);
   while (ones != nullptr && ones->op.Is(OpTrait::kCasts)) ones = patch.Producer(ones->inputs[0]);
   Tensor element;
-  if (ones != nullptr && ones->op.name() == "ConstantOfShape" && ones->op.HasAttr("value")) {
+  if (ones != nullptr && ones->op.Is(OpTrait::kFills) && ones->op.HasAttr("value")) {
     element = ones->op.TensorAttr("value");
   }
   if (ones != nullptr && ones->op.Is(OpTrait::kOnlyExpands)) {
@@ -149,10 +148,10 @@ constexpr Replacement kOfResults[] = {
     {"masked", [](const Operation& op) { return op.name() == "ScatterND"; }, MaskedScatter},
     {"masked", [](const Operation& op) { return op.name() == "ScatterElements"; }, MaskedScatterElements},
     {"masked", [](const Operation& op) { return op.Is(OpTrait::kReduces); }, MaskedReduction},
-    {"range", [](const Operation& op) { return op.name() == "NonZero"; }, RangeOfOnes},
+    {"range", [](const Operation& op) { return op.traits().mask_input == 0; }, RangeOfOnes},
 };
 constexpr Replacement kOfSizes[] = {
-    {"masked", [](const Operation& op) { return op.name() == "Shape" || op.name() == "Size"; }, MaskedSizes},
+    {"masked", [](const Operation& op) { return IsStandard(op, OpTrait::kReadsOnlyShape); }, MaskedSizes},
 };
 
 GraphPass PassOf(std::span<const Replacement> replacements) {

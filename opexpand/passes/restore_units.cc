@@ -74,7 +74,7 @@ class UnitRestorer {
     call.outputs[0] = &result;
     const bool per_tensor = IsPerTensor(graph_, dequantize);
     const bool keeps_axis =
-        node.op.name() == "Transpose" && node.op.HasAttr("perm") && !dequantize.op.Flag("block_size");
+        node.op.Is(OpTrait::kPermutesAxes) && node.op.HasAttr("perm") && !dequantize.op.Flag("block_size");
     const bool grows = result.shape.element_count().max() > call.Input(0).shape.element_count().max();
     if (grows || (!per_tensor && !keeps_axis)) return false;
     const auto moved = FoldCall(call, context_.evaluate);
@@ -95,7 +95,7 @@ class UnitRestorer {
   const Node* SoleQuantizer(ValueId value) const {
     if (value >= std::ssize(readers_) || readers_[value].size() != 1 || readers_[value][0] == kNoNode) return nullptr;
     const Node& reader = graph_.node(readers_[value][0]);
-    return reader.op.name() == kQuantize && reader.inputs[0] == value ? &reader : nullptr;
+    return IsStandard(reader.op, OpTrait::kQuantizes) && reader.inputs[0] == value ? &reader : nullptr;
   }
 
   // to = DequantizeLinear(QuantizeLinear(from)), with the scale and zero point of `grid`. False if that is illegal.

@@ -28,7 +28,8 @@ Abstract WithSize(const Abstract& value, int64_t axis, Dim size) {
 }  // namespace
 
 ValueId MaskInput(const Node& node) {
-  return node.op.name() == "NonZero" ? node.inputs[0] : node.op.name() == "Compress" ? node.inputs[1] : kNoValue;
+  const std::optional<size_t> mask = node.op.traits().mask_input;
+  return mask ? node.inputs[*mask] : kNoValue;
 }
 
 SelectionCounts::SelectionCounts(const Graph& graph, const ExpanderInfer& infer) : graph_(graph) {
@@ -141,7 +142,7 @@ std::optional<SelectedAxis> SelectionCounts::AxisOf(ValueId value) const {
 }
 
 std::optional<std::pair<int64_t, Dim>> SelectionCounts::AxisAndEndOf(const Node& slice) const {
-  if (slice.op.name() != "Slice") return std::nullopt;
+  if (!slice.op.Is(OpTrait::kSlices)) return std::nullopt;
   const auto given = [&](size_t input, int64_t otherwise) {
     return InputOr(slice, input) != kNoValue ? TypeOf(slice.inputs[input]).ints() : std::optional(Ints{otherwise});
   };

@@ -156,8 +156,8 @@ void OpenLoopsOverSequences(Rewriter& rewriter) {
   const auto is_sequence = [&](ValueId value) { return rewriter.graph().value(value).abstract.other_type != nullptr; };
   for (NodeId id = 0; id < rewriter.graph().node_count(); ++id) {
     const Node& node = rewriter.graph().node(id);
-    if (node.op.name() != "Loop" || std::ranges::none_of(node.Operands(), is_sequence)) continue;
-    for (const Rule* rule : rewriter.context().rules.RulesFor("Loop")) {
+    if (!node.op.Is(OpTrait::kLoops) || std::ranges::none_of(node.Operands(), is_sequence)) continue;
+    for (const Rule* rule : rewriter.context().rules.RulesFor(node.op.name())) {
       if (rule->approximation.empty() && rewriter.Expand(id, rule->name, rule->body)) break;
     }
   }
@@ -174,7 +174,7 @@ bool DissolveSequences(RewriteState& state) {
   if (!state.inferred()) state.Lower();
   const GraphPass scan = [](Rewriter& rewriter) {
     for (NodeId id = 0; id < rewriter.graph().node_count(); ++id) {
-      if (rewriter.graph().node(id).op.name() == "Loop") ScanInsteadOfAppending(rewriter, id);
+      if (rewriter.graph().node(id).op.Is(OpTrait::kLoops)) ScanInsteadOfAppending(rewriter, id);
     }
   };
   const GraphPass read = [](Rewriter& rewriter) {

@@ -57,8 +57,8 @@ class Movement {
       }
       if (OnlyReshapes(node) && attempt("reshaped", &Movement::AsOneReshape)) continue;
       if (node.op.name() == "Unsqueeze" && producer != nullptr) attempt("merged", &Movement::UnsqueezedAtOnce);
-      if (node.op.name() == "Slice" && follows_its_kind) attempt("merged", &Movement::SlicedAtOnce);
-      if (node.op.name() == "Concat") attempt("merged", &Movement::JoinedAtOnce);
+      if (node.op.Is(OpTrait::kSlices) && follows_its_kind) attempt("merged", &Movement::SlicedAtOnce);
+      if (node.op.Is(OpTrait::kJoins)) attempt("merged", &Movement::JoinedAtOnce);
     }
   }
 
@@ -73,7 +73,7 @@ class Movement {
 
   // So does a Transpose that moves only axes of size 1.
   bool OnlyReshapes(const Node& node) const {
-    if (node.op.name() != "Transpose" || !node.op.HasAttr("perm")) return node.op.Is(OpTrait::kOnlyReshapes);
+    if (!node.op.Is(OpTrait::kPermutesAxes) || !node.op.HasAttr("perm")) return node.op.Is(OpTrait::kOnlyReshapes);
     const Shape& shape = TypeOf(node.inputs[0]).shape;
     Ints order = node.op.IntList("perm");
     if (!shape.has_rank()) return false;
@@ -88,7 +88,7 @@ class Movement {
     };
     while (!TypeOf(value).constant && graph_.value(value).producer != kNoNode) {
       const Node& node = graph_.node(graph_.value(value).producer);
-      if (node.op.name() == "ConstantOfShape") return !node.op.HasAttr("value") || is_zero(node.op.TensorAttr("value"));
+      if (node.op.Is(OpTrait::kFills)) return !node.op.HasAttr("value") || is_zero(node.op.TensorAttr("value"));
       if (!node.op.Is(OpTrait::kMovesData) || DataInputCount(graph_.CallOf(node)) != 1) return false;
       value = node.inputs[0];
     }

@@ -1,6 +1,7 @@
 // The pass that shifts uint8 codes and their zero points by 128 into int8, where only that is legal. No result changes.
 #include <algorithm>
 
+#include "opexpand/ops/queries.h"
 #include "opexpand/passes/pipeline.h"
 #include "opexpand/passes/quantized_units.h"
 
@@ -25,7 +26,7 @@ std::optional<Node> WithSignedZeroPoint(Rewriter& rewriter, Node node) {
                                          : Tensor::FromInts(DType::kUInt8, scale.sizes(), {0});
   node.name = graph.Label(node);  // It may have been known by its output, which is replaced.
   node.inputs = {node.inputs[0], node.inputs[1], AddShifted(rewriter, zero)};
-  if (node.op.name() == kQuantize) node.op.attributes().Erase("output_dtype");
+  if (node.op.Is(OpTrait::kQuantizes)) node.op.attributes().Erase("output_dtype");
   return node;
 }
 
@@ -34,7 +35,7 @@ void TryShift(Rewriter& rewriter, ValueId codes, const std::vector<NodeId>& read
               bool lacks_uint8) {
   const Graph& graph = rewriter.graph();
   const auto dequantizes = [&](NodeId id) {
-    return id != kNoNode && graph.node(id).op.name() == kDequantize && graph.node(id).inputs[0] == codes;
+    return id != kNoNode && IsStandard(graph.node(id).op, OpTrait::kDequantizes) && graph.node(id).inputs[0] == codes;
   };
   const auto illegal = [&](NodeId id) { return legality(graph.CallOf(graph.node(id))).has_value(); };
   const GraphValue& value = graph.value(codes);
@@ -51,7 +52,7 @@ void TryShift(Rewriter& rewriter, ValueId codes, const std::vector<NodeId>& read
   for (const NodeId id : members) {
     std::optional<Node> node = WithSignedZeroPoint(rewriter, graph.node(id));
     if (!node) return;
-    (node->op.name() == kQuantize ? node->outputs : node->inputs)[0] = shifted;
+    (node->op.Is(OpTrait::kQuantizes) ? node->outputs : node->inputs)[0] = shifted;
     // Without uint8, even the arithmetic that an illegal node becomes needs the shift.
     if (!lacks_uint8 && legality(graph.CallOf(*node))) return;
     changed.push_back(*std::move(node));

@@ -8,8 +8,8 @@ namespace {
 void MakeStrict(Graph& graph) {
   for (NodeId id = 0; id < graph.node_count(); ++id) {
     Operation& op = graph.node(id).op;
-    // A Dropout runs only where it drops nothing.
-    if (op.signature().effect == Effect::kRandom && op.name() != "Dropout") {
+    // Such an op runs only where it does not train.
+    if (op.signature().effect == Effect::kRandom && !op.Is(OpTrait::kRandomToTrain)) {
       ThrowUnsupported("{} draws random numbers", graph.Describe(graph.node(id)));
     }
     if (const auto& latitude = op.traits().latitude) op.attributes().Set(latitude->first, latitude->second);
