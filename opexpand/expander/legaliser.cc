@@ -102,6 +102,9 @@ std::shared_ptr<const Expansion> Legaliser::Expand(const Call& call, const std::
 // The same op in a wider type is the smallest change, so only a user's preferred rule goes before it. A change of kind
 // comes last: backends' float64 and their conversions are the least dependable.
 Expansion Legaliser::TryRules(const Call& call, const std::vector<bool>& wanted) {
+  if (auto why = options_.why_hopeless ? options_.why_hopeless(call) : std::nullopt) {
+    return {.attempts = {{"any rule", *std::move(why)}}};
+  }
   std::vector<const Rule*> registered = context_.rules.RulesFor(call.op.name());
   std::erase_if(registered, [&](const Rule* rule) {
     return rule->only_if_preferred && std::ranges::count(options_.preferred_rules, rule->id()) == 0;

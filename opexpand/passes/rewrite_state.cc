@@ -41,6 +41,7 @@ void RewriteState::Lower() {
   lowering.preferred_rules.insert(lowering.preferred_rules.end(), target.preferred_rules().begin(),
                                   target.preferred_rules().end());
   lowering.is_worth_rewording = [this](const Call& call) { return target.MayHaveAnotherFormOf(call); };
+  lowering.why_hopeless = [this](const Call& call) { return target.WhyHopeless(call); };
   Lowered lowered = opexpand::Lower(graph(), context, lowering);
   graph_ = std::move(lowered.graph);
   std::erase_if(decisions, IsBlocked);  // They were met again.

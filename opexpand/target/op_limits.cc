@@ -38,6 +38,7 @@ Fault TensorFault(const TensorLimits& limits, const Abstract& value, const TypeM
   const Shape& shape = value.shape;
   if (limits.absent) return "must be absent";
   if (limits.constant && !value.constant) return "must be a constant";
+  if (limits.computed && value.constant) return "must not be a constant";
   if (limits.static_shape && !shape.is_static()) return Format("must have a fixed shape, not {}", shape);
   if ((limits.min_rank || limits.max_rank || limits.batch) && !shape.has_rank()) return "must have a known rank";
   if (limits.min_rank && shape.rank() < *limits.min_rank) {

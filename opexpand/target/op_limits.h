@@ -27,6 +27,7 @@ struct TensorLimits {
   std::optional<int64_t> min_size;
   std::optional<int64_t> max_size;
   bool present = false;
+  bool computed = false;  // It is no constant.
 };
 
 struct OpLimits {

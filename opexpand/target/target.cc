@@ -39,6 +39,10 @@ std::optional<std::string> BrokenDemand(const GraphDemands& demands, const Call&
     if (check_rank && (!value.shape.has_rank() || value.shape.rank() > *demands.max_rank)) {
       return Format("must have a rank of at most {}, but has shape {}", *demands.max_rank, value.shape);
     }
+    if (demands.min_rank && !value.constant && !call.op.Is(OpTrait::kOnlyReshapes) &&
+        (!value.shape.has_rank() || value.shape.rank() < *demands.min_rank)) {
+      return Format("must have a rank of at least {}, but has shape {}", *demands.min_rank, value.shape);
+    }
     return "";
   });
 }
@@ -48,6 +52,17 @@ std::optional<DType> BoundaryTypeOf(const Call& call, DTypeSet types) {
     for (const Abstract* value : *values) {
       if (value != nullptr && types.contains(value->dtype)) return value->dtype;
     }
+  }
+  return std::nullopt;
+}
+
+// The reason of the first of its op's refusals that the call meets.
+template <class Refusals>
+std::optional<std::string> RefusalOf(const Call& call, const Refusals& refusals, const std::string& target) {
+  const auto found = refusals.find(call.op.name());
+  if (found == refusals.end()) return std::nullopt;
+  for (const OpLimits& limits : found->second) {
+    if (!BrokenLimit(limits, call, {})) return Format("on {}, {}", target, limits.note);
   }
   return std::nullopt;
 }
@@ -111,6 +126,10 @@ Strings Target::NotesFor(const Graph& graph) const {
 std::optional<std::string> Target::WhyIllegal(const Call& call) const { return WhyIllegal(call, true); }
 std::optional<std::string> Target::WhyIllegalBeforeFitting(const Call& call) const { return WhyIllegal(call, false); }
 
+std::optional<std::string> Target::WhyHopeless(const Call& call) const {
+  return expanded_.contains(call.op.name()) ? std::nullopt : RefusalOf(call, hopeless_, name_);
+}
+
 std::optional<std::string> Target::WhyIllegal(const Call& call, bool fitted) const {
   const std::string& op = call.op.name();
   if (IsTrivial(call.op.signature()) || kept_.contains(op)) return std::nullopt;
@@ -127,11 +146,7 @@ std::optional<std::string> Target::WhyIllegal(const Call& call, bool fitted) con
   }
   if (!Has(call.op.signature())) return Format("{} lacks {}", name_, op);
   if (const auto broken = BrokenDemand(demands_, call, fitted)) return Format("on {}, {}", name_, *broken);
-  if (const auto refused = refused_.find(op); refused != refused_.end()) {
-    for (const OpLimits& limits : refused->second) {
-      if (!BrokenLimit(limits, call, {})) return Format("on {}, {}", name_, limits.note);
-    }
-  }
+  if (auto refusal = RefusalOf(call, refused_, name_)) return refusal;
   const auto listed = ops_.find(op);
   if (listed == ops_.end()) return std::nullopt;
   TypeMap narrowed = narrowed_types_;

@@ -18,6 +18,8 @@ struct GraphDemands {
   bool static_shapes = false;
   bool explicit_broadcasts = false;
   std::optional<int64_t> max_rank;
+  // Tensors of a lower rank are constants, or are only reshaped.
+  std::optional<int64_t> min_rank;
   // Types that must not occur inside the graph, with those to use instead. The graph's inputs and outputs keep theirs.
   TypeMap replaced_types;
   // Types that only the graph's inputs and outputs may have.
@@ -54,6 +56,7 @@ class Target {
   const std::string& description() const { return description_; }
   int opset_ceiling() const { return opset_ceiling_; }
   const GraphDemands& demands() const { return demands_; }
+  const TypeMap& narrowed_types() const { return narrowed_types_; }
   // Rules that go before the others of their op, as "Gelu/quotient".
   const Strings& preferred_rules() const { return preferred_rules_; }
   bool rules_on_forms() const { return !forms_.empty(); }
@@ -70,6 +73,8 @@ class Target {
   std::optional<std::string> WhyIllegal(const Call& call) const;
   // The same, overlooking the demands that passes meet after legalising.
   std::optional<std::string> WhyIllegalBeforeFitting(const Call& call) const;
+  // Why the backend would get any expansion of the node wrong too; nullopt if one is worth trying.
+  std::optional<std::string> WhyHopeless(const Call& call) const;
 
   // A node alone does not show where its weights come from. In the copy that this returns, an input that must be
   // weights need not be a constant if, in all of the graph's nodes, it is one or is dequantised from one.
@@ -102,6 +107,8 @@ class Target {
   std::map<std::string, std::vector<OpLimits>, std::less<>> ops_;
   // A node that meets any of its op's entries here is illegal.
   std::map<std::string, std::vector<OpLimits>, std::less<>> refused_;
+  // Those of them that rule out the node's expansions too.
+  std::map<std::string, std::vector<OpLimits>, std::less<>> hopeless_;
   std::map<std::string, std::map<std::string, FormRuling>, std::less<>> forms_;  // By op, then by FormText().
   std::set<std::string, std::less<>> kept_;
   std::set<std::string, std::less<>> expanded_;

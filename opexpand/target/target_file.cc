@@ -126,7 +126,7 @@ void Read(const toml::table& table, const char* key, TypeMap& value) {
 TensorLimits ReadTensorLimits(const toml::node& node) {
   const toml::table& table = AsTable(node);
   CheckKeys(table, {"types", "rank", "min_rank", "max_rank", "batch", "min", "max", "absent", "constant", "weights",
-                    "static", "min_size", "max_size", "present"});
+                    "static", "min_size", "max_size", "present", "computed"});
   TensorLimits limits;
   Read(table, "types", limits.types);
   Read(table, "rank", limits.min_rank, 0, limits::kRank);
@@ -144,6 +144,7 @@ TensorLimits ReadTensorLimits(const toml::node& node) {
   Read(table, "min_size", limits.min_size, 0, limits::kElements);
   Read(table, "max_size", limits.max_size, 0, limits::kElements);
   Read(table, "present", limits.present);
+  Read(table, "computed", limits.computed);
   return limits;
 }
 
@@ -244,6 +245,7 @@ class TargetReader {
                      "static_shapes",
                      "explicit_broadcasts",
                      "max_rank",
+                     "min_rank",
                      "forbidden_types",
                      "narrowed_types",
                      "notes",
@@ -272,6 +274,7 @@ class TargetReader {
     Read(file, "static_shapes", target.demands_.static_shapes);
     Read(file, "explicit_broadcasts", target.demands_.explicit_broadcasts);
     Read(file, "max_rank", target.demands_.max_rank, 1, limits::kRank);
+    Read(file, "min_rank", target.demands_.min_rank, 0, limits::kRank);
     Read(file, "forbidden_types", target.demands_.replaced_types);
     Read(file, "narrowed_types", target.narrowed_types_);
     for (const toml::node* note : Items(file.get("notes"))) target.notes_.push_back(AsString(*note));
@@ -287,6 +290,7 @@ class TargetReader {
     for (auto& [op, entries] : ReadOps(file)) {
       target.ops_[op] = std::move(entries);
       target.refused_.erase(op);
+      target.hopeless_.erase(op);
       target.forms_.erase(op);
     }
     ReadRefusals(file, target);
@@ -299,10 +303,13 @@ class TargetReader {
   void ReadRefusals(const toml::table& file, Target& target) const {
     for (const toml::node* item : Items(file.get("refuse"))) {
       const toml::table& table = AsTable(*item);
-      CheckKeys(table, {"ops", "types", "tensors", "attributes", "conditions", "reason"});
+      CheckKeys(table, {"ops", "types", "tensors", "attributes", "conditions", "reason", "lower"});
+      bool lower = true;
+      Read(table, "lower", lower);
       for (const toml::node* op : Items(&Required(table, "refuse", "ops"))) {
         OpLimits limits = ReadOpLimits(table, SignatureOf(*op));
         limits.note = AsString(Required(table, "refuse", "reason"));
+        if (!lower) target.hopeless_[AsString(*op)].push_back(limits);
         target.refused_[AsString(*op)].push_back(std::move(limits));
       }
     }

@@ -110,6 +110,27 @@ TEST(Refusals, ANodeThatMeetsAllTheirLimitsIsIllegal) {
   EXPECT_EQ(result.decisions[0].why_illegal, "on mine, too short");
 }
 
+TEST(Refusals, MayRuleOutEveryExpansion) {
+  const Target target =
+      TargetOf("extends = 'core'\n[[refuse]]\nops = 'BitwiseNot'\ntypes = 'int32'\nlower = false\nreason = 'too wide'");
+  EXPECT_THAT(ErrorOf([&] { SharedToolkit().Rewrite(Parse("g (int32[2] x) => (y) { y = BitwiseNot(x) }"), target); }),
+              HasSubstr("too wide"));
+  EXPECT_THAT(OpsInOrder(Verified(Parse("g (int8[2] x) => (y) { y = BitwiseNot(x) }"), target)), Contains("Sub"));
+}
+
+TEST(Limits, ATensorMayHaveToBeComputed) {
+  const Target target = TargetOf("extends = 'onnx'\n[[allow]]\nops = 'Add'\ntensors.A.computed = true");
+  const Model model = Parse("g (float[3] x) => (y) <float c = {2}> { y = Add(c, x) }");
+  EXPECT_EQ(SharedToolkit().Rewrite(model, target).decisions.at(0).why_illegal,
+            "on mine, input 'A' must not be a constant");
+}
+
+TEST(MinRank, VectorsAreConstantsOrAreOnlyReshaped) {
+  const Model model = Parse("g (float[3] x) => (y) <float[3] c = {1, 2, 3}> { s = Add(x, c) y = Relu(s) }");
+  EXPECT_THAT(OpsInOrder(Verified(model, TargetOf("extends = 'onnx'\nmin_rank = 2"))),
+              ElementsAre("Reshape", "Add", "Relu", "Reshape"));
+}
+
 TEST(Preferences, ChooseTheRuleAndRespellWhatIsSpeltOut) {
   const Target target = TargetOf("extends = 'core'\nprefer = 'Gelu/as-exported'");
   const Model spelt_out =
