@@ -27,8 +27,6 @@ include(cmake/Compiling.cmake)
 include(cmake/Onnx.cmake)
 include(cmake/Plugin.cmake)
 
-# Version 0.1 had a library of each of these names.
-set(OPEXPAND_LIBRARY_ALIASES ir infer emitter expander rules formats kernels executor verify)
 add_subdirectory(opexpand)
 
 if(PROJECT_IS_TOP_LEVEL)

@@ -9,10 +9,7 @@ if(NOT OPEXPAND_SANITIZE)  # A sanitizer's functions are in the program.
   target_link_options(opexpand_library PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--no-undefined>)
 endif()
 opexpand_keep_templates_private(opexpand_library)
-foreach(name opexpand ${OPEXPAND_LIBRARY_ALIASES})
-  add_library(opexpand::${name} ALIAS opexpand_library)
-endforeach()
-add_library(opexpand::toolkit ALIAS opexpand_library)
+add_library(opexpand::opexpand ALIAS opexpand_library)
 
 opexpand_precompiled(opexpand_headers_1 1)
 opexpand_precompiled(opexpand_headers_2 2)

@@ -1,4 +1,4 @@
 // The project's version, which the build reads here too.
 #pragma once
 
-#define OPEXPAND_VERSION "0.2.0"
+#define OPEXPAND_VERSION "0.3.0"
