@@ -1,6 +1,7 @@
 // Runs each ONNX text file under tests/cases as a test. README.md describes their comments.
 #include <algorithm>
 #include <filesystem>
+#include <regex>
 #include <sstream>
 
 #include <gmock/gmock.h>
@@ -28,6 +29,25 @@ Strings CaseFiles() {
   }
   std::ranges::sort(paths);
   return paths;
+}
+
+// The comment lines that are neither a directive, a stated value, nor prose.
+Strings UnknownComments(const std::string& text) {
+  static const std::regex kKnown(R"(# ((target|opset|dim|refused|expect (ops|with|without)) \S|\S+ = |[^a-z ]))");
+  Strings unknown;
+  std::istringstream lines(text);
+  for (std::string line; std::getline(lines >> std::ws, line);) {
+    if (line.starts_with('#') && !std::regex_search(line, kKnown, std::regex_constants::match_continuous)) {
+      unknown.push_back(line);
+    }
+  }
+  return unknown;
+}
+
+TEST(Comments, MisspeltDirectivesAreFound) {
+  EXPECT_THAT(
+      UnknownComments("# Prose.\n# x = 1\n# target qnn\n# taget qnn\n #opset 13\n# expect op Add\n# refused\ng"),
+      testing::ElementsAre("# taget qnn", "#opset 13", "# expect op Add", "# refused"));
 }
 
 struct Plan {
@@ -117,7 +137,10 @@ class Case : public testing::TestWithParam<std::string> {
       EXPECT_THAT(ops, UnorderedElementsAreArray(all));
     }
     EXPECT_THAT(ops, IsSupersetOf(Directive("expect with")));
-    for (const std::string& op : Directive("expect without")) EXPECT_THAT(ops, Not(Contains(op)));
+    for (const std::string& op : Directive("expect without")) {
+      EXPECT_NE(SharedToolkit().ops().Find(op), nullptr) << op << " is no op, so no result could have it";
+      EXPECT_THAT(ops, Not(Contains(op)));
+    }
   }
 
   void CheckRewrite(const Model& model, const Plan& plan, const std::vector<Sample>& samples) const {
@@ -138,7 +161,9 @@ class Case : public testing::TestWithParam<std::string> {
 };
 
 TEST_P(Case, Holds) {
+  ASSERT_THAT(UnknownComments(ReadFile(GetParam())), testing::IsEmpty());
   if (const Strings words = Directive("refused"); !words.empty()) {
+    EXPECT_THAT(Directive("expect"), testing::IsEmpty()) << "a refusal leaves no result to expect anything of";
     for (const Plan& plan : Plans()) {
       EXPECT_THAT(ErrorOf([&] { Rewritten(Load(), plan); }), HasSubstr(Join(words, " ")));
     }

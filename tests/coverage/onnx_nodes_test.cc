@@ -1,4 +1,5 @@
 // Runs the numeric node tests of the onnx package: as they are, and after a rewrite that is written and read back.
+// A rewritten one also runs on ONNX Runtime, since our reader and executor could share a fault with the writer.
 #include <algorithm>
 #include <cstdlib>
 #include <filesystem>
@@ -6,13 +7,14 @@
 #include <gmock/gmock.h>
 #include <unistd.h>
 
-#include "opexpand/formats/tensor_file.h"
+#include "opexpand/opexpand.h"
 #include "tests/support/support.h"
 
 namespace opexpand::test {
 namespace {
 
 constexpr int kLeastCases = 1350;
+constexpr int kMostWithoutKernel = 8;  // ONNX Runtime lacks some types of Min, Max, Pow, Erf and TopK.
 
 // Random and non-numeric ops, and the twins that ONNX has expanded itself.
 constexpr std::string_view kLeftOut[] = {"_expanded",    "bernoulli", "training_dropout", "image_decoder",
@@ -22,6 +24,11 @@ constexpr std::string_view kLeftOut[] = {"_expanded",    "bernoulli", "training_
 // ONNX Runtime contradicts the expected values of these, so they need --allow-approximate.
 constexpr const char* kAlwaysRefused[] = {
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"};
+
+// Its own kernels fail these, where a target keeps the op.
+constexpr std::string_view kFaultsOfOnnxRuntime[] = {"test_convinteger_with_padding", "test_maxunpool_export_4d",
+                                                     "test_mvn_zero_variance", "test_negative_pad_axes",
+                                                     "test_reduce_max_empty_set_bool"};
 
 struct NodeTest {
   std::string name;
@@ -83,18 +90,33 @@ const std::vector<NodeTest>& AllTests() {
   return kTests;
 }
 
+void ExpectOutputs(const NodeTest& test, const std::vector<Tensor>& outputs, std::string_view runner) {
+  ASSERT_EQ(outputs.size(), test.expected.size()) << test.name;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    EXPECT_EQ(Mismatch(outputs[i], test.expected[i]), "") << test.name << ", output " << i << " on " << runner;
+  }
+}
+
+// Returns false if it lacks a kernel.
+bool CheckOnOnnxRuntime(const NodeTest& test, const std::string& path) {
+  try {
+    ExpectOutputs(test, OrtSession::FromFile(path).Run(test.inputs), "ONNX Runtime");
+    return true;
+  } catch (const Error& error) {
+    EXPECT_EQ(error.kind(), ErrorKind::kUnsupported) << test.name << ": " << error.what();
+    return false;
+  }
+}
+
 // Every case must be right, or one of the refusals; and each of those must still be refused.
-void CheckAll(const std::function<Model(const Model&)>& prepare, Strings refusals) {
+void CheckAll(const std::function<Model(const NodeTest&)>& prepare, Strings refusals) {
   ASSERT_GE(AllTests().size(), kLeastCases);
   refusals.insert(refusals.end(), std::begin(kAlwaysRefused), std::end(kAlwaysRefused));
   for (const NodeTest& test : AllTests()) {
     const bool refused = std::ranges::count(refusals, test.name) > 0;
     try {
-      const std::vector<Tensor> outputs = RunModel(prepare(test.model), test.inputs);
+      ExpectOutputs(test, RunModel(prepare(test), test.inputs), "the executor");
       EXPECT_FALSE(refused) << test.name << " is no longer refused";
-      for (size_t i = 0; i < outputs.size(); ++i) {
-        EXPECT_EQ(Mismatch(outputs[i], test.expected[i]), "") << test.name << ", output " << i;
-      }
     } catch (const Error& error) {
       EXPECT_TRUE(refused && error.kind() == ErrorKind::kUnsupported) << test.name << ": " << error.what();
     }
@@ -104,17 +126,23 @@ void CheckAll(const std::function<Model(const Model&)>& prepare, Strings refusal
 void CheckRewrites(std::string_view target_name, std::optional<int> opset, const Strings& refusals) {
   const Target target = Target::Builtin(target_name);
   const std::string path = Format("{}opexpand_node_{}.onnx", testing::TempDir(), getpid());
+  int without_kernel = 0;
   CheckAll(
-      [&](const Model& model) {
-        Toolkit::Save(SharedToolkit().Rewrite(model, target, {.opset = opset}).model, path);
+      [&](const NodeTest& test) {
+        const Model result = SharedToolkit().Rewrite(test.model, target, {.opset = opset}).model;
+        Toolkit::Save(result, path);
+        const bool is_its_fault =
+            std::ranges::count(kFaultsOfOnnxRuntime, test.name) > 0 && OpsOf(result.graph) == OpsOf(test.model.graph);
+        if (!is_its_fault && !CheckOnOnnxRuntime(test, path)) ++without_kernel;
         return SharedToolkit().Load(path);
       },
       refusals);
+  EXPECT_LE(without_kernel, kMostWithoutKernel);
   std::filesystem::remove(path);
 }
 
 TEST(OnnxNodes, Execute) {
-  CheckAll([](const Model& model) { return model; }, {});
+  CheckAll([](const NodeTest& test) { return test.model; }, {});
 }
 TEST(OnnxNodes, ToCore) { CheckRewrites("core", {}, {}); }
 TEST(OnnxNodes, ToOpset13) { CheckRewrites("onnx", 13, {}); }

@@ -17,7 +17,7 @@ constexpr int kSteps = 10;
 // All values are [batch, 4, 6]. The ops are continuous, so that rounding can't flip a result.
 class RandomModel {
  public:
-  explicit RandomModel(int seed) : random_(seed) {}
+  RandomModel(int seed, Strings avoided) : random_(seed), avoided_(std::move(avoided)) {}
 
   Model Build() && {
     const Abstract type = {.dtype = DType::kFloat32, .shape = Dims{Dim::Symbol("batch"), 4, 6}};
@@ -29,6 +29,11 @@ class RandomModel {
 
  private:
   int64_t Pick(size_t count) { return static_cast<int64_t>(random_() % count); }
+
+  std::string PickOp(Strings ops) {
+    std::erase_if(ops, [&](const std::string& op) { return std::ranges::count(avoided_, op) > 0; });
+    return ops[Pick(ops.size())];
+  }
 
   Value Weights(const Ints& sizes) {
     std::vector<double> values(ElementCount(sizes));
@@ -42,10 +47,10 @@ class RandomModel {
     const Strings reductions = {"ReduceMean", "ReduceL1", "ReduceL2", "ReduceLogSumExp", "ReduceMin"};
     const Strings merges = {"Sum", "Mean", "Max", "Min"};
     switch (Pick(11)) {
-      case 0: return e_.Emit(activations[Pick(activations.size())], {x});
-      case 1: return x - e_.Reduce(reductions[Pick(reductions.size())], other, {1 + Pick(2)});
-      case 2: return e_.Emit(merges[Pick(merges.size())], {x, other, Weights({6})});
-      case 3: return other + e_.Emit(Pick(2) == 0 ? "Softmax" : "LogSoftmax", {x}, {{"axis", Pick(3)}});
+      case 0: return e_.Emit(PickOp(activations), {x});
+      case 1: return x - e_.Reduce(PickOp(reductions), other, {1 + Pick(2)});
+      case 2: return e_.Emit(PickOp(merges), {x, other, Weights({6})});
+      case 3: return other + e_.Emit(PickOp({"Softmax", "LogSoftmax"}), {x}, {{"axis", Pick(3)}});
       case 4: return e_.Emit("LayerNormalization", {x, Weights({6}), Weights({6})}, {{"epsilon", 0.1}});
       case 5: return e_.Emit("InstanceNormalization", {x, Weights({4}), Weights({4})}, {{"epsilon", 0.1}});
       case 6:
@@ -63,13 +68,14 @@ class RandomModel {
   }
 
   std::mt19937 random_;
+  Strings avoided_;
   Emitter e_{SharedToolkit().ops(), SharedToolkit().infer()};
 };
 
 struct Destination {
   std::string target;
   std::optional<int> opset;
-  bool may_refuse = false;  // Core ML has no Log and no Where, which no rule can make up for.
+  Strings avoided;  // The ops that it can't be given.
 };
 
 void PrintTo(const Destination& destination, std::ostream* out) {
@@ -80,20 +86,11 @@ class RandomGraphs : public testing::TestWithParam<Destination> {};
 
 TEST_P(RandomGraphs, RewriteAgreesWithOnnxRuntimeAndIsFinal) {
   const Target target = Target::Builtin(GetParam().target);
-  int refused = 0;
   for (int seed = 0; seed < kSeeds; ++seed) {
-    Model model = RandomModel(seed).Build();
+    Model model = RandomModel(seed, GetParam().avoided).Build();
     SCOPED_TRACE(ModelText(model, false));
-    if (target.demands().static_shapes || GetParam().may_refuse) SetDims(model, {{"batch", {1, 1}}});
-    Model result;
-    const std::string refusal =
-        test::ErrorOf([&] { result = SharedToolkit().Rewrite(model, target, {.opset = GetParam().opset}).model; });
-    if (GetParam().may_refuse && !refusal.empty()) {
-      EXPECT_THAT(refusal, testing::ContainsRegex("lacks (Log|Where)\\)"));
-      ++refused;
-      continue;
-    }
-    ASSERT_EQ(refusal, "");
+    if (target.demands().static_shapes || GetParam().target == "coreml") SetDims(model, {{"batch", {1, 1}}});
+    const Model result = SharedToolkit().Rewrite(model, target, {.opset = GetParam().opset}).model;
     for (const Node& node : result.graph.nodes()) EXPECT_EQ(target.WhyIllegal(result.graph.CallOf(node)), std::nullopt);
 
     const Verification verification = SharedToolkit().Verify({model}, {result});
@@ -102,14 +99,14 @@ TEST_P(RandomGraphs, RewriteAgreesWithOnnxRuntimeAndIsFinal) {
     const std::string written = ModelText(result);
     EXPECT_EQ(ModelText(SharedToolkit().Rewrite(SharedToolkit().Parse(written), target).model), written);
   }
-  EXPECT_LT(refused, kSeeds);
 }
 
-INSTANTIATE_TEST_SUITE_P(Targets, RandomGraphs,
-                         testing::Values(Destination{"core"}, Destination{"core", 11}, Destination{"onnx", 11},
-                                         Destination{"onnx", 17}, Destination{"tensorrt-8.4"},
-                                         Destination{"tensorrt-10.15"}, Destination{"rknn-2.3"}, Destination{"qnn"},
-                                         Destination{"mnn-3.6"}, Destination{.target = "coreml", .may_refuse = true}));
+INSTANTIATE_TEST_SUITE_P(
+    Targets, RandomGraphs,
+    testing::Values(Destination{"core"}, Destination{"core", 11}, Destination{"onnx", 11}, Destination{"onnx", 17},
+                    Destination{"tensorrt-8.4"}, Destination{"tensorrt-10.15"}, Destination{"rknn-2.3"},
+                    Destination{"qnn"}, Destination{"mnn-3.6"},  // It has no Log.
+                    Destination{.target = "coreml", .avoided = {"ReduceLogSumExp", "LogSoftmax"}}));
 
 }  // namespace
 }  // namespace opexpand

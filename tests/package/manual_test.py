@@ -38,7 +38,9 @@ class Manual(unittest.TestCase):
 
     def test_links_lead_somewhere(self):
         for page in PAGES:
-            for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", re.sub(r"```.*?```|`.*?`", "", page.read_text(), flags=re.S)):
+            for path, anchor in re.findall(
+                r"\]\((?!https:)([^)#]*)#?([^)]*)\)", re.sub(r"```.*?```|`.*?`", "", page.read_text(), flags=re.S)
+            ):
                 with self.subTest(page=page.name, link=path, anchor=anchor):
                     linked = page.parent / path if path else page
                     self.assertTrue(linked.exists())

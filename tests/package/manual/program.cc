@@ -61,10 +61,13 @@ void Readme() {
   Toolkit toolkit;
   RuleRegistry& rules = toolkit.rules();
   rules.Declare("com.example.Snake").Input("x").Output("y").Types("T", kFloatTypes).Attr("alpha", 1.0);
-  rules.Add("com.example.Snake", "formula", [](Emitter& e, const Op& op) {
-    const Value wave = e.Sin(op.Float("alpha") * op.Input(0));
-    return op.Input(0) + wave * wave / op.Float("alpha");
-  }).ComputeInFloat32();
+  rules
+      .Add("com.example.Snake", "formula",
+           [](Emitter& e, const Op& op) {
+             const Value wave = e.Sin(op.Float("alpha") * op.Input(0));
+             return op.Input(0) + wave * wave / op.Float("alpha");
+           })
+      .ComputeInFloat32();
   Require(Holds(RunOn(toolkit, "y = com.example.Snake<alpha = 2.0>(x)", {-1, 2}), {-0.5865891, 2.286375}));
 }
 
@@ -73,10 +76,10 @@ void LibraryPage() {
 
   const opexpand::Toolkit toolkit;
   const opexpand::Model model = toolkit.Load("in.onnx");
-  const opexpand::RewriteReport report = toolkit.RewriteModel(
-      {model, "in.onnx"}, {.fit = {.target = "qnn", .preparation = {.dims = {{"batch", {1, 1}}}}},
-                           .verify = opexpand::ComparisonRequest(),
-                           .output = "out.onnx"});
+  const opexpand::RewriteReport report =
+      toolkit.RewriteModel({model, "in.onnx"}, {.fit = {.target = "qnn", .preparation = {.dims = {{"batch", {1, 1}}}}},
+                                                .verify = opexpand::ComparisonRequest(),
+                                                .output = "out.onnx"});
   std::puts(ToString(report).c_str());  // report.accepted() tells whether it was written.
   Require(report.accepted() && ToJson(report).starts_with("{"));
 
@@ -172,7 +175,7 @@ void CollectiveRule() {
 Values Tour(Emitter& e, const Op& op) {
   const Value x = op.Input(0);
   if (op.Has(2) || x.rank() != 1 || x.static_size(0) % 2 != 0) Decline("needs an even size, not {}", x.static_size(0));
-  const int64_t heads = op.Int("heads") * std::ssize(op.IntList("pads").items);
+  const int64_t heads = op.Int("heads") * std::ssize(op.IntList("pads"));
   const Value rows = e.Reshape(x, {heads, x.size(-1) / heads});
   const Value positive = e.Where(-rows < rows, e.Sqrt(e.Pow(rows, 2)), 0);
   const Value unused = e.Emit("Gelu", {x}, {{"approximate", "tanh"}});
@@ -189,7 +192,11 @@ void RulesPage() {
   rules.Add("com.example.Tour", "tour", Tour).Preferred().WrittenFor(29);
   Require(Holds(RunOn(toolkit, "s = Constant<value_float = 3.0>() y = com.example.Tour(x, s)", {-1, 2}), {1, 7}));
 
-  rules.Declare("com.example.Hypot").Input("a").Input("b").Output("y").Traits({OpTrait::kBroadcasts, OpTrait::kCommutative});
+  rules.Declare("com.example.Hypot")
+      .Input("a")
+      .Input("b")
+      .Output("y")
+      .Traits({OpTrait::kBroadcasts, OpTrait::kCommutative});
   using enum OpTrait;
   OpSignature& all = rules.Declare("com.example.All").Neutral(0).ShapeInputs({1}).LooksUp(1, 0).Latitude("sorted", 1);
   all.Traits({kElementwise, kReduces, kMovesData, kOnlyReshapes, kSelects, kWrapsAround, kDiscontinuous, kGrowsFast,
@@ -201,7 +208,8 @@ void RulesPage() {
     for (NodeId id = 0; id < graph.node_count(); ++id) {
       const Node& node = rewriter.node(id);
       const NodeId before = node.op.name() == "Abs" ? graph.value(node.inputs[0]).producer : kNoNode;
-      if (before != kNoNode && graph.node(before).op.name() == "Relu") rewriter.Forward(node.outputs[0], node.inputs[0]);
+      if (before != kNoNode && graph.node(before).op.name() == "Relu")
+        rewriter.Forward(node.outputs[0], node.inputs[0]);
     }
   });
   const auto negate = [](Rewriter& rewriter, const Target&) {
@@ -225,8 +233,7 @@ void TestingRulesPage() {
   Require(toolkit.TestRules({"com.example.Twice"}).verdict() == Verdict::kPassed);
 
   const auto body = [](Emitter&, const Op& op) { return op.Input(0); };
-  rules.Add("ReduceL2", "mine", body)
-      .Sample("(T[n,3] x) => (y) <int64[1] axes = {1}> { y = ReduceL2(x, axes) }");
+  rules.Add("ReduceL2", "mine", body).Sample("(T[n,3] x) => (y) <int64[1] axes = {1}> { y = ReduceL2(x, axes) }");
   const std::vector<RuleTest> tests = TestRules("ReduceL2", toolkit.context(), toolkit.kernels());
   Require(tests.back().rule == "ReduceL2/mine" && tests.back().outcome() == RuleTest::Outcome::kFailed);
 }
