@@ -80,6 +80,7 @@ function(opexpand_embed list source pattern)
   set_source_files_properties(${source} PROPERTIES INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
 endfunction()
 opexpand_embed(builtin_targets target/target_file.cc ${PROJECT_SOURCE_DIR}/targets/*.toml)
+opexpand_embed(remedies backends/remedies.cc backends/remedies.toml)
 opexpand_embed(worker backends/backend.cc backends/worker.py)
 opexpand_embed(adapters backends/backend.cc backends/adapters/*.py)
 

@@ -4,9 +4,14 @@
 #include <ranges>
 
 #include "opexpand/expander/rule.h"
+#include "opexpand/target/toml_library.h"
 
 namespace opexpand::inline internal {
 namespace {
+
+constexpr std::pair<std::string_view, std::string_view> kDemandFiles[] = {
+#include "remedies.inc"
+};
 
 // Those that the nodes came from, and those that they spell out, which an importer may have fused badly.
 std::set<std::string> CompositesOf(const Graph& graph, const Nodes& nodes, const Context& context) {
@@ -35,11 +40,15 @@ std::vector<Remedy> RemediesFor(const Parts& parts, const Nodes& failing, const 
   const Graph& graph = parts.graph();
   const Nodes nodes = parts.WithCompanions(failing);
   std::vector<Remedy> remedies;
-  const auto demand = [&](const std::string& line, bool renames = false) {
+  static const toml::table kDemands = toml::parse(kDemandFiles[0].second);
+  const auto demand = [&](std::string_view key, bool renames = false) {
+    auto lines = std::views::split(kDemandFiles[0].second, '\n');
+    const auto text = *std::next(lines.begin(), kDemands.at(key).source().begin.line - 1);
+    const std::string line(text.begin(), text.end());
     if (lessons.demands.contains(line)) return;
     remedies.push_back({line, [line](Lessons& learnt) { learnt.demands.insert(line); }, false, renames});
   };
-  if (!target.demands().safe_names && nodes.size() > 1) demand("safe_names = true", true);
+  if (!target.demands().safe_names && nodes.size() > 1) demand("safe_names", true);
 
   for (const std::string& op : CompositesOf(graph, nodes, context)) {
     for (const Rule* rule : context.rules.RulesFor(op)) {
@@ -83,8 +92,8 @@ std::vector<Remedy> RemediesFor(const Parts& parts, const Nodes& failing, const 
     if (forms.size() > 1 || singles > kMostSingleForms) forbid(op, forms);
   }
 
-  demand(R"(forbidden_types = ["int64", "float64"])");
-  if (target.demands().max_rank.value_or(INT64_MAX) > 4) demand("max_rank = 4");
+  demand("forbidden_types");
+  if (target.demands().max_rank.value_or(INT64_MAX) > kDemands["max_rank"].value_or(0)) demand("max_rank");
 
   // A node on the CPU beats a wrong one.
   std::set<std::string> expanded;

@@ -172,9 +172,9 @@ Strings SamplesIn(const std::string& path) {
   constexpr std::string_view kStart = "# sample:";
   Strings samples;
   bool is_open = false;
-  for (const auto& range : std::views::split(file.text(), '\n')) {
+  for (const auto& range : std::views::split(WithoutByteOrderMark(file.text()), '\n')) {
     std::string_view line(range.begin(), range.end());
-    line.remove_prefix(std::min(line.find_first_not_of(" \t\xEF\xBB\xBF"), line.size()));
+    line.remove_prefix(std::min(line.find_first_not_of(" \t"), line.size()));
     line = line.substr(0, line.find_last_not_of(" \t\r") + 1);
     if (line.starts_with(kStart) && line.find("=>") != std::string_view::npos) {
       samples.emplace_back(line.substr(kStart.size()));

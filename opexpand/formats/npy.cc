@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cstring>
+#include <optional>
+
+#include <boost/spirit/home/x3.hpp>
 
 #include "opexpand/ir/error.h"
 
@@ -34,26 +36,34 @@ constexpr auto kTypeCodes = std::to_array<TypeCode>({
     {"c16", DType::kComplex128},
 });
 
-std::string_view Skip(std::string_view text, std::string_view characters) {
-  return text.substr(std::min(text.find_first_not_of(characters), text.size()));
-}
+struct Header {
+  std::optional<std::string> descr;
+  std::optional<bool> fortran_order;
+  std::optional<Ints> shape;
+};
 
-// The header is a Python dict. Returns what follows a key's colon.
-std::string_view After(std::string_view header, std::string_view key) {
-  const size_t found = header.find(key);
-  if (found == std::string_view::npos) ThrowInvalid("the .npy header lacks '{}'", key);
-  return Skip(header.substr(found + key.size()), "'\": ");
-}
-
-Ints ParseSizes(std::string_view text) {
-  if (!text.starts_with('(')) ThrowInvalid("the .npy header's shape is not a tuple");
-  Ints sizes;
-  for (text = Skip(text.substr(1), " "); !text.starts_with(')');) {
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), sizes.emplace_back());
-    if (error != std::errc()) ThrowInvalid("the .npy header's shape is not a tuple of sizes");
-    text = Skip(text.substr(end - text.data()), "L, ");
+// It is a Python dict. Python 2 wrote an L after a size.
+Header ParseHeader(std::string_view text) {
+  namespace x3 = boost::spirit::x3;
+  Header header;
+  const auto quote = x3::lit('\'') | '"';
+  const auto entry = [&](const char* key, auto value, auto& field) {
+    return x3::lexeme[quote >> x3::lit(key) >> quote] >> ':' >>
+           value[([&field](auto& context) { field = x3::_attr(context); })];
+  };
+  const auto type = x3::rule<struct Type, std::string>() = x3::lexeme[quote >> *(x3::char_ - quote) >> quote];
+  const auto flag = x3::rule<struct Flag, bool>() = "True" >> x3::attr(true) | "False" >> x3::attr(false);
+  const auto sizes = x3::rule<struct Sizes, Ints>() = '(' >> *(x3::int64 >> -x3::lit('L') >> -x3::lit(',')) >> ')';
+  const auto entries = (entry("descr", type, header.descr) | entry("fortran_order", flag, header.fortran_order) |
+                        entry("shape", sizes, header.shape)) %
+                       ',';
+  if (!x3::phrase_parse(text.begin(), text.end(), '{' >> entries >> -x3::lit(',') >> '}', x3::char_(" \t\r\n"))) {
+    ThrowInvalid("the .npy header is malformed: its descr is not a type of number, or its shape not a tuple of sizes");
   }
-  return Shape::OfSizes(sizes).sizes();
+  if (!header.descr || !header.fortran_order || !header.shape) {
+    ThrowInvalid("the .npy header lacks '{}'", !header.descr ? "descr" : !header.shape ? "shape" : "fortran_order");
+  }
+  return header;
 }
 
 // Fills the row-major tensor from elements whose first axis varies fastest.
@@ -85,21 +95,21 @@ Tensor ParseNpy(std::string_view file) {
   uint32_t header_size = 0;
   std::memcpy(&header_size, &file[8], header_at - 8);
   if (header_size > file.size() - header_at) ThrowInvalid("the .npy header is cut short");
-  const std::string_view header = file.substr(header_at, header_size);
+  const Header header = ParseHeader(file.substr(header_at, header_size));
   const std::string_view data = file.substr(header_at + header_size);
 
-  std::string_view descr = After(header, "descr");
-  descr = descr.substr(0, descr.find_first_of("'\""));
-  const auto* type = std::ranges::find(kTypeCodes, Skip(descr, "<>|="), &TypeCode::code);
+  const std::string_view descr = header.descr.value();
+  const auto* type =
+      std::ranges::find(kTypeCodes, descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0), &TypeCode::code);
   if (type == kTypeCodes.end()) ThrowInvalid("holds '{}', which is not a type of number", descr);
-  const Ints sizes = ParseSizes(After(header, "shape"));
+  const Ints sizes = Shape::OfSizes(header.shape.value()).sizes();
   if (const int64_t needed = ByteCount(type->dtype, sizes); needed != std::ssize(data)) {
     ThrowInvalid("{}[{}] needs {} bytes, but has {}", type->dtype, Join(sizes, ","), needed, data.size());
   }
 
   Tensor tensor = Tensor::Allocate(type->dtype, sizes);
   char* elements = tensor.mutable_data<char>();
-  if (After(header, "fortran_order").starts_with("True")) {
+  if (header.fortran_order.value()) {
     CopyFromFortranOrder(data, tensor);
   } else {
     std::ranges::copy(data, elements);

@@ -29,8 +29,7 @@ void CheckNesting(std::string_view text) {
 }
 
 std::string Source(std::string_view text) {
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  text = WithoutByteOrderMark(text);
   if (text.find('\0') != std::string_view::npos) ThrowInvalid("is not ONNX text in UTF-8: it has a zero byte");
   if (text.find_first_not_of(" \t\r\n") == std::string_view::npos) ThrowInvalid("is empty");
   CheckNesting(text);
@@ -81,6 +80,11 @@ void RefuseLookalikes(std::string_view bytes) {
 }  // namespace
 
 bool IsTextFile(const std::string& path) { return HasExtension(path, ".onnxtxt"); }
+
+std::string_view WithoutByteOrderMark(std::string_view text) {
+  constexpr std::string_view kMark = "\xEF\xBB\xBF";
+  return text.substr(text.starts_with(kMark) ? kMark.size() : 0);
+}
 
 void RefuseLfsPointer(std::string_view bytes) {
   if (bytes.starts_with("version https://git-lfs")) {

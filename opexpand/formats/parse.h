@@ -9,6 +9,7 @@
 namespace opexpand::inline internal {
 
 bool IsTextFile(const std::string& path);
+std::string_view WithoutByteOrderMark(std::string_view text);
 
 // Errors don't name the file; the caller does.
 void RefuseLfsPointer(std::string_view bytes);

@@ -154,6 +154,8 @@ TEST_F(TensorFile, ReadsFortranOrderAndBigEndian) {
   EXPECT_THAT(columns.sizes(), ElementsAre(2, 3));
   EXPECT_THAT(columns.ToInts(), ElementsAre(1, 2, 3, 4, 5, 6));
   EXPECT_THAT(Npy("{'descr': '>i2', 'fortran_order': False, 'shape': (), }", "\1\2").ToInts(), ElementsAre(258));
+  // As other writers spell it, and as Python 2 did.
+  EXPECT_THAT(Npy(R"({"shape":(1L,2L),"fortran_order":False,"descr":"|u1"})", "\1\2").sizes(), ElementsAre(1, 2));
 }
 
 TEST_F(TensorFile, RefusesBadHeaders) {
