@@ -123,6 +123,7 @@ void CheckHalf(int fraction_bits, int bias) {
 }
 
 TEST(Half, Float16IsExactAndRoundsToEven) { CheckHalf<Float16>(10, 15); }
+TEST(Half, Float16HasNumPysNaN) { EXPECT_EQ(Float16(NAN).bits, 0x7E00); }
 TEST(Half, BFloat16IsExactAndRoundsToEven) { CheckHalf<BFloat16>(7, 127); }
 
 // Node i is named after its number, computes value i, and reads those listed.
