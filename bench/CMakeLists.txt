@@ -1,6 +1,6 @@
-add_executable(opexpand_measure measure.cc)
-target_link_libraries(opexpand_measure PRIVATE opexpand::opexpand TBB::tbb nlohmann_json::nlohmann_json)
-opexpand_compile_options(opexpand_measure 1)
+add_executable(opexpand_measure_ops measure.cc)
+target_link_libraries(opexpand_measure_ops PRIVATE opexpand::opexpand TBB::tbb nlohmann_json::nlohmann_json)
+opexpand_compile_options(opexpand_measure_ops 1)
 
 add_executable(opexpand_measure_model measure_model.cc)
 target_link_libraries(opexpand_measure_model PRIVATE opexpand::opexpand nlohmann_json::nlohmann_json)

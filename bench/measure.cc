@@ -1,6 +1,6 @@
 // Times one model on opexpand and on ONNX Runtime, beside a plain copy, and prints JSON for run.py.
 //
-//   opexpand_measure MODEL SECONDS DIMS_AS_JSON THREADS...
+//   opexpand_measure_ops MODEL SECONDS DIMS_AS_JSON THREADS...
 
 #include <algorithm>
 #include <cstdio>
@@ -14,10 +14,10 @@
 #include "measuring.h"
 #include "opexpand/ir/error.h"
 #include "opexpand/kernels/strided_copy.h"
+#include "opexpand/measure/compare.h"
+#include "opexpand/measure/samples.h"
+#include "opexpand/runtime/ort_session.h"
 #include "opexpand/toolkit/toolkit.h"
-#include "opexpand/verify/compare.h"
-#include "opexpand/verify/inputs.h"
-#include "opexpand/verify/ort_session.h"
 
 namespace opexpand {
 namespace {
@@ -141,7 +141,7 @@ class Benchmark {
 };
 
 void Main(const Strings& arguments) {
-  if (arguments.size() < 4) ThrowInvalid("usage: opexpand_measure MODEL SECONDS DIMS_AS_JSON THREADS...");
+  if (arguments.size() < 4) ThrowInvalid("usage: opexpand_measure_ops MODEL SECONDS DIMS_AS_JSON THREADS...");
   Benchmark benchmark(arguments[0], nlohmann::json::parse(arguments[2]).get<DimSizes>());
   nlohmann::json results;
   for (size_t i = 3; i < arguments.size(); ++i) {

@@ -11,8 +11,8 @@
 #include "measuring.h"
 #include "opexpand/formats/tensor_file.h"
 #include "opexpand/ir/error.h"
+#include "opexpand/measure/samples.h"
 #include "opexpand/toolkit/toolkit.h"
-#include "opexpand/verify/inputs.h"
 
 namespace opexpand {
 namespace {

@@ -52,7 +52,7 @@ def measure(case: Case, options: argparse.Namespace) -> list[dict[str, Any]]:
     path = model if isinstance(model, Path) else WORK / "case.onnx"
     if not isinstance(model, Path):
         onnx.save(model, path)
-    tool = ROOT / "build/bin/opexpand_measure"
+    tool = ROOT / "build/bin/opexpand_measure_ops"
     results: list[dict[str, Any]] = run_json(tool, path, options.seconds, json.dumps(case.dims), *options.threads)
     if options.torch and case.torch and not isinstance(model, Path):
         shapes = {x.name: [dim.dim_value for dim in x.type.tensor_type.shape.dim] for x in model.graph.input}

@@ -1,5 +1,5 @@
-# The headers that are installed, and that later versions keep working. Any other is internal, and no header here may
-# include one; the test `layout` sees to that.
+# The headers that are installed. Any other is internal, and no header here may include one;
+# the test `layout` sees to that.
 set(OPEXPAND_PUBLIC_HEADERS
     backends/report.h
     distributed/transport.h distributed/world.h
@@ -13,13 +13,13 @@ set(OPEXPAND_PUBLIC_HEADERS
     ir/operation.h ir/order.h ir/shape.h ir/signature.h ir/tensor.h ir/text.h ir/traits.h
     kernels/kernel.h
     loops/parallel.h loops/sized_kernel.h
+    measure/compare.h measure/samples.h
     opexpand.h
-    passes/convert.h passes/fuse.h passes/pass.h passes/prepare.h passes/rewrite.h
+    passes/fuse.h passes/pass.h passes/rewrite.h
+    precision/report.h
+    runtime/ort_session.h
     target/op_limits.h target/target.h
     testing/rule_tester.h
-    toolkit/assessment.h toolkit/picture.h toolkit/plugin.h toolkit/reports.h toolkit/requests.h toolkit/toolkit.h
+    toolkit/plugin.h toolkit/reports.h toolkit/requests.h toolkit/toolkit.h
     toolkit/version.h
-    verify/compare.h verify/inputs.h verify/ort_session.h verify/verify.h
-    # These forward from the paths of version 0.1.
-    expander/convert.h expander/fuse.h expander/op_limits.h expander/prepare.h expander/rewrite.h expander/target.h
-    kernels/parallel.h kernels/transport.h kernels/world.h verify/rule_tester.h)
+    verify/verify.h)

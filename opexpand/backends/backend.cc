@@ -54,10 +54,27 @@ Json Settings(const std::string& name) {
   return settings;
 }
 
-std::string Line(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
+std::unique_ptr<ChildProcess> StartWorker(const std::string& python) {
+  // With -c, Python would import from the current folder first, where any file may be called numpy.py.
+  const Strings command = {python, "-B", "-c", "import sys; sys.path[:] = filter(None, sys.path); exec(sys.argv.pop())",
+                           std::string(kWorker[0].text)};
+  try {
+    // Out of the reach of Ctrl-C, so that it lives to clean up.
+    return std::make_unique<ChildProcess>(command, /*own_session=*/true);
+  } catch (const Error& error) {
+    ThrowInvalid("can't start {}: {}; name an interpreter with --backend-python", python, error.what());
+  }
+}
 
-Json Receive(WorkerProcess& worker, double seconds, const std::string& backend) {
-  const Json message = Json::parse(worker.ReadLine(seconds).value_or(""), nullptr, false);
+// The worker's next message, after `request` if there is one.
+Json Exchange(Channel& worker, const Json& request, double seconds, const std::string& backend) {
+  Json message;
+  try {
+    if (!request.is_null()) worker.SendLine(request.dump(-1, ' ', false, Json::error_handler_t::replace));
+    message = Json::parse(worker.ReceiveLine(seconds), nullptr, false);
+  } catch (const Channel::Broken&) {
+    message = nullptr;
+  }
   if (!message.is_object()) ThrowUnsupported("backend {}: its interpreter does not answer", backend);
   if (message.contains("error")) ThrowInvalid("backend {}: {}", backend, message["error"].get<std::string>());
   return message;
@@ -114,9 +131,8 @@ Answer ReadAnswer(const Json& message, const fs::path& folder) {
 }  // namespace
 
 Backend::Backend(const BackendRequest& request)
-    : name_(request.name), timeout_(request.timeout), worker_(request.python, kWorker[0].text) {
-  worker_.WriteLine(Line(Settings(name_)));
-  const Json hello = Receive(worker_, kImportSeconds, name_);
+    : name_(request.name), timeout_(request.timeout), worker_(StartWorker(request.python)) {
+  const Json hello = Exchange(worker_->channel(), Settings(name_), kImportSeconds, name_);
   folder_ = hello["folder"];
   default_target_ = hello["target"];
   jobs_ = hello["jobs"];
@@ -136,9 +152,8 @@ void Backend::Ask(std::span<const Question> questions, const std::function<void(
     requests.push_back(Pose(questions[i], folder(i), timeout_));
     patience += requests.back()["timeout"].get<double>();
   }
-  worker_.WriteLine(Line(requests));
   for (size_t i = 0; i < questions.size(); ++i) {
-    const Json message = Receive(worker_, patience, name_);
+    const Json message = Exchange(worker_->channel(), i == 0 ? requests : Json(), patience, name_);
     ++asked_;
     cached_ += message.contains("cached") ? 1 : 0;
     seconds_ += message["seconds"].get<double>() / static_cast<double>(std::min(jobs_, questions.size()));

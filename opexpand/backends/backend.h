@@ -5,9 +5,9 @@
 #include <span>
 
 #include "opexpand/backends/report.h"
-#include "opexpand/backends/worker_process.h"
 #include "opexpand/executor/executor.h"
 #include "opexpand/ir/model.h"
+#include "opexpand/runtime/process.h"
 
 namespace opexpand::inline internal {
 
@@ -49,7 +49,9 @@ class Backend {
  private:
   std::string name_;
   std::optional<double> timeout_;
-  WorkerProcess worker_;
+  // Closing its socket, which the end of this process does too, makes the worker stop all that it started and remove
+  // its files. So no signal needs handling here.
+  std::unique_ptr<ChildProcess> worker_;
   std::string folder_;  // The worker's, which removes it.
   std::string default_target_;
   DType precision_ = DType::kUnknown;

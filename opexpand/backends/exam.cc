@@ -4,21 +4,18 @@
 #include <cmath>
 #include <limits>
 
+#include "opexpand/analysis/magnitudes.h"
 #include "opexpand/formats/file.h"
 #include "opexpand/formats/model_file.h"
 #include "opexpand/formats/tensor_file.h"
 #include "opexpand/ir/text.h"
 #include "opexpand/ir/walk.h"
-#include "opexpand/verify/compare.h"
+#include "opexpand/measure/differences.h"
 
 namespace opexpand::inline internal {
 namespace {
 
 using Level = Grade::Level;
-
-// A 16-bit float can't tell what is beyond this from infinity, and some backends clamp to it.
-constexpr double kBeyondHalves = 6e4;
-constexpr double kStandsForInfinity = 1e30;
 
 struct Allowance {
   Tolerance shares;  // Of the element, and of the largest one.
@@ -41,16 +38,8 @@ Allowance AllowanceFor(const Graph& graph, const Backend& backend, Extent extent
                      : precision == DType::kFloat16 || quantises ? Tolerance{2e-2, 2e-2}
                                                                  : Tolerance{1e-3, 5e-4};
   if (extent == Extent::kNode) shares = {shares.rtol / 2, shares.atol / 2};
-  const double huge = precision == DType::kFloat16 ? kBeyondHalves : kStandsForInfinity;
+  const double huge = precision == DType::kFloat16 ? kNearFloat16Limit : kNearFloat32Limit;
   return {shares, huge, quantises ? 1.0 : 0.0, extent == Extent::kWhole ? huge : 1};
-}
-
-double LargestOf(const Tensor& tensor, double huge) {
-  double largest = 0;
-  for (const double value : IsCompute(tensor.dtype()) ? tensor.ToDoubles() : std::vector<double>()) {
-    if (std::abs(value) < huge) largest = std::max(largest, std::abs(value));
-  }
-  return largest;
 }
 
 // Backends have their own types and ranks, so only the elements count. Returns the mismatch, if there is one.
@@ -59,29 +48,17 @@ std::string CompareElements(const Tensor& actual, const Tensor& expected, const 
   if (actual.element_count() != expected.element_count() || !IsCompute(actual.dtype())) {
     return Format("it is {}[{}], not [{}]", actual.dtype(), Join(actual.sizes(), ","), Join(expected.sizes(), ","));
   }
-  const std::vector<double> got = actual.ToDoubles();
-  const std::vector<double> wanted = expected.ToDoubles();
-  const bool is_real = IsFloat(expected.dtype());
   // An output of zeros has the noise of what it usually holds.
-  const double scale =
-      std::max(LargestOf(expected, allowance.huge), std::clamp(LargestOf(usual, allowance.huge), kLeastScale, 0.1));
+  const double scale = std::max(LargestBelow(expected, allowance.huge),
+                                std::clamp(LargestBelow(usual, allowance.huge), kLeastScale, 0.1));
   const double steps = ByteWidth(expected.dtype()) == 1 && IsInteger(expected.dtype()) ? allowance.steps : 0;
-  int64_t count = 0;
-  int64_t first = 0;
-  for (size_t i = 0; i < got.size(); ++i) {
-    const bool both_huge = is_real && got[i] * wanted[i] > 0 && std::abs(wanted[i]) > allowance.huge &&
-                           std::abs(got[i]) > allowance.huge_enough;
-    if (std::isnan(wanted[i]) || both_huge) continue;
-    const double error = std::abs(got[i] - wanted[i]);
-    const double allowed =
-        is_real ? allowance.shares.rtol * std::abs(wanted[i]) + allowance.shares.atol * scale : steps;
-    if (std::isfinite(error) && error <= allowed) {
-      largest_error = std::max(largest_error, error / scale);
-    } else if (count++ == 0) {
-      first = static_cast<int64_t>(i);
-    }
+  Budget budget = {.tolerance = {0, steps}, .excuses_nan = true};
+  if (IsFloat(expected.dtype())) {
+    budget = {{allowance.shares.rtol, allowance.shares.atol * scale}, allowance.huge, allowance.huge_enough, true};
   }
-  return count == 0 ? "" : MismatchText(actual.Reshaped(expected.sizes()), expected, count, first);
+  const Differences found = Measure(actual, expected, budget);
+  largest_error = found.largest_error / scale;
+  return MismatchText(actual, expected, found.misses);
 }
 
 }  // namespace

@@ -9,12 +9,9 @@ namespace opexpand::inline internal {
 
 enum class SampleKind {
   kOrdinary,
-  kProbe,   // Its values may be outside an op's domain, so an infinity is no part of the answer.
-  kStrain,  // A probe so large that 16 bits may overflow by right. To fail it is a blemish, and no fault.
+  kChosen,  // Its values may be outside an op's domain, so an infinity is no part of the answer.
+  kStrain,  // So large that 16 bits may overflow by right. To fail it is a blemish, and no fault.
 };
-
-// Those of kStrain reach the size of the pixels of an image that is not normalised.
-inline constexpr double kStrainingSize = 255;
 
 // An output's largest value counts as at least this.
 inline constexpr double kLeastScale = 0.01;

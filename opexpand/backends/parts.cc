@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
-#include "opexpand/passes/quantized_units.h"
+#include "opexpand/ir/excerpt.h"
+#include "opexpand/ir/readers.h"
+#include "opexpand/measure/graph_probe.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -18,23 +20,12 @@ Parts::Parts(const Model& model, const Samples& samples, const Backend& backend,
       samples_(samples),
       backend_(backend),
       runtimes_(runtimes),
-      from_input_(model.graph.value_count()),
+      sources_(TraceSources(model.graph)),
       readers_(Readers(model.graph)) {
-  for (const GraphInput& input : graph().inputs) {
-    from_input_[input.value] = true;
-    for (const Feeds& sample : samples.inputs) {
-      known_[input.value].push_back(input.default_value ? input.default_value
-                                                        : sample.at(graph().value(input.value).name));
-    }
-  }
+  for (const Feeds& sample : samples.inputs) known_.push_back(ProbedGraph(graph(), model, nullptr).Known(sample));
   for (NodeId id = 0; id < graph().node_count(); ++id) {
-    const Node& node = graph().node(id);
-    const bool computes = std::ranges::any_of(node.Operands(), [&](ValueId operand) { return from_input_[operand]; });
-    if (!computes && node.op.effect() == Effect::kPure) continue;
-    all_.push_back(id);
-    for (const ValueId output : node.outputs) {
-      if (output != kNoValue) from_input_[output] = true;
-    }
+    const auto varies = [&](ValueId output) { return output != kNoValue && sources_[output] != 0; };
+    if (std::ranges::any_of(graph().node(id).outputs, varies)) all_.push_back(id);
   }
 }
 
@@ -58,7 +49,7 @@ Nodes Parts::WithCompanions(const Nodes& nodes) const {
       const GraphValue& value = graph().value(operand);
       if (value.producer == kNoNode) continue;
       const bool stands_alone =
-          IsPlainFloat(value.abstract.dtype) && value.abstract.shape.has_rank() && from_input_[operand];
+          IsPlainFloat(value.abstract.dtype) && value.abstract.shape.has_rank() && sources_[operand] != 0;
       if (!stands_alone || graph().node(value.producer).op.Is(OpTrait::kDequantizes)) add(value.producer);
     }
   }
@@ -66,20 +57,7 @@ Nodes Parts::WithCompanions(const Nodes& nodes) const {
 }
 
 Nodes Parts::Cone(NodeId node, const Nodes& within) const {
-  std::set<NodeId> cone = {node};
-  for (auto each = cone.rbegin(); each != cone.rend(); ++each) {
-    for (const ValueId operand : graph().node(*each).Operands()) {
-      if (Contains(within, graph().value(operand).producer)) cone.insert(graph().value(operand).producer);
-    }
-  }
-  return {cone.begin(), cone.end()};
-}
-
-Nodes Parts::Sinks(const Nodes& nodes) const {
-  Nodes sinks;
-  for (const ValueId result : ResultsOf(nodes)) sinks.push_back(graph().value(result).producer);
-  sinks.erase(std::ranges::unique(sinks).begin(), sinks.end());
-  return sinks;
+  return NodesBehind(graph(), {node}, [&](ValueId id) { return !Contains(within, graph().value(id).producer); });
 }
 
 ValueIds Parts::ResultsOf(const Nodes& nodes) const {
@@ -95,64 +73,44 @@ ValueIds Parts::ResultsOf(const Nodes& nodes) const {
   return results;
 }
 
-Parts::Cut Parts::CutOut(const Nodes& nodes, ValueIds outputs, Names names) const {
+Parts::Cut Parts::CutOut(const Nodes& nodes, Names names) const {
   Cut cut = {.model = {.opset = model_.opset, .other_opsets = model_.other_opsets}};
-  Graph& part = cut.model.graph;
-  std::map<ValueId, ValueId> twins = {{kNoValue, kNoValue}};
   std::set<std::string> taken;
   const auto interface_name = [&](const std::string& own, const char* kind) {
     const bool keeps = names == Names::kKept && !own.empty() && !taken.contains(own);
     return *taken.insert(keeps ? own : Format("part_{}{}", kind, taken.size())).first;
   };
-  const auto add = [&](ValueId id) {
-    const GraphValue& value = graph().value(id);
-    return twins[id] = part.AddValue({names == Names::kKept ? value.name : "", value.abstract});
+  const auto bare = [&](const GraphValue& value) {
+    return GraphValue{names == Names::kKept ? value.name : "", value.abstract};
   };
-  const auto read = [&](ValueId id) {
-    if (twins.contains(id)) return twins.at(id);
+  const auto import = [&](Excerpt& part, ValueId id) {
     const GraphValue& value = graph().value(id);
-    if (value.abstract.constant) return add(id);
+    if (value.abstract.constant) return part.Adopt(id, bare(value));
     cut.inputs.push_back(id);
-    return twins[id] = part.AddInput(interface_name(value.name, "input"), value.abstract.type());
+    return part.graph.inputs.emplace_back(part.Adopt(id, {interface_name(value.name, "input"), value.abstract.type()}))
+        .value;
   };
+  Excerpt part(graph(), import, bare);
   for (const NodeId id : nodes) {
-    Node node = graph().node(id);
-    for (ValueId& operand : node.inputs) operand = read(operand);
-    for (ValueId& operand : node.captures) operand = read(operand);
-    for (ValueId& output : node.outputs) output = output == kNoValue ? output : add(output);
+    Node& node = part.Add(id);
     if (names == Names::kNeutral) node.name.clear();
     node.origin = nullptr;
     node.extras = nullptr;
-    part.AddNode(std::move(node));
   }
-  for (const ValueId id : outputs) part.AddOutput(twins.at(id), interface_name(graph().value(id).name, "output"));
+  for (const ValueId id : ResultsOf(nodes))
+    part.graph.AddOutput(part.Read(id), interface_name(graph().value(id).name, "output"));
+  cut.model.graph = std::move(part.graph);
   return cut;
 }
 
 // From the values that are known already, so that no node runs twice.
 void Parts::Compute(const std::set<ValueId>& values) {
-  ValueIds wanted;
-  std::ranges::copy_if(values, std::back_inserter(wanted), [&](ValueId id) { return !known_.contains(id); });
-  if (wanted.empty()) return;
-  std::set<NodeId> needed;
-  for (const ValueId id : wanted) needed.insert(graph().value(id).producer);
-  for (auto each = needed.rbegin(); each != needed.rend(); ++each) {
-    for (const ValueId operand : graph().node(*each).Operands()) {
-      const NodeId producer = graph().value(operand).producer;
-      if (producer != kNoNode && !known_.contains(operand)) needed.insert(producer);
-    }
+  Strings wanted;
+  for (const ValueId id : values) {
+    if (sought_.insert(id).second) wanted.push_back(ProbedGraph::Key(id));
   }
-  const Cut cut = CutOut({needed.begin(), needed.end()}, wanted, Names::kNeutral);
-  std::vector<Feeds> inputs(samples_.inputs.size());
-  for (size_t sample = 0; sample < inputs.size(); ++sample) {
-    for (size_t i = 0; i < cut.inputs.size(); ++i) {
-      const Tensor& tensor = known_.at(cut.inputs[i])[sample];
-      if (tensor) inputs[sample][cut.model.graph.value(cut.model.graph.inputs[i].value).name] = tensor;
-    }
-  }
-  for (const std::vector<Tensor>& results : RunPart(cut.model, inputs, runtimes_)) {
-    for (size_t i = 0; i < wanted.size(); ++i) known_[wanted[i]].push_back(results.empty() ? Tensor() : results[i]);
-  }
+  ProbedGraph probed(graph(), model_, [&](const Model& part) { return OnEither(part, runtimes_); });
+  for (Feeds& known : known_) known.merge(Probe(probed, known, {wanted}).At(0));
 }
 
 std::optional<Exam> Parts::ExamOf(Cut cut) const {
@@ -164,7 +122,8 @@ std::optional<Exam> Parts::ExamOf(Cut cut) const {
         std::ranges::any_of(samples_.inputs[sample], [](const auto& each) { return HasNaN(each.second); });
     Feeds feeds;
     for (size_t i = 0; i < cut.inputs.size(); ++i) {
-      const Tensor& tensor = known_.at(cut.inputs[i])[sample];
+      const auto found = known_[sample].find(ProbedGraph::Key(cut.inputs[i]));
+      const Tensor tensor = found != known_[sample].end() ? found->second : Tensor();
       const bool is_fit = IsCompute(tensor.dtype()) && tensor.dtype() != DType::kBFloat16;
       if (is_fit && (brings_nan || !HasNaN(tensor))) {
         feeds[part.value(part.inputs[i].value).name] = AsBackendHolds(tensor, backend_);
@@ -176,15 +135,17 @@ std::optional<Exam> Parts::ExamOf(Cut cut) const {
   }
   const bool is_random =
       std::ranges::any_of(part.nodes(), [](const Node& node) { return node.op.effect() == Effect::kRandom; });
-  Results results = RunPart(cut.model, inputs, runtimes_);
+  const Runner run = OnEither(cut.model, runtimes_);
   Exam exam = {.question = {std::move(cut.model)}};
   for (size_t sample = 0; sample < inputs.size(); ++sample) {
-    if (results[sample].empty()) continue;
-    for (Tensor& result : results[sample]) {
+    const Attempt attempt = run(inputs[sample]);
+    if (attempt.refusal) continue;
+    std::vector<Tensor> results = InOrder(exam.question.model.graph, attempt.outputs);
+    for (Tensor& result : results) {
       result = is_random ? Tensor() : kinds[sample] == SampleKind::kOrdinary ? result : WithoutInfinities(result);
     }
     exam.question.samples.push_back(std::move(inputs[sample]));
-    exam.expected.push_back(std::move(results[sample]));
+    exam.expected.push_back(std::move(results));
     exam.kinds.push_back(kinds[sample]);
   }
   return exam.expected.empty() ? std::nullopt : std::optional(std::move(exam));
@@ -194,8 +155,7 @@ std::vector<std::optional<Exam>> Parts::ExamsOf(const std::vector<Nodes>& parts,
   std::vector<Cut> cuts;
   std::set<ValueId> inputs;
   for (const Nodes& part : parts) {
-    const Nodes nodes = WithCompanions(part);
-    const Cut& cut = cuts.emplace_back(CutOut(nodes, ResultsOf(nodes), names));
+    const Cut& cut = cuts.emplace_back(CutOut(WithCompanions(part), names));
     inputs.insert(cut.inputs.begin(), cut.inputs.end());
   }
   Compute(inputs);
@@ -218,8 +178,9 @@ std::optional<Exam> Parts::StrainedExamOf(const Nodes& part) {
     for (double& value : values) value *= kGain;
     tensor = AsBackendHolds(Tensor::FromDoubles(tensor.dtype(), tensor.sizes(), values), backend_);
   }
-  std::vector<Tensor> expected = RunPart(exam->question.model, {inputs}, runtimes_)[0];
-  if (expected.empty()) return std::nullopt;
+  const Attempt attempt = OnEither(exam->question.model, runtimes_)(inputs);
+  if (attempt.refusal) return std::nullopt;
+  std::vector<Tensor> expected = InOrder(exam->question.model.graph, attempt.outputs);
   std::ranges::transform(expected, expected.begin(), WithoutInfinities);
   return Exam{{std::move(exam->question.model), {inputs}}, {expected}, {SampleKind::kStrain}};
 }

@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "opexpand/analysis/sources.h"
 #include "opexpand/backends/exam.h"
 #include "opexpand/backends/samples.h"
 
@@ -26,8 +27,6 @@ class Parts {
   Nodes WithCompanions(const Nodes& nodes) const;
   // The node, and those of `within` that it depends on.
   Nodes Cone(NodeId node, const Nodes& within) const;
-  // Those whose results no other of them reads.
-  Nodes Sinks(const Nodes& nodes) const;
 
   enum class Names { kKept, kNeutral };
   // Each with its companions. Nullopt for one whose values can't be computed. With neutral names, equal parts of any
@@ -42,7 +41,7 @@ class Parts {
     ValueIds inputs;  // Of the whole.
   };
 
-  Cut CutOut(const Nodes& nodes, ValueIds outputs, Names names) const;
+  Cut CutOut(const Nodes& nodes, Names names) const;
   ValueIds ResultsOf(const Nodes& nodes) const;
   void Compute(const std::set<ValueId>& values);
   std::optional<Exam> ExamOf(Cut cut) const;
@@ -52,9 +51,10 @@ class Parts {
   const Backend& backend_;
   const Runtimes& runtimes_;
   Nodes all_;
-  std::vector<bool> from_input_;                  // By value.
-  std::vector<std::vector<NodeId>> readers_;      // By value.
-  std::map<ValueId, std::vector<Tensor>> known_;  // By sample; absent where it can't be computed.
+  GraphFacts<Sources> sources_;
+  std::vector<std::vector<NodeId>> readers_;  // By value.
+  std::vector<Feeds> known_;                  // By sample, and by the keys of ProbedGraph.
+  std::set<ValueId> sought_;
 };
 
 }  // namespace opexpand::inline internal

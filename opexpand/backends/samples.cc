@@ -7,7 +7,6 @@
 #include <set>
 
 #include "opexpand/ir/walk.h"
-#include "opexpand/verify/size_search.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -28,26 +27,6 @@ bool IsLarge(const Graph& graph) {
   return bytes > kManyWeightBytes;
 }
 
-// Token ids are never negative, but an index into computed data may be.
-bool IndexesComputedData(const Graph& graph, ValueId input) {
-  return std::ranges::any_of(graph.nodes(), [&](const Node& node) {
-    return node.inputs.size() > 1 && node.inputs[1] == input && node.op.Is(OpTrait::kSelects) &&
-           !graph.value(node.inputs[0]).abstract.constant;
-  });
-}
-
-// An op that takes nothing but integers works on their bits, and then all of those count.
-bool MeetsBitwiseOp(const Graph& graph, ValueId input) {
-  return std::ranges::any_of(graph.nodes(), [&](const Node& node) {
-    if (!node.op.Is(OpTrait::kElementwise) || node.op.Is(OpTrait::kDequantizes) ||
-        std::ranges::count(node.inputs, input) == 0) {
-      return false;
-    }
-    const Parameter* first = node.op.signature().InputAt(0);
-    return first != nullptr && (node.op.signature().TypesOf(first->group) - kIntegerTypes).empty();
-  });
-}
-
 bool IsUniform(const Tensor& tensor, const Tensor& first) {
   if (!IsCompute(tensor.dtype()) || !IsCompute(first.dtype()) || first.element_count() == 0) return false;
   return std::ranges::all_of(tensor.ToDoubles(), [&](double value) { return value == first.DoubleAt(0); });
@@ -66,20 +45,21 @@ class Chooser {
       : model_(prepared),
         options_(options),
         backend_(backend),
-        runtimes_(runtimes),
         facts_(prepared.graph, {}, runtimes.context),
-        original_(original, prepared, options.frozen_inputs, runtimes) {}
+        original_(original, prepared, options.frozen_inputs, runtimes),
+        source_(prepared, facts_, runtimes.context.infer, options.sizes, {},
+                [this](const Feeds& inputs) { return RunOriginal(inputs); }) {}
 
   Samples Run() && {
     for (const Sample& sample : options_.samples) AddGiven(sample);
     const bool trusts_only_given = !samples_.inputs.empty() && !original_.refusal().empty();
-    if (!trusts_only_given && !AddFirst() && samples_.inputs.empty()) {
+    if (!trusts_only_given && !AddStyled(UsualStyle(0)) && samples_.inputs.empty()) {
       original_.TurnToExecutor();
-      AddFirst();
+      AddStyled(UsualStyle(0));
     }
     samples_.reference = trusts_only_given ? "the given outputs" : "the original on " + original_.description();
     if (samples_.inputs.empty() && !backend_.runs()) {
-      return {.inputs = {Seeded(UsualStyle(0))}, .expected = {{}}, .kinds = {kOrdinary}};
+      return {.inputs = {refused_}, .expected = {{}}, .kinds = {kOrdinary}};
     }
     if (!trusts_only_given && !samples_.inputs.empty()) {
       AddVariety();
@@ -90,13 +70,6 @@ class Chooser {
   }
 
  private:
-  using Change = std::function<std::optional<double>(const GraphInput& input, double element)>;
-
-  Feeds Seeded(const SampleStyle& style) const {
-    const DimSizes sizes = SeekSizes(model_, style, options_.sizes, {}, runtimes_.context.infer);
-    return StyledSample(model_, style, sizes, {}, &facts_).inputs;
-  }
-
   Feeds Held(Feeds inputs) const {
     for (auto& [name, tensor] : inputs) tensor = AsBackendHolds(tensor, backend_);
     return inputs;
@@ -109,84 +82,52 @@ class Chooser {
     samples_.kinds.push_back(kind);
   }
 
-  // Returns false if the original does not take them.
-  bool Add(const Feeds& drawn, SampleKind kind) {
-    Feeds inputs = Held(drawn);
+  Attempt RunOriginal(const Feeds& inputs) { return original_.Run(Held(inputs)); }
+
+  // Returns false if the original does not take it.
+  bool Add(const std::optional<SoughtSample>& sought, SampleKind extreme_kind = kChosen) {
+    if (!sought) return false;
+    if (sought->reference.refusal) {
+      if (refused_.empty()) refused_ = sought->sample.inputs;
+      return false;
+    }
+    Feeds inputs = Held(sought->sample.inputs);
     if (std::ranges::count(samples_.inputs, inputs) > 0) return true;
-    std::optional<std::vector<Tensor>> expected = original_.Run(inputs);
-    if (!expected || (kind != kOrdinary && std::ranges::any_of(*expected, Overflows))) return false;
-    Push(std::move(inputs), *std::move(expected), kind);
+    std::vector<Tensor> expected = InOrder(model_.graph, sought->reference.outputs);
+    if (sought->extreme && std::ranges::any_of(expected, Overflows)) return false;
+    Push(std::move(inputs), std::move(expected), sought->extreme ? extreme_kind : kOrdinary);
     return true;
   }
 
+  bool AddStyled(const SampleStyle& style) { return Add(source_.Seek({style})); }
+
   void AddGiven(const Sample& sample) {
     const Feeds inputs = SeededSample(model_, 0, options_.sizes, InputsFor(model_.graph, sample.inputs)).inputs;
-    if (Add(inputs, kOrdinary)) return;
+    if (Add(SoughtSample{{.inputs = inputs}, RunOriginal(inputs)})) return;
     if (sample.expected.empty()) {
       samples_.notes.push_back(Format("ONNX Runtime can't run the original on {}.", sample.label));
       return;
     }
-    std::vector<Tensor> expected;
-    expected.reserve(model_.graph.outputs.size());
-    for (const GraphOutput& output : model_.graph.outputs) {
-      expected.push_back(sample.expected.contains(output.name) ? sample.expected.at(output.name) : Tensor());
-    }
-    Push(inputs, std::move(expected), kOrdinary);
-  }
-
-  Feeds Changed(Feeds inputs, const Change& change) const {
-    for (const GraphInput& input : model_.graph.inputs) {
-      const GraphValue& value = model_.graph.value(input.value);
-      if (!inputs.contains(value.name)) continue;
-      if (DescribesLayout(value) && !IndexesComputedData(model_.graph, input.value)) continue;
-      Tensor& tensor = inputs.at(value.name);
-      std::vector<double> elements = tensor.ToDoubles();
-      for (double& element : elements) element = change(input, element).value_or(element);
-      if (!elements.empty()) tensor = Tensor::FromDoubles(tensor.dtype(), tensor.sizes(), elements);
-    }
-    return inputs;
-  }
-
-  const GraphValue& ValueOf(const GraphInput& input) const { return model_.graph.value(input.value); }
-  bool IsIndex(const GraphInput& input) const { return kIndexTypes.contains(ValueOf(input).abstract.dtype); }
-  bool IsFree(const GraphInput& input) const { return !facts_[ValueOf(input).name].is_parameter; }
-
-  bool IsReal(const GraphInput& input) const { return IsFloat(ValueOf(input).abstract.dtype) && IsFree(input); }
-
-  // Seeded integers may be out of range for what they index, so smaller ones are tried too.
-  bool AddStyled(const SampleStyle& style) {
-    const Feeds seeded = Seeded(style);
-    const SampleKind kind = style.values ? kProbe : kOrdinary;
-    if (Add(seeded, kind)) return true;
-    return std::ranges::any_of(Ints{4, 3, 2, 1}, [&](int64_t limit) {
-      const Change reduce = [&](const GraphInput& input, double element) {
-        return IsIndex(input) ? std::optional(std::fmod(std::abs(element), limit)) : std::nullopt;
-      };
-      return Add(Changed(seeded, reduce), kind);
-    });
-  }
-
-  bool AddFirst() {
-    return AddStyled(UsualStyle(0)) || AddStyled({.batch = 1, .length = 32, .image = 224, .values = Probe::kUnit});
+    Push(inputs, InOrder(model_.graph, sample.expected), kOrdinary);
   }
 
   void AddVariety() {
     // A row that a mask hides entirely is rounding noise in 16 bits.
     const bool is_coarse = IsHalf(PrecisionOf(model_.graph, backend_));
-    const Feeds first = samples_.inputs.back();
+    const Sample first = {.inputs = samples_.inputs.back()};
     SampleStyle second = UsualStyle(1);
     second.pads_left = !is_coarse;
     AddStyled(second);
     if (IsLarge(model_.graph) || !backend_.runs()) return;
-    AddStyled({.values = Probe::kZeros});
-    AddStyled({.values = Probe::kUnit});
+    AddStyled({.values = ValueKind::kZeros});
+    AddStyled({.values = ValueKind::kUnit});
     for (int round = 0, rounds = Rounds(); round < rounds; ++round) {
       if (round > 0) AddStyled({.seed = 10 + round});
-      AddStyled({.seed = 20 + round, .values = Probe::kTies});
-      if (!is_coarse) AddStyled({.seed = 30 + round, .values = Probe::kMixed});
-      AddWideIntegers(first);
-      AddIndicesFromEnd(first);
-      if (is_coarse) AddStrain(first);
+      AddStyled({.seed = 20 + round, .values = ValueKind::kTies});
+      if (!is_coarse) AddStyled({.seed = 30 + round, .values = ValueKind::kMixed});
+      Add(source_.Vary(first, Variation::kWideIntegers));
+      Add(source_.Vary(first, Variation::kIndicesFromEnd));
+      if (is_coarse) Add(source_.Vary(first, Variation::kStrainingFloats), kStrain);
     }
     if (HasUniformOutput()) AddSpecialFloats(first);
   }
@@ -200,35 +141,6 @@ class Chooser {
     return static_cast<int>(std::min(kEnoughElements / fewest, kMostRounds));
   }
 
-  void AddWideIntegers(const Feeds& usual) {
-    // Beyond what a 16-bit float holds exactly, and with products that a 32-bit one does.
-    constexpr double kWide = 4000;
-    constexpr double kAllBits = 1 << 30;
-    const Change widen = [&](const GraphInput& input, double) -> std::optional<double> {
-      if (!IsIndex(input) || !IsFree(input)) return std::nullopt;
-      return MeetsBitwiseOp(model_.graph, input.value) ? random_.Integer(-kAllBits, kAllBits)
-                                                       : random_.Integer(1, kWide);
-    };
-    Add(Changed(usual, widen), kProbe);
-  }
-
-  void AddIndicesFromEnd(const Feeds& usual) {
-    for (const double limit : {9, 4, 3, 2, 1}) {
-      const Change draw = [&](const GraphInput& input, double) {
-        const bool applies = IsIndex(input) && IndexesComputedData(model_.graph, input.value);
-        return applies ? std::optional(random_.Integer(-limit, limit - 1)) : std::nullopt;
-      };
-      if (Add(Changed(usual, draw), kProbe)) return;
-    }
-  }
-
-  void AddStrain(const Feeds& usual) {
-    const Change enlarge = [&](const GraphInput& input, double) {
-      return IsReal(input) ? std::optional(random_.Integer(-kStrainingSize, kStrainingSize)) : std::nullopt;
-    };
-    Add(Changed(usual, enlarge), kStrain);
-  }
-
   bool HasUniformOutput() const {
     const auto is_uniform = [&](int64_t i) {
       return std::ranges::all_of(samples_.expected,
@@ -238,16 +150,8 @@ class Chooser {
   }
 
   // An output that never changes may be a test for them.
-  void AddSpecialFloats(const Feeds& first) {
-    constexpr double kInfinite = std::numeric_limits<double>::infinity();
-    size_t count = 0;
-    Add(Changed(first,
-                [&](const GraphInput& input, double element) {
-                  const double choices[] = {std::numeric_limits<double>::quiet_NaN(), kInfinite, -kInfinite, element};
-                  return IsReal(input) ? std::optional(choices[count++ % std::size(choices)]) : std::nullopt;
-                }),
-        kProbe);
-    if (!HasUniformOutput() || samples_.inputs.size() == 1) return;
+  void AddSpecialFloats(const Sample& first) {
+    if (!Add(source_.Vary(first, Variation::kSpecialFloats)) || !HasUniformOutput()) return;
     samples_.inputs.pop_back();
     samples_.expected.pop_back();
     samples_.kinds.pop_back();
@@ -258,9 +162,9 @@ class Chooser {
     ForEachNode(model_.graph,
                 [&](const Graph&, const Node& node) { may_be_random |= node.op.effect() == Effect::kRandom; });
     if (!may_be_random) return;
-    const std::vector<Tensor> again = original_.Run(samples_.inputs[0]).value_or(samples_.expected[0]);
+    const std::vector<Tensor> again = InOrder(model_.graph, original_.Run(samples_.inputs[0]).outputs);
     for (size_t i = 0; i < again.size(); ++i) {
-      if (again[i] == samples_.expected[0][i]) continue;
+      if (!again[i] || again[i] == samples_.expected[0][i]) continue;
       for (std::vector<Tensor>& expected : samples_.expected) expected[i] = Tensor();
       samples_.notes.push_back(Format("Output '{}' is random, and was not compared.", model_.graph.outputs[i].name));
       random_outputs_.insert(i);
@@ -309,12 +213,12 @@ class Chooser {
   const Model& model_;
   const VerifyOptions& options_;
   const Backend& backend_;
-  const Runtimes& runtimes_;
   ValueFacts facts_;
   Original original_;
+  SampleSource source_;
+  Feeds refused_;
   Samples samples_;
   std::set<size_t> random_outputs_;
-  Random random_{0};
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 
 #include "opexpand/backends/exam.h"
 #include "opexpand/backends/reference.h"
+#include "opexpand/measure/sample_source.h"
 
 namespace opexpand::inline internal {
 

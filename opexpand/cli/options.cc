@@ -68,7 +68,6 @@ NamedBounds DimOptions::Parse() const {
 
 void ComparisonOptions::Declare(Arguments& arguments) {
   ComparisonRequest& request = request_;
-  request.isolate_ort = true;
   arguments.Option("--inputs", "DIR|FILE.npz", request.inputs,
                    "Samples to check too: .npz, NAME.npy or input_N.pb files, with any outputs");
   arguments.Option("-i,--input", "NAME=FILE", files_, "One input of one more sample, from a .npy or .pb file");

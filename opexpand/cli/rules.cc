@@ -1,7 +1,7 @@
 #include "opexpand/cli/commands.h"
 #include "opexpand/cli/options.h"
 #include "opexpand/cli/print.h"
-#include "opexpand/verify/ort_session.h"
+#include "opexpand/runtime/ort_session.h"
 
 namespace opexpand::cli {
 namespace {

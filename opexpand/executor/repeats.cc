@@ -5,6 +5,8 @@
 #include <set>
 #include <utility>
 
+#include "opexpand/ir/excerpt.h"
+#include "opexpand/ir/readers.h"
 #include "opexpand/loops/region.h"
 
 namespace opexpand::inline internal {
@@ -34,11 +36,7 @@ std::vector<Stretch> StretchesOf(const PreparedGraph& source) {
 // For each node, whether a cache's contents reach it without passing weights.
 std::vector<bool> NodesOnCaches(const PreparedGraph& source, const std::vector<Stretch>& stretches) {
   const Graph& graph = source.graph;
-  std::vector<std::vector<NodeId>> readers(graph.value_count());
-  for (NodeId id = 0; id < graph.node_count(); ++id) {
-    if (source.kernels[id].packed.weights || graph.node(id).op.Is(OpTrait::kReadsOnlyShape)) continue;
-    for (const ValueId operand : graph.node(id).Operands()) readers[operand].push_back(id);
-  }
+  const std::vector<std::vector<NodeId>> readers = Readers(graph);
   ValueIds given = graph.captures;
   for (const GraphInput& input : graph.inputs) given.push_back(input.value);
   std::vector<bool> on_cache(graph.node_count());
@@ -50,7 +48,10 @@ std::vector<bool> NodesOnCaches(const PreparedGraph& source, const std::vector<S
       const ValueId value = pending.back();
       pending.pop_back();
       for (const NodeId id : readers[value]) {
-        if (!reached.insert(id).second) continue;
+        if (id == kNoNode || source.kernels[id].packed.weights || graph.node(id).op.Is(OpTrait::kReadsOnlyShape) ||
+            !reached.insert(id).second) {
+          continue;
+        }
         ends.insert(std::ranges::upper_bound(stretches, id, {}, &Stretch::end)->end);
         std::ranges::copy_if(graph.node(id).outputs, std::back_inserter(pending),
                              [](ValueId output) { return output != kNoValue; });
@@ -64,33 +65,24 @@ std::vector<bool> NodesOnCaches(const PreparedGraph& source, const std::vector<S
 // Small constants are copied into the kind, since plans depend on them. Larger ones may differ from layer to layer.
 RepeatKind Extract(const PreparedGraph& source, Repeat& part) {
   RepeatKind kind;
-  std::map<ValueId, ValueId> local;
-  const auto import = [&](ValueId id) {
-    const Abstract& value = source.graph.value(id).abstract;
-    if (value.constant && value.constant.element_count() <= Abstract::kMaxElements) {
-      return kind.graph.AddConstant(value.constant);
-    }
-    if (!local.contains(id)) {
-      part.inputs.push_back(id);
-      kind.from_shapes.push_back(source.from_shapes[id]);
-      local[id] = kind.graph.captures.emplace_back(kind.graph.AddValue({.abstract = value.type()}));
-    }
-    return local[id];
+  const auto bare = [](const GraphValue& value) { return GraphValue{.abstract = value.abstract.type()}; };
+  const auto import = [&](Excerpt& excerpt, ValueId id) {
+    const Tensor& constant = source.graph.value(id).abstract.constant;
+    if (constant && constant.element_count() <= Abstract::kMaxElements) return excerpt.graph.AddConstant(constant);
+    part.inputs.push_back(id);
+    kind.from_shapes.push_back(source.from_shapes[id]);
+    return excerpt.graph.captures.emplace_back(excerpt.Adopt(id, bare(source.graph.value(id))));
   };
+  Excerpt excerpt(source.graph, import, bare);
   for (NodeId id = part.begin; id < part.end; ++id) {
-    Node node = source.graph.node(id);
-    for (ValueId& input : node.inputs) input = input == kNoValue ? kNoValue : import(input);
-    for (ValueId& output : node.outputs) {
-      if (output == kNoValue) continue;
-      const ValueId outer =
-          std::exchange(output, kind.graph.AddValue({.abstract = source.graph.value(output).abstract.type()}));
-      local[outer] = output;
-      if (source.last_use[outer] < part.end) continue;
-      part.outputs.push_back(outer);
-      kind.graph.AddOutput(output);
+    excerpt.Add(id);
+    for (const ValueId output : source.graph.node(id).outputs) {
+      if (output == kNoValue || source.last_use[output] < part.end) continue;
+      part.outputs.push_back(output);
+      excerpt.graph.AddOutput(excerpt.Read(output));
     }
-    kind.graph.AddNode(std::move(node));
   }
+  kind.graph = std::move(excerpt.graph);
   return kind;
 }
 

@@ -199,14 +199,4 @@ bool StampFor(const RuntimeLimits& runtime, onnx::ModelProto& model) {
   return changes;
 }
 
-void Expose(const Strings& values, onnx::GraphProto& graph) {
-  std::set<std::string> wanted(values.begin(), values.end());
-  for (const onnx::ValueInfoProto& output : graph.output()) wanted.erase(output.name());
-  for (const onnx::NodeProto& node : graph.node()) {
-    for (const std::string& name : node.output()) {
-      if (wanted.erase(name) > 0) graph.add_output()->set_name(name);
-    }
-  }
-}
-
 }  // namespace opexpand::inline internal

@@ -25,7 +25,4 @@ struct RuntimeLimits {
 // then mean something else. Returns whether any has another version now, which the runtime may refuse.
 bool StampFor(const RuntimeLimits& runtime, onnx::ModelProto& model);
 
-// Makes values of the main graph outputs too. Names that no node of it gives are ignored.
-void Expose(const Strings& values, onnx::GraphProto& graph);
-
 }  // namespace opexpand::inline internal

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "opexpand/ir/error.h"
-#include "opexpand/ops/onnx_traits.h"
 
 namespace opexpand {
 namespace {
@@ -66,12 +65,6 @@ Shape BroadcastInputs(const Call& call) {
     shape = *std::move(next);
   }
   return ranked ? shape : Shape();
-}
-
-bool Broadcasts(std::string_view op) {
-  OpSignature signature = {.name = std::string(op)};
-  AddOnnxTraits(signature);
-  return signature.traits.contains(OpTrait::kBroadcasts);
 }
 
 }  // namespace opexpand

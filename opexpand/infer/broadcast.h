@@ -14,7 +14,4 @@ std::optional<Shape> BroadcastShapes(const Shape& a, const Shape& b);
 // The broadcast shape of all the call's inputs. A failure names the op, both inputs, their shapes and the axis.
 Shape BroadcastInputs(const Call& call);
 
-// Whether the op of ONNX's with this name has OpTrait::kBroadcasts.
-bool Broadcasts(std::string_view op);
-
 }  // namespace opexpand

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "opexpand/ir/readers.h"
 #include "opexpand/ir/walk.h"
 #include "opexpand/ops/queries.h"
 #include "opexpand/passes/lazy_patch.h"

@@ -27,15 +27,6 @@ const Node* ProducerOf(const Graph& graph, ValueId value, std::string_view op) {
 
 bool HasZeroPoint(const Node& node) { return node.inputs.size() > 2 && node.inputs[2] != kNoValue; }
 
-std::vector<std::vector<NodeId>> Readers(const Graph& graph) {
-  std::vector<std::vector<NodeId>> readers(graph.values().size());
-  for (NodeId id = 0; id < graph.node_count(); ++id) {
-    for (const ValueId operand : graph.node(id).Operands()) readers[operand].push_back(id);
-  }
-  for (const GraphOutput& output : graph.outputs) readers[output.value].push_back(kNoNode);
-  return readers;
-}
-
 bool IsQuantized(const Graph& graph) {
   return std::ranges::any_of(graph.nodes(), [](const Node& node) { return node.op.name() == kDequantize; });
 }

@@ -15,9 +15,6 @@ bool IsQuantized(const Graph& graph);
 // Null unless a node of that op gives the value.
 const Node* ProducerOf(const Graph& graph, ValueId value, std::string_view op);
 bool HasZeroPoint(const Node& node);
-// For each value, the nodes that read it. kNoNode stands for the graph's outputs.
-std::vector<std::vector<NodeId>> Readers(const Graph& graph);
-
 // Says where quantisation became float arithmetic, and where a unit became several float ops.
 Strings QuantizationWarnings(const Graph& result, const std::vector<Decision>& decisions);
 

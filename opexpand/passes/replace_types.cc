@@ -1,6 +1,6 @@
 // The pass that rids the graph's inside of the types that the target forbids.
-#include "opexpand/passes/convert.h"
 #include "opexpand/passes/pipeline.h"
+#include "opexpand/precision/retype.h"
 #include "opexpand/target/replaced_types.h"
 
 namespace opexpand::inline internal::passes {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "opexpand/expander/fold.h"
+#include "opexpand/ir/readers.h"
 #include "opexpand/ops/queries.h"
 #include "opexpand/passes/pipeline.h"
 #include "opexpand/passes/quantized_units.h"

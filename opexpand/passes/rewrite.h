@@ -19,13 +19,6 @@ struct PassRecord {
   double seconds;
 };
 
-// A node, an input or an output that a conversion has left in its wider type.
-struct KeptWide {
-  std::string name;
-  std::string op;  // Or "input" or "output".
-  std::string why;
-};
-
 struct RewriteOptions {
   // Without one, the model's stays, within the target's range; if that blocks a node, the target's ceiling is tried.
   std::optional<int> opset;

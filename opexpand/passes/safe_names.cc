@@ -1,6 +1,7 @@
 // The pass that renames constants for a backend which copies a constant NAME to NAME_1, over any tensor of that name.
 #include <set>
 
+#include "opexpand/analysis/sources.h"
 #include "opexpand/passes/pipeline.h"
 
 namespace opexpand::inline internal::passes {
@@ -25,19 +26,11 @@ bool MakeNamesSafe(RewriteState& state) {
   Graph graph = state.TakeGraph();
   const std::set<std::string> stems = NumberedStems(graph);
   // A backend folds what it can, so all that owes nothing to an input may become a constant.
-  std::vector<bool> from_input(graph.value_count());
-  for (const GraphInput& input : graph.inputs) from_input[input.value] = true;
-  for (const Node& node : graph.nodes()) {
-    for (const ValueId operand : node.Operands()) {
-      for (const ValueId output : node.outputs) {
-        if (output != kNoValue && from_input[operand]) from_input[output] = true;
-      }
-    }
-  }
+  const GraphFacts<Sources> sources = TraceSources(graph);
   for (ValueId id = 0; id < graph.value_count(); ++id) {
     std::string& name = graph.value(id).name;
     if (name.empty()) continue;
-    while (!from_input[id] && stems.contains(name)) name += "_c";
+    while ((sources[id] & kFromInputs) == 0 && stems.contains(name)) name += "_c";
   }
   state.SetGraph(std::move(graph));
   return true;

@@ -1,6 +1,7 @@
 // The pass that shifts uint8 codes and their zero points by 128 into int8, where only that is legal. No result changes.
 #include <algorithm>
 
+#include "opexpand/ir/readers.h"
 #include "opexpand/ops/queries.h"
 #include "opexpand/passes/pipeline.h"
 #include "opexpand/passes/quantized_units.h"

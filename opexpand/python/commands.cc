@@ -2,7 +2,7 @@
 #include "opexpand/cli/program.h"
 #include "opexpand/python/bindings.h"
 #include "opexpand/python/requests.h"
-#include "opexpand/verify/ort_session.h"
+#include "opexpand/runtime/ort_session.h"
 
 namespace opexpand::python {
 namespace {

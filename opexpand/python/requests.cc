@@ -62,7 +62,7 @@ NamedBounds DimsOf(const Object& dims) {
 }
 
 ComparisonRequest ComparisonOf(const Object& options) {
-  ComparisonRequest request = {.isolate_ort = true};
+  ComparisonRequest request;
   Read(options, "inputs_path", request.inputs);
   for (auto& [inputs, expected] : FromPython<std::vector<std::pair<Feeds, Feeds>>>(options.Attr("samples"))) {
     request.samples.push_back(

@@ -5,10 +5,9 @@
 #include <cmath>
 
 #include "opexpand/formats/model_file.h"
+#include "opexpand/measure/compare.h"
+#include "opexpand/measure/stated_values.h"
 #include "opexpand/ops/op_versions.h"
-#include "opexpand/verify/compare.h"
-#include "opexpand/verify/random.h"
-#include "opexpand/verify/stated_values.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -52,21 +51,6 @@ std::string DefaultSample(const OpSignature& op) {
   }
   return Format("({}) => ({}) {{ {} = {}({}) }}", Join(declarations), Join(outputs), Join(outputs), op.name,
                 Join(inputs));
-}
-
-double Draw(Random& random, DType dtype, bool is_data, Magnitude magnitude) {
-  if (!IsFloat(dtype)) {
-    if (dtype == DType::kBool || !is_data) return random.Integer(0, 1);
-    const double size = random.Integer(1, 4);
-    return IsSigned(dtype) && random.Integer(0, 1) == 0 ? -size : size;
-  }
-  const double normal = random.Normal();
-  switch (magnitude) {
-    case Magnitude::kLarge: return std::copysign(90, normal) + 100 * normal;
-    case Magnitude::kOffset: return (IsHalf(dtype) ? 300 : 3000) + normal;
-    case Magnitude::kTiny: return 1e-3 * normal;
-    default: return normal;
-  }
 }
 
 int DefaultOpset(const OpSignature& op) {
@@ -147,7 +131,7 @@ std::vector<DimSizes> TypedSample::Sizes() const {
   return all;
 }
 
-Feeds TypedSample::Inputs(const DimSizes& sizes, Magnitude magnitude) const {
+Feeds TypedSample::Inputs(const DimSizes& sizes, ValueKind magnitude) const {
   Random random(/*seed=*/0);
   Feeds inputs;
   for (const GraphInput& input : model_.graph.inputs) {
@@ -162,10 +146,9 @@ Feeds TypedSample::Inputs(const DimSizes& sizes, Magnitude magnitude) const {
       if (!dim.is_static() && dim.symbol().empty()) ThrowInvalid("input '{}' has a dim with no name", value.name);
       shape.push_back(dim.is_static() ? dim.size() : sizes.at(dim.symbol()));
     }
-    std::vector<double> elements(ElementCount(shape));
-    for (double& element : elements) element = Draw(random, dtype, dtype == dtype_, magnitude);
-    inputs[value.name] = Tensor::FromDoubles(dtype, shape, elements);
-    magnitude = IsFloat(dtype) ? Magnitude::kOrdinary : magnitude;
+    const ValueKind integers = dtype == dtype_ ? ValueKind::kPlain : ValueKind::kBits;
+    inputs[value.name] =
+        DrawTensor(IsFloat(dtype) ? std::exchange(magnitude, ValueKind::kPlain) : integers, dtype, shape, {}, random);
   }
   return inputs;
 }

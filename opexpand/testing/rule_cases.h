@@ -7,16 +7,10 @@
 #include <vector>
 
 #include "opexpand/expander/rule.h"
-#include "opexpand/verify/inputs.h"
+#include "opexpand/measure/samples.h"
+#include "opexpand/measure/value_kinds.h"
 
 namespace opexpand::inline internal {
-
-enum class Magnitude {
-  kOrdinary,  // Standard normal floats; small integers that are not 0.
-  kLarge,     // Hundreds, where exponentials overflow.
-  kOffset,    // A small spread about a large mean, where sums of squares cancel.
-  kTiny,
-};
 
 // A sample, with one dtype in the place of T. See Rule::Sample.
 class TypedSample {
@@ -36,8 +30,8 @@ class TypedSample {
 
   // Sizes for the named dims: each is 1; each has a size of its own; and one at a time is 0.
   std::vector<DimSizes> Sizes() const;
-  // The same arguments give the same values. Only the first input that is not stated gets the magnitude.
-  Feeds Inputs(const DimSizes& sizes, Magnitude magnitude = Magnitude::kOrdinary) const;
+  // The same arguments give the same values. Only the first float input that is not stated gets the magnitude.
+  Feeds Inputs(const DimSizes& sizes, ValueKind magnitude = ValueKind::kPlain) const;
   // No tensor if the sample does not state that output.
   Tensor StatedOutput(const std::string& name, DType dtype) const;
   bool StatesOutputs() const;

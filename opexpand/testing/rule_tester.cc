@@ -6,10 +6,10 @@
 #include "opexpand/expander/apply_rule.h"
 #include "opexpand/formats/model_file.h"
 #include "opexpand/formats/temporary_folder.h"
+#include "opexpand/measure/compare.h"
 #include "opexpand/passes/rewrite.h"
+#include "opexpand/runtime/ort_session.h"
 #include "opexpand/testing/rule_cases.h"
-#include "opexpand/verify/compare.h"
-#include "opexpand/verify/ort_session.h"
 
 namespace opexpand {
 namespace {
@@ -23,14 +23,6 @@ auto UnlessRefused(const Body& body) -> std::optional<decltype(body())> {
   } catch (const Error&) {
     return std::nullopt;
   }
-}
-
-Feeds InputsFor(const Model& model, Feeds inputs) {
-  for (const GraphInput& input : model.graph.inputs) {
-    const GraphValue& value = model.graph.value(input.value);
-    inputs[value.name] = Converted(inputs[value.name], value.abstract.dtype);
-  }
-  return inputs;
 }
 
 // The inferred model, with each node of the rule's op replaced by the rule's patch. A rule without a body stands for
@@ -172,7 +164,7 @@ class OpTester {
       if (!session) continue;
       for (Case& each : cases) {
         if (each.is_empty()) continue;  // It gets some empty shapes wrong, and crashes on others.
-        const auto run = [&] { return session->Run(InputsFor(twin.model(), each.inputs)); };
+        const auto run = [&] { return session->Run(InputsFor(twin.model().graph, each.inputs)); };
         const std::optional<Tensors> outputs = UnlessRefused(run);
         each.may_be_invalid = !outputs;
         if (!outputs || (op_.effect != Effect::kPure && UnlessRefused(run) != outputs)) continue;
@@ -249,11 +241,11 @@ class OpTester {
     if (wide.text() == sample.text()) return;
     const std::optional<Executor> executor = UnlessRefused([&] { return Compile(wide.model(), wide.dtype()); });
     if (!executor) return;
-    for (const Magnitude magnitude : {Magnitude::kLarge, Magnitude::kOffset, Magnitude::kTiny}) {
+    for (const ValueKind magnitude : {ValueKind::kHundreds, ValueKind::kOffset, ValueKind::kSmall}) {
       const DimSizes sizes = cases[0].sizes;
       const Feeds inputs = sample.Inputs(sizes, magnitude);
       if (inputs == cases[0].inputs) return;
-      const auto outputs = UnlessRefused([&] { return executor->Run(InputsFor(wide.model(), inputs)); });
+      const auto outputs = UnlessRefused([&] { return executor->Run(InputsFor(wide.model().graph, inputs)); });
       if (!outputs) continue;
       // Such inputs magnify rounding errors. The faults sought here are far larger.
       cases.push_back({.sizes = sizes,
@@ -389,11 +381,6 @@ RuleTest::Outcome RuleTest::outcome() const {
   if (!failure.empty()) return Outcome::kFailed;
   if (cases == 0) return Outcome::kNotRun;
   return referenced == 0 ? Outcome::kNoReference : Outcome::kPassed;
-}
-
-std::vector<RuleTest> TestRules(std::string_view op, const Context& context, const KernelRegistry& kernels,
-                                const Strings& ort_op_libraries) {
-  return TestRules(op, context, kernels, ort_op_libraries, nullptr);
 }
 
 std::vector<RuleTest> TestRules(std::string_view op, const Context& context, const KernelRegistry& kernels,

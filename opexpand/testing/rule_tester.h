@@ -33,13 +33,9 @@ struct RuleTest {
 // Runs each rule of the op on the op's samples, over dtypes, over static, dynamic and empty shapes, and on extreme
 // values. Inferred types must hold. Ordinary values must match those that the sample states, or else the op's
 // reference's, or else ONNX Runtime's, or else those of the op's other rules. Extreme values in float16 and float32
-// must match float64.
+// must match float64. A given `reference` takes the place of the registry's.
 std::vector<RuleTest> TestRules(std::string_view op, const Context& context, const KernelRegistry& kernels,
-                                const Strings& ort_op_libraries = {});
-
-// The same, with a reference in the place of the registry's.
-std::vector<RuleTest> TestRules(std::string_view op, const Context& context, const KernelRegistry& kernels,
-                                const Strings& ort_op_libraries, OpReference reference);
+                                const Strings& ort_op_libraries = {}, OpReference reference = nullptr);
 
 // Their kernels are tested as a rule named "kernel" would be.
 Strings OpsWithUsersKernels(const KernelRegistry& kernels, const OpRegistry& ops);

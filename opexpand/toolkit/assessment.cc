@@ -5,9 +5,8 @@
 #include <utility>
 
 #include "opexpand/formats/model_file.h"
-#include "opexpand/toolkit/diagnosis.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
 bool IsBlocked(const Decision& decision) { return decision.outcome == Decision::Outcome::kBlocked; }
@@ -29,18 +28,12 @@ std::vector<Finding> GroupDecisions(const std::vector<Decision>& decisions) {
   return findings;
 }
 
-Assessment internal::Survey(const Toolkit& toolkit, const Model& model, const Target& target, RewriteOptions options) {
+Assessment Survey(const Toolkit& toolkit, const Model& model, const Target& target, RewriteOptions options) {
   options.partial = true;
   Assessment assessment = {.rewritten = toolkit.Rewrite(model, target, options)};
   assessment.findings = GroupDecisions(assessment.rewritten.decisions);
   assessment.projected_bytes = WrittenSize(assessment.rewritten.model);
   assessment.blocked_nodes = std::ranges::count_if(assessment.rewritten.decisions, IsBlocked);
-  return assessment;
-}
-
-Assessment Assess(const Toolkit& toolkit, const Model& model, const Target& target, RewriteOptions options) {
-  Assessment assessment = Survey(toolkit, model, target, options);
-  Diagnose(toolkit, model, {}, target, std::move(options), assessment);
   return assessment;
 }
 
@@ -68,4 +61,4 @@ Strings NodesToKeepInFloat32(const Graph& rewritten, const RuleRegistry& rules) 
   return names;
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

@@ -58,7 +58,7 @@ VerifyOptions internal::MakeVerifyOptions(const ComparisonRequest& request, cons
           .rtol = request.rtol,
           .atol = request.atol,
           .ort_op_libraries = request.ort_ops,
-          .isolate_ort = request.isolate_ort,
+
           .ort_library = request.ort,
           .save_failure = request.save_failure};
 }

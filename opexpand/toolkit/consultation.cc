@@ -38,17 +38,34 @@ Fitted Consultation::Fit(const Subject& original, const PreparedModel& prepared,
   if (request_.observer.progress) request_.observer.progress("Running the original", 0, 0);
   VerifyOptions comparison = MakeVerifyOptions(request_.backend_samples, prepared.model);
   comparison.frozen_inputs = prepared.frozen_inputs;
-  OrtHost host(comparison.ort_library, comparison.ort_op_libraries, comparison.isolate_ort);
+  OrtHost host(comparison.ort_library, comparison.ort_op_libraries);
   const Context context = toolkit_.context();
   const Subject reference = {prepared.cut_original ? *prepared.cut_original : original.model,
                              prepared.cut_original || IsChainFolder(original.path) ? "" : original.path};
   return Search(reference, prepared.model, comparison, {context, toolkit_.kernels(), host}, target, options);
 }
 
+Split Consultation::FitParts(const Model& model, const Target& target, const RewriteOptions& options,
+                             std::vector<BackendReport>& answers) {
+  std::map<size_t, BackendReport> latest;
+  Split split =
+      SplitModel(model, target, toolkit_.context(), options, [&](const Model& whole, const Chain& chain, size_t index) {
+        Fitted fitted = FitPart(whole, chain, index, target, options);
+        const BackendReport& report = latest[index] = std::move(fitted.report);
+        return FittedPart{std::move(fitted.rewritten),
+                          report.accepted() ? std::nullopt : std::optional(report.smallest_fault),
+                          std::move(fitted.failing_sources)};
+      });
+  for (size_t index = 0; index < split.chain.parts.size(); ++index) {
+    if (split.chain.parts[index].on_target) answers.push_back(latest.at(index));
+  }
+  return split;
+}
+
 Fitted Consultation::FitPart(const Model& whole, const Chain& chain, size_t index, const Target& target,
                              const RewriteOptions& options) {
   VerifyOptions comparison = MakeVerifyOptions(request_.backend_samples, whole);
-  OrtHost host(comparison.ort_library, comparison.ort_op_libraries, comparison.isolate_ort);
+  OrtHost host(comparison.ort_library, comparison.ort_op_libraries);
   const Context context = toolkit_.context();
   const Runtimes runtimes = {context, toolkit_.kernels(), host};
   std::vector<Sample> samples = std::exchange(comparison.samples, {});
@@ -58,9 +75,9 @@ Fitted Consultation::FitPart(const Model& whole, const Chain& chain, size_t inde
     bool ran = true;
     for (size_t earlier = 0; ran && earlier < index; ++earlier) {
       const Model& part = chain.parts[earlier].model;
-      const std::vector<Tensor> results = RunPart(part, {InputsFor(part.graph, values)}, runtimes)[0];
-      for (size_t i = 0; i < results.size(); ++i) values[part.graph.outputs[i].name] = results[i];
-      ran = !results.empty();
+      Attempt attempt = OnEither(part, runtimes)(InputsFor(part.graph, values));
+      for (auto& [name, tensor] : attempt.outputs) values[name] = std::move(tensor);
+      ran = !attempt.refusal;
     }
     if (ran) comparison.samples.push_back({sample.label, InputsFor(chain.parts[index].model.graph, values)});
   }

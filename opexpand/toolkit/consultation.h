@@ -2,7 +2,7 @@
 #pragma once
 
 #include "opexpand/backends/search.h"
-#include "opexpand/ir/chain.h"
+#include "opexpand/surgery/splitting.h"
 #include "opexpand/toolkit/input_files.h"
 #include "opexpand/toolkit/preparation.h"
 
@@ -22,13 +22,15 @@ class Consultation {
 
   Fitted Fit(const Subject& original, const PreparedModel& prepared, const Target& target,
              const RewriteOptions& options);
-  // One part of the chain that `whole` was cut into, on the values that the earlier parts give it too.
-  Fitted FitPart(const Model& whole, const Chain& chain, size_t index, const Target& target,
-                 const RewriteOptions& options);
+  // Each of the target's parts is asked about on the values that the earlier parts give it too.
+  Split FitParts(const Model& model, const Target& target, const RewriteOptions& options,
+                 std::vector<BackendReport>& answers);
   // What --learn writes.
   std::string TargetFile(const Lessons& lessons, const Target& start) const;
 
  private:
+  Fitted FitPart(const Model& whole, const Chain& chain, size_t index, const Target& target,
+                 const RewriteOptions& options);
   Fitted Search(const Subject& original, const Model& prepared, const VerifyOptions& comparison,
                 const Runtimes& runtimes, const Target& target, RewriteOptions options);
 

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <iterator>
 
+#include "opexpand/measure/seeding.h"
+#include "opexpand/surgery/splitting.h"
 #include "opexpand/toolkit/preparation.h"
 #include "opexpand/toolkit/root_causes.h"
-#include "opexpand/toolkit/splitting.h"
-#include "opexpand/verify/size_search.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -64,7 +64,7 @@ class Diagnoser {
   std::optional<Trial> Try(const Cure& more) const {
     try {
       Trial trial = {With(now_.options, more)};
-      trial.prepared = Prepare(model_, trial.options.preparation, toolkit_).model;
+      trial.prepared = Prepare(model_, trial.options.preparation, target_, toolkit_).model;
       trial.rewritten = toolkit_.Rewrite(trial.prepared, target_, OptionsFor(trial.options));
       trial.blocked = BlockedLabels(trial.rewritten);
       return trial;
@@ -166,7 +166,7 @@ class Diagnoser {
 
   bool CanSplit() const {
     try {
-      SplitModel(toolkit_, now_.prepared, target_, OptionsFor(now_.options), nullptr);
+      SplitModel(now_.prepared, target_, toolkit_.context(), OptionsFor(now_.options));
       return true;
     } catch (const Error&) {
       return false;
@@ -228,7 +228,7 @@ Diagnosis Diagnose(const Toolkit& toolkit, const Model& model, const ModelPrepar
   options.lowering.trace = nullptr;
   options.after_pass = nullptr;
   Trial first = {{preparation, options.opset, options.lowering.allow_approximate},
-                 Prepare(model, preparation, toolkit).model,
+                 Prepare(model, preparation, target, toolkit).model,
                  assessment.rewritten,
                  BlockedLabels(assessment.rewritten)};
   Diagnosis diagnosis = Diagnoser(toolkit, model, target, options, std::move(first)).Run();

@@ -10,9 +10,6 @@ struct Diagnosis {
   std::optional<Cure> cure;  // With the user's own options. It was tried, and leaves nothing blocked.
 };
 
-// Assess(), without the advice.
-Assessment Survey(const Toolkit& toolkit, const Model& model, const Target& target, RewriteOptions options);
-
 // `assessment` is of the model as `preparation` leaves it. Its findings gain their advice.
 Diagnosis Diagnose(const Toolkit& toolkit, const Model& model, const ModelPreparation& preparation,
                    const Target& target, RewriteOptions options, Assessment& assessment);

@@ -6,6 +6,7 @@
 #include "opexpand/formats/file.h"
 #include "opexpand/formats/model_file.h"
 #include "opexpand/formats/temporary_folder.h"
+#include "opexpand/surgery/splitting.h"
 #include "opexpand/toolkit/assessment.h"
 #include "opexpand/toolkit/command_text.h"
 #include "opexpand/toolkit/comparison.h"
@@ -13,7 +14,6 @@
 #include "opexpand/toolkit/diagnosis.h"
 #include "opexpand/toolkit/input_files.h"
 #include "opexpand/toolkit/preparation.h"
-#include "opexpand/toolkit/splitting.h"
 #include "opexpand/toolkit/wording.h"
 
 namespace opexpand {
@@ -148,7 +148,7 @@ CheckReport Toolkit::CheckModel(const Subject& model, const CheckRequest& reques
   if (consultation) consultation->Protect(files, target);
   CheckReport report = {model.path, target.name()};
   NamingFile(model.path, [&] {
-    const PreparedModel prepared = Prepare(model.model, request.preparation, *this);
+    const PreparedModel prepared = Prepare(model.model, request.preparation, target, *this);
     const RewriteOptions options = MakeRewriteOptions(request, files, prepared.model);
     if (consultation) {
       Fitted fitted = consultation->Fit(model, prepared, target, options);
@@ -179,7 +179,7 @@ RewriteReport Toolkit::RewriteModel(const Subject& model, const RewriteRequest& 
   if (consultation) consultation->Protect(files, target);
   CheckDestinations(files, request);
   const PreparedModel prepared =
-      NamingFile(model.path, [&] { return Prepare(model.model, request.fit.preparation, *this); });
+      NamingFile(model.path, [&] { return Prepare(model.model, request.fit.preparation, target, *this); });
   RewriteOptions options = MakeRewriteOptions(request.fit, files, prepared.model);
   options.partial = request.partial;
   RewriteReport report = {.target = target.name(),
@@ -189,11 +189,12 @@ RewriteReport Toolkit::RewriteModel(const Subject& model, const RewriteRequest& 
   std::string learnt_target;
   NamingFile(model.path, [&] {
     if (request.split) {
-      Split split = SplitModel(*this, prepared.model, target, options, consultation ? &*consultation : nullptr);
+      Split split = consultation ? consultation->FitParts(prepared.model, target, options, report.part_backends)
+                                 : SplitModel(prepared.model, target, context(), options);
       ProtectFromChain(files, split.chain, request);
       report.chain = std::move(split.chain);
       report.rewritten = std::move(split.joined);
-      report.part_backends = std::move(split.answers);
+
       return;
     }
     if (!consultation) {

@@ -6,7 +6,7 @@
 #include "opexpand/formats/file.h"
 #include "opexpand/formats/model_file.h"
 #include "opexpand/ir/error.h"
-#include "opexpand/verify/ort_session.h"
+#include "opexpand/runtime/ort_session.h"
 
 namespace opexpand::inline internal {
 

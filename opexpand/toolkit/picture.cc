@@ -2,30 +2,24 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
-
-#include <spawn.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include "opexpand/formats/file.h"
 #include "opexpand/formats/graphviz.h"
 #include "opexpand/formats/temporary_folder.h"
 #include "opexpand/ir/error.h"
+#include "opexpand/runtime/process.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 namespace {
 
-void RunDot(Strings arguments) {
-  std::vector<char*> argv;
-  for (std::string& argument : arguments) argv.push_back(argument.data());
-  argv.push_back(nullptr);
-  pid_t child = 0;
-  if (const int error = posix_spawnp(&child, argv[0], nullptr, nullptr, argv.data(), environ); error != 0) {
-    ThrowUnsupported("can't start Graphviz's dot ({}); install it, or write a .dot file", std::strerror(error));
-  }
+void RunDot(const Strings& command) {
   int status = 0;
-  if (waitpid(child, &status, 0) != child || status != 0) ThrowUnsupported("Graphviz's dot failed");
+  try {
+    status = ChildProcess(command).End();
+  } catch (const Error& error) {
+    ThrowUnsupported("can't start Graphviz's dot ({}); install it, or write a .dot file", error.what());
+  }
+  if (status != 0) ThrowUnsupported("Graphviz's dot failed");
 }
 
 }  // namespace
@@ -41,4 +35,4 @@ void WritePicture(const Graph& graph, const std::string& path) {
   WriteWholeFile(path, MappedFile(folder.File("picture")).text());
 }
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

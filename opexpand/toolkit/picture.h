@@ -5,9 +5,9 @@
 
 #include "opexpand/ir/graph.h"
 
-namespace opexpand {
+namespace opexpand::inline internal {
 
 // The name's ending picks the format: .dot, or .svg, .png or .pdf, for which Graphviz's `dot` must be on the PATH.
 void WritePicture(const Graph& graph, const std::string& path);
 
-}  // namespace opexpand
+}  // namespace opexpand::inline internal

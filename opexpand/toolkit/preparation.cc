@@ -4,11 +4,11 @@
 
 #include "opexpand/formats/file.h"
 #include "opexpand/formats/tensor_file.h"
-#include "opexpand/passes/mixed_precision.h"
-#include "opexpand/passes/prepare.h"
+#include "opexpand/measure/graph_probe.h"
+#include "opexpand/measure/stated_values.h"
+#include "opexpand/precision/conversion.h"
+#include "opexpand/surgery/interface.h"
 #include "opexpand/toolkit/comparison.h"
-#include "opexpand/toolkit/observed_ranges.h"
-#include "opexpand/verify/stated_values.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -43,7 +43,8 @@ void FixShapes(Model& model, const ModelPreparation& preparation, bool of_cut_in
 
 }  // namespace
 
-PreparedModel Prepare(const Model& original, const ModelPreparation& preparation, const Toolkit& toolkit) {
+PreparedModel Prepare(const Model& original, const ModelPreparation& preparation, const Target& target,
+                      const Toolkit& toolkit) {
   const Context context = toolkit.context();
   PreparedModel prepared{original};
   Model& model = prepared.model;
@@ -72,7 +73,11 @@ PreparedModel Prepare(const Model& original, const ModelPreparation& preparation
                                                         .samples = preparation.range_samples,
                                                         .values = preparation.range_values},
                                                        model);
-      return ConvertSafely(model, preparation.conversions, ObserveRanges(toolkit, model, samples), context);
+      const auto observe = [&](const Graph& graph) {
+        return LargestMagnitudes(
+            graph, samples, [&](const Model& part) { return OnExecutor(part, [&] { return toolkit.Compile(part); }); });
+      };
+      return ConvertSafely(model.graph, {preparation.conversions, target, observe}, context);
     };
     prepared.kept_wide = WithContext([] { return "--convert"; }, convert);
   }

@@ -17,7 +17,8 @@ struct PreparedModel {
   std::vector<KeptWide> kept_wide;
 };
 
-PreparedModel Prepare(const Model& original, const ModelPreparation& preparation, const Toolkit& toolkit);
+PreparedModel Prepare(const Model& original, const ModelPreparation& preparation, const Target& target,
+                      const Toolkit& toolkit);
 
 // Fixes or bounds the model's dims.
 void ApplyDims(Model& model, const NamedBounds& dims);

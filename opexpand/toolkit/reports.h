@@ -9,6 +9,7 @@
 #include "opexpand/formats/tensor_file.h"
 #include "opexpand/ir/chain.h"
 #include "opexpand/passes/rewrite.h"
+#include "opexpand/precision/report.h"
 #include "opexpand/testing/rule_tester.h"
 #include "opexpand/verify/verify.h"
 

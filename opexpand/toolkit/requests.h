@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "opexpand/backends/report.h"
+#include "opexpand/measure/samples.h"
 #include "opexpand/passes/rewrite.h"
-#include "opexpand/verify/inputs.h"
 
 namespace opexpand {
 
@@ -53,7 +53,6 @@ struct ComparisonRequest {
   std::optional<double> atol;
   std::string ort;  // ONNX Runtime's library, if not the default.
   Strings ort_ops;
-  bool isolate_ort = false;  // As in VerifyOptions.
   std::string save_failure;
 };
 

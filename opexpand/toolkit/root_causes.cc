@@ -5,6 +5,7 @@
 #include <map>
 
 #include "opexpand/expander/rule.h"
+#include "opexpand/ir/readers.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -43,16 +44,14 @@ bool MakesDynamicShape(const Graph& graph, const Node& node) {
 
 // The graph's inputs that a value is computed from, and the single integers that it is combined with on the way.
 void CollectSources(const Graph& graph, ValueId value, std::set<ValueId>& inputs, std::set<int64_t>& numbers) {
-  std::set<ValueId> seen = {value};
-  for (ValueIds open = {value}; !open.empty();) {
-    const ValueId id = open.back();
-    open.pop_back();
+  ValueIds sources = {value};
+  for (const NodeId id : NodesBehind(graph, {graph.value(value).producer})) {
+    std::ranges::copy(graph.node(id).Operands(), std::back_inserter(sources));
+  }
+  for (const ValueId id : sources) {
     const GraphValue& each = graph.value(id);
     if (const std::optional<Ints> ints = each.abstract.ints(); ints && ints->size() == 1) numbers.insert(ints->front());
     if (each.producer == kNoNode && !each.abstract.constant) inputs.insert(id);
-    for (const ValueId operand : each.producer == kNoNode ? ValueIds() : graph.node(each.producer).Operands()) {
-      if (seen.insert(operand).second) open.push_back(operand);
-    }
   }
 }
 

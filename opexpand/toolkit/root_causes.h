@@ -1,7 +1,7 @@
 // Reads from a graph what its blocked nodes are due to, and which changes to its interface may help.
 #pragma once
 
-#include "opexpand/toolkit/blocked_nodes.h"
+#include "opexpand/surgery/blocked_nodes.h"
 #include "opexpand/toolkit/reports.h"
 #include "opexpand/toolkit/requests.h"
 

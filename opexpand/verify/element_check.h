@@ -4,12 +4,10 @@
 #include <optional>
 #include <vector>
 
+#include "opexpand/measure/differences.h"
 #include "opexpand/verify/verify.h"
 
 namespace opexpand::inline internal {
-
-// Magnitudes from here on stand for infinity in a mask. A 16-bit float has a smaller stand-in.
-inline constexpr double kStandsForInfinity = 1e8;
 
 // A conversion to a 16-bit float that moves a tensor by this share of its norm has spoilt it, however sensitive the
 // original is.
@@ -51,14 +49,10 @@ class ElementCheck {
   bool overflows() const { return overflows_; }
 
  private:
-  struct Suspect {
-    int64_t index;
-    double excess;  // Over its first tolerance.
-  };
+  using Suspect = Differences::Miss;
 
   void CompareElements();
   bool AreNeighbouringCodes() const;
-  double ErrorOf(double got, double wanted) const;
 
   Tensor actual_;
   Tensor expected_;

@@ -3,40 +3,12 @@
 #include <cmath>
 
 #include "opexpand/ir/walk.h"
+#include "opexpand/measure/runner.h"
 #include "opexpand/verify/interface_check.h"
 #include "opexpand/verify/source_model.h"
-#include "opexpand/verify/strict_executor.h"
 
 namespace opexpand::inline internal {
 namespace {
-
-class ExecutorRunner {
- public:
-  ExecutorRunner(const Model& model, const Context& context, const KernelRegistry& kernels, bool fuse)
-      : graph_(model.graph) {
-    refusal_ = Try([&] {
-                 executor_ = StrictExecutor(model, context, kernels, fuse);
-                 return Feeds();
-               }).refusal;
-  }
-
-  Attempt Run(const Feeds& inputs) const {
-    if (!executor_) return {.refusal = refusal_};
-    return Try([&] {
-      Feeds named;
-      size_t index = 0;
-      for (Tensor& output : executor_->Run(InputsFor(graph_, inputs))) {
-        named[graph_.outputs[index++].name] = std::move(output);
-      }
-      return named;
-    });
-  }
-
- private:
-  const Graph& graph_;
-  std::optional<Executor> executor_;
-  std::optional<Error> refusal_;
-};
 
 // The coarsest type that the graph rounds computed floats to. Quantisation counts as int8.
 DType Precision(const Graph& graph) {
@@ -107,19 +79,19 @@ void CheckOnExecutor(const Model& original, const Model& rewritten, const std::v
   const bool has_halves = HasHalves(rewritten.graph);
   bool has_noted = false;
   for (const bool fuse : {true, false}) {
-    std::optional<ExecutorRunner> runner;
+    Runner runner;
     for (const ExecutorTask& task : tasks) {
       SampleCheck& check = verification.samples[task.index];
       const bool is_judge = check.runs[0].verdict == Verdict::kNotVerified && !task.extreme;
       const bool seeks_overflow = has_halves && !fuse;
       if (!is_judge && !seeks_overflow && (&task != tasks.data() || has_halves)) continue;
-      if (!runner) runner.emplace(rewritten, context, kernels, fuse);
-      const Attempt result = runner->Run(task.inputs);
+      if (!runner) runner = OnStrictExecutor(rewritten, context, kernels, fuse);
+      const Attempt result = runner(task.inputs);
       RunCheck& run = check.runs.emplace_back(CheckByMagnitude(
           fuse ? "executor" : "executor, unfused", result, task.expected, original.graph, rewritten.graph, options));
       if (run.verdict != Verdict::kFailed || is_judge) continue;
       if (seeks_overflow && Overflows(result.outputs, task.expected) &&
-          !Overflows(ExecutorRunner(original, context, kernels, fuse).Run(task.inputs).outputs, task.expected)) {
+          !Overflows(OnStrictExecutor(original, context, kernels, fuse)(task.inputs).outputs, task.expected)) {
         continue;
       }
       run.verdict = Verdict::kNotVerified;
@@ -137,7 +109,7 @@ void CheckOnExecutor(const Model& original, const Model& rewritten, const std::v
 
 std::string CauseOfCrash(const Model& model, const Feeds& inputs, const Context& context,
                          const KernelRegistry& kernels) {
-  const Attempt attempt = ExecutorRunner(model, context, kernels, false).Run(inputs);
+  const Attempt attempt = OnStrictExecutor(model, context, kernels, false)(inputs);
   return attempt.refusal ? Format("; the executor says: {}", attempt.refusal->what()) : "";
 }
 

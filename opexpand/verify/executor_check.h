@@ -2,7 +2,7 @@
 // overflows of 16-bit floats that ONNX Runtime hides by widening them. Otherwise it only gives a second opinion.
 #pragma once
 
-#include "opexpand/verify/ort_host.h"
+#include "opexpand/runtime/ort_host.h"
 #include "opexpand/verify/verify.h"
 
 namespace opexpand::inline internal {

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "opexpand/analysis/magnitudes.h"
 #include "opexpand/formats/runtime_model.h"
 #include "opexpand/ir/dispatch.h"
 #include "opexpand/verify/disturbance.h"
@@ -26,7 +27,6 @@ void DispatchFloat(DType dtype, const Visit& visit) {
 // In `dtype`, with the digits that `narrow` keeps. What stands for infinity gets the stand-in of its own type.
 Tensor Narrowed(const Tensor& tensor, DType narrow, DType dtype) {
   if (!IsFloat(tensor.dtype()) || !IsFloat(dtype) || narrow == tensor.dtype()) return Converted(tensor, dtype);
-  constexpr double kHalfStandIn = 30720;
   const double largest = LargestValue(narrow);
   Tensor result = Tensor::Allocate(dtype, tensor.sizes());
   DispatchFloat(tensor.dtype(), [&]<class From>() {
@@ -38,8 +38,8 @@ Tensor Narrowed(const Tensor& tensor, DType narrow, DType dtype) {
           value = narrow == DType::kFloat16    ? static_cast<float>(Float16(single))
                   : narrow == DType::kBFloat16 ? static_cast<float>(BFloat16(single))
                                                : single;
-        } else if (dtype == DType::kFloat16 && std::isfinite(value) && std::abs(value) >= kStandsForInfinity) {
-          value = std::copysign(kHalfStandIn, value);
+        } else if (dtype == DType::kFloat16 && std::isfinite(value) && std::abs(value) >= kBeyondData) {
+          value = std::copysign(FiniteMaskFill(dtype), value);
         }
         result.mutable_data<To>()[i] = static_cast<To>(value);
       }

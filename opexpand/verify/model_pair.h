@@ -4,8 +4,8 @@
 #include <map>
 #include <memory>
 
+#include "opexpand/runtime/ort_host.h"
 #include "opexpand/verify/element_check.h"
-#include "opexpand/verify/ort_host.h"
 #include "opexpand/verify/source_model.h"
 
 namespace opexpand::inline internal {

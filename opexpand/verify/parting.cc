@@ -1,6 +1,6 @@
 #include "opexpand/verify/parting.h"
 
-#include "opexpand/verify/inner_values.h"
+#include "opexpand/verify/source_probe.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -34,10 +34,10 @@ Parting FindParting(const Terms& terms, ModelPair& models, const Cutter& cutter,
   std::vector<Strings> wanted;
   wanted.reserve(pieces.size());
   for (const Piece& piece : pieces) wanted.push_back(piece.outputs);
-  InnerValues expected(terms.host, original, models.rewritten().facts(), models.InputsOf(models.original(), inputs),
-                       wanted);
-  InnerValues actual(terms.host, cutter.rewritten(), models.rewritten().facts(),
-                     models.InputsOf(models.rewritten(), inputs), wanted);
+  ProbedSource first(terms.host, original, models.rewritten().facts());
+  ProbedSource second(terms.host, cutter.rewritten(), models.rewritten().facts());
+  Probe expected(first, models.InputsOf(models.original(), inputs), wanted);
+  Probe actual(second, models.InputsOf(models.rewritten(), inputs), wanted);
   ElementRules rules = models.RulesFor(output);
   rules.any_integer_type = true;
   const double far_apart = IsHalf(rules.precision) ? kFarApartInHalves : 1e-3;

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "opexpand/verify/inner_values.h"
-#include "opexpand/verify/probes.h"
+#include "opexpand/measure/value_kinds.h"
+#include "opexpand/verify/source_probe.h"
 #include "opexpand/verify/table_rows.h"
 
 namespace opexpand::inline internal {
@@ -33,17 +33,19 @@ int64_t ElementsIn(const Feeds& tensors) {
 }
 
 // Fewer for a piece that is costly to run, and several rounds for one whose tensors hold too little.
-std::vector<Probe> ProbesFor(int64_t work, int64_t elements, bool narrowed) {
-  using enum Probe;
+std::vector<ValueKind> KindsFor(int64_t work, int64_t elements, bool narrowed) {
+  using enum ValueKind;
   if (narrowed) {
-    return work > 1 << 22 ? std::vector<Probe>() : work > 1 << 17 ? std::vector{kZeros} : std::vector{kZeros, kUsual};
+    return work > 1 << 22   ? std::vector<ValueKind>()
+           : work > 1 << 17 ? std::vector{kZeros}
+                            : std::vector{kZeros, kUsual};
   }
-  std::vector<Probe> probes = {kMixed, kThresholds, kZeros, kSmall, kTies, kUsual, kLarge, kPositive};
-  probes.resize(work > 1 << 23 ? 0 : work > 1 << 21 ? 1 : work > 1 << 19 ? 2 : work > 1 << 17 ? 4 : probes.size());
-  for (int64_t seen = elements; work < 1 << 12 && seen < 64 && probes.size() < 40; seen += elements) {
-    probes.insert(probes.end(), {kMixed, kThresholds, kThresholds, kTies});
+  std::vector<ValueKind> kinds = {kMixed, kThresholds, kZeros, kSmall, kTies, kUsual, kLarge, kPositive};
+  kinds.resize(work > 1 << 23 ? 0 : work > 1 << 21 ? 1 : work > 1 << 19 ? 2 : work > 1 << 17 ? 4 : kinds.size());
+  for (int64_t seen = elements; work < 1 << 12 && seen < 64 && kinds.size() < 40; seen += elements) {
+    kinds.insert(kinds.end(), {kMixed, kThresholds, kThresholds, kTies});
   }
-  return probes;
+  return kinds;
 }
 
 // Only an epsilon that has become 0 turns all of a tensor to 0 that was not.
@@ -88,8 +90,8 @@ class PieceChecker::Examination {
     const bool has_run = has_values && Compare(values_, label_, /*chosen=*/false);
     if (!findings_.difference && !seen_) TryMadeUpInputs();
     const bool has_own_tolerance = checker_.terms_.rtol || checker_.terms_.atol;
-    const bool is_new = !seen_ || !checker_.probed_forms_.contains(piece_.form);
-    if (!findings_.difference && ran_ && piece_.independent && is_new && !has_own_tolerance) TryProbes();
+    const bool is_new = !seen_ || !checker_.varied_forms_.contains(piece_.form);
+    if (!findings_.difference && ran_ && piece_.independent && is_new && !has_own_tolerance) TryChosenValues();
     if (ran_ && piece_.independent) TryChangedRows();
     if (!findings_.difference && !seen_) findings_.unseen.push_back({piece_.outputs[0], why_unseen_, false, has_run});
     findings_.coverage = {.pieces = 1, .agreeing = seen_ ? 1 : 0};
@@ -159,7 +161,7 @@ class PieceChecker::Examination {
       findings_.difference->overflows = check.overflows() && pair_.narrowed();
       return true;
     }
-    if (const std::string name = chosen && pair_.narrowed() && label == ToString(Probe::kZeros)
+    if (const std::string name = chosen && pair_.narrowed() && label == ToString(ValueKind::kZeros)
                                      ? VanishedOutput(expected.outputs, actual.outputs)
                                      : "";
         !name.empty()) {
@@ -196,7 +198,7 @@ class PieceChecker::Examination {
       });
     }
     is_fixed &= !IsInteger(type.dtype);
-    return ProbeTensor(IsInteger(type.dtype) ? Probe::kZeros : Probe::kPositive, type.dtype, sizes, {}, random_);
+    return DrawTensor(IsInteger(type.dtype) ? ValueKind::kZeros : ValueKind::kPositive, type.dtype, sizes, {}, random_);
   }
 
   void TryMadeUpInputs() {
@@ -229,7 +231,7 @@ class PieceChecker::Examination {
     }
   }
 
-  void TryProbes() {
+  void TryChosenValues() {
     Strings varied;
     int64_t elements = 0;
     for (const std::string& input : piece_.inputs) {
@@ -243,16 +245,16 @@ class PieceChecker::Examination {
     numbers.merge(pair_.rewritten().Numbers());
     const int64_t nodes = pair_.original().graph().node_size() + pair_.rewritten().graph().node_size();
     const int64_t work = work_ * (1 + nodes / 64) + pair_.original().ConstantElements() / 8;
-    for (const Probe probe : ProbesFor(work, elements, pair_.narrowed())) {
+    for (const ValueKind kind : KindsFor(work, elements, pair_.narrowed())) {
       Feeds inputs = values_;
       for (const std::string& input : varied) {
         inputs[input] =
-            ProbeTensor(probe, inputs[input].dtype(), inputs[input].sizes(), {numbers.begin(), numbers.end()}, random_);
+            DrawTensor(kind, inputs[input].dtype(), inputs[input].sizes(), {numbers.begin(), numbers.end()}, random_);
       }
-      Compare(inputs, ToString(probe), /*chosen=*/true);
+      Compare(inputs, ToString(kind), /*chosen=*/true);
       if (findings_.difference) return;
     }
-    checker_.probed_forms_.insert(piece_.form);
+    checker_.varied_forms_.insert(piece_.form);
   }
 
   PieceChecker& checker_;
@@ -307,8 +309,8 @@ PieceFindings PieceChecker::Check(ModelPair& models, Cutter& cutter, const Sampl
     for (const Piece& piece : pieces) {
       if (!is_settled(piece)) wanted.push_back(open.emplace_back(piece).inputs);
     }
-    InnerValues values(terms_.host, cutter.original(), cutter.rewritten().facts(),
-                       models.InputsOf(models.original(), sample.inputs), std::move(wanted));
+    ProbedSource original(terms_.host, cutter.original(), cutter.rewritten().facts());
+    Probe values(original, models.InputsOf(models.original(), sample.inputs), std::move(wanted));
     bool merged = false;
     for (size_t i = 0; i < open.size(); ++i) {
       if (progress_ && depth_ == 0) progress_(i, open.size());

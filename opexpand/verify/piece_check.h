@@ -53,7 +53,7 @@ class PieceChecker {
   const Terms& terms_;
   Progress progress_;
   std::set<std::string> agreed_keys_;
-  std::set<std::string> probed_forms_;
+  std::set<std::string> varied_forms_;
   int depth_ = 0;  // Among branches.
 };
 

@@ -8,8 +8,9 @@
 #include <unordered_map>
 
 #include "opexpand/formats/tensor_reader.h"
+#include "opexpand/measure/probe.h"
+#include "opexpand/measure/value_facts.h"
 #include "opexpand/ops/proto.h"
-#include "opexpand/verify/value_facts.h"
 
 namespace opexpand::inline internal {
 
@@ -24,13 +25,6 @@ void ForEachProto(const onnx::GraphProto& graph, const std::function<void(const 
 // Appends a node of the default domain, and returns `output`.
 std::string AddProtoNode(onnx::GraphProto& graph, const char* op, const Strings& inputs, const Attributes& attributes,
                          std::string output);
-
-// What some values are computed from.
-struct Cone {
-  std::vector<int> nodes;  // In dependency order.
-  Strings frontier;        // The inputs of the model and the stops that it reads, in the order in which they are met.
-  std::set<std::string> read_contents;  // Those of them that it reads more of than the shape.
-};
 
 class SourceModel {
  public:

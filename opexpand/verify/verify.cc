@@ -6,7 +6,7 @@
 #include "opexpand/verify/executor_check.h"
 #include "opexpand/verify/interface_check.h"
 #include "opexpand/verify/parting.h"
-#include "opexpand/verify/sample_search.h"
+#include "opexpand/verify/wishes.h"
 
 namespace opexpand {
 namespace {
@@ -58,7 +58,7 @@ class Verifier {
         original_facts_(WithShapesOf(original.AsWritten().graph, rewritten.model().graph), options.frozen_inputs,
                         context),
         rewritten_facts_(rewritten.AsWritten().graph, {}, context),
-        host_(options.ort_library, options.ort_op_libraries, options.isolate_ort),
+        host_(options.ort_library, options.ort_op_libraries),
         terms_{.host = host_, .rtol = options.rtol, .atol = options.atol},
         models_(MakePair()),
         cutter_(WithTakenBranches(models_.original()), WithTakenBranches(models_.rewritten())),
@@ -129,13 +129,15 @@ class Verifier {
   }
 
   void CheckSeeded(const Model& source) {
-    SampleSearch search(source, models_, options_, context_.infer);
+    SampleSource samples(source, original_facts_, context_.infer, options_.sizes, options_.frozen_inputs,
+                         [this](const Feeds& inputs) { return models_.RunOriginal(inputs); });
     std::optional<SoughtSample> refused;
-    // Once a sample has been excused, others are as likely to be, and that takes several runs each.
-    while (!HasFailed() && !(has_excused_ && models_.is_costly())) {
+    for (const Wish& wish : WishesFor(source.graph, models_, samples)) {
+      // Once a sample has been excused, others are as likely to be, and that takes several runs each.
+      if (HasFailed() || (has_excused_ && models_.is_costly())) break;
       Announce(Format("Verifying sample {}", result_.samples.size() + 1));
-      std::optional<SoughtSample> sought = search.Next();
-      if (!sought) break;
+      std::optional<SoughtSample> sought = samples.Seek(wish);
+      if (!sought) continue;
       if (!sought->reference.refusal) {
         Check(*sought);
       } else if (!refused) {

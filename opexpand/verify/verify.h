@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "opexpand/verify/compare.h"
-#include "opexpand/verify/inputs.h"
+#include "opexpand/measure/compare.h"
+#include "opexpand/measure/samples.h"
 
 namespace opexpand {
 
@@ -28,8 +28,6 @@ struct VerifyOptions {
   std::optional<double> rtol;
   std::optional<double> atol;
   Strings ort_op_libraries;
-  // Runs ONNX Runtime in a process of its own, since some inputs crash it.
-  bool isolate_ort = false;
   std::string ort_library;   // DefaultOrtLibrary() if empty.
   std::string save_failure;  // A folder for the piece that differs, and its inputs.
   std::function<void(std::string_view activity, size_t done, size_t total)> progress;

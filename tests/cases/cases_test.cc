@@ -6,8 +6,8 @@
 
 #include <gmock/gmock.h>
 
-#include "opexpand/verify/ort_session.h"
-#include "opexpand/verify/stated_values.h"
+#include "opexpand/measure/stated_values.h"
+#include "opexpand/runtime/ort_session.h"
 #include "tests/support/support.h"
 
 namespace opexpand::test {

@@ -4,10 +4,10 @@
 
 #include <gmock/gmock.h>
 
+#include "opexpand/measure/compare.h"
+#include "opexpand/measure/samples.h"
+#include "opexpand/runtime/ort_session.h"
 #include "opexpand/toolkit/toolkit.h"
-#include "opexpand/verify/compare.h"
-#include "opexpand/verify/inputs.h"
-#include "opexpand/verify/ort_session.h"
 
 namespace opexpand {
 namespace {

@@ -7,8 +7,8 @@
 #include <gmock/gmock.h>
 
 #include "opexpand/ir/error.h"
+#include "opexpand/measure/samples.h"
 #include "opexpand/toolkit/toolkit.h"
-#include "opexpand/verify/inputs.h"
 
 namespace {
 std::atomic<int64_t> allocations = 0;

@@ -7,9 +7,9 @@
 
 #include "opexpand/executor/arena.h"
 #include "opexpand/formats/model_file.h"
+#include "opexpand/measure/compare.h"
+#include "opexpand/measure/samples.h"
 #include "opexpand/toolkit/toolkit.h"
-#include "opexpand/verify/compare.h"
-#include "opexpand/verify/inputs.h"
 
 namespace opexpand {
 namespace {

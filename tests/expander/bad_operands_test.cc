@@ -2,8 +2,8 @@
 #include <gmock/gmock.h>
 
 #include "opexpand/formats/model_file.h"
-#include "opexpand/verify/inputs.h"
-#include "opexpand/verify/ort_session.h"
+#include "opexpand/measure/samples.h"
+#include "opexpand/runtime/ort_session.h"
 #include "tests/support/support.h"
 
 namespace opexpand {

@@ -5,7 +5,7 @@
 #include "naive_products.h"
 #include "opexpand/kernels/products/product.h"
 #include "opexpand/kernels/products/weights.h"
-#include "opexpand/verify/compare.h"
+#include "opexpand/measure/compare.h"
 
 namespace opexpand::naive {
 namespace {

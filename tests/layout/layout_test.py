@@ -11,7 +11,6 @@ FILES = {
     path.relative_to(SOURCE).as_posix(): path.read_text() for path in SOURCE.rglob("*") if path.suffix in (".h", ".cc")
 }
 PUBLIC = set(re.findall(r"[\w/]+\.h\b", (ROOT / "cmake/PublicHeaders.cmake").read_text()))
-FORWARDING = {name for name, text in FILES.items() if text.startswith("// The path that version")}
 
 
 def includes(name):
@@ -34,15 +33,13 @@ class Layout(unittest.TestCase):
     def test_a_folder_includes_only_those_above_it(self):
         order = re.findall(r"^\| `(\w+)/` \|", (ROOT / "docs/architecture.md").read_text(), re.M)
         self.assertCountEqual(order, [path.name for path in SOURCE.iterdir() if path.is_dir()])
-        for name in FILES.keys() - FORWARDING - {"opexpand.h"}:
+        for name in FILES.keys() - {"opexpand.h"}:
             for included in includes(name):
-                self.assertNotIn(included, FORWARDING, name)
                 self.assertLessEqual(
                     order.index(included.split("/")[0]), order.index(name.split("/")[0]), f"{name}: {included}"
                 )
 
     def test_public_headers_include_no_others(self):
-        self.assertLessEqual(FORWARDING, PUBLIC)
         for name in PUBLIC:
             self.assertLessEqual(set(includes(name)), PUBLIC, name)
 

@@ -5,7 +5,7 @@
 
 #include "opexpand/formats/model_file.h"
 #include "opexpand/ir/walk.h"
-#include "opexpand/verify/ort_session.h"
+#include "opexpand/runtime/ort_session.h"
 #include "tests/support/support.h"
 
 namespace opexpand::test {

@@ -4,7 +4,7 @@
 #include <sstream>
 
 #include "opexpand/ir/walk.h"
-#include "opexpand/verify/stated_values.h"
+#include "opexpand/measure/stated_values.h"
 
 namespace opexpand::test {
 

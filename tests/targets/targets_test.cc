@@ -2,7 +2,7 @@
 #include <gmock/gmock.h>
 
 #include "opexpand/ir/walk.h"
-#include "opexpand/passes/prepare.h"
+#include "opexpand/surgery/interface.h"
 #include "tests/support/support.h"
 
 namespace opexpand::test {
@@ -183,10 +183,16 @@ TEST(Fit, KeepsWideTypesOnlyWhereTheInterfaceOrOnnxDemands) {
   });
 }
 
+void Convert(Model& model, const TypeMap& types) {
+  model = SharedToolkit()
+              .RewriteModel({model}, {.fit = {.target = "onnx", .preparation = {.conversions = types}}})
+              .rewritten.model;
+}
+
 TEST(Prepare, ConvertsWeightsInputsAndOutputs) {
   const Model original = Parse(kWideModel);
   Model model = original;
-  ConvertModel(model, {{DType::kInt64, DType::kInt32}, {DType::kFloat64, DType::kFloat32}}, SharedToolkit().context());
+  Convert(model, {{DType::kInt64, DType::kInt32}, {DType::kFloat64, DType::kFloat32}});
   const Model result = Verified(original, model, Target::Builtin("onnx"));
   EXPECT_THAT(InputTypes(result), ElementsAre("int32[n] i", "float32[n] x", "bool[] c"));
   EXPECT_EQ(result.graph.outputs[0].declared.dtype, DType::kInt32);
@@ -195,7 +201,7 @@ TEST(Prepare, ConvertsWeightsInputsAndOutputs) {
 TEST(Prepare, RefusesAValueThatDoesNotFit) {
   const auto error = [](const char* text, const TypeMap& types) {
     Model model = Parse(text);
-    return ErrorOf([&] { ConvertModel(model, types, SharedToolkit().context()); });
+    return ErrorOf([&] { Convert(model, types); });
   };
   EXPECT_THAT(error("g (int64 x) => (y) <int64 k = {3000000000}> { y = Add(x, k) }", {{DType::kInt64, DType::kInt32}}),
               HasSubstr("'k' holds 3000000000, which does not fit int32"));
@@ -205,7 +211,7 @@ TEST(Prepare, RefusesAValueThatDoesNotFit) {
 
 TEST(Prepare, KeepsAScaleThatFloat16WouldLose) {
   Model model = Parse("g (int32[1] x) => (float[1] y) <float s = {1e-8}> { y = DequantizeLinear(x, s) }");
-  ConvertModel(model, {{DType::kFloat32, DType::kFloat16}}, SharedToolkit().context());
+  Convert(model, {{DType::kFloat32, DType::kFloat16}});
   const Tensor y = test::RunModel(model, {{"x", TensorOf("[300000000]", DType::kInt32)}})[0];
   EXPECT_EQ(test::Mismatch(y, TensorOf("[3]", DType::kFloat16)), "");
 }

@@ -3,7 +3,6 @@
 
 #include <gmock/gmock.h>
 
-#include "opexpand/toolkit/assessment.h"
 #include "tests/support/support.h"
 
 namespace opexpand::test {
@@ -18,7 +17,7 @@ Model ParseWith(const Toolkit& toolkit, std::string_view graph) {
 }
 
 Strings AdviceFor(const Toolkit& toolkit, std::string_view graph) {
-  return Assess(toolkit, ParseWith(toolkit, graph), toolkit.FindTarget("core")).findings.at(0).advice;
+  return toolkit.CheckModel({ParseWith(toolkit, graph)}, {.target = "core"}).assessment.findings.at(0).advice;
 }
 
 TEST(Toolkit, RunsAnOpOnItsOwnInferenceAndKernel) {

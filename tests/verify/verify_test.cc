@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include "opexpand/verify/ort_session.h"
+#include "opexpand/runtime/ort_session.h"
 #include "tests/support/support.h"
 
 namespace opexpand::test {
@@ -63,8 +63,8 @@ TEST(SeededSample, GivesEachDimTwoSizesWithinItsBounds) {
   for (const DimBounds bounds :
        {DimBounds{}, DimBounds{100, 200}, DimBounds{1, 3}, DimBounds{1, 5}, DimBounds{16, 17}}) {
     model.bounds = {{"batch", bounds}, {"seq", bounds}};
-    const Ints first = SeededShapes(model, 0).at("x");
-    const Ints second = SeededShapes(model, 1).at("x");
+    const Ints first = SeededSample(model, 0).inputs.at("x").sizes();
+    const Ints second = SeededSample(model, 1).inputs.at("x").sizes();
     for (const int axis : {0, 1}) {
       EXPECT_NE(first[axis], second[axis]) << bounds.min << ":" << bounds.max;
       EXPECT_THAT((Ints{first[axis], second[axis]}), Each(AllOf(Ge(bounds.min), testing::Le(bounds.max))));
@@ -156,10 +156,9 @@ TEST(Verify, ModelsMustCorrespond) {
               HasSubstr("'x'"));
 }
 
-TEST(OrtSession, RunsTextAboveItsOpsetAndExposesInnerValues) {
+TEST(OrtSession, RunsTextAboveItsOpset) {
   const OrtSession session = OrtSession::FromText(
-      R"(<ir_version: 13, opset_import: ["" : 27]> g (float[2] x) => (float[2] y) { a = Abs(x)  y = Neg(a) })",
-      {.exposed = {"a"}});
+      R"(<ir_version: 13, opset_import: ["" : 27]> g (float[2] x) => (float[2] y, float[2] a) { a = Abs(x)  y = Neg(a) })");
   EXPECT_THAT(session.output_names(), ElementsAre("y", "a"));
   EXPECT_THAT(session.Run({{"x", TensorOf("[-1, 2]")}}), ElementsAre(TensorOf("[-1, -2]"), TensorOf("[1, 2]")));
 }

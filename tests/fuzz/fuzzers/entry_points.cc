@@ -9,7 +9,7 @@
 #include "opexpand/formats/model_file.h"
 #include "opexpand/formats/npy.h"
 #include "opexpand/formats/temporary_folder.h"
-#include "opexpand/verify/inputs.h"
+#include "opexpand/measure/samples.h"
 #include "tests/support/support.h"
 
 namespace opexpand::fuzz {

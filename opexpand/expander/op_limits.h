@@ -1,4 +1,0 @@
-// The path that version 0.1 had for this header.
-#pragma once
-
-#include "opexpand/target/op_limits.h"

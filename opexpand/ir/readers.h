@@ -1,0 +1,18 @@
+// Who reads a value, and what a value is computed from.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "opexpand/ir/graph.h"
+
+namespace opexpand::inline internal {
+
+// For each value, the nodes that read it, in order. kNoNode stands for the graph's outputs.
+std::vector<std::vector<NodeId>> Readers(const Graph& graph);
+
+// The roots and the nodes that they depend on, in order, without what lies behind a value for which `stops` holds.
+std::vector<NodeId> NodesBehind(const Graph& graph, const std::vector<NodeId>& roots,
+                                const std::function<bool(ValueId)>& stops = nullptr);
+
+}  // namespace opexpand::inline internal

@@ -1,0 +1,73 @@
+#include "opexpand/precision/conversion.h"
+
+#include "opexpand/expander/lower.h"
+#include "opexpand/infer/expander_infer.h"
+#include "opexpand/ir/error.h"
+#include "opexpand/precision/retype.h"
+
+namespace opexpand::inline internal {
+namespace {
+
+void ListNodes(const Graph& graph, const PrecisionPlan& plan, std::vector<KeptWide>& kept) {
+  for (NodeId id = 0; id < graph.node_count(); ++id) {
+    const Node& node = graph.node(id);
+    if (!plan.why_kept[id].empty()) kept.push_back({graph.Label(node), node.op.name(), std::string(plan.why_kept[id])});
+  }
+  for (const auto& [place, inner] : plan.subgraphs) {
+    ListNodes(graph.node(place.first).op.GraphAttr(place.second), inner, kept);
+  }
+}
+
+bool Infers(Graph& graph, const ExpanderInfer& infer) {
+  try {
+    InferGraph(graph, infer);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+// Inference passes over a branch that is invalid for these shapes.
+bool HasInvalidBranch(const Graph& graph, const ExpanderInfer& infer) {
+  for (const Node& node : graph.nodes()) {
+    for (const auto& [name, attribute] : node.op.attributes()) {
+      if (attribute.kind() != AttributeKind::kGraph) continue;
+      Graph inner = node.op.GraphAttr(name);
+      if (!Infers(inner, infer) || HasInvalidBranch(inner, infer)) return true;
+    }
+  }
+  return false;
+}
+
+// If a branch does not suit the shapes, those that are never taken are folded away first.
+void InferReachable(Graph& graph, const Context& context) {
+  if (Infers(graph, context.infer) && !HasInvalidBranch(graph, context.infer)) return;
+  graph = Lower(graph, context, {.legality = [](const Call&) { return std::optional<std::string>(); }}).graph;
+}
+
+}  // namespace
+
+std::vector<KeptWide> ConvertSafely(Graph& graph, const Conversion& conversion, const Context& context) {
+  const TypeMap& types = conversion.types;
+  for (const auto& [from, to] : types) {
+    if (!(IsFloat(from) && IsFloat(to)) && !(kIndexTypes.contains(from) && kIndexTypes.contains(to))) {
+      ThrowInvalid("can't convert {} to {}: only a float type to another, or int64 and int32 to each other", from, to);
+    }
+  }
+  InferReachable(graph, context);
+  const PrecisionPlan plan = PlanPrecision(graph, types, conversion.observe(graph));
+  std::vector<KeptWide> kept;
+  for (const GraphInput& input : graph.inputs) {
+    if (plan.stays[input.value]) {
+      kept.push_back({graph.value(input.value).name, "input", "the narrower type would change it"});
+    }
+  }
+  ListNodes(graph, plan, kept);
+  for (const GraphOutput& output : graph.outputs) {
+    if (plan.stays[output.value]) kept.push_back({output.name, "output", "the narrower type would change it"});
+  }
+  graph = ConvertByPlan(graph, types, plan, context);
+  return kept;
+}
+
+}  // namespace opexpand::inline internal

@@ -1,0 +1,1 @@
+opexpand_tests(analysis test_support)
