@@ -1,8 +1,7 @@
 // If and Loop, whose bodies are built in scopes of their own.
-#include <algorithm>
-
 #include "opexpand/emitter/emitter.h"
 #include "opexpand/emitter/scope.h"
+#include "opexpand/infer/operands.h"
 
 namespace opexpand {
 namespace {
@@ -58,23 +57,13 @@ Values Emitter::Loop(Operand trip_count, Value condition, const Values& initial,
     results.insert(results.end(), step.scanned.begin(), step.scanned.end());
     return results;
   };
-  // A dim that changes becomes wholly unknown, so this ends.
   while (true) {
     Values captures;
     const Subgraph graph = BuildSubgraph(inputs, captures, build_step);
     bool stable = true;
     for (size_t i = 0; i < initial.size(); ++i) {
       Shape& assumed = inputs[kFirstCarried + i].shape;
-      Shape joined = Either(assumed, graph->value(graph->outputs[1 + i].value).abstract.shape);
-      if (joined == assumed) continue;
-      stable = false;
-      if (joined.has_rank()) {
-        Dims dims = joined.dims();
-        std::ranges::transform(dims, assumed.dims(), dims.begin(),
-                               [](const Dim& a, const Dim& b) { return a == b ? a : Dim(); });
-        joined = std::move(dims);
-      }
-      assumed = std::move(joined);
+      if (Loosen(assumed, Either(assumed, graph->value(graph->outputs[1 + i].value).abstract.shape))) stable = false;
     }
     if (!stable) continue;
     // Runtimes disagree on a body's condition when the node has none, so it always has one.

@@ -118,22 +118,12 @@ struct Body {
       for (size_t i = 0; last && i < count; ++i) Input(first_input + i).shape = {};
       results = WithContext([] { return "body"; }, [&] { return InferResults(graph, infer); });
       changed = false;
-      for (size_t i = 0; i < count; ++i) changed |= Widen(Input(first_input + i), results[first_result + i], i);
-    }
-  }
-
-  static bool Widen(Abstract& state, const Abstract& next, size_t index) {
-    Shape shape = EitherAbstract(state, next, Format("carried value {}", index)).shape;
-    if (shape == state.shape) return false;
-    if (shape.has_rank()) {
-      Dims dims = shape.dims();
-      for (int64_t axis = 0; axis < shape.rank(); ++axis) {
-        if (dims[axis] != state.shape[axis]) dims[axis] = Dim();
+      for (size_t i = 0; i < count; ++i) {
+        Abstract& state = Input(first_input + i);
+        const Abstract either = EitherAbstract(state, results[first_result + i], Format("carried value {}", i));
+        changed |= Loosen(state.shape, either.shape);
       }
-      shape = std::move(dims);
     }
-    state.shape = std::move(shape);
-    return true;
   }
 };
 

@@ -1,5 +1,6 @@
 // Inference for the ops that broadcast their inputs or keep their first input's shape.
 #include <algorithm>
+#include <numeric>
 
 #include "opexpand/infer/broadcast.h"
 #include "opexpand/infer/operands.h"
@@ -73,12 +74,6 @@ Dim Remainder(const Dim& a, const Dim& b, bool truncated) {
   return (a - FloorDiv(a, b) * b).Clamped(0, b.max() - 1);
 }
 
-Dim Fold(const Dims& x, Dim (*combine)(const Dim&, const Dim&)) {
-  Dim result = x[0];
-  for (size_t i = 1; i < x.size(); ++i) result = combine(result, x[i]);
-  return result;
-}
-
 void RegisterArithmetic(CppInfer& infer) {
   const auto add = [&](std::string_view op, Dim (*function)(const Dims&, DType)) {
     RegisterSimple(infer, {op}, [function](const Call& call) { return Elementwise(call, function); });
@@ -89,8 +84,8 @@ void RegisterArithmetic(CppInfer& infer) {
   add("Div", [](const Dims& x, DType dtype) { return Quotient(x[0], x[1], dtype); });
   add("Neg", [](const Dims& x, DType dtype) { return Negated(x[0], dtype); });
   add("Abs", [](const Dims& x, DType dtype) { return x[0].min() >= 0 ? x[0] : Max(x[0], Negated(x[0], dtype)); });
-  add("Min", [](const Dims& x, DType) { return Fold(x, Min); });
-  add("Max", [](const Dims& x, DType) { return Fold(x, Max); });
+  add("Min", [](const Dims& x, DType) { return std::accumulate(x.begin() + 1, x.end(), x[0], Min); });
+  add("Max", [](const Dims& x, DType) { return std::accumulate(x.begin() + 1, x.end(), x[0], Max); });
   add("Equal", [](const Dims& x, DType) { return IsEqual(x[0], x[1]); });
   add("Less", [](const Dims& x, DType) { return IsLess(x[0], x[1]); });
   add("Greater", [](const Dims& x, DType) { return IsLess(x[1], x[0]); });

@@ -81,6 +81,16 @@ void RequireOneOf(const Operation& op, std::string_view attribute, std::initiali
   }
 }
 
+bool Loosen(Shape& carried, const Shape& wider) {
+  if (wider == carried) return false;
+  Dims dims;
+  for (int64_t axis = 0; wider.has_rank() && axis < wider.rank(); ++axis) {
+    dims.push_back(wider[axis] == carried[axis] ? wider[axis] : Dim());
+  }
+  carried = wider.has_rank() ? Shape(std::move(dims)) : Shape();
+  return true;
+}
+
 bool IsSmall(const Shape& shape) { return shape.is_static() && ElementCount(shape.sizes()) <= Abstract::kMaxElements; }
 
 Dims StridedElements(const Dims& elements, const Ints& sizes, const Ints& strides, int64_t offset) {

@@ -27,6 +27,10 @@ void RequireRank(const Call& call, size_t index, int64_t least);
 // Throws unless the string attribute is one of the choices.
 void RequireOneOf(const Operation& op, std::string_view attribute, std::initializer_list<std::string_view> choices);
 
+// Makes the shape that a loop carries cover `wider`, and tells whether it had to. A dim that changes becomes wholly
+// unknown, so that a fixpoint ends.
+bool Loosen(Shape& carried, const Shape& wider);
+
 // Whether a tensor of this shape is small enough to carry its elements.
 bool IsSmall(const Shape& shape);
 // The elements at offset + index . strides, for each index of a small shape in row-major order.

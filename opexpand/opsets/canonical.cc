@@ -288,8 +288,6 @@ constexpr int kAlways = std::numeric_limits<int>::max();
 // For the ops whose older versions differ by more than lacking attributes, inputs and types.
 const Translation* FindTranslation(const Operation& op) {
   static const std::unordered_map<std::string_view, Translation> kTranslations = {
-      {"Add", {7, UpgradeBroadcast}},
-      {"And", {7, UpgradeBroadcast}},
       {"AveragePool", {19, UpgradeAveragePool}},
       {"BatchNormalization", {14, UpgradeBatchNormalization}},
       {"Cast", {6, UpgradeCast}},
@@ -297,24 +295,17 @@ const Translation* FindTranslation(const Operation& op) {
       {"Concat", {4, [](const Upgrade& u) { u.SetDefault("axis", 1); }}},
       {"Constant", {kAlways, UpgradeConstant}},
       {"DFT", {20, UpgradeDft}},
-      {"Div", {7, UpgradeBroadcast}},
       {"Dropout", {12, UpgradeDropout}},
-      {"Equal", {7, UpgradeBroadcast}},
       {"Gemm", {kAlways, UpgradeGemm}},
       {"GlobalLpPool", {2, UpgradeLpPool}},
-      {"Greater", {7, UpgradeBroadcast}},
       {"GridSample", {20, UpgradeGridSample}},
       {"GroupNormalization", {21, [](const Upgrade& u) { u.SetDefault("per_group", 1); }}},
       {"HammingWindow", {kAlways, UpgradeHammingWindow, 29}},
       {"Hardmax", {13, UpgradeSoftmax}},
-      {"Less", {7, UpgradeBroadcast}},
       {"LogSoftmax", {13, UpgradeSoftmax}},
       {"LpPool", {2, UpgradeLpPool}},
-      {"Mul", {7, UpgradeBroadcast}},
-      {"Or", {7, UpgradeBroadcast}},
       {"PRelu", {7, UpgradePRelu}},
       {"Pad", {11, UpgradePad}},
-      {"Pow", {7, UpgradeBroadcast}},
       {"Reshape", {5, [](const Upgrade& u) { u.MoveToInput("shape", 1); }}},
       {"Resize", {kAlways, UpgradeResize}},
       {"RoiAlign", {16, [](const Upgrade& u) { u.SetDefault("coordinate_transformation_mode", "output_half_pixel"); }}},
@@ -326,17 +317,17 @@ const Translation* FindTranslation(const Operation& op) {
       {"Split", {13, UpgradeSplit}},
       {"SplitToSequence", {kAlways, UpgradeSplitToSequence}},
       {"Squeeze", {13, UpgradeAxes}},
-      {"Sub", {7, UpgradeBroadcast}},
       {"Tile", {6, [](const Upgrade& u) { u.Refuse("and its single axis"); }}},
       {"TopK", {10, [](const Upgrade& u) { u.SetInput(1, u.Constant({*u.Take<int64_t>("k")})); }}},
       {"Unsqueeze", {13, [](const Upgrade& u) { u.MoveToInput("axes", 1); }}},
       {"Upsample", {kAlways, UpgradeResize10}},
-      {"Xor", {7, UpgradeBroadcast}},
   };
   static constexpr Translation kReduction{18, UpgradeAxes};
+  static constexpr Translation kBinary{7, UpgradeBroadcast};
   if (op.Is(OpTrait::kReduces)) return &kReduction;
   const auto found = kTranslations.find(op.name());
-  return found == kTranslations.end() ? nullptr : &found->second;
+  if (found != kTranslations.end()) return &found->second;
+  return op.Is(OpTrait::kBroadcasts) && op.signature().inputs.size() == 2 ? &kBinary : nullptr;
 }
 
 }  // namespace

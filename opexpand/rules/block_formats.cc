@@ -4,6 +4,7 @@
 #include "opexpand/emitter/helpers.h"
 #include "opexpand/rules/families.h"
 #include "opexpand/rules/operands.h"
+#include "opexpand/rules/packed_bits.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -20,16 +21,12 @@ class Blocks {
 
   // The fields of `bits` bits. Each run of `run` bytes gives all its lowest fields first, then the next higher.
   Value Fields(int64_t offset, int64_t count, int bits, int64_t run) const {
-    Ints places;
-    for (int shift = 0; shift < 8; shift += bits) places.push_back(int64_t{1} << shift);
-    return e_.MergeAxes(Runs(offset, count, run) / Column(places) % (1 << bits), 1);
+    return e_.MergeAxes(Runs(offset, count, run) / Places(1 << bits, 8 / bits) % (1 << bits), 1);
   }
 
   // The same for digits of base 3, which a byte holds as a fraction of 256, highest first.
   Value Trits(int64_t offset, int64_t count, int digits) const {
-    Ints places = {1};
-    while (std::ssize(places) < digits) places.push_back(places.back() * 3);
-    return e_.MergeAxes(Runs(offset, count, count) * Column(places) % 256 * 3 / 256, 1);
+    return e_.MergeAxes(Runs(offset, count, count) * Places(3, digits) % 256 * 3 / 256, 1);
   }
 
   Value Half(int64_t offset) const { return Float(offset, 2, 10); }
@@ -52,8 +49,8 @@ class Blocks {
   Value Runs(int64_t offset, int64_t count, int64_t run) const {
     return e_.ReshapeAxes(Bytes(offset, count), 1, 2, {count / run, 1, run});
   }
-  Value Column(const Ints& values) const {
-    return e_.Constant(Tensor::FromInts(DType::kInt32, {std::ssize(values), 1}, values));
+  Value Places(int64_t radix, int64_t count) const {
+    return e_.Constant(Tensor::FromInts(DType::kInt32, {count, 1}, Powers(radix, count)));
   }
 
   Value Float(int64_t offset, int width, int fraction_bits) const {

@@ -45,8 +45,7 @@ struct Term {
   // With these labels, in this order; one that it lacks gets size 1.
   Value Arranged(const Ints& order) const {
     const Value moved = value.emitter().Transpose(value, Axes(Filter(order, labels, true)));
-    const Ints missing = Term{{}, order}.Axes(Filter(order, labels, false));
-    return missing.empty() ? moved : value.emitter().Unsqueeze(moved, missing);
+    return value.emitter().Unsqueeze(moved, Term{{}, order}.Axes(Filter(order, labels, false)));
   }
 };
 

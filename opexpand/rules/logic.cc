@@ -5,6 +5,7 @@
 
 #include "opexpand/emitter/helpers.h"
 #include "opexpand/expander/rule.h"
+#include "opexpand/rules/packed_bits.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -148,10 +149,8 @@ Value ShiftSigned(Emitter& e, const Op& op) {
   const int width = BitWidth(op.Input(0).dtype());
   const Value x = AsCommonType(op.Input(0));
   const Value amount = AsCommonType(op.Input(1));
-  Ints powers;
-  for (int n = 0; n < width; ++n) powers.push_back(static_cast<int64_t>(uint64_t{1} << n));
   const auto power = [&](Value fits) {
-    return e.Gather(e.Constant(Tensor::FromInts(x.dtype(), {width}, powers)), e.Where(fits, amount, 0));
+    return e.Gather(e.Constant(Tensor::FromInts(x.dtype(), {width}, Powers(2, width))), e.Where(fits, amount, 0));
   };
   const bool left = op.String("direction") == "LEFT";
   const Value fits = amount > -1 && amount < (left ? width : width - 1);
@@ -167,8 +166,7 @@ Value ShiftByArithmetic(Emitter& e, const Op& op) {
 
   if (width == 64) Decline("no signed type holds uint64");
   const Value x = AsCommonType(op.Input(0));
-  Ints powers;
-  for (int n = 0; n <= width; ++n) powers.push_back(int64_t{1} << n);
+  const Ints powers = Powers(2, width + 1);
   const Value table = e.Constant(Tensor::FromInts(x.dtype(), {width + 1}, powers));
   const Value factor = e.Gather(table, e.Min(AsCommonType(op.Input(1)), width));
   return e.CastLike(direction == "LEFT" ? x % (powers.back() / factor) * factor : x / factor, op.Input(0));

@@ -19,6 +19,12 @@ Tensor Unpack(const Tensor& packed, int64_t bits, DType dtype, Ints sizes) {
 
 }  // namespace
 
+Ints Powers(int64_t radix, int64_t count) {
+  Ints powers;
+  for (uint64_t power = 1; std::ssize(powers) < count; power *= radix) powers.push_back(static_cast<int64_t>(power));
+  return powers;
+}
+
 Value WidenToBytes(Value x) {
   if (!x.present() || !kSubByteIntegers.contains(x.dtype())) return x;
   const DType wide = x.dtype() == DType::kInt4 || x.dtype() == DType::kInt2 ? DType::kInt8 : DType::kUInt8;
@@ -48,8 +54,7 @@ Value UnpackFields(Value bytes, int64_t bits, Operand count) {
     sizes.back() *= 8 / bits;
     return e.Slice(e.Constant(Unpack(bytes.constant(), bits, DType::kUInt8, sizes)), -1, 0, count);
   }
-  Ints places;
-  for (int64_t shift = 0; shift < 8; shift += bits) places.push_back(int64_t{1} << shift);
+  const Ints places = Powers(1 << bits, 8 / bits);
   const Value shifted = e.Unsqueeze(e.Cast(bytes, DType::kInt32), {-1}) / e.Cast(e.List(places), DType::kInt32);
   return e.Cast(e.Slice(e.MergeAxes(shifted % (1 << bits), -2), -1, 0, count), DType::kUInt8);
 }

@@ -4,6 +4,7 @@
 
 #include "opexpand/rules/families.h"
 #include "opexpand/rules/operands.h"
+#include "opexpand/rules/packed_bits.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -39,9 +40,7 @@ Packing PackingOf(const Op& op, DType word) {
 }
 
 Value PlaceValues(Value like, int64_t radix, int64_t places) {
-  Ints values = {1};
-  while (std::ssize(values) < places) values.push_back(values.back() * radix);
-  return like.emitter().Constant(Tensor::FromInts(like.dtype(), {places}, values));
+  return like.emitter().Constant(Tensor::FromInts(like.dtype(), {places}, Powers(radix, places)));
 }
 
 // Each number of the last axis as that many digits, lowest first.

@@ -11,14 +11,13 @@ OpSignature& DeclareFloatOp(RuleRegistry& rules, std::string_view op) {
 }
 
 void AddActivations(RuleRegistry& rules) {
-  DeclareFloatOp(rules, "com.microsoft.Gelu").Traits({OpTrait::kRoundsNearOne}).Input("X").Output("Y");
+  const auto declare = [&](std::string_view op) -> OpSignature& {
+    return DeclareFloatOp(rules, op).Traits({OpTrait::kRoundsNearOne});
+  };
+  declare("com.microsoft.Gelu").Input("X").Output("Y");
   rules.Add("com.microsoft.Gelu", "standard", [](Emitter& e, const Op& op) { return e.Emit("Gelu", {op.Input(0)}); });
 
-  DeclareFloatOp(rules, "com.microsoft.FastGelu")
-      .Traits({OpTrait::kRoundsNearOne})
-      .Input("X")
-      .OptionalInput("bias")
-      .Output("Y");
+  declare("com.microsoft.FastGelu").Input("X").OptionalInput("bias").Output("Y");
   rules
       .Add("com.microsoft.FastGelu", "standard",
            [](Emitter& e, const Op& op) {
@@ -26,25 +25,17 @@ void AddActivations(RuleRegistry& rules) {
            })
       .Sample("(T[n,5] x, T[5] b) => (y) { y = com.microsoft.FastGelu(x, b) }");
 
-  DeclareFloatOp(rules, "com.microsoft.BiasGelu").Traits({OpTrait::kRoundsNearOne}).Input("A").Input("B").Output("C");
+  declare("com.microsoft.BiasGelu").Input("A").Input("B").Output("C");
   rules
       .Add("com.microsoft.BiasGelu", "standard",
            [](Emitter& e, const Op& op) { return e.Emit("Gelu", {op.Input(0) + op.Input(1)}); })
       .Sample("(T[n,5] x, T[5] b) => (y) { y = com.microsoft.BiasGelu(x, b) }");
 
-  DeclareFloatOp(rules, "com.microsoft.QuickGelu")
-      .Traits({OpTrait::kRoundsNearOne})
-      .Input("X")
-      .Output("Y")
-      .Attr("alpha", 1.702);
+  declare("com.microsoft.QuickGelu").Input("X").Output("Y").Attr("alpha", 1.702);
   rules.Add("com.microsoft.QuickGelu", "swish",
             [](Emitter& e, const Op& op) { return e.Emit("Swish", {op.Input(0)}, {{"alpha", op.Float("alpha")}}); });
 
-  DeclareFloatOp(rules, "com.microsoft.BiasSplitGelu")
-      .Traits({OpTrait::kRoundsNearOne})
-      .Input("X")
-      .Input("bias")
-      .Output("Y");
+  declare("com.microsoft.BiasSplitGelu").Input("X").Input("bias").Output("Y");
   rules
       .Add("com.microsoft.BiasSplitGelu", "gate",
            [](Emitter& e, const Op& op) {
@@ -63,8 +54,12 @@ Value InverseRms(Emitter& e, Value x, int64_t axis, float epsilon) {
   return 1 / e.Sqrt(e.ReduceMean(wide * wide, AxesFrom(axis, x)) + epsilon);
 }
 
-OpSignature& WithSkipOutputs(OpSignature& signature) {
-  return signature.Output("output")
+OpSignature& DeclareSkipOp(RuleRegistry& rules, std::string_view op) {
+  return DeclareFloatOp(rules, op)
+      .Input("input")
+      .Input("skip")
+      .Input("gamma")
+      .Output("output")
       .OptionalOutput("mean", "U")
       .OptionalOutput("inv_std_var", "U")
       .OptionalOutput("input_skip_bias_sum")
@@ -141,12 +136,7 @@ void AddNormalizations(RuleRegistry& rules) {
            })
       .Sample("(T[n,5] x, T[5] w) => (y) { y = SimplifiedLayerNormalization(x, w) }");
 
-  WithSkipOutputs(DeclareFloatOp(rules, "com.microsoft.SkipLayerNormalization"))
-      .Input("input")
-      .Input("skip")
-      .Input("gamma")
-      .OptionalInput("beta")
-      .OptionalInput("bias");
+  DeclareSkipOp(rules, "com.microsoft.SkipLayerNormalization").OptionalInput("beta").OptionalInput("bias");
   rules
       .Add("com.microsoft.SkipLayerNormalization", "add",
            [](Emitter& e, const Op& op) {
@@ -161,11 +151,7 @@ void AddNormalizations(RuleRegistry& rules) {
       .Sample(R"((T[b,3,5] x, T[1,3,5] s, T[5] w, T[5] c, T[5] d) => (y, sum) {
         y, "", "", sum = com.microsoft.SkipLayerNormalization(x, s, w, c, d) })");
 
-  WithSkipOutputs(DeclareFloatOp(rules, "com.microsoft.SkipSimplifiedLayerNormalization"))
-      .Input("input")
-      .Input("skip")
-      .Input("gamma")
-      .OptionalInput("bias");
+  DeclareSkipOp(rules, "com.microsoft.SkipSimplifiedLayerNormalization").OptionalInput("bias");
   rules
       .Add("com.microsoft.SkipSimplifiedLayerNormalization", "add",
            [](Emitter& e, const Op& op) -> Values {
