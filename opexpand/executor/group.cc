@@ -27,11 +27,11 @@ std::string RemarkOn(const PackedFactor& packed) {
   return Format(" on {}{}-bit weights", packed.left_block > 0 ? "bytes and " : "", panels.codes.bits);
 }
 
-// Fills in a region and the step that runs it.
+// Fills in a region, and the step that runs it but for its kernel.
 class RegionBuilder {
  public:
-  RegionBuilder(const Graph& graph, Ints sizes, int row_rank)
-      : graph_(graph), region_{.sizes = std::move(sizes), .row_rank = row_rank} {}
+  RegionBuilder(const Graph& graph, Ints sizes, int row_rank, Step& step)
+      : graph_(graph), region_{.sizes = std::move(sizes), .row_rank = row_rank}, step_(step) {}
 
   // Comes first, if at all.
   int ReadProduct(const Product& product) {
@@ -61,15 +61,7 @@ class RegionBuilder {
     step_.writes.push_back(target);
   }
 
-  Step Finish() && {
-    step_.kernel = CompileRegion(region_);
-    return std::move(step_);
-  }
-
-  Region Take(Step& step) && {
-    step = std::move(step_);
-    return std::move(region_);
-  }
+  Region Finish() && { return std::move(region_); }
 
  private:
   RegionView ViewOf(int64_t buffer, const Layout& layout) const {
@@ -78,7 +70,7 @@ class RegionBuilder {
 
   const Graph& graph_;
   Region region_;
-  Step step_;
+  Step& step_;
   std::vector<std::pair<View, int>> read_;
 };
 
@@ -162,7 +154,7 @@ bool FusedGroup::Computes(ValueId value) const {
 
 Region FusedGroup::BuildRegion(const Graph& graph, const std::vector<int>& readers, Ints sizes, Step& step) const {
   const int row_rank = row_length_ == 0 ? 0 : product_ ? 1 : space_.RankOf(row_length_);
-  RegionBuilder builder(graph, std::move(sizes), row_rank);
+  RegionBuilder builder(graph, std::move(sizes), row_rank, step);
   std::map<ValueId, int> computed;
   const auto define = [&](ValueId result, int source) {
     computed[result] = source;
@@ -182,13 +174,12 @@ Region FusedGroup::BuildRegion(const Graph& graph, const std::vector<int>& reade
     }
     define(member.result, builder.Compute(member.node, operands));
   }
-  return std::move(builder).Take(step);
+  return std::move(builder).Finish();
 }
 
-template <class Work>
-Work FusedGroup::WorkOfProduct(const Graph& graph, const std::vector<int>& readers, Ints sizes, Step& step) const {
-  Work work;
-  work.weights = product_->packed.weights;
+ProductWork FusedGroup::WorkOfProduct(const Graph& graph, const std::vector<int>& readers, Ints sizes,
+                                      Step& step) const {
+  ProductWork work = {.weights = product_->packed.weights};
   work.has_parameter = product_->reads.size() > 3 && product_->reads[3].value != kNoValue;
   Region epilogue = BuildRegion(graph, readers, std::move(sizes), step);
   step.remark = RemarkOn(product_->packed);
@@ -198,7 +189,7 @@ Work FusedGroup::WorkOfProduct(const Graph& graph, const std::vector<int>& reade
 
 MatMulWork FusedGroup::WorkOfMatMul(const Graph& graph, const std::vector<int>& readers, const IndexSpace& rows,
                                     Step& step) const {
-  auto work = WorkOfProduct<MatMulWork>(graph, readers, product_->factors->SizesFor(rows), step);
+  MatMulWork work = {WorkOfProduct(graph, readers, product_->factors->SizesFor(rows), step)};
   product_->factors->Describe(rows, work);
   work.a_dtype = graph.value(graph.node(product_->node).inputs[0]).abstract.dtype;
   work.dtype = graph.value(product_->result).abstract.dtype;
@@ -209,20 +200,17 @@ MatMulWork FusedGroup::WorkOfMatMul(const Graph& graph, const std::vector<int>& 
 Step FusedGroup::Compile(const Graph& graph, const std::vector<int>& readers) const {
   Step step;
   if (!product_) {
-    const Region region = BuildRegion(graph, readers, space_.sizes(), step);
-    step.kernel = CompileRegion(region);
+    step.kernel = CompileRegion(BuildRegion(graph, readers, space_.sizes(), step));
     return step;
   }
   const Node& node = graph.node(product_->node);
-  SizedKernel kernel = WithContext(
+  step.kernel = WithContext(
       [&] { return DescribeSource(graph, node); },
       [&] {
         if (product_->factors) return CompileMatMul(WorkOfMatMul(graph, readers, RowsOfProduct().value(), step));
         const Call call = graph.CallOf(node);
-        return CompileConv(
-            call, WorkOfProduct<ProductWork>(graph, readers, ChannelsLast(call.Output(0).shape.sizes()), step));
+        return CompileConv(call, WorkOfProduct(graph, readers, ChannelsLast(call.Output(0).shape.sizes()), step));
       });
-  step.kernel = std::move(kernel);
   return step;
 }
 
@@ -271,9 +259,11 @@ Step CopyStep(const Graph& graph, const View& view, ValueId target) {
   const Ints strides = view.layout.Strides(sizes).value();
   const Layout dense = Layout::Dense(space.count());
   if (std::ranges::find(strides, 0) != strides.end()) {
-    RegionBuilder broadcast(graph, sizes, 0);
+    Step step;
+    RegionBuilder broadcast(graph, sizes, 0, step);
     broadcast.Write(broadcast.Read(view), target, dense);
-    return std::move(broadcast).Finish();
+    step.kernel = CompileRegion(std::move(broadcast).Finish());
+    return step;
   }
   const int64_t width = ByteWidth(graph.value(target).abstract.dtype);
   const StridedCopy copy(width, sizes, strides, dense.Strides(sizes).value());

@@ -70,8 +70,7 @@ class FusedGroup {
   std::optional<IndexSpace> RowsOfProduct() const;
   // Also fills in the step, but for its kernel.
   Region BuildRegion(const Graph& graph, const std::vector<int>& readers, Ints sizes, Step& step) const;
-  template <class Work>
-  Work WorkOfProduct(const Graph& graph, const std::vector<int>& readers, Ints sizes, Step& step) const;
+  ProductWork WorkOfProduct(const Graph& graph, const std::vector<int>& readers, Ints sizes, Step& step) const;
   MatMulWork WorkOfMatMul(const Graph& graph, const std::vector<int>& readers, const IndexSpace& rows,
                           Step& step) const;
 

@@ -2,11 +2,14 @@
 
 #include <algorithm>
 
+#include "opexpand/analysis/sources.h"
 #include "opexpand/executor/control_flow.h"
 #include "opexpand/executor/short_sums.h"
 #include "opexpand/expander/fold.h"
 #include "opexpand/expander/rewriter.h"
 #include "opexpand/ir/error.h"
+#include "opexpand/ir/excerpt.h"
+#include "opexpand/ir/readers.h"
 #include "opexpand/ops/queries.h"
 
 namespace opexpand::inline internal {
@@ -31,27 +34,20 @@ Graph WithoutTrivialNodes(Graph graph, const Context& context) {
 }
 
 // A graph of the one node, whose inputs are the values that are assumed, in that order.
-Graph Isolated(const Graph& graph, Node node, const std::vector<Assumption>& assumptions) {
-  Graph result;
-  std::map<ValueId, ValueId> local;
+Graph Isolated(const Graph& graph, NodeId id, const std::vector<Assumption>& assumptions) {
+  Excerpt excerpt(
+      graph, [&](Excerpt& part, ValueId value) { return part.graph.AddConstant(graph.value(value).abstract.constant); },
+      [](const GraphValue& result) { return GraphValue{.name = result.name, .declared = result.declared}; });
   for (const Assumption& assumption : assumptions) {
+    const ValueId value = assumption.value();
     const Abstract abstract = assumption.abstract();
-    const ValueId input = result.AddInput(graph.value(assumption.value()).name, abstract.type());
-    local[assumption.value()] = abstract.constant ? result.AddConstant(abstract.constant) : input;
+    excerpt.graph.inputs.push_back({excerpt.Adopt(value, {graph.value(value).name, abstract.type()})});
+    if (abstract.constant) excerpt.Adopt(value, {.abstract = abstract});
   }
-  for (ValueIds* operands : {&node.inputs, &node.captures}) {
-    for (ValueId& value : *operands) {
-      if (value == kNoValue) continue;
-      value = local.contains(value) ? local[value] : result.AddConstant(graph.value(value).abstract.constant);
-    }
+  for (const ValueId output : excerpt.Add(id).outputs) {
+    if (output != kNoValue) excerpt.graph.AddOutput(output);
   }
-  for (ValueId& output : node.outputs) {
-    if (output == kNoValue) continue;
-    output = result.AddValue({.name = graph.value(output).name, .declared = graph.value(output).declared});
-    result.AddOutput(output);
-  }
-  result.AddNode(std::move(node));
-  return result;
+  return std::move(excerpt.graph);
 }
 
 }  // namespace
@@ -101,21 +97,25 @@ Program::Program(Graph lowered, const Services& services, LoadedTensors& loaded,
       prepared_(PackWeights(WithoutTrivialNodes(std::move(lowered), services.context), services, loaded)),
       states_(graph().node_count()) {
   prepared_.kernels.resize(graph().node_count());
-  prepared_.last_use.assign(graph().value_count(), kNoNode);
-  prepared_.from_shapes.resize(graph().value_count());
-  for (size_t i = 0; i < captures_from_shapes.size(); ++i) {
-    prepared_.from_shapes[graph().captures[i]] = captures_from_shapes[i];
-  }
+  const auto of_input = [&](ValueId value) {
+    const size_t capture = std::ranges::find(graph().captures, value) - graph().captures.begin();
+    return capture < captures_from_shapes.size() && captures_from_shapes[capture] ? kFromSizes : kFromData;
+  };
+  const GraphFacts<Sources> sources = TraceSources(graph(), {.of_input = of_input});
+  const std::vector<std::vector<NodeId>> readers = Readers(graph());
   for (ValueId value = 0; value < graph().value_count(); ++value) {
-    const bool constant = static_cast<bool>(graph().value(value).abstract.constant);
-    (constant ? constants_ : variables_).push_back(value);
-    if (constant) prepared_.from_shapes[value] = true;
-    if (graph().value(value).producer != kNoNode) by_last_use_.push_back(value);
+    const NodeId producer = graph().value(value).producer;
+    const bool is_output = !readers[value].empty() && readers[value].back() == kNoNode;
+    prepared_.last_use.push_back(is_output                ? graph().node_count()
+                                 : readers[value].empty() ? producer
+                                                          : readers[value].back());
+    prepared_.from_shapes.push_back((sources[value] & ~kFromSizes) == 0);
+    (graph().value(value).abstract.constant ? constants_ : variables_).push_back(value);
+    if (producer != kNoNode) by_last_use_.push_back(value);
   }
   for (NodeId id = 0; id < graph().node_count(); ++id) {
     WithContext([&] { return DescribeSource(graph(), graph().node(id)); }, [&] { Prepare(id, loaded); });
   }
-  for (const GraphOutput& output : graph().outputs) prepared_.last_use[output.value] = graph().node_count();
   std::ranges::sort(by_last_use_, {}, [&](ValueId value) { return prepared_.last_use[value]; });
 
   Repeats repeats = FindRepeats(prepared_);
@@ -130,17 +130,6 @@ Program::~Program() = default;
 
 void Program::Prepare(NodeId id, LoadedTensors& loaded) {
   const Node& node = graph().node(id);
-  bool from_shapes = node.op.effect() == Effect::kPure;
-  for (const ValueId operand : node.Operands()) {
-    prepared_.last_use[operand] = id;
-    from_shapes = from_shapes && prepared_.from_shapes[operand];
-  }
-  for (const ValueId output : node.outputs) {
-    if (output == kNoValue) continue;
-    prepared_.last_use[output] = id;
-    prepared_.from_shapes[output] = from_shapes || node.op.Is(OpTrait::kReadsOnlyShape);
-  }
-
   const Call call = graph().CallOf(node);
   if (IsControlFlow(node.op)) {
     std::vector<bool> flags;
@@ -243,7 +232,7 @@ std::vector<Tensor> Program::RunAlone(NodeId id, Frame& frame, Workspace& worksp
   if (node.op.name() == "Loop") return RunLoop(node, *state.bodies[0], frame, workspace, services_.context.infer);
   if (prepared_.kernels[id].kernel) return RunKernel(id, frame, workspace);
 
-  const std::shared_ptr<const LateNode> late = state.late.Get(frame, [&] { return LowerLate(node, frame); });
+  const std::shared_ptr<const LateNode> late = state.late.Get(frame, [&] { return LowerLate(id, frame); });
   const Graph& inner = late->program->graph();
   Frame inner_frame = late->program->NewFrame();
   for (size_t i = 0; i < inner.inputs.size(); ++i) {
@@ -284,8 +273,8 @@ std::vector<Tensor> Program::RunKernel(NodeId id, const Frame& frame, Workspace&
   return results;
 }
 
-std::shared_ptr<const Program::LateNode> Program::LowerLate(const Node& node, const Frame& frame) const {
-  ValueIds operands = node.Operands();
+std::shared_ptr<const Program::LateNode> Program::LowerLate(NodeId id, const Frame& frame) const {
+  ValueIds operands = graph().node(id).Operands();
   std::erase_if(operands, [&](ValueId value) { return static_cast<bool>(graph().value(value).abstract.constant); });
   // The less that a plan assumes, the more runs it serves. So contents are given only as far as a rule needs them.
   enum class Contents { kOfShapes, kOfSmallIntegers, kOfSmall, kOfAll };
@@ -300,7 +289,7 @@ std::shared_ptr<const Program::LateNode> Program::LowerLate(const Node& node, co
                                                                                 : Contents::kOfSmallIntegers;
       assumptions.emplace_back(value, tensor, level >= needed);
     }
-    lowered = LowerToKernels(Isolated(graph(), node, assumptions), services_);
+    lowered = LowerToKernels(Isolated(graph(), id, assumptions), services_);
     if (lowered.complete()) {
       LoadedTensors loaded;
       return std::make_shared<const LateNode>(std::move(assumptions),

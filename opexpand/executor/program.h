@@ -47,7 +47,7 @@ class Program {
   // Each gives a tensor for each of the node's outputs.
   std::vector<Tensor> RunAlone(NodeId id, Frame& frame, Workspace& workspace) const;
   std::vector<Tensor> RunKernel(NodeId id, const Frame& frame, Workspace& workspace) const;
-  std::shared_ptr<const LateNode> LowerLate(const Node& node, const Frame& frame) const;
+  std::shared_ptr<const LateNode> LowerLate(NodeId id, const Frame& frame) const;
 
   const Services& services_;
   PreparedGraph prepared_;

@@ -21,7 +21,6 @@ class Schedule {
   // With `parallel`, steps that are independent and large enough run at the same time.
   Schedule(Graph graph, Steps steps, bool parallel);
 
-  const Graph& graph() const { return graph_; }
   void Run(Workspace& workspace) const;
 
  private:
