@@ -5,7 +5,6 @@
 
 #include "opexpand/kernels/products/multiply.h"
 #include "opexpand/kernels/products/targets.h"
-#include "opexpand/loops/layout.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "opexpand/kernels/products/winograd.cc"
@@ -142,15 +141,6 @@ void TransformByteFiltersHere(const std::byte* panel, int64_t quads, float* to, 
   }
 }
 
-// For each point, a matrix with a row for each square. They lie a line further apart than they need, to spread them
-// over the cache's sets.
-struct PointMatrices {
-  PointMatrices(int64_t squares, int64_t columns) : row(RoundUp(columns, 16)), stride((squares * row) | 16) {}
-
-  int64_t row;
-  int64_t stride;
-};
-
 template <int64_t kSide, class T>
 HWY_NOINLINE void TransformInput(const Plane plane, const float* image, int64_t top, int64_t left, float* to,
                                  int64_t point_stride) {
@@ -246,11 +236,6 @@ void TransformFiltersHere(int64_t side, const float* rows, int64_t channels, flo
   (side == 2 ? TransformPanel<2> : TransformPanel<4>)(rows, channels, to, point_stride);
 }
 
-int64_t ScratchBytesHere(const Plane& plane, int64_t side, int64_t squares, int64_t filters) {
-  const int64_t floats = PointMatrices(squares, plane.channels).stride + PointMatrices(squares, filters).stride;
-  return WinogradPoints(side) * floats * kWordBytes + squares * int64_t{sizeof(int64_t)};
-}
-
 bool ConvolveHere(const Plane& plane, int64_t side, Arithmetic arithmetic, const Panels& filters, const PlaneTile& tile,
                   void* scratch) {
   if (arithmetic == Arithmetic::kPairs) return Convolve<2, int16_t, int32_t>(plane, filters, tile, scratch);
@@ -266,7 +251,6 @@ namespace opexpand::products {
 
 HWY_EXPORT(TransformFiltersHere);
 HWY_EXPORT(TransformByteFiltersHere);
-HWY_EXPORT(ScratchBytesHere);
 HWY_EXPORT(ConvolveHere);
 
 void TransformFilters(int64_t side, const float* rows, int64_t channels, float* to, int64_t point_stride) {
@@ -279,7 +263,8 @@ void TransformByteFilters(const std::byte* panel, int64_t quads, float* to, int6
 
 int64_t WinogradScratchBytes(const Plane& plane, int64_t side, Plane::Pair tile_sizes, int64_t tile_filters) {
   const int64_t squares = DivideUp(tile_sizes[0], side) * DivideUp(tile_sizes[1], side);
-  return HWY_DYNAMIC_DISPATCH(ScratchBytesHere)(plane, side, squares, tile_filters);
+  const int64_t floats = PointMatrices(squares, plane.channels).stride + PointMatrices(squares, tile_filters).stride;
+  return WinogradPoints(side) * floats * kWordBytes + squares * int64_t{sizeof(int64_t)};
 }
 
 bool ConvolveByWinograd(const Plane& plane, int64_t side, Arithmetic arithmetic, const Panels& filters,

@@ -3,10 +3,20 @@
 
 #include "opexpand/kernels/products/panels.h"
 #include "opexpand/kernels/products/plane.h"
+#include "opexpand/loops/layout.h"
 
 namespace opexpand::products {
 
 constexpr int64_t WinogradPoints(int64_t side) { return (side + 2) * (side + 2); }
+
+// For each point, a matrix with a row for each square. They lie a line further apart than they need, to spread them
+// over the cache's sets.
+struct PointMatrices {
+  PointMatrices(int64_t squares, int64_t columns) : row(RoundUp(columns, 16)), stride((squares * row) | 16) {}
+
+  int64_t row;
+  int64_t stride;
+};
 
 // From one panel of filters, with a row for each channel and tap, to a panel for each point, `point_stride` apart.
 void TransformFilters(int64_t side, const float* rows, int64_t channels, float* to, int64_t point_stride);
