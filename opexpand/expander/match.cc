@@ -60,15 +60,13 @@ class Matcher {
  public:
   using Rest = std::function<bool()>;
 
-  Matcher(const Graph& pattern, const Graph& graph, const std::vector<int>& uses, bool explains)
-      : explains_(explains),
+  Matcher(const Graph& pattern, const Graph& graph, const std::vector<int>& uses, Miss* miss)
+      : miss_(miss),
         pattern_(pattern),
         pattern_uses_(pattern.UseCounts()),
         graph_(graph),
         uses_(uses),
         bound_(pattern.values().size(), kNoValue) {}
-
-  const Miss& nearest_miss() const { return miss_; }
 
   std::optional<Match> At(ValueId root) {
     Match match;
@@ -87,8 +85,8 @@ class Matcher {
   template <class Why>
   bool Missed(const Why& why) {
     const std::pair progress(covered_.size(), variables_met_);
-    if (explains_ && (miss_.why.empty() || progress > std::pair(miss_.nodes, variables_at_miss_))) {
-      miss_ = {covered_.size(), why()};
+    if (miss_ != nullptr && (miss_->why.empty() || progress > std::pair(miss_->nodes, variables_at_miss_))) {
+      *miss_ = {covered_.size(), why()};
       variables_at_miss_ = variables_met_;
     }
     return false;
@@ -235,8 +233,7 @@ class Matcher {
     return true;
   }
 
-  bool explains_;
-  Miss miss_;
+  Miss* miss_;  // Null if nobody asks why.
   int variables_met_ = 0;
   int variables_at_miss_ = 0;
   const Graph& pattern_;
@@ -259,10 +256,7 @@ std::optional<Match> MatchAt(const Graph& pattern, const Graph& graph, const std
   const Operation& found = graph.node(graph.value(root).producer).op;
   if (!found.signature().unknown_part.empty()) return std::nullopt;
   if (sought.name() != found.name() && !(IsProductOp(sought) && IsProductOp(found))) return std::nullopt;
-  Matcher matcher(pattern, graph, uses, miss != nullptr);
-  std::optional<Match> match = matcher.At(root);
-  if (!match && miss != nullptr) *miss = matcher.nearest_miss();
-  return match;
+  return Matcher(pattern, graph, uses, miss).At(root);
 }
 
 }  // namespace opexpand::inline internal

@@ -19,7 +19,8 @@ struct Miss {
   std::string why;
 };
 
-// `uses` counts the uses of the graph's values. See PatternRegistry for what counts as a match.
+// `uses` counts the uses of the graph's values. See PatternRegistry for what counts as a match. `miss` must be
+// empty, and means something only if there is no match.
 std::optional<Match> MatchAt(const Graph& pattern, const Graph& graph, const std::vector<int>& uses, ValueId root,
                              Miss* miss = nullptr);
 

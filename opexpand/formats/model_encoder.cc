@@ -13,15 +13,6 @@ using onnx::GraphProto;
 // Small parts are gathered into blocks of about this size.
 constexpr size_t kBlock = size_t{1} << 20;
 
-// What precedes the contents of a field that holds a message or bytes.
-void AppendHeader(int field, uint64_t size, std::string& out) {
-  constexpr uint64_t kLengthDelimited = 2;
-  for (uint64_t number : {static_cast<uint64_t>(field) << 3 | kLengthDelimited, size}) {
-    for (; number >= 0x80; number >>= 7) out.push_back(static_cast<char>(number | 0x80));
-    out.push_back(static_cast<char>(number));
-  }
-}
-
 void CheckSize(size_t size) {
   if (size > kLargestMessage) ThrowUnsupported("the model takes {} bytes beside its weights; ONNX allows 2 GiB", size);
 }
@@ -79,6 +70,14 @@ class Parts {
 };
 
 }  // namespace
+
+void AppendHeader(int field, uint64_t size, std::string& out) {
+  constexpr uint64_t kLengthDelimited = 2;
+  for (uint64_t number : {static_cast<uint64_t>(field) << 3 | kLengthDelimited, size}) {
+    for (; number >= 0x80; number >>= 7) out.push_back(static_cast<char>(number | 0x80));
+    out.push_back(static_cast<char>(number));
+  }
+}
 
 void ModelEncoder::AddNode(const onnx::NodeProto& node) {
   Append(node, OpenBlock(nodes_.back()), GraphProto::kNodeFieldNumber);

@@ -17,6 +17,9 @@ struct PendingTensor {
   Tensor tensor;
 };
 
+// What precedes the contents of a field that holds a message or bytes.
+void AppendHeader(int field, uint64_t size, std::string& out);
+
 class ModelEncoder {
  public:
   using Sink = std::function<void(std::string_view bytes)>;

@@ -1,14 +1,13 @@
 #include "opexpand/formats/runtime_model.h"
 
 #include <algorithm>
-#include <array>
 #include <filesystem>
-#include <set>
 
 #include <google/protobuf/io/coded_stream.h>
 #include <google/protobuf/wire_format_lite.h>
 
 #include "opexpand/formats/file.h"
+#include "opexpand/formats/model_encoder.h"
 #include "opexpand/formats/parse.h"
 #include "opexpand/formats/tensor_reader.h"
 #include "opexpand/ir/error.h"
@@ -68,7 +67,8 @@ class Skimmer {
         raw_data = contents;
       } else if (length >= kLarge && depth < kDeepest && MessageAt(kind, field) != Message::kOther) {
         const std::string inner = Skim(contents, MessageAt(kind, field), depth + 1);
-        kept += Varint(tag) + Varint(inner.size()) + inner;
+        AppendHeader(field, inner.size(), kept);
+        kept += inner;
       } else {
         kept += bytes.substr(start, input.CurrentPosition() - start);
       }
@@ -77,11 +77,6 @@ class Skimmer {
   }
 
  private:
-  static std::string Varint(uint64_t number) {
-    std::array<uint8_t, 10> bytes{};
-    return {bytes.data(), google::protobuf::io::CodedOutputStream::WriteVarint64ToArray(number, bytes.data())};
-  }
-
   std::string WithReference(const std::string& header, std::string_view data) const {
     onnx::TensorProto tensor;
     if (!ParseBinary(header, tensor)) ThrowInvalid("has a damaged tensor");

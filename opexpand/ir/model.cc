@@ -31,13 +31,14 @@ void BindPlaceholders(GraphValue& input, const NamedBounds& bounds) {
   input.abstract.shape = std::move(dims);
 }
 
-Strings DimLabels(const Graph& graph) {
+// Each once, in order of first use.
+Strings DimLabels(const Graph& graph, std::string (*label_of)(const GraphValue& input, int64_t axis)) {
   Strings labels;
   std::set<std::string> seen = {""};
   for (const GraphInput& input : graph.inputs) {
     const GraphValue& value = graph.value(input.value);
     for (int64_t axis = 0; value.abstract.shape.has_rank() && axis < value.abstract.shape.rank(); ++axis) {
-      if (std::string label = DimLabel(value, axis); seen.insert(label).second) labels.push_back(std::move(label));
+      if (std::string label = label_of(value, axis); seen.insert(label).second) labels.push_back(std::move(label));
     }
   }
   return labels;
@@ -62,17 +63,7 @@ void Bind(Graph& graph, const NamedBounds& bounds) {
 }  // namespace
 
 Strings DimNames(const Graph& graph) {
-  Strings names;
-  std::set<std::string> seen;
-  for (const GraphInput& input : graph.inputs) {
-    const Shape& shape = graph.value(input.value).abstract.shape;
-    if (!shape.has_rank()) continue;
-    for (const Dim& dim : shape.dims()) {
-      std::string name = dim.symbol();
-      if (!name.empty() && seen.insert(name).second) names.push_back(std::move(name));
-    }
-  }
-  return names;
+  return DimLabels(graph, [](const GraphValue& input, int64_t axis) { return input.abstract.shape[axis].symbol(); });
 }
 
 std::string DimLabel(const GraphValue& input, int64_t axis) {
@@ -83,7 +74,7 @@ std::string DimLabel(const GraphValue& input, int64_t axis) {
 }
 
 void SetDims(Model& model, const NamedBounds& dims) {
-  const Strings names = DimLabels(model.graph);
+  const Strings names = DimLabels(model.graph, DimLabel);
   NamedBounds fixed;
   for (const auto& [name, bounds] : dims) {
     if (std::ranges::find(names, name) == names.end()) {

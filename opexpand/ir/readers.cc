@@ -13,6 +13,19 @@ std::vector<std::vector<NodeId>> Readers(const Graph& graph) {
   return readers;
 }
 
+const Node* ProducerOf(const Graph& graph, ValueId value, std::string_view op) {
+  const NodeId id = value == kNoValue ? kNoNode : graph.value(value).producer;
+  return id != kNoNode && (op.empty() || graph.node(id).op.name() == op) ? &graph.node(id) : nullptr;
+}
+
+ValueId PastIdentities(const Graph& graph, ValueId value) {
+  for (const Node* node = ProducerOf(graph, value); node != nullptr && node->op.Is(OpTrait::kIdentity);
+       node = ProducerOf(graph, value)) {
+    value = node->inputs[0];
+  }
+  return value;
+}
+
 std::vector<NodeId> NodesBehind(const Graph& graph, const std::vector<NodeId>& roots,
                                 const std::function<bool(ValueId)>& stops) {
   std::set<NodeId> nodes(roots.begin(), roots.end());

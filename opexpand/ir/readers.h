@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <string_view>
 #include <vector>
 
 #include "opexpand/ir/graph.h"
@@ -10,6 +11,12 @@ namespace opexpand::inline internal {
 
 // For each value, the nodes that read it, in order. kNoNode stands for the graph's outputs.
 std::vector<std::vector<NodeId>> Readers(const Graph& graph);
+
+// The node that gives the value, if it is of that op or none is named. Otherwise null, as for kNoValue.
+const Node* ProducerOf(const Graph& graph, ValueId value, std::string_view op = "");
+
+// The value before any Identity nodes.
+ValueId PastIdentities(const Graph& graph, ValueId value);
 
 // The roots and the nodes that they depend on, in order, without what lies behind a value for which `stops` holds.
 std::vector<NodeId> NodesBehind(const Graph& graph, const std::vector<NodeId>& roots,

@@ -14,24 +14,24 @@ namespace opexpand::inline internal::passes {
 namespace {
 
 // Whether the value is sure to hold only whole numbers or, with `bytes`, only those from 0 to 255.
-bool HoldsOnly(const LazyPatch& patch, ValueId id, bool bytes, int depth = 0) {
+bool HoldsOnly(const Graph& graph, ValueId id, bool bytes, int depth = 0) {
   constexpr int kDeepest = 8;
-  const Abstract& value = patch.graph().value(id).abstract;
+  const Abstract& value = graph.value(id).abstract;
   if (value.dtype == DType::kUInt8 || (!bytes && IsInteger(value.dtype))) return true;
   if (IsCompute(value.constant.dtype())) {
     const auto fits = [&](double each) { return each == std::floor(each) && (!bytes || (each >= 0 && each <= 255)); };
     return std::ranges::all_of(value.constant.ToDoubles(), fits);
   }
-  const Node* node = patch.Producer(id);
+  const Node* node = ProducerOf(graph, PastIdentities(graph, id));
   if (node == nullptr || depth == kDeepest || node->inputs.empty()) return false;
   const auto inputs_hold = [&](size_t begin, size_t end, bool as_bytes) {
     return std::all_of(node->inputs.begin() + begin, node->inputs.begin() + end, [&](ValueId input) {
-      return input != kNoValue && HoldsOnly(patch, input, as_bytes, depth + 1);
+      return input != kNoValue && HoldsOnly(graph, input, as_bytes, depth + 1);
     });
   };
   if (node->op.Is(OpTrait::kCasts) || node->op.Is(OpTrait::kMovesData) ||
       (node->op.Is(OpTrait::kPicksExtremes) && node->outputs[0] == id)) {
-    return inputs_hold(0, DataInputCount(patch.graph().CallOf(*node)), bytes);
+    return inputs_hold(0, DataInputCount(graph.CallOf(*node)), bytes);
   }
   if (node->op.name() == "Clip" && node->inputs.size() == 3) {
     return inputs_hold(0, 1, false) && inputs_hold(1, 3, bytes);
@@ -67,7 +67,7 @@ Value WithoutType(LazyPatch& patch, ValueId id, DType type, DType to) {
   Emitter& e = patch.e;
   if (const Value moved = MovedAs(patch, id, type, to); moved.present()) return moved;
   const Value x = patch.Read(id);
-  if (x.dtype() == DType::kBool || (type == DType::kUInt8 && HoldsOnly(patch, id, true))) return e.Cast(x, to);
+  if (x.dtype() == DType::kBool || (type == DType::kUInt8 && HoldsOnly(patch.graph(), id, true))) return e.Cast(x, to);
   if (type == DType::kUInt8) return e.Cast(e.Cast(x, x.dtype() == DType::kInt64 ? x.dtype() : DType::kInt32) % 256, to);
   return e.Cast(e.Ceil(e.Min(e.Abs(IsFloat(x.dtype()) ? x : e.Cast(x, DType::kFloat32)), 1)), to);
 }
@@ -88,21 +88,18 @@ void Bypass(Rewriter& rewriter, DTypeSet types) {
 }
 
 // The value that carries the codes of a source tensor takes its name, so that `verify` can cut the model there.
-Graph WithCarriersNamed(Graph graph, const Context& context) {
-  Rewriter reader(graph, context);
-  const LazyPatch patch(reader);
+Graph WithCarriersNamed(Graph graph) {
   const std::vector<std::vector<NodeId>> readers = Readers(graph);
   const auto is_cast = [&](NodeId id) { return id != kNoNode && graph.node(id).op.Is(OpTrait::kCasts); };
   for (NodeId id = 0; id < graph.node_count(); ++id) {
     if (!is_cast(id)) continue;
     const ValueId carrier = graph.node(id).inputs[0];
     const ValueId codes = graph.node(id).outputs[0];
-    const NodeId producer = graph.value(carrier).producer;
-    const bool is_own = producer != kNoNode && graph.node(id).origin && graph.node(producer).origin &&
-                        readers[carrier].size() == 1 &&
-                        graph.node(producer).origin->node == graph.node(id).origin->node;
+    const Node* producer = ProducerOf(graph, carrier);
+    const bool is_own = producer != nullptr && graph.node(id).origin && producer->origin &&
+                        readers[carrier].size() == 1 && producer->origin->node == graph.node(id).origin->node;
     if (is_own && graph.value(codes).abstract.dtype == DType::kUInt8 && std::ranges::all_of(readers[codes], is_cast) &&
-        HoldsOnly(patch, carrier, true)) {
+        HoldsOnly(graph, carrier, true)) {
       std::swap(graph.value(carrier).name, graph.value(codes).name);
     }
   }
@@ -120,7 +117,7 @@ bool BypassTypes(RewriteState& state) {
     occurs |= types.contains(owner.value(node.inputs[0]).abstract.dtype) || types.contains(node.op.DTypeAttr("to"));
   });
   state.fitted |= occurs;
-  if (occurs && types.contains(DType::kUInt8)) state.SetGraph(WithCarriersNamed(state.TakeGraph(), state.context));
+  if (occurs && types.contains(DType::kUInt8)) state.SetGraph(WithCarriersNamed(state.TakeGraph()));
   if (occurs) state.Apply([&](Rewriter& rewriter) { Bypass(rewriter, types); });
   return occurs;
 }

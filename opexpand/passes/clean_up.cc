@@ -1,16 +1,15 @@
 // The pass that shortens the chains of Cast, Reshape and Transpose that form where expansions meet. A chain changes
 // only if a rule emitted part of it, and only into legal nodes.
 #include "opexpand/emitter/simplify.h"
+#include "opexpand/ir/readers.h"
 #include "opexpand/passes/pipeline.h"
 
 namespace opexpand::inline internal::passes {
 namespace {
 
 bool InvolvesRule(const Node& node, const Graph& graph) {
-  if (node.origin) return true;
-  const NodeId producer =
-      node.inputs.empty() || node.inputs[0] == kNoValue ? kNoNode : graph.value(node.inputs[0]).producer;
-  return producer != kNoNode && graph.node(producer).origin;
+  const Node* producer = node.inputs.empty() ? nullptr : ProducerOf(graph, node.inputs[0]);
+  return node.origin || (producer != nullptr && producer->origin);
 }
 
 }  // namespace

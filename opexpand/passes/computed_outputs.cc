@@ -1,17 +1,8 @@
 // The pass for a backend that fails on an output which is just an input: it is negated twice, which is exact.
+#include "opexpand/ir/readers.h"
 #include "opexpand/passes/pipeline.h"
 
 namespace opexpand::inline internal::passes {
-namespace {
-
-ValueId SourceOf(const Graph& graph, ValueId value) {
-  while (graph.value(value).producer != kNoNode && graph.node(graph.value(value).producer).op.Is(OpTrait::kIdentity)) {
-    value = graph.node(graph.value(value).producer).inputs[0];
-  }
-  return value;
-}
-
-}  // namespace
 
 bool ComputeOutputs(RewriteState& state) {
   if (!state.target.demands().computed_outputs) return false;
@@ -19,7 +10,7 @@ bool ComputeOutputs(RewriteState& state) {
   const Graph& graph = rewriter.graph();
   std::vector<GraphOutput> outputs = graph.outputs;
   for (GraphOutput& output : outputs) {
-    const ValueId source = SourceOf(graph, output.value);
+    const ValueId source = PastIdentities(graph, output.value);
     const GraphValue& input = graph.value(source);
     const bool is_input = input.producer == kNoNode && !input.abstract.constant;
     if (!is_input || !IsFloat(input.abstract.dtype) || input.name == output.name) continue;

@@ -41,17 +41,15 @@ Value ExtendedRows::Chosen(ValueId value) {
 bool ExtendedRows::KeepsAll(const Node& node) const {
   if (node.op.Is(kIdentity)) return true;
   if (InputOr(node, 0) == kNoValue || node.outputs.size() != 1) return false;
-  const bool may = node.op.Is(kOnlyReshapes) || node.op.Is(kOnlyRepeats) || node.op.Is(kOnlyExpands) ||
-                   counts_.AxisAndEndOf(node) ||
+  const bool may = node.op.Is(kOnlyReshapes) || node.op.Is(kOnlyRepeats) || counts_.AxisAndEndOf(node) ||
                    (node.op.Is(kKeepsSoleOperand) && !node.op.Is(kReduces) && node.inputs.size() == 1);
   return may && ProvablyEqual(ShapeOf(node.inputs[0]), ShapeOf(node.outputs[0]));
 }
 
 ValueId ExtendedRows::Before(ValueId value, bool reshapes) const {
-  for (NodeId id = patch_.graph().value(value).producer; id != kNoNode; id = patch_.graph().value(value).producer) {
-    const Node& node = patch_.graph().node(id);
-    if (!KeepsAll(node) && !(reshapes && node.op.Is(kOnlyReshapes))) break;
-    value = node.inputs[0];
+  while (const Node* node = ProducerOf(patch_.graph(), value)) {
+    if (!KeepsAll(*node) && !(reshapes && node->op.Is(kOnlyReshapes))) break;
+    value = node->inputs[0];
   }
   return value;
 }
@@ -132,7 +130,7 @@ Value ExtendedRows::Of(ValueId value, int depth) {
   AxisOf(value);
   value = Before(value, false);
   if (const auto known = extended_.find(value); known != extended_.end()) return known->second;
-  const Node& node = patch_.graph().node(patch_.graph().value(value).producer);
+  const Node& node = *ProducerOf(patch_.graph(), value);
   if (node.op.effect() != Effect::kPure) Decline("it is not pure");
   return extended_[value] = Build(node, value, depth + 1);
 }

@@ -50,13 +50,10 @@ class ProductFolder {
   }
 
  private:
-  const Node* SoleProducer(ValueId value) const {
-    const NodeId producer = graph_.value(value).producer;
-    return producer != kNoNode && uses_[value] == 1 ? &graph_.node(producer) : nullptr;
-  }
+  const Node* SoleProducer(ValueId value) const { return uses_[value] == 1 ? ProducerOf(graph_, value) : nullptr; }
 
   static Value Constant(LazyPatch& patch, const Node& node, size_t input) {
-    const Value x = patch.Read(input < node.inputs.size() ? node.inputs[input] : kNoValue);
+    const Value x = patch.Read(InputOr(node, input));
     if (x.present() && !x.is_constant()) Decline("input {} is no constant", input);
     return x;
   }
@@ -97,7 +94,7 @@ class ProductFolder {
     const Abstract& result = graph_.value(node.inputs[side]).abstract;
     // Weights of 16 bits would be rounded once more.
     if (result.dtype != DType::kFloat32 && result.dtype != DType::kFloat64) Decline("it is {}", result.dtype);
-    const Node& product = graph_.node(graph_.value(node.inputs[side]).producer);
+    const Node& product = *SoleProducer(node.inputs[side]);
     const Operation& op = product.op;
     const bool takes_bias = op.signature().InputAt(2) != nullptr;
     const int64_t axis = op.Is(kMultipliesMatrices) ? result.shape.rank() - 1 : 1;

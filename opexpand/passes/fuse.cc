@@ -9,25 +9,21 @@
 #include "opexpand/expander/match.h"
 #include "opexpand/expander/pattern.h"
 #include "opexpand/ir/interruption.h"
+#include "opexpand/ir/walk.h"
+#include "opexpand/passes/lazy_patch.h"
 #include "opexpand/passes/pipeline.h"
 #include "opexpand/target/form_text.h"
 
 namespace opexpand {
 namespace {
 
-struct Replacement {
-  const Pattern* pattern;
-  Match match;
-  Graph patch;
-};
-
-void CollectOps(const Graph& graph, std::set<std::string_view>& ops) {
-  for (const Node& node : graph.nodes()) {
+// Without the nodes that a rule has emitted, which never match.
+std::set<std::string_view> OpsIn(const Graph& graph) {
+  std::set<std::string_view> ops;
+  ForEachNode(graph, [&](const Graph&, const Node& node) {
     if (!node.origin) ops.insert(node.op.name());
-    for (const auto& [name, attribute] : node.op.attributes()) {
-      if (const auto* body = attribute.As<Subgraph>()) CollectOps(**body, ops);
-    }
-  }
+  });
+  return ops;
 }
 
 // One of the pattern's nodes whose op is not among `ops`; null if there is none.
@@ -71,7 +67,7 @@ std::optional<Graph> BuildReplacement(const Pattern& pattern, const Match& match
     return std::nullopt;
   } catch (const std::exception& exception) {
     ThrowUnsupported("pattern {} ({}) threw at {}: {}", pattern.name, pattern.location,
-                     graph.Describe(graph.node(graph.value(root).producer)), exception.what());
+                     graph.Describe(*ProducerOf(graph, root)), exception.what());
   }
   const Abstract& before = graph.value(root).abstract;
   const Abstract& after = patch.value(patch.outputs[0].value).abstract;
@@ -83,11 +79,6 @@ std::optional<Graph> BuildReplacement(const Pattern& pattern, const Match& match
 
 // Whether a match is to give way to its replacement.
 using Approval = std::function<bool(const Graph& graph, const Match& match, const Graph& patch)>;
-
-bool IsLegal(const Graph& patch, const Legality& legality) {
-  return std::ranges::none_of(patch.nodes(),
-                              [&](const Node& node) { return legality(patch.CallOf(node)).has_value(); });
-}
 
 // The forms of the nodes, sorted, and then that of the last.
 Strings SpellingOf(const Graph& graph, std::vector<NodeId> nodes) {
@@ -114,13 +105,13 @@ bool WouldBeRespelt(const RewriteState& state, const Graph& graph, const Match& 
   return respelt.complete() && SpellingOf(respelt.graph, all) != SpellingOf(graph, match.nodes);
 }
 
-// From the last node to the first, so that the longest match wins.
-std::map<NodeId, Replacement> FindReplacements(const Graph& graph, const Context& context, const Approval& approves,
-                                               NearestMisses* misses) {
-  std::map<NodeId, Replacement> replacements;
+// From the last node to the first, so that the longest match wins. The fusions are listed in the graph's order.
+void FuseApproved(Rewriter& rewriter, const Approval& approves, std::vector<Fusion>& fusions, NearestMisses* misses) {
+  const Graph& graph = rewriter.graph();
+  const Context& context = rewriter.context();
   const std::vector<int> uses = graph.UseCounts();
-  std::set<std::string_view> ops;
-  if (misses != nullptr) CollectOps(graph, ops);
+  const std::set<std::string_view> ops = misses != nullptr ? OpsIn(graph) : std::set<std::string_view>();
+  const int64_t earlier = std::ssize(fusions);
   std::vector<bool> taken(graph.nodes().size());
   for (NodeId id = graph.node_count() - 1; id >= 0; --id) {
     const Node& node = graph.node(id);
@@ -139,32 +130,21 @@ std::map<NodeId, Replacement> FindReplacements(const Graph& graph, const Context
         if (misses != nullptr && AbsentNode(pattern, ops) == nullptr) misses->Note(pattern, graph, node, miss);
         continue;
       }
-      for (const NodeId covered : match->nodes) taken[covered] = true;
-      replacements.emplace(id, Replacement{&pattern, *std::move(match), *std::move(patch)});
+      rewriter.Splice(id, *std::move(patch), match->variables, node.outputs, "pattern/" + pattern.name);
+      Fusion& fusion = fusions.emplace_back(pattern.name);
+      for (const NodeId covered : match->nodes) {
+        taken[covered] = true;
+        fusion.nodes.push_back(graph.Label(graph.node(covered)));
+      }
       break;
     }
   }
-  return replacements;
-}
-
-Graph FuseApproved(Graph graph, const Context& context, const Approval& approves, std::vector<Fusion>& fusions,
-                   NearestMisses* misses = nullptr) {
-  RewriteThroughout(graph, context, [&](Rewriter& rewriter) {
-    const Graph& source = rewriter.graph();
-    for (auto& [id, replacement] : FindReplacements(source, context, approves, misses)) {
-      auto& [pattern, match, patch] = replacement;
-      rewriter.Splice(id, std::move(patch), match.variables, source.node(id).outputs, "pattern/" + pattern->name);
-      Fusion& fusion = fusions.emplace_back(pattern->name);
-      for (const NodeId covered : match.nodes) fusion.nodes.push_back(source.Label(source.node(covered)));
-    }
-  });
-  return graph;
+  std::reverse(fusions.begin() + earlier, fusions.end());
 }
 
 void TellOfAbsentOps(const Graph& graph, const Context& context, const std::function<void(const std::string&)>& trace) {
   if (context.patterns == nullptr) return;
-  std::set<std::string_view> ops;
-  CollectOps(graph, ops);
+  const std::set<std::string_view> ops = OpsIn(graph);
   Strings hopeless;
   for (const Pattern& pattern : context.patterns->all()) {
     if (const Node* node = AbsentNode(pattern, ops)) {
@@ -178,15 +158,15 @@ void TellOfAbsentOps(const Graph& graph, const Context& context, const std::func
 
 bool MayFuse(const Graph& graph, const Context& context) {
   if (context.patterns == nullptr) return false;
-  std::set<std::string_view> ops;
-  CollectOps(graph, ops);
+  const std::set<std::string_view> ops = OpsIn(graph);
   return std::ranges::any_of(context.patterns->all(),
                              [&](const Pattern& pattern) { return AbsentNode(pattern, ops) == nullptr; });
 }
 
 Graph Fuse(Graph graph, const Context& context, const Legality& legality, std::vector<Fusion>& fusions) {
   const Approval is_legal = [&](const Graph&, const Match&, const Graph& patch) { return IsLegal(patch, legality); };
-  return FuseApproved(std::move(graph), context, is_legal, fusions);
+  RewriteThroughout(graph, context, [&](Rewriter& rewriter) { FuseApproved(rewriter, is_legal, fusions, nullptr); });
+  return graph;
 }
 
 bool passes::Fuse(RewriteState& state) {
@@ -198,7 +178,7 @@ bool passes::Fuse(RewriteState& state) {
     return IsLegal(patch, legality) || WouldBeRespelt(state, graph, match, patch);
   };
   NearestMisses misses;
-  state.SetGraph(FuseApproved(state.TakeGraph(), state.context, approves, state.fusions, trace ? &misses : nullptr));
+  state.Apply([&](Rewriter& rewriter) { FuseApproved(rewriter, approves, state.fusions, trace ? &misses : nullptr); });
   misses.Tell(state.fusions, trace);
   return true;
 }

@@ -6,6 +6,11 @@
 
 namespace opexpand::inline internal {
 
+bool IsLegal(const Graph& patch, const Legality& legality) {
+  return std::ranges::none_of(patch.nodes(),
+                              [&](const Node& node) { return legality(patch.CallOf(node)).has_value(); });
+}
+
 Value LazyPatch::Read(ValueId value) {
   if (value == kNoValue) return {};
   const auto [entry, added] = inputs_.try_emplace(value);
@@ -17,12 +22,7 @@ Value LazyPatch::Read(ValueId value) {
 }
 
 const Node* LazyPatch::Producer(ValueId value, std::string_view op) const {
-  while (value != kNoValue && graph().value(value).producer != kNoNode) {
-    const Node& node = graph().node(graph().value(value).producer);
-    if (!node.op.Is(OpTrait::kIdentity)) return op.empty() || node.op.name() == op ? &node : nullptr;
-    value = node.inputs[0];
-  }
-  return nullptr;
+  return ProducerOf(graph(), PastIdentities(graph(), value), op);
 }
 
 bool LazyPatch::TryReplace(Rewriter& rewriter, NodeId node, const std::string& rule,
@@ -40,10 +40,7 @@ bool LazyPatch::TryReplace(Rewriter& rewriter, NodeId node, const std::string& r
   } catch (const Error&) {
     return false;  // If the node is illegal or invalid, the legaliser tells.
   }
-  if (legality &&
-      std::ranges::any_of(built.nodes(), [&](const Node& each) { return legality(built.CallOf(each)).has_value(); })) {
-    return false;
-  }
+  if (legality && !IsLegal(built, legality)) return false;
   rewriter.Splice(node, std::move(built), patch.operands_, {replaced.outputs[0]},
                   Format("{}/{}", replaced.op.name(), rule));
   return true;

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "opexpand/expander/rewriter.h"
+#include "opexpand/ir/readers.h"
 
 namespace opexpand::inline internal {
 
@@ -11,6 +12,8 @@ namespace opexpand::inline internal {
 inline ValueId InputOr(const Node& node, size_t index) {
   return index < node.inputs.size() ? node.inputs[index] : kNoValue;
 }
+
+bool IsLegal(const Graph& patch, const Legality& legality);
 
 class LazyPatch {
  public:

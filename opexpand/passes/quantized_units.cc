@@ -20,11 +20,6 @@ std::string FirstFew(const std::set<std::string>& labels) {
 
 }  // namespace
 
-const Node* ProducerOf(const Graph& graph, ValueId value, std::string_view op) {
-  const NodeId id = graph.value(value).producer;
-  return id != kNoNode && graph.node(id).op.name() == op ? &graph.node(id) : nullptr;
-}
-
 bool HasZeroPoint(const Node& node) { return node.inputs.size() > 2 && node.inputs[2] != kNoValue; }
 
 bool IsQuantized(const Graph& graph) {
@@ -46,16 +41,15 @@ Strings QuantizationWarnings(const Graph& result, const std::vector<Decision>& d
   // A unit is broken if a rule's last op feeds a QuantizeLinear, and reads another op of that rule in floats.
   std::set<std::string> broken;
   for (const Node& node : result.nodes()) {
-    const NodeId last = node.op.name() == kQuantize ? result.value(node.inputs[0]).producer : kNoNode;
-    if (last == kNoNode || !result.node(last).origin) continue;
-    const std::string& source = result.node(last).origin->node;
-    for (const ValueId operand : result.node(last).Operands()) {
-      const NodeId inner = result.value(operand).producer;
-      if (inner == kNoNode || !IsFloat(result.value(operand).abstract.dtype) ||
-          result.node(inner).op.name() == kDequantize) {
+    const Node* last = node.op.name() == kQuantize ? ProducerOf(result, node.inputs[0]) : nullptr;
+    if (last == nullptr || !last->origin) continue;
+    const std::string& source = last->origin->node;
+    for (const ValueId operand : last->Operands()) {
+      const Node* inner = ProducerOf(result, operand);
+      if (inner == nullptr || !IsFloat(result.value(operand).abstract.dtype) || inner->op.name() == kDequantize) {
         continue;
       }
-      if (result.node(inner).origin && result.node(inner).origin->node == source) broken.insert(source);
+      if (inner->origin && inner->origin->node == source) broken.insert(source);
     }
   }
   Strings warnings;

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "opexpand/expander/lower.h"
+#include "opexpand/ir/readers.h"
 
 namespace opexpand::inline internal {
 
@@ -12,8 +13,6 @@ inline constexpr std::string_view kDequantize = "DequantizeLinear";
 
 bool IsQuantized(const Graph& graph);
 
-// Null unless a node of that op gives the value.
-const Node* ProducerOf(const Graph& graph, ValueId value, std::string_view op);
 bool HasZeroPoint(const Node& node);
 // Says where quantisation became float arithmetic, and where a unit became several float ops.
 Strings QuantizationWarnings(const Graph& result, const std::vector<Decision>& decisions);

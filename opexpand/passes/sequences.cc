@@ -114,14 +114,12 @@ ValueId AppendedTo(const Graph& body, size_t carried) {
   const ValueId before = body.inputs[carried + 2].value;
   const ValueId after = body.outputs[carried + 1].value;
   const std::vector<int> uses = body.UseCounts();
-  if (body.value(after).producer == kNoNode || uses[before] != 1 || uses[after] != 1) return kNoValue;
-  const Node& insert = body.node(body.value(after).producer);
-  if (insert.op.name() != "SequenceInsert" || insert.inputs[0] != before || InputOr(insert, 2) != kNoValue) {
-    return kNoValue;
-  }
+  const Node* insert = ProducerOf(body, after, "SequenceInsert");
+  if (insert == nullptr || uses[before] != 1 || uses[after] != 1) return kNoValue;
+  if (insert->inputs[0] != before || InputOr(*insert, 2) != kNoValue) return kNoValue;
   // A scan output has one shape in every step.
-  const Shape& shape = body.value(insert.inputs[1]).abstract.shape;
-  return ProvablyEqual(shape, shape) ? insert.inputs[1] : kNoValue;
+  const Shape& shape = body.value(insert->inputs[1]).abstract.shape;
+  return ProvablyEqual(shape, shape) ? insert->inputs[1] : kNoValue;
 }
 
 // A Loop that only appends to an empty sequence gives a scan output instead, whose rows are that sequence.
@@ -131,7 +129,7 @@ void ScanInsteadOfAppending(Rewriter& rewriter, NodeId id) {
     Node loop = graph.node(id);
     Graph body = loop.op.GraphAttr("body");
     if (carried >= loop.outputs.size() || loop.outputs[carried] == kNoValue) continue;
-    if (LazyPatch(rewriter).Producer(loop.inputs[carried + 2], "SequenceEmpty") == nullptr) continue;
+    if (ProducerOf(graph, PastIdentities(graph, loop.inputs[carried + 2]), "SequenceEmpty") == nullptr) continue;
     const ValueId appended = AppendedTo(body, carried);
     if (appended == kNoValue) continue;
     const ValueId sequence = loop.outputs[carried];
