@@ -21,6 +21,11 @@ struct PackedBytes {
   Tensor scales;
 };
 
+// Only floats can be packed without filling their panel up.
+bool IsNarrow(WeightShape shape) {
+  return PanelWidth(1, shape.depth, shape.columns) < CurrentVectorUnit().panel_columns;
+}
+
 class Packer {
  public:
   Packer(Graph graph, const Services& services, LoadedTensors& loaded)
@@ -100,14 +105,14 @@ class Packer {
   }
 
   std::shared_ptr<const Weights> PackMatrix(ValueId value, WeightShape shape) {
-    if (const std::optional<CodedMatrix> coded = ReadCodes(constants_, value, shape, true)) {
+    if (const std::optional<CodedMatrix> coded =
+            IsNarrow(shape) ? std::nullopt : ReadCodes(constants_, value, shape, true)) {
       Weights weights = {PackCodes(*coded)};
       ReleaseIfInFile(coded->codes.tensor);
       return std::make_shared<const Weights>(std::move(weights));
     }
     const StridedMatrix matrix = ReadFloats(constants_, value, shape);
-    const bool stays = dynamic_cast<const FileStorage*>(matrix.tensor.storage().get()) != nullptr ||
-                       matrix.tensor.data() == TypeOf(value).constant.data();
+    const bool stays = IsInFile(matrix.tensor) || matrix.tensor.data() == TypeOf(value).constant.data();
     return Once(matrix.tensor, stays, {matrix.offset, matrix.row, matrix.column, shape.depth, shape.columns},
                 [&] { return Weights{PackFloats(matrix, shape.depth, shape.columns)}; });
   }
@@ -162,7 +167,7 @@ class Packer {
 
   // Both factors are bytes but for their scales, which then move behind the product.
   bool TryBytes(const Node& node, WeightShape shape) {
-    if (shape.by_columns && node.op.Int("group") != 1) return false;
+    if (IsNarrow(shape) || (shape.by_columns && node.op.Int("group") != 1)) return false;
     const std::optional<ByteInput> input = FindByteInput(graph(), node.inputs[0]);
     if (!input) return false;
     const ValueId weights = node.inputs[1];
@@ -222,17 +227,31 @@ class Packer {
   std::map<ValueId, ValueId> exact_sums_;  // For a result in float64, the int32 that it is cast from.
 };
 
-void KeepLentTensors(Graph& graph, LoadedTensors& loaded) {
-  const auto keep = [&](ValueId id) {
-    if (id == kNoValue || !IsLent(graph.value(id).abstract.constant)) return;
-    Tensor& constant = graph.value(id).abstract.constant;
-    auto& [holder, copy] = loaded.kept[{constant.data(), constant.bytes().size()}];
-    holder = constant;
-    if (!copy) copy = Kept(constant);
-    constant = {constant.dtype(), constant.sizes(), copy.storage(), copy.bytes()};
+// A file may be exported anew while the executor lives. If and Loop do this for their own bodies.
+void LeaveFiles(Graph& graph, LoadedTensors& loaded, bool runs_bodies = true) {
+  const auto kept = [&](const Tensor& tensor) -> Tensor {
+    auto& [holder, copy] = loaded.kept[{tensor.data(), tensor.bytes().size()}];
+    holder = tensor;
+    if (!copy) copy = Kept(tensor);
+    return {tensor.dtype(), tensor.sizes(), copy.storage(), copy.bytes()};
   };
-  for (const Node& node : graph.nodes()) {
-    std::ranges::for_each(IsControlFlow(node.op) ? node.inputs : node.Operands(), keep);
+  const auto keep = [&](ValueId id) {
+    if (id == kNoValue) return;
+    if (Tensor& constant = graph.value(id).abstract.constant; IsInFile(constant)) constant = kept(constant);
+  };
+  for (NodeId id = 0; id < graph.node_count(); ++id) {
+    Node& node = graph.node(id);
+    const bool has_programs = runs_bodies && IsControlFlow(node.op);
+    std::ranges::for_each(has_programs ? node.inputs : node.Operands(), keep);
+    for (const auto& [name, attribute] : has_programs ? Attributes() : node.op.attributes()) {
+      if (const auto* tensor = attribute.As<Tensor>(); tensor != nullptr && IsInFile(*tensor)) {
+        node.op.attributes().Set(name, kept(*tensor));
+      } else if (attribute.kind() == AttributeKind::kGraph) {
+        Graph body = node.op.GraphAttr(name);
+        LeaveFiles(body, loaded, false);
+        node.op.attributes().Set(name, std::make_shared<const Graph>(std::move(body)));
+      }
+    }
   }
   for (const GraphOutput& output : graph.outputs) keep(output.value);
 }
@@ -248,7 +267,7 @@ PreparedGraph PackWeights(Graph graph, const Services& services, LoadedTensors& 
   for (; !factors.empty(); factors.pop_back(), prepared.graph.captures.pop_back()) {
     prepared.packed[prepared.graph.captures.back()] = std::move(factors.back());
   }
-  KeepLentTensors(prepared.graph, loaded);
+  LeaveFiles(prepared.graph, loaded);
   return prepared;
 }
 

@@ -10,6 +10,7 @@
 #include "opexpand/infer/operands.h"
 #include "opexpand/infer/promotion.h"
 #include "opexpand/ir/error.h"
+#include "opexpand/ir/fork_safety.h"
 #include "opexpand/ir/limits.h"
 
 namespace opexpand {
@@ -84,6 +85,7 @@ struct CppInfer::Tables {
   std::unordered_map<const OpSignature*, LookUp> cache;
 
   const InferFunction* Find(const OpSignature& signature) {
+    const NoFork no_fork;
     {
       const std::shared_lock lock(mutex);
       const auto hit = cache.find(&signature);

@@ -5,7 +5,7 @@
 namespace opexpand::inline internal {
 
 Tensor Kept(const Tensor& tensor) {
-  if (!IsLent(tensor)) return tensor;
+  if (!IsInFile(tensor)) return tensor;
   Tensor copy = Tensor::Allocate(tensor.dtype(), tensor.sizes());
   // Piece by piece, so that it is never in memory twice.
   constexpr size_t kPiece = size_t{4} << 20;

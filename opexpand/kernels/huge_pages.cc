@@ -8,6 +8,7 @@
 #include <malloc.h>
 #endif
 
+#include "opexpand/ir/fork_safety.h"
 #include "opexpand/loops/layout.h"
 
 namespace opexpand::inline internal {
@@ -63,6 +64,7 @@ void TrimHeap() {
 
 Tensor AllocateOnHugePages(int64_t bytes) {
   if (bytes < kWorthwhile) return Tensor::Allocate(DType::kUInt8, {bytes});
+  const NoFork no_fork;
   static std::mutex mutex;
   static std::weak_ptr<Mapping> latest;
   const std::scoped_lock lock(mutex);

@@ -168,6 +168,21 @@ class Weights(Products):
         )
         self.expect_peak_below(128 + 90)
 
+    def test_a_few_columns_are_not_filled_up_to_a_panel(self):
+        depth = 1 << 20
+        for columns in (3, 1):
+            w, x = normal(depth, columns), normal(2, depth)
+            model = model_of(f"(float[2,{depth}] x) => (float[2,{columns}] y) {{ y = MatMul(x, w) }}", w=w)
+            self.expect(model, {"x": x}, "MatMul", 1e-4, [x.astype(np.float64) @ w])
+        self.expect_peak_below(90)
+        model = model_of("(float[1,4096,5,5] x) => (float[1,4,3,3] y) { y = Conv<group = 2>(x, w) }", w=normal(4, 2048, 3, 3))
+        self.expect(model, {"x": normal(1, 4096, 5, 5)}, "Conv", 1e-4)
+
+    def test_a_long_filter_on_short_inputs(self):
+        model = model_of("(float[1,8,t] x) => (float[1,8,?] y) { y = Conv<pads = [8, 9]>(x, w) }", w=normal(8, 8, 16))
+        for length in (1, 2, 3, 4, 7):
+            self.expect(model, {"x": normal(1, 8, length)}, "Conv")
+
     def test_branches_loops_and_other_readers_share_them(self):
         graph = """(float[n,200] x, bool c, int64[2] i) => (float[n,200] y, float[2,200] rows, float[200,200] t)
           <int64 count = {5}> {

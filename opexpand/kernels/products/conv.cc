@@ -123,6 +123,7 @@ MatrixProduct WindowsOf(const Problem& problem, const PaddedImage& image) {
 }
 
 // Drops the outer taps that see only padding for every result, as those of a wide dilation on a small image do.
+// They go in thirds of the kernel, since each choice of taps is a copy of the filters that stays.
 void DropIdleTaps(Problem& problem, std::shared_ptr<const Filters>& filters) {
   Window& window = problem.window;
   Ints first(window.rank());
@@ -133,8 +134,15 @@ void DropIdleTaps(Problem& problem, std::shared_ptr<const Filters>& filters) {
     int64_t& before = problem.pads[axis];
     int64_t& after = problem.pads[window.rank() + axis];
     const int64_t last_start = (problem.y[2 + axis] - 1) * window.strides[axis];
-    for (; taps > 1 && before >= step && last_start < before; before -= step, --taps) ++first[axis];
-    for (; taps > 1 && after >= step && (taps - 1) * step - before >= problem.x[2 + axis]; after -= step) --taps;
+    const int64_t third = DivideUp(taps, 3);
+    for (; taps > third && before >= third * step && last_start + (third - 1) * step < before;
+         before -= third * step, taps -= third) {
+      first[axis] += third;
+    }
+    for (; taps > third && after >= third * step && (taps - third) * step - before >= problem.x[2 + axis];
+         after -= third * step) {
+      taps -= third;
+    }
     problem.w[2 + axis] = taps;
   }
   if (window.kernel != whole) filters = filters->Cropped(first, window.kernel);

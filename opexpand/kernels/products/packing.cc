@@ -91,17 +91,26 @@ bool CodedMatrix::CanPackAsBytes() const {
   return true;
 }
 
-PackedMatrix AllocatePanels(int64_t matrices, int64_t rows, int64_t columns) {
+int64_t PanelWidth(int64_t matrices, int64_t rows, int64_t columns) {
+  constexpr int64_t kHarmlessWords = int64_t{1} << 18;
   const int64_t width = CurrentVectorUnit().panel_columns;
+  return 4 * columns < width && matrices * rows * width > kHarmlessWords ? columns : width;
+}
+
+PackedMatrix AllocatePanels(int64_t matrices, int64_t rows, int64_t columns, int64_t width) {
   PackedMatrix packed = {.panels = {.panel_bytes = rows * width * kWordBytes, .row_bytes = width * kWordBytes}};
-  packed.storage = AllocateOnHugePages(matrices * DivideUp(columns, width) * packed.panels.panel_bytes);
+  const int64_t bytes = matrices * DivideUp(columns, width) * packed.panels.panel_bytes;
+  // The last vector of a narrow row reaches into the next.
+  const int64_t spare = (CurrentVectorUnit().panel_columns - width) * kWordBytes;
+  packed.storage = AllocateOnHugePages(bytes + spare);
+  std::memset(packed.storage.mutable_data<char>() + bytes, 0, spare);
   packed.panels.data = packed.storage.data<std::byte>();
   return packed;
 }
 
 PackedMatrix PackFloats(const StridedMatrix& matrix, int64_t depth, int64_t columns) {
-  PackedMatrix packed = AllocatePanels(1, depth, columns);
-  const int64_t width = CurrentVectorUnit().panel_columns;
+  const int64_t width = PanelWidth(1, depth, columns);
+  PackedMatrix packed = AllocatePanels(1, depth, columns, width);
   // The source is read in the order in which it lies.
   const int64_t rows_at_once = matrix.column == 1 ? 16 : depth;
   ParallelFor(DivideUp(columns, width), packed.panels.panel_bytes, [&](int64_t begin, int64_t end) {

@@ -45,8 +45,11 @@ struct PackedMatrix {
   Tensor table;
 };
 
+// The words in a row of packed floats: those of a whole panel, unless large matrices would fill little of one.
+int64_t PanelWidth(int64_t matrices, int64_t rows, int64_t columns);
 // `matrices` times the panels for so many columns, each of so many rows; not yet filled.
-PackedMatrix AllocatePanels(int64_t matrices, int64_t rows, int64_t columns);
+PackedMatrix AllocatePanels(int64_t matrices, int64_t rows, int64_t columns,
+                            int64_t width = CurrentVectorUnit().panel_columns);
 
 // Of float32.
 PackedMatrix PackFloats(const StridedMatrix& matrix, int64_t depth, int64_t columns);

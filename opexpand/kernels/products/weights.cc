@@ -6,7 +6,7 @@
 #include <numeric>
 #include <vector>
 
-#include "opexpand/ir/file_storage.h"
+#include "opexpand/ir/fork_safety.h"
 #include "opexpand/kernels/products/winograd.h"
 #include "opexpand/kernels/strided_copy.h"
 #include "opexpand/loops/layout.h"
@@ -17,8 +17,7 @@ namespace {
 
 // Calls take(group, panel, rows) with each panel's filters side by side, in a row for each channel and tap.
 template <class Take>
-void ForEachPanel(const Tensor& weights, int64_t groups, const Take& take) {
-  const int64_t width = CurrentVectorUnit().panel_columns;
+void ForEachPanel(const Tensor& weights, int64_t groups, int64_t width, const Take& take) {
   const int64_t filters = weights.sizes()[0] / groups;
   const int64_t depth = weights.element_count() / weights.sizes()[0];
   const int64_t panels = DivideUp(filters, width);
@@ -42,11 +41,12 @@ PackedMatrix Pack(const Tensor& weights, int64_t groups, Filters::Method method)
     StridedCopy(kWordBytes, {taps, filters}, {1, taps}, {filters, 1})(weights.data(), packed.storage.mutable_data());
     return packed;
   }
-  const int64_t width = CurrentVectorUnit().panel_columns;
+  const int64_t width = method == Filters::Method::kDirect ? PanelWidth(groups, taps * channels, filters / groups)
+                                                           : CurrentVectorUnit().panel_columns;
   const int64_t panels = DivideUp(filters / groups, width);
   if (method == Filters::Method::kDirect) {
-    PackedMatrix packed = AllocatePanels(groups, taps * channels, filters / groups);
-    ForEachPanel(weights, groups, [&](int64_t group, int64_t panel, const float* rows) {
+    PackedMatrix packed = AllocatePanels(groups, taps * channels, filters / groups, width);
+    ForEachPanel(weights, groups, width, [&](int64_t group, int64_t panel, const float* rows) {
       float* const to = packed.storage.mutable_data<float>() + (group * panels + panel) * taps * channels * width;
       for (int64_t tap = 0; tap < taps; ++tap) {
         CopyPanel(reinterpret_cast<const std::byte*>(rows + tap * width), taps * width * kWordBytes, kWordBytes,
@@ -57,7 +57,7 @@ PackedMatrix Pack(const Tensor& weights, int64_t groups, Filters::Method method)
   }
   const int64_t side = method == Filters::Method::kWinograd2 ? 2 : 4;
   PackedMatrix packed = AllocatePanels(WinogradPoints(side), channels, filters);
-  ForEachPanel(weights, groups, [&](int64_t /*group*/, int64_t panel, const float* rows) {
+  ForEachPanel(weights, groups, width, [&](int64_t /*group*/, int64_t panel, const float* rows) {
     TransformFilters(side, rows, channels, packed.storage.mutable_data<float>() + panel * channels * width,
                      panels * channels * width);
   });
@@ -92,28 +92,37 @@ Filters::Filters(Tensor weights, int64_t groups) : weights_(std::move(weights)),
   }
 }
 
+// Packing is not under the lock, since it may wait for other threads, and for the host to look for Ctrl-C.
 const PackedMatrix& Filters::For(Method method) const {
+  const auto find = [&](Method wanted) {
+    const NoFork no_fork;
+    const std::scoped_lock lock(mutex_);
+    return packed_.contains(wanted) ? &packed_.at(wanted) : nullptr;
+  };
+  if (const PackedMatrix* known = find(method)) return *known;
+  PackedMatrix packed =
+      weights_ ? Pack(weights_, groups_, method) : WinogradOfBytes(find(Method::kDirect)->panels, sizes_);
+  const NoFork no_fork;
   const std::scoped_lock lock(mutex_);
-  if (!packed_.contains(method)) {
-    packed_.emplace(method, weights_ ? Pack(weights_, groups_, method)
-                                     : WinogradOfBytes(packed_.at(Method::kDirect).panels, sizes_));
-    ReleaseIfInFile(weights_);
-  }
-  return packed_.at(method);
+  return packed_.try_emplace(method, std::move(packed)).first->second;
 }
 
 std::shared_ptr<const Filters> Filters::Cropped(const Ints& first, const Ints& taps) const {
-  const std::scoped_lock lock(mutex_);
-  std::shared_ptr<const Filters>& cropped = cropped_[{first, taps}];
-  if (cropped) return cropped;
+  {
+    const NoFork no_fork;
+    const std::scoped_lock lock(mutex_);
+    if (const auto known = cropped_.find({first, taps}); known != cropped_.end()) return known->second;
+  }
   Ints sizes = weights_.sizes();
   const Ints strides = DenseStrides(sizes);
   std::ranges::copy(taps, sizes.begin() + 2);
   const int64_t offset = std::inner_product(first.begin(), first.end(), strides.begin() + 2, int64_t{0});
   Tensor part = Tensor::Allocate(DType::kFloat32, sizes);
   StridedCopy(kWordBytes, sizes, strides, DenseStrides(sizes))(weights_.data<float>() + offset, part.mutable_data());
-  ReleaseIfInFile(weights_);
-  return cropped = std::make_shared<const Filters>(std::move(part), groups_);
+  auto cropped = std::make_shared<const Filters>(std::move(part), groups_);
+  const NoFork no_fork;
+  const std::scoped_lock lock(mutex_);
+  return cropped_.try_emplace({first, taps}, std::move(cropped)).first->second;
 }
 
 }  // namespace opexpand::products

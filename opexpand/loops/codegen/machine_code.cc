@@ -7,6 +7,7 @@
 
 #include <sys/mman.h>
 
+#include "opexpand/ir/fork_safety.h"
 #include "opexpand/loops/codegen/x86/loops.h"
 
 namespace opexpand::tiles {
@@ -43,6 +44,7 @@ class CodePages {
 }  // namespace
 
 MachineCode::MachineCode(const Chain& chain, int64_t columns) {
+  const NoFork no_fork;
   static CodePages pages;
   const int lanes = ChainLanes();
   if (lanes < 8) return;
