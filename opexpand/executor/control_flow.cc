@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "opexpand/ir/error.h"
+#include "opexpand/ir/interruption.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -118,6 +119,7 @@ std::vector<Tensor> RunLoop(const Node& node, const Program& body, const Frame& 
   const Ints counter_sizes = ControlInput(graph, 0, DType::kInt64).sizes();
   inner[graph.inputs[1].value] = ControlInput(graph, 1, DType::kBool);
   for (int64_t iteration = 0; go_on && iteration < trip_count; ++iteration) {
+    InterruptionCheck::Poll();
     // A new tensor each time, since the body may carry it on.
     Tensor& counter = inner[graph.inputs[0].value] = Tensor::Allocate(DType::kInt64, counter_sizes);
     *counter.mutable_data<int64_t>() = iteration;

@@ -4,26 +4,30 @@
 #include <mutex>
 
 #include <oneapi/tbb/global_control.h>
-#include <oneapi/tbb/task_arena.h>
 
 #include "opexpand/executor/inputs.h"
 #include "opexpand/executor/program.h"
 #include "opexpand/ir/error.h"
+#include "opexpand/ir/fork_safety.h"
+#include "opexpand/loops/threads.h"
 
 namespace opexpand {
 namespace {
 
 ExecutorOptions WithThreadCount(ExecutorOptions options) {
   if (options.threads < 0) ThrowInvalid("the number of threads can't be negative, got {}", options.threads);
+  const NoFork no_fork;
   const int available =
-      static_cast<int>(tbb::global_control::active_value(tbb::global_control::max_allowed_parallelism));
+      !MayUseThreads()
+          ? 1
+          : static_cast<int>(tbb::global_control::active_value(tbb::global_control::max_allowed_parallelism));
   options.threads = options.threads == 0 ? available : std::min(options.threads, available);
   return options;
 }
 
 std::unique_ptr<const Program> Load(const Model& model, const Services& services) {
   // Folding and packing weights run kernels too.
-  return tbb::task_arena(services.options.threads).execute([&] {
+  return Threads(services.options.threads).Execute([&] {
     Lowered lowered = LowerToKernels(model.graph, services);
     if (!MayRun(lowered)) lowered.RequireComplete();
     LoadedTensors loaded;
@@ -31,11 +35,11 @@ std::unique_ptr<const Program> Load(const Model& model, const Services& services
   });
 }
 
-// All that belongs to one caller at a time. With its own TBB arena, a run always starts on the caller's thread.
+// All that belongs to one caller at a time.
 struct Runner {
   Runner(const Program& program, int thread_count) : threads(thread_count), frame(program.NewFrame()) {}
 
-  tbb::task_arena threads;
+  Threads threads;
   Frame frame;
   Workspace workspace;
   std::vector<Destination> destinations;
@@ -63,16 +67,18 @@ class Executor::Impl {
     std::ranges::sort(runner->destinations, {}, &Destination::value);
 
     binder_.Bind(inputs, program_->graph(), runner->frame);
-    runner->threads.execute([&] { program_->Run(runner->frame, runner->workspace, runner->destinations); });
+    runner->threads.Execute([&] { program_->Run(runner->frame, runner->workspace, runner->destinations); });
     for (size_t i = 0; i < outputs().size(); ++i) take(i, runner->frame[outputs()[i].value]);
     program_->Clear(runner->frame);
 
+    const NoFork no_fork;
     const std::scoped_lock lock(mutex_);
     idle_.push_back(std::move(runner));
   }
 
  private:
   std::unique_ptr<Runner> Borrow() {
+    const NoFork no_fork;
     const std::scoped_lock lock(mutex_);
     if (idle_.empty()) return std::make_unique<Runner>(*program_, services_.options.threads);
     std::unique_ptr<Runner> runner = std::move(idle_.back());

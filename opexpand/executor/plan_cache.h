@@ -6,6 +6,7 @@
 #include <mutex>
 #include <vector>
 
+#include "opexpand/ir/fork_safety.h"
 #include "opexpand/ir/graph.h"
 
 namespace opexpand::inline internal {
@@ -54,15 +55,22 @@ class PlanCache {
     const auto fits = [&](const std::shared_ptr<const Plan>& plan) {
       return std::ranges::all_of(plan->assumptions, [&](const Assumption& one) { return one.Holds(frame); });
     };
-    std::unique_lock lock(mutex_);
-    if (const auto found = std::ranges::find_if(plans_, fits); found != plans_.end()) {
-      std::rotate(plans_.begin(), found, found + 1);
-      return plans_.front();
+    {
+      const NoFork no_fork;
+      const std::scoped_lock lock(mutex_);
+      if (const auto found = std::ranges::find_if(plans_, fits); found != plans_.end()) {
+        std::rotate(plans_.begin(), found, found + 1);
+        return plans_.front();
+      }
     }
-    lock.unlock();
     std::shared_ptr<const Plan> plan = make();
-    lock.lock();
-    if (plans_.size() == kCapacity) plans_.pop_back();
+    std::shared_ptr<const Plan> oldest;  // It outlives the lock, since a host may own its constants.
+    const NoFork no_fork;
+    const std::scoped_lock lock(mutex_);
+    if (plans_.size() == kCapacity) {
+      oldest = std::move(plans_.back());
+      plans_.pop_back();
+    }
     plans_.insert(plans_.begin(), plan);
     return plan;
   }

@@ -8,6 +8,7 @@
 #include "opexpand/ir/error.h"
 #include "opexpand/ir/interruption.h"
 #include "opexpand/loops/parallel.h"
+#include "opexpand/loops/threads.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -123,7 +124,7 @@ void Schedule::RunWave(const Wave& wave, Workspace& workspace) const {
   const auto run_here = [&](const std::vector<int>& steps) {
     for (const int step : steps) RunStep(step, workspace);
   };
-  if (wave.tasks.empty() || workspace.profiler != nullptr) {
+  if (wave.tasks.empty() || workspace.profiler != nullptr || !StartThreads()) {
     run_here(wave.tasks);
     run_here(wave.direct);
     return;

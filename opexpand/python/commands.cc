@@ -91,6 +91,8 @@ Object Test(const WorkshopHandle& shop, const std::string& op, const Object& fun
 // The executor, and the names of its inputs and outputs.
 Object Compile(const WorkshopHandle& shop, const ModelHandle& model, int threads) {
   if (threads < 0) ThrowInvalid("threads can't be {}", threads);
+  // If the first run imported it, a child that is forked meanwhile would wait for that import for ever.
+  Bridge("describe_array");
   const auto compiled = std::make_shared<Compiled>(
       shop, shop->Use([&](const Toolkit& toolkit) { return toolkit.Compile(model->model, {.threads = threads}); }));
   const Graph& graph = model->model.graph;

@@ -34,7 +34,7 @@ Object TupleOf(const Items&... items) {
 
 template <class... Arguments>
 Object Invoke(const Object& function, const Arguments&... arguments) {
-  return Object(PyObject_CallObject(function.get(), TupleOf(arguments...).get()));
+  return CallWith(function, TupleOf(arguments...));
 }
 
 // Of any iterable but a text.

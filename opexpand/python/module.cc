@@ -9,6 +9,7 @@ PyMODINIT_FUNC PyInit__native() {
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "opexpand._native", nullptr, -1};
   try {
     Object object(PyModule_Create(&definition));
+    PrepareForShutdown();
     Module module(object);
     module.Define("version", [] { return std::string(OPEXPAND_VERSION); });
     DefineCommands(module);

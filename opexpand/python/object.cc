@@ -36,11 +36,27 @@ Object Bridge(const char* name) {
   return Object::Borrowed(module).Attr(name);
 }
 
+Object CallWith(const Object& function, const Object& arguments) {
+  PyObject* result = nullptr;
+  StopIfLeftBehind([&] { result = PyObject_CallObject(function.get(), arguments.get()); });
+  return Object(result);
+}
+
+Locked::Locked() {
+  StopIfLeftBehind([this] { state_ = PyGILState_Ensure(); });
+}
+
+Unlocked::~Unlocked() {
+  StopIfLeftBehind([this] { PyEval_RestoreThread(state_); });
+}
+
 Unlocked::Unlocked()
     : check_([last = std::chrono::steady_clock::now()]() mutable {
         const auto now = std::chrono::steady_clock::now();
         if (now - last < kPatience && errno != EINTR) return;
         last = now;
+        // On its way out, the thread ends its tasks and removes its temporary files.
+        if (IsLeftBehind()) throw Interruption();  // NOLINT(bugprone-std-exception-baseclass): see Interruption.
         const Locked lock;
         errno = 0;
         if (PyErr_CheckSignals() != 0) ThrowPythonError();

@@ -1,5 +1,4 @@
-// References to Python's objects, its exceptions and its lock. Binding libraries need Python 3.12 for the stable ABI,
-// or a package of their own at run time, so this is written on the C API.
+// References to Python's objects, its exceptions and its lock. docs/architecture.md tells why on the C API.
 #pragma once
 
 #include <memory>
@@ -8,6 +7,7 @@
 #include <Python.h>
 
 #include "opexpand/ir/interruption.h"
+#include "opexpand/python/shutdown.h"
 
 namespace opexpand::python {
 
@@ -39,18 +39,20 @@ class Object {
 // A reference that any thread may copy and destroy.
 std::shared_ptr<const Object> Shared(Object object);
 
+Object CallWith(const Object& function, const Object& arguments);
+
 // A name from the module opexpand._bridge.
 Object Bridge(const char* name);
 
 class Locked {
  public:
-  Locked() = default;
+  Locked();
   Locked(const Locked&) = delete;
   Locked& operator=(const Locked&) = delete;
   ~Locked() { PyGILState_Release(state_); }
 
  private:
-  PyGILState_STATE state_ = PyGILState_Ensure();
+  PyGILState_STATE state_{};
 };
 
 // Lets other threads run, and lets Ctrl-C end the work of this one.
@@ -59,9 +61,10 @@ class Unlocked {
   Unlocked();
   Unlocked(const Unlocked&) = delete;
   Unlocked& operator=(const Unlocked&) = delete;
-  ~Unlocked() { PyEval_RestoreThread(state_); }
+  ~Unlocked();
 
  private:
+  Working working_;
   InterruptionCheck check_;
   PyThreadState* state_ = PyEval_SaveThread();
 };
