@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "opexpand/emitter/simplify.h"
+#include "opexpand/ir/file_storage.h"
 
 namespace opexpand::inline internal {
 
@@ -34,7 +35,13 @@ std::optional<std::vector<Tensor>> FoldCall(const Call& call, const Evaluator& e
   const auto is_constant = [](const Abstract* input) { return input == nullptr || input->constant; };
   if (!std::ranges::all_of(call.inputs, is_constant)) return std::nullopt;
   if (call.op.Is(OpTrait::kOnlyReshapes)) return {{call.Input(0).constant.Reshaped(call.Output(0).shape.sizes())}};
-  return evaluate && bytes.max() <= most_bytes ? evaluate(call) : std::nullopt;
+  if (!evaluate || bytes.max() > most_bytes) return std::nullopt;
+  std::optional<std::vector<Tensor>> results = evaluate(call);
+  // Or else a pass that changes all the weights would hold them twice.
+  for (const Abstract* input : call.inputs) {
+    if (input != nullptr) ReleaseIfInFile(input->constant);
+  }
+  return results;
 }
 
 }  // namespace opexpand::inline internal

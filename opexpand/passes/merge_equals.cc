@@ -4,6 +4,7 @@
 
 #include "opexpand/emitter/form.h"
 #include "opexpand/emitter/simplify.h"
+#include "opexpand/ir/file_storage.h"
 #include "opexpand/passes/simplifications.h"
 
 namespace opexpand::inline internal {
@@ -24,6 +25,7 @@ void MergeConstants(Rewriter& rewriter) {
     ValueIds& others = alike[FormKey().Add(graph.value(id).abstract.type()).Add(start).Take()];
     const auto twin =
         std::ranges::find(others, tensor, [&](ValueId other) { return graph.value(other).abstract.constant; });
+    if (!others.empty()) ReleaseIfInFile(tensor);
     if (twin == others.end()) {
       others.push_back(id);
     } else {
