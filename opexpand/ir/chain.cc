@@ -1,6 +1,7 @@
 #include "opexpand/ir/chain.h"
 
 #include <algorithm>
+#include <set>
 
 #include "opexpand/ir/error.h"
 
@@ -9,7 +10,8 @@ namespace {
 
 class Joiner {
  public:
-  explicit Joiner(const Chain& chain) : chain_(chain), whole_{.opset = kOldestOpset} {}
+  explicit Joiner(const Chain& chain)
+      : chain_(chain), input_names_(chain.inputs.begin(), chain.inputs.end()), whole_{.opset = kOldestOpset} {}
 
   Model Run() && {
     for (const ModelPart& part : chain_.parts) {
@@ -28,7 +30,7 @@ class Joiner {
 
  private:
   ValueId Connect(const GraphValue& value, const GraphInput& input) {
-    if (std::ranges::count(chain_.inputs, value.name) > 0) {
+    if (input_names_.contains(value.name)) {
       if (!inputs_.contains(value.name)) inputs_[value.name] = {whole_.graph.AddValue(value), input.default_value};
       return inputs_.at(value.name).value;
     }
@@ -69,9 +71,11 @@ class Joiner {
     whole_.other_opsets.insert(part.other_opsets.begin(), part.other_opsets.end());
     whole_.bounds.insert(part.bounds.begin(), part.bounds.end());
     whole_.extras = part.extras;
+    whole_.has_external_data |= part.has_external_data;
   }
 
   const Chain& chain_;
+  std::set<std::string> input_names_;
   Model whole_;
   std::map<std::string, GraphInput> inputs_;
   std::map<std::string, GraphOutput> outputs_;

@@ -45,7 +45,7 @@ enum class Place { kCpu, kTarget, kEither, kWithReaders };
 
 class Partitioner {
  public:
-  Partitioner(const Graph& graph, const std::vector<bool>& blocked) : graph_(graph), delays_(graph.node_count()) {
+  Partitioner(const Graph& graph, const std::vector<bool>& blocked) : graph_(graph), delays_(graph.node_count()), ties_(graph.node_count()), is_pinned_(graph.node_count()) {
     std::set<const Node*> blocked_nodes;
     for (NodeId id = 0; id < graph.node_count(); ++id) {
       if (blocked[id]) blocked_nodes.insert(&graph.node(id));
@@ -64,6 +64,11 @@ class Partitioner {
       }
       const bool is_copied = !gives_output && (is_constant || node.op.Is(OpTrait::kDequantizes));
       places_.push_back(blocked[id] ? Place::kCpu : is_copied ? Place::kWithReaders : Place::kTarget);
+      ForEachProducer(id, [&](NodeId producer, ValueId value) {
+        if (CanCross(graph.value(value).abstract)) return;
+        ties_[id].push_back(producer);
+        ties_[producer].push_back(id);
+      });
       work_.push_back(is_constant ? 0 : WorkOf(graph, node));
     }
   }
@@ -74,7 +79,7 @@ class Partitioner {
     spare_work_ = kSpareShare * total;
     while (true) {
       std::vector<int> legs = Assign();
-      if (!KeepUntypedValuesInside(legs) && !FreeLightestLeg(legs)) return Collect(legs);
+      if (!KeepUntypedValuesInside(legs) && !FreeLightestLegs(legs)) return Collect(legs);
     }
   }
 
@@ -130,11 +135,36 @@ class Partitioner {
           return;
         }
         if (places_[producer] == Place::kCpu && places_[id] == Place::kCpu) PullBetween(producer, id, legs);
-        places_[producer] = places_[id] = Place::kCpu;
+        MoveToCpuWithTies(id);
         changed = true;
       });
     }
     return changed;
+  }
+
+  // All at once, since a round for each link of a long chain would take quadratic time.
+  void MoveToCpuWithTies(NodeId first) {
+    for (std::vector<NodeId> open = {first}; !open.empty();) {
+      const NodeId id = open.back();
+      open.pop_back();
+      places_[id] = Place::kCpu;
+      if (is_pinned_[id]) continue;
+      is_pinned_[id] = true;
+      for (const NodeId other : ties_[id]) {
+        if (other > id || places_[other] != Place::kWithReaders) open.push_back(other);
+      }
+    }
+  }
+
+  // With those of its own leg that it is tied to.
+  void Delay(NodeId first, int leg, const std::vector<int>& legs) {
+    for (std::vector<NodeId> open = {first}; !open.empty();) {
+      const NodeId id = open.back();
+      open.pop_back();
+      if (delays_[id] >= leg || legs[id] != legs[first] || places_[id] == Place::kWithReaders) continue;
+      delays_[id] = leg;
+      open.insert(open.end(), ties_[id].begin(), ties_[id].end());
+    }
   }
 
   // The producer waits for its reader's leg, and the target loses what lies on a path between the two.
@@ -153,31 +183,37 @@ class Partitioner {
         pulled |= std::exchange(places_[id], Place::kCpu) != Place::kCpu;
       }
     }
-    if (!pulled) delays_[producer] = legs[reader];
+    if (!pulled) Delay(producer, legs[reader], legs);
     if (legs[reader] > 2 * graph_.node_count() + 1) {
       ThrowUnsupported("can't split at '{}', whose type is unknown", graph_.Label(graph_.node(producer)));
     }
   }
 
   // Returns whether a leg of the target did too little. Its nodes may then go anywhere or, the next time, to the CPU.
-  bool FreeLightestLeg(const std::vector<int>& legs) {
-    std::map<int, double> work;
+  bool FreeLightestLegs(const std::vector<int>& legs) {
+    std::map<int, std::vector<NodeId>> members;
     for (NodeId id = 0; id < graph_.node_count(); ++id) {
-      if (IsTarget(legs[id]) && places_[id] != Place::kWithReaders) work[legs[id]] += work_[id];
+      if (IsTarget(legs[id]) && places_[id] != Place::kWithReaders) members[legs[id]].push_back(id);
     }
-    const auto lightest = std::ranges::min_element(work, {}, [](const auto& each) { return each.second; });
-    if (lightest == work.end()) return false;
-    double cost = 0;
-    for (NodeId id = 0; id < graph_.node_count(); ++id) {
-      cost += legs[id] == lightest->first && places_[id] == Place::kTarget ? work_[id] : 0;
+    if (members.size() < 2) return false;
+    std::multimap<double, int> by_work;
+    for (const auto& [leg, nodes] : members) {
+      double work = 0;
+      for (const NodeId id : nodes) work += work_[id];
+      by_work.emplace(work, leg);
     }
-    if (cost >= spare_work_ || work.size() == 1) return false;
-    spare_work_ -= cost;
-    for (NodeId id = 0; id < graph_.node_count(); ++id) {
-      if (legs[id] != lightest->first || places_[id] == Place::kWithReaders) continue;
-      places_[id] = places_[id] == Place::kTarget ? Place::kEither : Place::kCpu;
+    // One at a time is best, since its neighbours may take its nodes. But each round costs a pass over the graph.
+    const size_t at_once = 1 + members.size() / 32;
+    size_t freed = 0;
+    for (auto lightest = by_work.begin(); freed < at_once; ++lightest, ++freed) {
+      const std::vector<NodeId>& nodes = members[lightest->second];
+      double cost = 0;
+      for (const NodeId id : nodes) cost += places_[id] == Place::kTarget ? work_[id] : 0;
+      if (cost >= spare_work_) break;
+      spare_work_ -= cost;
+      for (const NodeId id : nodes) places_[id] = places_[id] == Place::kTarget ? Place::kEither : Place::kCpu;
     }
-    return true;
+    return freed > 0;
   }
 
   std::vector<Leg> Collect(const std::vector<int>& legs) const {
@@ -206,7 +242,9 @@ class Partitioner {
   std::vector<Place> places_;
   std::vector<double> work_;
   double spare_work_ = 0;
-  std::vector<int> delays_;  // The first leg that a node may be in.
+  std::vector<int> delays_;                // The first leg that a node may be in.
+  std::vector<std::vector<NodeId>> ties_;  // The other ends of its values that can't cross.
+  std::vector<bool> is_pinned_;            // To the CPU, with all its ties.
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "opexpand/surgery/splitting.h"
 
 #include <algorithm>
+#include <map>
 
 #include "opexpand/ir/error.h"
 #include "opexpand/ir/walk.h"
@@ -9,8 +10,8 @@
 namespace opexpand::inline internal {
 namespace {
 
-// A backend may fail in many places, and each costs a search.
-constexpr int kMostRounds = 64;
+// Each round in which a backend fails some parts costs a search for every part.
+constexpr int kMostBackendRounds = 64;
 
 template <class List>
 void Append(List& to, const List& more) {
@@ -37,8 +38,10 @@ class Splitter {
       }
     }
     const Rewritten whole = Rewrite(source_, target_, context_, options_);
-    Block(BlockedSources(whole));
-    for (int round = 0; round < kMostRounds; ++round) {
+    const Labels failing = BlockedSources(whole);
+    for (NodeId id = 0; id < source_.graph.node_count(); ++id) Block(id, failing);
+    // Each round blocks more nodes.
+    while (backend_rounds_ < kMostBackendRounds) {
       const std::vector<Leg> legs = Partition(source_.graph, blocked_);
       if (std::ranges::none_of(legs, &Leg::on_target)) break;
       Split split = {CutIntoParts(source_, legs)};
@@ -53,55 +56,73 @@ class Splitter {
   }
 
  private:
-  // Returns whether any node is blocked that was not.
-  bool Block(const Labels& labels) {
-    bool any = false;
-    for (NodeId id = 0; id < source_.graph.node_count(); ++id) {
-      if (blocked_[id] || LabelsWithin(source_.graph, source_.graph.node(id), labels).empty()) continue;
-      blocked_[id] = any = true;
-    }
-    return any;
+  // Returns whether the node is blocked now, and was not.
+  bool Block(NodeId id, const Labels& labels) {
+    if (blocked_[id] || LabelsWithin(source_.graph, source_.graph.node(id), labels).empty()) return false;
+    blocked_[id] = true;
+    return true;
   }
 
-  // A backend with fixed shapes pads such a result, and the next part would take the padding for data.
+  // Those of its nodes that fail, or else all.
+  void Block(const Leg& leg, const Labels& failing) {
+    if (std::ranges::count_if(leg.nodes, [&](NodeId id) { return Block(id, failing); }) > 0) return;
+    for (const NodeId id : leg.nodes) blocked_[id] = true;
+  }
+
+  // A backend with fixed shapes pads such a result, and the next part would take the padding for data. Once its maker
+  // has left the part, the same holds for what that reads.
   Labels MakersOfDynamicOutputs(const Graph& part) const {
     Labels labels;
-    for (const GraphOutput& output : target_.demands().static_shapes ? part.outputs : std::vector<GraphOutput>()) {
-      const GraphValue& value = part.value(output.value);
-      if (!value.abstract.shape.is_static() && value.producer != kNoNode) {
-        labels.insert(part.Label(part.node(value.producer)));
-      }
+    if (!target_.demands().static_shapes) return labels;
+    std::vector<bool> leaves(part.value_count());
+    for (const GraphOutput& output : part.outputs) leaves[output.value] = true;
+    const auto leaves_padded = [&](ValueId id) {
+      return id != kNoValue && leaves[id] && !part.value(id).abstract.shape.is_static();
+    };
+    for (NodeId id = part.node_count() - 1; id >= 0; --id) {
+      if (std::ranges::none_of(part.node(id).outputs, leaves_padded)) continue;
+      labels.insert(part.Label(part.node(id)));
+      for (const ValueId operand : part.node(id).Operands()) leaves[operand] = true;
     }
     return labels;
   }
 
-  // Returns false if more nodes had to be blocked.
+  // Returns false if more nodes had to be blocked. All parts are tried, so that many places take few rounds.
   bool FitTargetParts(const std::vector<Leg>& legs, Split& split) {
-    const Chain sources = split.chain;
+    const Chain& sources = split.chain;
+    std::map<size_t, Rewritten> parts;
+    bool all_fit = true;
     for (size_t index = 0; index < legs.size(); ++index) {
       if (!legs[index].on_target) continue;
-      Rewritten part = Rewrite(sources.parts[index].model, target_, context_, options_);
-      Labels failing = BlockedSources(part);
+      parts[index] = Rewrite(sources.parts[index].model, target_, context_, options_);
+      Labels failing = BlockedSources(parts[index]);
       failing.merge(MakersOfDynamicOutputs(sources.parts[index].model.graph));
-      bool fits = failing.empty();
-      if (fits && fit_) {
-        FittedPart fitted = fit_(source_, sources, index);
-        fits = !fitted.fault;
-        backend_fault_ = fitted.fault.value_or(backend_fault_);
-        failing = std::move(fitted.failing);
-        part = std::move(fitted.rewritten);
-      }
-      if (!fits) {
-        if (Block(failing)) return false;
-        for (const NodeId id : legs[index].nodes) blocked_[id] = true;
-        return false;
-      }
+      if (!failing.empty()) Block(legs[index], failing);
+      all_fit &= failing.empty();
+    }
+    if (!all_fit || (fit_ && !BackendTakes(legs, sources, parts))) return false;
+    for (auto& [index, part] : parts) {
       Append(split.joined.decisions, part.decisions);
       Append(split.joined.warnings, part.warnings);
       Append(split.joined.fusions, part.fusions);
       split.chain.parts[index].model = std::move(part.model);
     }
     return true;
+  }
+
+  bool BackendTakes(const std::vector<Leg>& legs, const Chain& sources, std::map<size_t, Rewritten>& parts) {
+    bool takes_all = true;
+    for (auto& [index, part] : parts) {
+      FittedPart fitted = fit_(source_, sources, index);
+      if (fitted.fault) {
+        takes_all = false;
+        backend_fault_ = *fitted.fault;
+        Block(legs[index], fitted.failing);
+      }
+      part = std::move(fitted.rewritten);
+    }
+    backend_rounds_ += takes_all ? 0 : 1;
+    return takes_all;
   }
 
   // A part for the CPU keeps its ops, unless no opset that is written has them.
@@ -122,6 +143,7 @@ class Splitter {
   const PartFitter& fit_;
   std::vector<bool> blocked_;  // By node of the source.
   std::string backend_fault_;
+  int backend_rounds_ = 0;
 };
 
 }  // namespace
