@@ -14,8 +14,12 @@ std::string Quoted(const std::string& word) {
            std::string_view("_-./=,:+@%").find(static_cast<char>(c)) != std::string_view::npos;
   };
   if (!word.empty() && std::ranges::all_of(word, is_plain)) return word;
+  // A terminal would obey a control character, so it is spelt as a POSIX shell reads it within $'...'.
+  const auto is_control = [](unsigned char c) { return c < ' ' || c == 0x7f; };
   std::string text = "'";
-  for (const char c : word) text += c == '\'' ? "'\\''" : std::string(1, c);
+  for (const char c : word) {
+    text += c == '\'' ? "'\\''" : is_control(c) ? Format("'$'\\x{:02x}''", static_cast<int>(c)) : std::string(1, c);
+  }
   return text + "'";
 }
 
