@@ -1,10 +1,13 @@
 #include "opexpand/cli/print.h"
 
 #include <algorithm>
+#include <csignal>
 #include <cstdio>
 #include <utility>
 
 #include <unistd.h>
+
+#include "opexpand/ir/error.h"
 
 namespace opexpand::cli {
 namespace {
@@ -39,6 +42,16 @@ void Complain(std::string_view kind, std::string_view message) {
 void PrintLine(std::string_view line) {
   SetStatus("");
   fmt::print("{}\n", Escaped(line));
+}
+
+void Flush() {
+  if (std::fflush(stdout) != 0) ThrowUnsupported("can't write to standard output");
+}
+
+void PrintIfPossible(std::string_view line) {
+  std::signal(SIGPIPE, SIG_IGN);
+  const std::string text = Escaped(line) + "\n";
+  [[maybe_unused]] const ssize_t written = write(STDOUT_FILENO, text.data(), text.size());
 }
 
 void Trace(std::string_view line) { std::fputs((Escaped(line) + "\n").c_str(), stderr); }

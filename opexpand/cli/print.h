@@ -16,6 +16,11 @@ void Print(fmt::format_string<Args...> pattern, Args&&... args) {
   PrintLine(Format(pattern, std::forward<Args>(args)...));
 }
 
+// Throws if what was printed can't be written.
+void Flush();
+// For what follows the writing of files. That can't be undone, so the command must not fail here.
+void PrintIfPossible(std::string_view line);
+
 // To standard error.
 void Warn(std::string_view message);
 void PrintError(std::string_view message);

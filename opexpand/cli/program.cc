@@ -8,6 +8,7 @@
 
 #include "opexpand/cli/commands.h"
 #include "opexpand/cli/print.h"
+#include "opexpand/formats/temporary_paths.h"
 #include "opexpand/ir/error.h"
 
 namespace opexpand::cli {
@@ -49,9 +50,10 @@ Host& TheHost() {
 
 int RunProgram(int argc, char** argv) {
   std::signal(SIGBUS, OnBusError);
+  RemoveTemporariesOnSignals();
   try {
     const ExitCode code = ParseAndRun(Commands(), argc, argv);
-    if (std::fflush(stdout) != 0) ThrowUnsupported("can't write to standard output");
+    Flush();
     return static_cast<int>(code);
   } catch (const Error& error) {
     return Fail(error.what(), error.kind());

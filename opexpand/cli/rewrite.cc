@@ -132,14 +132,19 @@ class RewriteModel : public FittingCommand {
     request_.lists_nodes = json_;
     if (verify_) request_.verify = comparison;
     if (!verify_) RefuseUnused(comparison, fit);
+    ExitCode code = ExitCode::kDone;
+    const auto summarise = [&](const RewriteReport& report) {
+      PrintLine(json_ ? ToJson(report) : ToString(report));
+      for (const std::string& warning : report.warnings) Warn(warning);
+      if (report.verification)
+        code = json_ ? ExitCodeOf(report.verification->verdict()) : Conclude(*report.verification);
+      Flush();
+    };
+    request_.before_replacing = summarise;
     const RewriteReport report = toolkit.RewriteModel(model, request_);
-    PrintLine(json_ ? ToJson(report) : ToString(report));
-    for (const std::string& warning : report.warnings) Warn(warning);
-    const ExitCode code = !report.verification ? ExitCode::kDone
-                          : json_              ? ExitCodeOf(report.verification->verdict())
-                                               : Conclude(*report.verification);
-    if (report.accepted() && !json_) Print("Wrote {}", request_.output);
+    if (report.accepted() && !json_) PrintIfPossible("Wrote " + request_.output);
     if (!report.accepted()) {
+      summarise(report);
       PrintError(Format("{} was not written, since {}", request_.output,
                         code == ExitCode::kDone     ? "the backend fails it"
                         : code == ExitCode::kFailed ? "its results differ"

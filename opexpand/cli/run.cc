@@ -82,7 +82,12 @@ class RunModel : public ExecutingCommand {
 
  private:
   void Execute(const Toolkit& toolkit, const Subject& model, const ExecutionRequest& execution) override {
-    PrintLine(ToString(toolkit.RunModel(model, {execution, folder_, profile_})));
+    const auto summarise = [](const RunReport& report) {
+      PrintLine(ToString(report));
+      Flush();
+    };
+    const RunReport report = toolkit.RunModel(model, {execution, folder_, profile_, summarise});
+    if (report.written_to.empty()) summarise(report);
   }
 
   std::string folder_;

@@ -7,6 +7,7 @@
 
 #include "opexpand/formats/file.h"
 #include "opexpand/formats/model_file.h"
+#include "opexpand/formats/outputs.h"
 #include "opexpand/ir/error.h"
 
 namespace opexpand::inline internal {
@@ -39,6 +40,7 @@ std::string ManifestOf(const Chain& chain, const std::string& target) {
       const GraphValue& value = graph.value(input.value);
       Json& entry = part["inputs"].emplace_back(TensorJson(value.name, value.abstract));
       entry["from"] = givers.contains(value.name) ? Json(givers.at(value.name)) : Json();
+      if (input.default_value) entry["has_default"] = true;
     }
     for (const GraphOutput& output : graph.outputs) {
       part["outputs"].push_back(TensorJson(output.name, graph.value(output.value).abstract));
@@ -53,13 +55,20 @@ std::string ManifestOf(const Chain& chain, const std::string& target) {
   }
 }
 
+// To copy or print a value takes a frame of the stack for each level.
+bool RefuseDeepNesting(int depth, Json::parse_event_t /*event*/, Json& /*parsed*/) {
+  constexpr int kDeepest = 100;
+  if (depth > kDeepest) ThrowInvalid("brackets nest deeper than the limit of {}", kDeepest);
+  return true;
+}
+
 // Without the models. `files` gets their paths.
 Chain ReadManifest(const std::string& folder, Strings& files) {
   const std::string path = fs::path(folder) / kManifest;
   return WithContext([&] { return std::string(path); },
                      [&] {
                        try {
-                         const Json json = Json::parse(MappedFile(path).text());
+                         const Json json = Json::parse(MappedFile(path).text(), RefuseDeepNesting);
                          if (json.at("format") != kFormat) {
                            ThrowInvalid("it has format {}, not {}", json.at("format").dump(), kFormat);
                          }
@@ -104,18 +113,25 @@ Strings FilesReplacedBy(const Chain& chain, const std::string& folder) {
   return files;
 }
 
-void WriteChain(const Chain& chain, const std::string& target, const std::string& folder) {
+Strings AddChain(const Chain& chain, const std::string& target, const std::string& folder, FileBatch& files) {
   const Strings old = OldParts(folder);
   const std::string text = ManifestOf(chain, target);
   MakeFolder(folder);
-  AtomicFile manifest(fs::path(folder) / kManifest);
-  manifest.Write(text);
-  fs::remove(fs::path(folder) / kManifest);
-  for (const std::string& file : old) fs::remove(file);
+  files.Remove(fs::path(folder) / kManifest);
+  std::map<std::string, std::string> data_files;
   for (size_t index = 0; index < chain.parts.size(); ++index) {
-    WriteModel(chain.parts[index].model, fs::path(folder) / PartFile(chain, index));
+    const std::string name = PartFile(chain, index);
+    data_files[name] = AddModel(chain.parts[index].model, fs::path(folder) / name, files, AtomicFile::Replaces::kLink);
   }
-  manifest.Commit();
+  for (const std::string& file : old) {
+    if (data_files.try_emplace(fs::path(file).filename()).second) files.Remove(file);
+  }
+  files.Add(fs::path(folder) / kManifest, text, AtomicFile::Replaces::kLink);
+  return UnusedDataFiles(folder, data_files);
+}
+
+void WriteChain(const Chain& chain, const std::string& target, const std::string& folder) {
+  FileBatch::Write([&](FileBatch& files) { AddChain(chain, target, folder, files); });
 }
 
 bool IsChainFolder(const std::string& path) {

@@ -4,8 +4,10 @@
 #include <cstring>
 #include <filesystem>
 #include <map>
+#include <set>
 
-#include "opexpand/formats/file.h"
+#include "opexpand/formats/counts.h"
+#include "opexpand/formats/outputs.h"
 #include "opexpand/ir/text.h"
 
 namespace opexpand::inline internal {
@@ -92,7 +94,7 @@ void Write(const Layout& layout, AtomicFile& file) {
 
 }  // namespace
 
-std::unique_ptr<AtomicFile> WriteDataFile(const std::vector<PendingTensor>& tensors, const std::string& model_path) {
+std::string AddDataFile(const std::vector<PendingTensor>& tensors, const std::string& model_path, FileBatch& files) {
   const Layout layout = LayOut(tensors);
   std::string path = model_path + ".data";
   bool exists = false;
@@ -100,8 +102,11 @@ std::unique_ptr<AtomicFile> WriteDataFile(const std::vector<PendingTensor>& tens
   for (int number = 1; (exists = fs::exists(fs::symlink_status(path, error))) && !Holds(path, layout); ++number) {
     path = Format("{}.{}.data", model_path, number);
   }
-  std::unique_ptr<AtomicFile> file = exists ? nullptr : std::make_unique<AtomicFile>(path);
-  if (file) Write(layout, *file);
+  if (!exists) {
+    auto file = std::make_unique<AtomicFile>(path, AtomicFile::Replaces::kNothing);
+    Write(layout, *file);
+    files.Add(std::move(file));
+  }
   for (size_t i = 0; i < tensors.size(); ++i) {
     onnx::TensorProto& proto = *tensors[i].proto;
     proto.set_data_location(onnx::TensorProto::EXTERNAL);
@@ -109,7 +114,22 @@ std::unique_ptr<AtomicFile> WriteDataFile(const std::vector<PendingTensor>& tens
     AddEntry(*proto.mutable_external_data(), "offset", std::to_string(layout.offsets[i]));
     AddEntry(*proto.mutable_external_data(), "length", std::to_string(tensors[i].tensor.bytes().size()));
   }
-  return file;
+  return path;
+}
+
+Strings UnusedDataFiles(const std::string& folder, const std::map<std::string, std::string>& data_files) {
+  std::set<std::string> unused;
+  std::error_code error;
+  for (const fs::directory_entry& entry : fs::directory_iterator(fs::path(folder) / ".", error)) {
+    const fs::path name = entry.path().filename();
+    if (name.extension() != ".data") continue;
+    auto model = data_files.find(name.stem());
+    const std::string number = name.stem().extension();
+    if (model == data_files.end() && number.size() > 1 && ParseCount<int>(number.substr(1)))
+      model = data_files.find(name.stem().stem());
+    if (model != data_files.end() && fs::path(model->second).filename() != name) unused.insert(fs::path(folder) / name);
+  }
+  return {unused.begin(), unused.end()};
 }
 
 }  // namespace opexpand::inline internal

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cerrno>
+#include <cstdio>
 #include <cstring>
 #include <filesystem>
 #include <utility>
@@ -12,7 +13,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "opexpand/formats/file_batch.h"
+#include "opexpand/formats/temporary_paths.h"
 #include "opexpand/ir/error.h"
+#include "opexpand/ir/interruption.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -41,6 +45,7 @@ MappedFile::MappedFile(const std::string& path) : path_(path) {
   if (stat(path.c_str(), &status) != 0) ThrowInvalid("can't be read: {}", std::strerror(errno));
   if (!S_ISREG(status.st_mode)) ThrowInvalid("is {}", S_ISDIR(status.st_mode) ? "a folder" : "not a regular file");
   identity_ = {status.st_dev, status.st_ino};
+  modified_ = {status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
   if (status.st_size == 0) return;
   const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor < 0) ThrowInvalid("can't be read: {}", std::strerror(errno));
@@ -58,6 +63,14 @@ MappedFile::~MappedFile() {
 bool MappedFile::IsAt(const std::string& path) const {
   struct stat status{};
   return stat(path.c_str(), &status) == 0 && identity_.first == status.st_dev && identity_.second == status.st_ino;
+}
+
+void MappedFile::RequireUnchanged() const {
+  struct stat status{};
+  if (IsAt(path_) && stat(path_.c_str(), &status) == 0 &&
+      modified_ != std::pair(status.st_mtim.tv_sec, status.st_mtim.tv_nsec)) {
+    ThrowInvalid("{} has changed since the model was loaded", path_);
+  }
 }
 
 size_t MappedFile::CopyTo([[maybe_unused]] int descriptor, [[maybe_unused]] std::span<const std::byte> part) const {
@@ -80,19 +93,37 @@ void MappedFile::Release(std::span<const std::byte> part) const {
   madvise(const_cast<std::byte*>(part.data() - into_page), part.size() + into_page, MADV_DONTNEED);
 }
 
-AtomicFile::AtomicFile(const std::string& path, Replaces replaces) : path_(path) {
+TemporaryName::~TemporaryName() {
+  if (!path_.empty()) TemporaryPaths().Remove(path_);
+}
+
+void TemporaryName::Make(const std::string& beside, const std::function<bool(const char*)>& create) {
+  static std::atomic<int> count;
+  TemporaryPaths temporaries;
+  while (path_.empty()) {
+    std::string name = fs::path(beside).replace_filename(Format(".opexpand-{}-{}.partial", getpid(), count++));
+    if (create(name.c_str())) {
+      path_ = std::move(name);
+    } else if (errno != EEXIST) {
+      ThrowCantWrite(beside);
+    }
+  }
+  temporaries.Add(path_);
+}
+
+AtomicFile::AtomicFile(const std::string& path, Replaces replaces) : path_(path), replaces_(replaces) {
   struct stat old{};
-  const bool exists = stat(path.c_str(), &old) == 0;
-  if (exists && !S_ISREG(old.st_mode)) {
+  const bool exists = replaces != Replaces::kNothing && stat(path.c_str(), &old) == 0;
+  is_stream_ = exists && !S_ISREG(old.st_mode);
+  if (is_stream_) {
     descriptor_ = open(path.c_str(), O_WRONLY | O_CLOEXEC);
-    if (descriptor_ < 0) Fail();
+    if (descriptor_ < 0) ThrowCantWrite(path_);
     return;
   }
   if (exists && replaces == Replaces::kTarget && fs::is_symlink(path)) path_ = fs::canonical(path);
   descriptor_ = OpenNameless(fs::path(path_).replace_filename("."));
-  is_nameless_ = descriptor_ >= 0;
-  if (!is_nameless_) {
-    TakeTemporaryName([this](const char* name) {
+  if (descriptor_ < 0) {
+    temporary_.Make(path_, [this](const char* name) {
       descriptor_ = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, kNewFileMode);
       return descriptor_ >= 0;
     });
@@ -102,7 +133,6 @@ AtomicFile::AtomicFile(const std::string& path, Replaces replaces) : path_(path)
 
 AtomicFile::~AtomicFile() {
   if (descriptor_ >= 0) close(descriptor_);
-  if (!temporary_.empty()) unlink(temporary_.c_str());
 }
 
 void AtomicFile::Reserve([[maybe_unused]] size_t bytes) const {
@@ -113,46 +143,55 @@ void AtomicFile::Reserve([[maybe_unused]] size_t bytes) const {
 
 void AtomicFile::Write(std::span<const std::byte> bytes) {
   while (!bytes.empty()) {
+    InterruptionCheck::Poll();
     const ssize_t written = write(descriptor_, bytes.data(), bytes.size());
-    if (written < 0 && errno != EINTR) Fail();
+    if (written < 0 && errno != EINTR) ThrowCantWrite(path_);
     if (written > 0) bytes = bytes.subspan(written);
   }
 }
 
 void AtomicFile::Write(const MappedFile& source, std::span<const std::byte> part) {
+  InterruptionCheck::Poll();
   Write(part.subspan(source.CopyTo(descriptor_, part)));
 }
 
-void AtomicFile::Commit() {
+void AtomicFile::Sync() {
+  if (std::exchange(is_synced_, true) || is_stream_ || TemporaryPaths().Contain(path_)) return;
+  if (fsync(descriptor_) != 0 && errno != EINVAL) ThrowCantWrite(path_);
+}
+
+void AtomicFile::Close() {
+  if (descriptor_ < 0) return;
+  Sync();
   // A link can't replace a file, so the name is temporary at first.
-  if (is_nameless_) {
+  if (!is_stream_ && temporary_.path().empty()) {
     const std::string source = PathOfDescriptor(descriptor_);
-    TakeTemporaryName(
-        [&](const char* name) { return linkat(AT_FDCWD, source.c_str(), AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0; });
+    temporary_.Make(path_, [&](const char* name) {
+      return linkat(AT_FDCWD, source.c_str(), AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0;
+    });
   }
-  if (close(std::exchange(descriptor_, -1)) != 0) Fail();
-  if (!temporary_.empty() && rename(temporary_.c_str(), path_.c_str()) != 0) Fail();
-  temporary_.clear();
+  if (close(std::exchange(descriptor_, -1)) != 0) ThrowCantWrite(path_);
 }
 
-void AtomicFile::TakeTemporaryName(const std::function<bool(const char*)>& create) {
-  static std::atomic<int> count;
-  while (temporary_.empty()) {
-    std::string name = fs::path(path_).replace_filename(Format(".opexpand-{}-{}.partial", getpid(), count++));
-    if (create(name.c_str())) {
-      temporary_ = std::move(name);
-    } else if (errno != EEXIST) {
-      Fail();
-    }
+bool AtomicFile::TakeItsPlace() {
+  const char* const from = temporary_.path().c_str();
+  if (replaces_ != Replaces::kNothing) {
+    if (rename(from, path_.c_str()) != 0) ThrowCantWrite(path_);
+    return true;
   }
+  // NFS lacks the first way, and FAT the second.
+  if (renameat2(AT_FDCWD, from, AT_FDCWD, path_.c_str(), RENAME_NOREPLACE) == 0 || link(from, path_.c_str()) == 0)
+    return true;
+  if (errno != EEXIST) ThrowCantWrite(path_);
+  return false;
 }
 
-void AtomicFile::Fail() const {
+void ThrowCantWrite(const std::string& path) {
   const int error = errno;
   if (error == ENOSPC || error == EDQUOT || error == EFBIG || error == EIO) {
-    ThrowUnsupported("can't write {}: {}", path_, std::strerror(error));
+    ThrowUnsupported("can't write {}: {}", path, std::strerror(error));
   }
-  ThrowInvalid("can't write {}: {}", path_, std::strerror(error));
+  ThrowInvalid("can't write {}: {}", path, std::strerror(error));
 }
 
 bool HasExtension(std::string_view path, std::string_view extension) {
@@ -167,9 +206,7 @@ void MakeFolder(const std::string& path) {
 }
 
 void WriteWholeFile(const std::string& path, std::string_view contents) {
-  AtomicFile file(path);
-  file.Write(contents);
-  file.Commit();
+  FileBatch::Write([&](FileBatch& files) { files.Add(path, contents); });
 }
 
 }  // namespace opexpand::inline internal

@@ -168,11 +168,11 @@ void CheckNames(const FunctionProto& function) {
 // A sample is a comment "# sample: (inputs) => ...", with the comments that follow it.
 Strings SamplesIn(const std::string& path) {
   if (!IsTextFile(path)) return {};
-  const MappedFile file(path);
+  const std::string text = PlainText(MappedFile(path).text());
   constexpr std::string_view kStart = "# sample:";
   Strings samples;
   bool is_open = false;
-  for (const auto& range : std::views::split(WithoutByteOrderMark(file.text()), '\n')) {
+  for (const auto& range : std::views::split(text, '\n')) {
     std::string_view line(range.begin(), range.end());
     line.remove_prefix(std::min(line.find_first_not_of(" \t"), line.size()));
     line = line.substr(0, line.find_last_not_of(" \t\r") + 1);

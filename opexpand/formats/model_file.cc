@@ -1,14 +1,15 @@
 #include "opexpand/formats/model_file.h"
 
 #include <algorithm>
-#include <cstdio>
 #include <filesystem>
+#include <set>
 #include <utility>
 
 #include "opexpand/formats/data_file.h"
 #include "opexpand/formats/file.h"
 #include "opexpand/formats/model_reader.h"
 #include "opexpand/formats/model_writer.h"
+#include "opexpand/formats/outputs.h"
 #include "opexpand/formats/parse.h"
 #include "opexpand/formats/runtime_model.h"
 #include "opexpand/formats/tensor_reader.h"
@@ -49,7 +50,15 @@ bool NeedsDataFile(const std::vector<PendingTensor>& tensors, size_t other_bytes
     if (DataFileOf(pending.tensor) != nullptr) return true;
     size += pending.tensor.bytes().size();
   }
-  return !tensors.empty() && size > kLargestMessage;
+  return size > kLargestMessage;
+}
+
+// Or else a model that was exported anew meanwhile would have lent its weights to this one.
+void RequireUnchanged(const std::vector<PendingTensor>& tensors) {
+  std::set<const MappedFile*> checked = {nullptr};
+  for (const PendingTensor& pending : tensors) {
+    if (const MappedFile* file = DataFileOf(pending.tensor); checked.insert(file).second) file->RequireUnchanged();
+  }
 }
 
 // Data is sought beside the name that a model is opened by. So a link into another folder, as in a Hugging Face cache,
@@ -64,40 +73,37 @@ AtomicFile::Replaces ReplacedBesideData(const std::string& path) {
                                                             : AtomicFile::Replaces::kLink;
 }
 
-void WriteBinary(const Model& model, WriteFor purpose, const std::string& path) {
+std::string AddBinary(const Model& model, WriteFor purpose, const std::string& path, FileBatch& files,
+                      AtomicFile::Replaces replaces) {
   ArenaModel written;
   ModelEncoder encoder;
-  std::vector<PendingTensor> tensors = ModelToProto(model, purpose, written.proto(), &encoder);
-  const bool external = NeedsDataFile(tensors, encoder.size() + written.proto().ByteSizeLong());
-  AtomicFile file(path, external ? ReplacedBesideData(path) : AtomicFile::Replaces::kTarget);
-  const std::unique_ptr<AtomicFile> data = external ? WriteDataFile(std::exchange(tensors, {}), path) : nullptr;
-  encoder.Write(written.proto(), tensors, [&](std::string_view part) { file.Write(part); });
-  if (data) data->Commit();
-  try {
-    file.Commit();
-  } catch (...) {
-    if (data) std::remove(data->path().c_str());
-    throw;
-  }
+  const std::vector<PendingTensor> tensors = ModelToProto(model, purpose, written.proto(), &encoder);
+  const bool external = !tensors.empty() && (model.has_external_data ||
+                                             NeedsDataFile(tensors, encoder.size() + written.proto().ByteSizeLong()));
+  if (external && ReplacedBesideData(path) == AtomicFile::Replaces::kLink) replaces = AtomicFile::Replaces::kLink;
+  auto file = std::make_unique<AtomicFile>(path, replaces);
+  std::string data_file = external ? AddDataFile(tensors, path, files) : "";
+  encoder.Write(written.proto(), external ? std::vector<PendingTensor>() : tensors,
+                [&](std::string_view part) { file->Write(part); });
+  RequireUnchanged(tensors);
+  files.Add(std::move(file));
+  return data_file;
 }
 
 }  // namespace
 
-bool HasDataAt(const Graph& graph, const std::string& path) {
-  const MappedFile* last = nullptr;
-  const auto is_there = [&](const Tensor& tensor) {
-    const MappedFile* file = DataFileOf(tensor);
-    return file != nullptr && std::exchange(last, file) != file && file->IsAt(path);
-  };
+std::set<const MappedFile*> internal::DataFilesOf(const Graph& graph) {
+  std::set<const MappedFile*> files;
   for (const Node& node : graph.nodes()) {
     for (const auto& [name, attribute] : node.op.attributes()) {
-      if (const auto* tensor = attribute.As<Tensor>(); tensor != nullptr && is_there(*tensor)) return true;
-      if (const auto* body = attribute.As<Subgraph>(); body != nullptr && HasDataAt(**body, path)) return true;
+      if (const auto* tensor = attribute.As<Tensor>()) files.insert(DataFileOf(*tensor));
+      if (const auto* body = attribute.As<Subgraph>()) files.merge(DataFilesOf(**body));
     }
   }
-  return std::ranges::any_of(graph.inputs, is_there, &GraphInput::default_value) ||
-         std::ranges::any_of(graph.values(),
-                             [&](const GraphValue& value) { return is_there(value.abstract.constant); });
+  for (const GraphInput& input : graph.inputs) files.insert(DataFileOf(input.default_value));
+  for (const GraphValue& value : graph.values()) files.insert(DataFileOf(value.abstract.constant));
+  files.erase(nullptr);
+  return files;
 }
 
 Model ReadModel(const std::string& path, const OpRegistry& ops) {
@@ -137,12 +143,21 @@ Model ParseModelBytes(std::string_view bytes, const OpRegistry& ops) {
   return ModelFromProto(model.proto(), ops, "");
 }
 
-void WriteModel(const Model& model, const std::string& path) {
-  if (IsTextFile(path)) return WriteWholeFile(path, ModelText(model));
-  WriteBinary(model, WriteFor::kRuntime, path);
+std::string internal::AddModel(const Model& model, const std::string& path, FileBatch& files,
+                               AtomicFile::Replaces replaces) {
+  if (!IsTextFile(path)) return AddBinary(model, WriteFor::kRuntime, path, files, replaces);
+  files.Add(path, ModelText(model), replaces);
+  return "";
 }
 
-void WriteSnapshot(const Model& model, const std::string& path) { WriteBinary(model, WriteFor::kSnapshot, path); }
+void WriteModel(const Model& model, const std::string& path) {
+  FileBatch::Write([&](FileBatch& files) { AddModel(model, path, files); });
+}
+
+void WriteSnapshot(const Model& model, const std::string& path) {
+  FileBatch::Write(
+      [&](FileBatch& files) { AddBinary(model, WriteFor::kSnapshot, path, files, AtomicFile::Replaces::kTarget); });
+}
 
 std::string ModelBytes(const Model& model) {
   ArenaModel written;
@@ -150,6 +165,7 @@ std::string ModelBytes(const Model& model) {
   const std::vector<PendingTensor> tensors = ModelToProto(model, WriteFor::kRuntime, written.proto(), &encoder);
   std::string bytes;
   encoder.Write(written.proto(), tensors, [&](std::string_view part) { bytes += part; });
+  RequireUnchanged(tensors);
   return bytes;
 }
 
@@ -169,6 +185,7 @@ std::string ModelText(const Model& model, bool whole) {
   for (const auto& [proto, tensor] : tensors) {
     if (whole) WriteTensorProto(tensor, *proto);
   }
+  RequireUnchanged(tensors);
   return PrintText(written.proto(), !whole);
 }
 

@@ -17,9 +17,6 @@ Model ParseModelText(std::string_view text, const OpRegistry& ops);
 // Binary ONNX, which can't have external data.
 Model ParseModelBytes(std::string_view bytes, const OpRegistry& ops);
 
-// Whether the path leads to a file of external data that the graph's tensors were read from.
-bool HasDataAt(const Graph& graph, const std::string& path);
-
 // Spells the nodes for model.opset, and throws if one can't be. The file appears whole or not at all.
 void WriteModel(const Model& model, const std::string& path);
 // Binary ONNX with all its weights. Throws above 2 GiB.

@@ -119,6 +119,7 @@ class Reader {
   }
 
   const Opsets& function_opsets() const { return function_opsets_; }
+  bool has_external_data() const { return tensors_.has_external_data(); }
 
  private:
   void ReadGraph(const onnx::GraphProto& proto, Scope& scope) {
@@ -411,6 +412,7 @@ Model ModelFromProto(onnx::ModelProto& proto, const OpRegistry& ops, const std::
   {
     Reader reader(proto, ops, TensorReader(path, std::move(own_file)));
     model.graph = reader.ReadMainGraph(proto.graph(), frame);
+    model.has_external_data = reader.has_external_data();
     opsets.insert(reader.function_opsets().begin(), reader.function_opsets().end());
   }
   model.opset = opsets.try_emplace("", kOldestOpset).first->second;

@@ -66,8 +66,9 @@ Header ParseHeader(std::string_view text) {
   return header;
 }
 
-// Fills the row-major tensor from elements whose first axis varies fastest.
-void CopyFromFortranOrder(std::string_view source, Tensor& tensor) {
+// Of elements whose first axis varies fastest.
+Tensor FromFortranOrder(const Tensor& source) {
+  Tensor tensor = Tensor::Allocate(source.dtype(), source.sizes());
   const Ints& sizes = tensor.sizes();
   const size_t width = ByteWidth(tensor.dtype());
   for (int64_t to = 0, count = tensor.element_count(); to < count; ++to) {
@@ -75,8 +76,9 @@ void CopyFromFortranOrder(std::string_view source, Tensor& tensor) {
     for (int64_t axis = tensor.rank() - 1, rest = to; axis >= 0; rest /= sizes[axis--]) {
       from = from * sizes[axis] + rest % sizes[axis];
     }
-    std::memcpy(tensor.mutable_data<char>() + to * width, &source[from * width], width);
+    std::memcpy(tensor.mutable_data<char>() + to * width, source.data<char>() + from * width, width);
   }
+  return tensor;
 }
 
 void SwapBytes(Tensor& tensor) {
@@ -87,36 +89,51 @@ void SwapBytes(Tensor& tensor) {
 
 }  // namespace
 
-Tensor ParseNpy(std::string_view file) {
-  if (!file.starts_with(kMagic) || file.size() < 12) ThrowInvalid("is not a .npy file");
-  const int version = static_cast<uint8_t>(file[6]);
+NpyReader::NpyReader(uint64_t size, std::function<void(std::span<char>)> read) : read_(std::move(read)) {
+  const auto take = [&](uint64_t count, const char* otherwise) {
+    if (count > size) ThrowInvalid("{}", otherwise);
+    std::string bytes(count, 0);
+    read_(bytes);
+    size -= count;
+    return bytes;
+  };
+  const std::string start = take(kMagic.size() + 2, "is not a .npy file");
+  if (!start.starts_with(kMagic)) ThrowInvalid("is not a .npy file");
+  const int version = static_cast<uint8_t>(start[kMagic.size()]);
   if (version < 1 || version > 3) ThrowInvalid("has the unknown .npy version {}", version);
-  const size_t header_at = version == 1 ? 10 : 12;
+  const std::string length = take(version == 1 ? 2 : 4, "the .npy header is cut short");
   uint32_t header_size = 0;
-  std::memcpy(&header_size, &file[8], header_at - 8);
-  if (header_size > file.size() - header_at) ThrowInvalid("the .npy header is cut short");
-  const Header header = ParseHeader(file.substr(header_at, header_size));
-  const std::string_view data = file.substr(header_at + header_size);
+  std::memcpy(&header_size, length.data(), length.size());
+  constexpr uint32_t kLongestHeader = 1 << 20;
+  if (header_size > kLongestHeader)
+    ThrowInvalid("the .npy header is longer than the limit of {} bytes", kLongestHeader);
+  const Header header = ParseHeader(take(header_size, "the .npy header is cut short"));
 
   const std::string_view descr = header.descr.value();
   const auto* type =
       std::ranges::find(kTypeCodes, descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0), &TypeCode::code);
   if (type == kTypeCodes.end()) ThrowInvalid("holds '{}', which is not a type of number", descr);
-  const Ints sizes = Shape::OfSizes(header.shape.value()).sizes();
-  if (const int64_t needed = ByteCount(type->dtype, sizes); needed != std::ssize(data)) {
-    ThrowInvalid("{}[{}] needs {} bytes, but has {}", type->dtype, Join(sizes, ","), needed, data.size());
+  dtype_ = type->dtype;
+  sizes_ = Shape::OfSizes(header.shape.value()).sizes();
+  is_big_endian_ = descr.starts_with('>');
+  is_in_fortran_order_ = header.fortran_order.value();
+  if (const uint64_t needed = ByteCount(dtype_, sizes_); needed != size) {
+    ThrowInvalid("{}[{}] needs {} bytes, but has {}", dtype_, Join(sizes_, ","), needed, size);
   }
+}
 
-  Tensor tensor = Tensor::Allocate(type->dtype, sizes);
-  char* elements = tensor.mutable_data<char>();
-  if (header.fortran_order.value()) {
-    CopyFromFortranOrder(data, tensor);
-  } else {
-    std::ranges::copy(data, elements);
-  }
-  if (descr.starts_with('>')) SwapBytes(tensor);
-  if (type->dtype == DType::kBool) std::for_each_n(elements, data.size(), [](char& byte) { byte = byte != 0; });
-  return tensor;
+Tensor NpyReader::ReadElements() && {
+  Tensor tensor = Tensor::Allocate(dtype_, sizes_);
+  const std::span elements(tensor.mutable_data<char>(), tensor.bytes().size());
+  read_(elements);
+  if (is_big_endian_) SwapBytes(tensor);
+  if (dtype_ == DType::kBool) std::ranges::for_each(elements, [](char& byte) { byte = byte != 0; });
+  return is_in_fortran_order_ ? FromFortranOrder(tensor) : tensor;
+}
+
+Tensor ParseNpy(std::string_view file) {
+  const auto read = [&](std::span<char> to) { file.remove_prefix(file.copy(to.data(), to.size())); };
+  return NpyReader(file.size(), read).ReadElements();
 }
 
 std::string NpyHeader(const Tensor& tensor) {

@@ -28,12 +28,12 @@ void CheckNesting(std::string_view text) {
   }
 }
 
-std::string Source(std::string_view text) {
-  text = WithoutByteOrderMark(text);
+std::string Source(std::string_view file) {
+  std::string text = PlainText(file);
   if (text.find('\0') != std::string_view::npos) ThrowInvalid("is not ONNX text in UTF-8: it has a zero byte");
   if (text.find_first_not_of(" \t\r\n") == std::string_view::npos) ThrowInvalid("is empty");
   CheckNesting(text);
-  return std::string(text);
+  return text;
 }
 
 template <class Message>
@@ -81,9 +81,11 @@ void RefuseLookalikes(std::string_view bytes) {
 
 bool IsTextFile(const std::string& path) { return HasExtension(path, ".onnxtxt"); }
 
-std::string_view WithoutByteOrderMark(std::string_view text) {
-  constexpr std::string_view kMark = "\xEF\xBB\xBF";
-  return text.substr(text.starts_with(kMark) ? kMark.size() : 0);
+std::string PlainText(std::string_view file) {
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  std::string text(file.substr(file.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0));
+  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
+  return text;
 }
 
 void RefuseLfsPointer(std::string_view bytes) {

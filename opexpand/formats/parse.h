@@ -9,7 +9,8 @@
 namespace opexpand::inline internal {
 
 bool IsTextFile(const std::string& path);
-std::string_view WithoutByteOrderMark(std::string_view text);
+// Without a byte-order mark, and with LF for lines that end in CR alone.
+std::string PlainText(std::string_view file);
 
 // Errors don't name the file; the caller does.
 void RefuseLfsPointer(std::string_view bytes);

@@ -1,9 +1,8 @@
 #include "opexpand/formats/tensor_file.h"
 
-#include <miniz.h>
-
 #include "opexpand/formats/file.h"
-#include "opexpand/formats/npy.h"
+#include "opexpand/formats/npz.h"
+#include "opexpand/formats/outputs.h"
 #include "opexpand/formats/tensor_reader.h"
 #include "opexpand/ir/error.h"
 #include "opexpand/ops/proto.h"
@@ -22,39 +21,23 @@ NamedTensor ReadTensor(const std::string& path) {
 }
 
 std::vector<NamedTensor> ReadNpz(const std::string& path) {
-  const auto read = [&] {
-    const MappedFile file(path);
-    mz_zip_archive archive{};
-    if (mz_zip_reader_init_mem(&archive, file.bytes().data(), file.bytes().size(), 0) == 0) {
-      ThrowInvalid("is not an .npz archive");
-    }
-    const std::unique_ptr<mz_zip_archive, mz_bool (*)(mz_zip_archive*)> closer(&archive, mz_zip_reader_end);
-    std::vector<NamedTensor> arrays;
-    for (mz_uint index = 0; index < mz_zip_reader_get_num_files(&archive); ++index) {
-      mz_zip_archive_file_stat entry{};
-      size_t size = 0;
-      const std::unique_ptr<void, void (*)(void*)> bytes(mz_zip_reader_extract_to_heap(&archive, index, &size, 0),
-                                                         mz_free);
-      if (!bytes || mz_zip_reader_file_stat(&archive, index, &entry) == 0) {
-        ThrowInvalid("is damaged: {}", mz_zip_get_error_string(mz_zip_get_last_error(&archive)));
-      }
-      const std::string_view name = entry.m_filename;
-      const Tensor tensor = WithContext([&] { return std::string(name); },
-                                        [&] { return ParseNpy({static_cast<const char*>(bytes.get()), size}); });
-      arrays.push_back({std::string(name.substr(0, name.rfind(".npy"))), tensor});
-    }
-    return arrays;
-  };
-  return WithContext([&] { return path; }, read);
+  std::vector<NamedTensor> arrays;
+  ForEachInNpz(path,
+               [&](const std::string& name, const auto& open) { arrays.push_back({name, open().ReadElements()}); });
+  return arrays;
 }
 
 void WriteTensor(const NamedTensor& named, const std::string& path) {
+  FileBatch::Write([&](FileBatch& files) { AddTensor(named, path, files); });
+}
+
+void internal::AddTensor(const NamedTensor& named, const std::string& path, FileBatch& files) {
   if (HasExtension(path, ".npy")) {
     const std::string header = WithContext([&] { return path; }, [&] { return NpyHeader(named.tensor); });
-    AtomicFile file(path);
-    file.Write(header);
-    file.Write(named.tensor.bytes());
-    return file.Commit();
+    auto file = std::make_unique<AtomicFile>(path);
+    file->Write(header);
+    file->Write(named.tensor.bytes());
+    return files.Add(std::move(file));
   }
   if (named.tensor.bytes().size() > kLargestMessage) {
     ThrowUnsupported("{}: a .pb file holds under 2 GiB, not {} bytes; use .npy", path, named.tensor.bytes().size());
@@ -62,7 +45,7 @@ void WriteTensor(const NamedTensor& named, const std::string& path) {
   onnx::TensorProto proto;
   if (!named.name.empty()) proto.set_name(named.name);
   WriteTensorProto(named.tensor, proto);
-  WriteWholeFile(path, proto.SerializeAsString());
+  files.Add(path, proto.SerializeAsString());
 }
 
 }  // namespace opexpand

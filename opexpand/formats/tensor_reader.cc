@@ -98,6 +98,23 @@ bool IsWithin(const fs::path& file, const fs::path& folder) {
   return std::ranges::mismatch(folder, file).in1 == folder.end();
 }
 
+// Those that the model's links lead through. A Hugging Face cache links a model and its data into one folder of blobs.
+std::vector<fs::path> FoldersOf(const std::string& model_path) {
+  constexpr size_t kMostLinks = 40;  // As in Linux.
+  std::vector<fs::path> folders;
+  for (fs::path path = fs::absolute(model_path);; path = folders.back() / fs::read_symlink(path)) {
+    folders.push_back(fs::canonical(path.parent_path()));
+    if (!fs::is_symlink(path) || folders.size() > kMostLinks) return folders;
+  }
+}
+
+// From there it may link each on to CACHE/blobs/XX/HASH, in a store that all its models share, and that it marks.
+bool IsSharedBlob(const fs::path& file, const fs::path& model_folder) {
+  const fs::path store = file.parent_path().parent_path();
+  std::error_code error;
+  return fs::exists(store / ".huggingface-shared-blobs", error) && IsWithin(model_folder, store.parent_path());
+}
+
 // The flat position of a sparse tensor's i-th value. Indices are flat, or one row of coordinates for each value.
 int64_t FlatIndex(const Tensor& indices, int64_t i, const Ints& sizes) {
   const Ints bounds = indices.rank() == 1 ? Ints{ElementCount(sizes)} : sizes;
@@ -117,18 +134,17 @@ const MappedFile* DataFileOf(const Tensor& tensor) {
   return copy != nullptr ? copy->source.get() : dynamic_cast<const MappedFile*>(tensor.storage().get());
 }
 
-// A Hugging Face cache links both the model and its data into one folder of blobs, so the folder that the model really
-// lies in counts too.
 std::string LocateDataFile(const std::string& location, const std::string& model_path) {
   const fs::path relative = fs::path(location).lexically_normal();
   if (relative.empty() || relative.is_absolute() || *relative.begin() == "..") {
     ThrowInvalid("is outside the model's folder");
   }
-  const fs::path folder = fs::canonical(fs::absolute(model_path).parent_path());
+  const std::vector<fs::path> folders = FoldersOf(model_path);
   std::error_code error;
-  const fs::path file = fs::canonical(folder / location, error);
+  const fs::path file = fs::canonical(folders.front() / location, error);
   if (error) ThrowInvalid("can't be read: {}", error.message());
-  if (!IsWithin(file, folder) && !IsWithin(file, fs::canonical(model_path).parent_path())) {
+  if (std::ranges::none_of(
+          folders, [&](const fs::path& folder) { return IsWithin(file, folder) || IsSharedBlob(file, folder); })) {
     ThrowInvalid("is a link to {}, outside the model's folder", file.string());
   }
   return file;

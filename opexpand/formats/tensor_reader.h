@@ -14,7 +14,7 @@ namespace opexpand::inline internal {
 // The file of external data that its bytes came from; null if there is none.
 const MappedFile* DataFileOf(const Tensor& tensor);
 
-// The real path of a model's data file. Throws if there is none, or it lies outside the model's folder.
+// The real path of a model's data file. Throws if there is none, or it lies outside the model's folder and its cache.
 std::string LocateDataFile(const std::string& location, const std::string& model_path);
 
 // As a location, the model's file itself. No file has such a name.
@@ -30,6 +30,7 @@ class TensorReader {
   // The same, but takes the bytes out of the message instead of copying them.
   Tensor Take(onnx::TensorProto& proto);
   Tensor Densify(const onnx::SparseTensorProto& proto);
+  bool has_external_data() const { return !files_.empty(); }
 
  private:
   Tensor ReadExternal(const onnx::TensorProto& proto);

@@ -55,7 +55,8 @@ Rewritten Finish(RewriteState& state, const Model& source) {
   WarnOfApproximations(state, lowered.decisions, warnings);
   std::map<std::string, int> imports = UsedImports(lowered.graph, source.other_opsets);
   Model model{std::move(lowered.graph), state.opset,   std::move(imports),
-              source.ir_version,        source.bounds, source.extras};
+              source.ir_version,        source.bounds, source.extras,
+              source.has_external_data};
   return {std::move(model), std::move(lowered.decisions), std::move(warnings), std::move(state.fusions)};
 }
 

@@ -4,7 +4,7 @@
 #include <filesystem>
 
 #include "opexpand/distributed/rank_files.h"
-#include "opexpand/formats/file.h"
+#include "opexpand/formats/outputs.h"
 #include "opexpand/toolkit/comparison.h"
 #include "opexpand/toolkit/input_files.h"
 #include "opexpand/toolkit/preparation.h"
@@ -75,22 +75,30 @@ RunReport Toolkit::RunModel(const Subject& model, const RunRequest& request) con
   InputFiles files(*this, model);
   files.Add(ForRank(request.execution.inputs, *world_), "an input");
   files.Add(ValuesForRank(request.execution, *world_));
-  for (size_t i = 0; !request.outputs.empty() && i < model.model.graph.outputs.size(); ++i) {
-    files.Protect(OutputFile(ForRank(request.outputs, *world_), i));
+  // Any more, of an earlier run, would be taken for this one's.
+  Strings replaced;
+  for (size_t i = 0; !request.outputs.empty(); ++i) {
+    const std::string file = OutputFile(ForRank(request.outputs, *world_), i);
+    if (std::error_code error; i >= model.model.graph.outputs.size() && !std::filesystem::is_regular_file(file, error))
+      break;
+    files.Protect(replaced.emplace_back(file));
   }
   return Execute(*this, model, request.execution, *world_, [&](const Executor& executor, const Sample& sample) {
     RunReport report = {.inputs = sample.label};
     for (Tensor& output : executor.Run(sample.inputs)) {
       report.outputs.push_back({model.model.graph.outputs[report.outputs.size()].name, std::move(output)});
     }
+    if (request.profile) report.profile = ProfileOfOneRun(executor, sample.inputs);
     WriteWhenAllAreDone(*world_, request.outputs, [&](const std::string& folder) {
       MakeFolder(folder);
-      for (size_t i = 0; i < report.outputs.size(); ++i) {
-        WriteTensor(report.outputs[i], OutputFile(folder, i));
-      }
       report.written_to = folder;
+      FileBatch::Write([&](FileBatch& batch) {
+        for (size_t i = 0; i < report.outputs.size(); ++i) AddTensor(report.outputs[i], replaced[i], batch);
+        for (size_t i = report.outputs.size(); i < replaced.size(); ++i) batch.Remove(replaced[i]);
+        batch.Sync();
+        if (request.before_replacing) request.before_replacing(report);
+      });
     });
-    if (request.profile) report.profile = ProfileOfOneRun(executor, sample.inputs);
     return report;
   });
 }

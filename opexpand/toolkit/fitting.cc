@@ -1,10 +1,12 @@
 // The commands that fit a model to a target: rewrite, and check, which only tells what a rewrite would do.
 #include <algorithm>
 #include <filesystem>
+#include <utility>
 
 #include "opexpand/formats/chain_folder.h"
 #include "opexpand/formats/file.h"
 #include "opexpand/formats/model_file.h"
+#include "opexpand/formats/outputs.h"
 #include "opexpand/formats/temporary_folder.h"
 #include "opexpand/surgery/splitting.h"
 #include "opexpand/toolkit/assessment.h"
@@ -126,16 +128,27 @@ Model AsWritten(const Toolkit& toolkit, const Chain& chain, const TemporaryFolde
   return toolkit.Load(folder.path());
 }
 
-// A failure to write any file leaves all as they were.
-void WriteFiles(const RewriteReport& report, const RewriteRequest& request, const std::string& learnt_target) {
-  std::optional<AtomicFile> json;
-  std::optional<AtomicFile> toml;
-  if (!learnt_target.empty()) toml.emplace(LearnPath(request.fit)).Write(learnt_target);
-  if (!request.report.empty()) json.emplace(request.report).Write(ToJson(report) + "\n");
-  if (!request.output.empty() && report.chain) WriteChain(*report.chain, report.target, request.output);
-  if (!request.output.empty() && !report.chain) WriteModel(report.rewritten.model, request.output);
-  if (json) json->Commit();
-  if (toml) toml->Commit();
+// Returns the data files that the output has used before, and won't now.
+Strings AddOutput(const RewriteReport& report, const std::filesystem::path& output, FileBatch& files) {
+  if (report.chain) return AddChain(*report.chain, report.target, output, files);
+  return UnusedDataFiles(output.parent_path(), {{output.filename(), AddModel(report.rewritten.model, output, files)}});
+}
+
+void WriteFiles(RewriteReport& report, const RewriteRequest& request, const std::string& learnt_target) {
+  const size_t warnings = report.warnings.size();
+  bool is_told = !request.before_replacing;
+  FileBatch::Write([&](FileBatch& files) {
+    report.warnings.resize(warnings);
+    if (const Strings unused = request.output.empty() ? Strings() : AddOutput(report, request.output, files);
+        !unused.empty()) {
+      report.warnings.push_back(
+          Format("{} does not use {}; delete what no other model needs", request.output, Join(unused)));
+    }
+    if (!learnt_target.empty()) files.Add(LearnPath(request.fit), learnt_target);
+    if (!request.report.empty()) files.Add(request.report, ToJson(report) + "\n");
+    files.Sync();
+    if (!std::exchange(is_told, true)) request.before_replacing(report);
+  });
 }
 
 }  // namespace

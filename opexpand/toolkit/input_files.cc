@@ -1,10 +1,9 @@
 #include "opexpand/toolkit/input_files.h"
 
+#include <algorithm>
 #include <filesystem>
 
 #include "opexpand/formats/chain_folder.h"
-#include "opexpand/formats/file.h"
-#include "opexpand/formats/model_file.h"
 #include "opexpand/ir/error.h"
 #include "opexpand/runtime/ort_session.h"
 
@@ -25,7 +24,7 @@ InputFiles::InputFiles(const Toolkit& toolkit, const Subject& model) {
 }
 
 void InputFiles::AddModel(const Subject& model) {
-  models_.push_back(&model);
+  models_.emplace_back(&model, DataFilesOf(model.model.graph));
   if (!IsChainFolder(model.path)) return;
   for (const std::string& file : FilesReplacedBy({}, model.path)) Add(file, "a part of the model");
 }
@@ -65,8 +64,8 @@ void InputFiles::Add(const ComparisonRequest& comparison) {
 
 void InputFiles::ProtectAllButModel(const std::string& output) const {
   if (output.empty()) return;
-  for (const Subject* model : models_) {
-    if (HasDataAt(model->model.graph, output)) {
+  for (const auto& [model, data_files] : models_) {
+    if (std::ranges::any_of(data_files, [&](const MappedFile* file) { return file->IsAt(output); })) {
       ThrowInvalid("{} holds the weights of {}, and won't be replaced", output, model->path);
     }
   }
@@ -84,7 +83,7 @@ void InputFiles::ProtectFromFailure(const std::string& folder) const {
 
 void InputFiles::Protect(const std::string& output) const {
   ProtectAllButModel(output);
-  for (const Subject* model : models_) {
+  for (const auto& [model, data_files] : models_) {
     if (IsSameFile(model->path, output)) ThrowInvalid("{} would take the place of the model", output);
   }
 }

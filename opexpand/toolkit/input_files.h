@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "opexpand/formats/outputs.h"
 #include "opexpand/toolkit/toolkit.h"
 
 namespace opexpand::inline internal {
@@ -27,7 +28,7 @@ class InputFiles {
   void ProtectFromFailure(const std::string& folder) const;
 
  private:
-  std::vector<const Subject*> models_;
+  std::vector<std::pair<const Subject*, std::set<const MappedFile*>>> models_;  // Each with its data files.
   std::vector<std::pair<std::string, std::string>> files_;
 };
 

@@ -73,6 +73,9 @@ struct CheckRequest {
   bool simplify = false;
 };
 
+struct RewriteReport;
+struct RunReport;
+
 struct RewriteRequest {
   CheckRequest fit;
   bool partial = false;
@@ -82,6 +85,8 @@ struct RewriteRequest {
   std::string report;
   bool lists_nodes = false;  // Fill RewriteReport::keep_in_float32 even without a report file.
   bool split = false;        // Leave what is blocked for the CPU. `output` is then a folder.
+  // Called once the files are ready, but before they replace any. If it throws, all stays as it was.
+  std::function<void(const RewriteReport& report)> before_replacing;
 };
 
 struct VerifyRequest {
@@ -103,6 +108,7 @@ struct RunRequest {
   ExecutionRequest execution;
   std::string outputs;  // A folder to write them to.
   bool profile = false;
+  std::function<void(const RunReport& report)> before_replacing;  // As for a rewrite.
 };
 
 struct BenchRequest {

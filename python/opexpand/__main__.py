@@ -9,7 +9,7 @@ from opexpand._toolkit import Toolkit
 
 
 def main() -> int:
-    # As for any other program: every file appears whole or not at all, so there is nothing to clean up.
+    # As for any other program. The extension removes its temporary files before such a signal ends it.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     # They own the functions that the command's toolkit calls.

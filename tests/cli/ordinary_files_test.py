@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 import unittest
 from pathlib import Path
 from xml.etree import ElementTree
@@ -9,7 +10,7 @@ from xml.etree import ElementTree
 import numpy as np
 import onnx
 import onnxruntime
-from program import HEADER, ProgramTest, parse, weighted_model
+from program import HEADER, OPEXPAND, ProgramTest, parse, weighted_model
 
 X = np.array([[-3, 0, 1], [4, -1, 9]], np.float32)
 SOFTSIGN = X / (1 + abs(X))
@@ -75,6 +76,33 @@ class Models(ProgramTest):
         self.succeed("rewrite", "M.ONNXTXT", "-o", "out.onnx", "--target", target)
         self.assertNotIn("Abs", [node.op_type for node in onnx.load(self.folder / "out.onnx").graph.node])
 
+    def test_lines_that_end_in_cr(self) -> None:
+        self.expect_softsign(self.write("m.onnxtxt", "\r".join(["# A comment.", HEADER, PLAIN])))
+
+    def test_a_hugging_face_cache_with_shared_blobs(self) -> None:
+        weights = np.arange(1000, dtype=np.float32)
+        files = {"m.onnx": weighted_model(1000, "m.data").SerializeToString(), "m.data": weights.tobytes()}
+        self.write("x.npy", np.array(0, np.float32))
+        for cache, shared in {"a": ["m.onnx"], "b": ["m.data"], "c": files}.items():
+            self.write(f"{cache}/blobs/.huggingface-shared-blobs", "1")
+            repository = self.folder / cache / "models--a--b"
+            for folder in ("blobs", "snapshots/main"):
+                (repository / folder).mkdir(parents=True)
+            for index, (name, contents) in enumerate(files.items()):
+                (repository / "snapshots/main" / name).symlink_to(f"../../blobs/{index}")
+                if name in shared:
+                    (repository / f"blobs/{index}").symlink_to(f"../../blobs/0{index}/{index}")
+                self.write(f"{cache}/blobs/0{index}/{index}" if name in shared else f"{repository}/blobs/{index}", contents)
+            model = str(repository / "snapshots/main/m.onnx")
+            self.succeed("rewrite", model, "-o", "out.onnx", "--target", "core", "--verify")
+            np.testing.assert_allclose(self.results(model, "-i", "x=x.npy")[0], weights / (1 + weights), rtol=1e-6)
+        # The store serves only the models of its own cache, and only with its mark.
+        self.write("other/m.onnx", files["m.onnx"])
+        (self.folder / "other/m.data").symlink_to("../c/blobs/01/1")
+        self.expect_refusal(["show", "other/m.onnx"], 2, "outside the model's folder")
+        (self.folder / "c/blobs/.huggingface-shared-blobs").unlink()
+        self.expect_refusal(["show", model], 2, "outside the model's folder")
+
     def test_a_hugging_face_cache(self) -> None:
         weights = np.arange(1000, dtype=np.float32)
         self.write("blobs/1", weighted_model(1000, "model.onnx_data"))
@@ -86,6 +114,17 @@ class Models(ProgramTest):
         self.succeed("rewrite", str(snapshot / "model.onnx"), "-o", "out.onnx", "--target", "core", "--verify")
         result = onnxruntime.InferenceSession(self.folder / "out.onnx").run(None, {"x": np.array(0, np.float32)})
         np.testing.assert_allclose(result[0], weights / (1 + weights), rtol=1e-6)
+
+    def test_npz_of_any_size_compressed_or_not(self) -> None:
+        model = self.write("m.onnx", parse("g (int32[n] x) => (int32[n] y) { y = Identity(x) }"))
+        for save in (np.savez, np.savez_compressed):
+            # Deflate's window is 32 KiB, and the header has 128 bytes.
+            for count in (0, 1, 8160, 100_000):
+                save(self.folder / "x.npz", x=(x := np.arange(count, dtype=np.int32)))
+                np.testing.assert_array_equal(self.results(model, "--inputs", "x.npz")[0], x)
+            damaged = bytearray((self.folder / "x.npz").read_bytes())
+            damaged[len(damaged) // 2] ^= 1
+            self.expect_refusal(["run", model, "--inputs", self.write("x.npz", bytes(damaged))], 2, "damaged")
 
     def test_npy_in_any_order(self) -> None:
         for name, code in [("float16", "f2"), ("double", "f8"), ("int32", "i4"), ("uint8", "u1"), ("bool", "b1")]:
@@ -140,6 +179,12 @@ class Names(ProgramTest):
         texts = [element.text for element in ElementTree.parse(self.folder / "picture.svg").iterfind(".//{*}text")]
         for line in "\n".join(NAMES).split("\n"):
             self.assertIn(line, texts)
+
+    def test_in_a_printed_command(self) -> None:
+        model = self.write("m.onnx", self.named([*NAMES, "m\r", "n\x1b'"]))
+        printed = self.opexpand("check", model, "--target", "qnn").stdout
+        arguments = next(line for line in printed.split("\n") if "opexpand rewrite" in line).split("opexpand", 1)[1]
+        subprocess.run(["bash", "-c", '"$0"' + arguments, OPEXPAND], cwd=self.folder, check=True, capture_output=True)
 
     def test_on_the_terminal(self) -> None:
         model = self.named(["a\x1b[2Jb\0c"])

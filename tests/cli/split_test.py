@@ -95,6 +95,12 @@ class Split(ProgramTest):
         self.split(SANDWICH)
         self.assertEqual(sorted(os.listdir(self.folder / "parts")), ["0-target.onnx", "notes.txt", "parts.json"])
 
+    def test_an_input_with_a_default_is_marked(self):
+        model = self.model("g (float[2] x, float[2] k = {1, 2}) => (float[2] y) { y = Mul(x, k) }")
+        self.succeed("rewrite", model, "-o", "parts", "--target", "npu.toml", "--split")
+        inputs = json.loads((self.folder / "parts/parts.json").read_text())["parts"][0]["inputs"]
+        self.assertEqual({each["name"]: each.get("has_default") for each in inputs}, {"x": None, "k": True})
+
     def test_bad_uses_are_refused(self):
         self.split(DETECTOR)
         rewrite = ["rewrite", "m.onnx", "--target", "npu.toml", "--split"]
@@ -104,7 +110,9 @@ class Split(ProgramTest):
         self.write("lone.onnx", parse("g (float[2] x) => (float[2] y) { y = local.Unknown(x) }"))
         self.expect_refusal(["rewrite", "lone.onnx", *rewrite[2:], "-o", "other"], 1, "no part", "local.Unknown")
         manifest = (self.folder / "parts/parts.json").read_text()
-        for text, words in {"{": "parts.json", manifest.replace("1-cpu", "../1-cpu"): "not in its folder"}.items():
+        nested = '{"format":' + "[" * 200_000 + "]" * 200_000 + "}"
+        outside = manifest.replace("1-cpu", "../1-cpu")
+        for text, words in {"{": "parts.json", outside: "not in its folder", nested: "nest deeper"}.items():
             self.write("parts/parts.json", text)
             self.expect_refusal(["run", "parts"], 2, words)
         self.assertFalse((self.folder / "other").exists())

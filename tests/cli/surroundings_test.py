@@ -1,7 +1,7 @@
 """The program leaves its inputs alone, and behaves the same whatever started it."""
 
+import fcntl
 import os
-import re
 import signal
 import subprocess
 import time
@@ -83,18 +83,18 @@ class Environment(ProgramTest):
             )
         self.assertEqual(y.tolist(), [[0.5] * 3])
 
-    def test_weights_that_are_cut_short_during_a_run_get_a_message(self):
-        count = 1 << 20
-        self.write("w.bin", bytes(4 * count))
-        process = self.start(
-            "bench", self.write("m.onnx", weighted_model(count, "w.bin")), "--seconds", str(PATIENCE_SECONDS)
-        )
-        # The run has begun once the weights have been paged in.
-        wait_for(
-            lambda: re.search(r"w\.bin\n(.*\n){3}Rss: +4096 kB", read_if_alive(process.pid, "smaps")) or process.poll()
-        )
-        os.truncate(self.folder / "w.bin", 0)
-        self.assertIn("cut short", process.communicate(timeout=PATIENCE_SECONDS)[1])
+    def test_weights_that_are_cut_short_during_a_rewrite_get_a_message(self):
+        self.write("w.bin", bytes(4000))
+        model = self.write("m.onnx", weighted_model(1000, "w.bin"))
+        # With a full pipe, it waits at the first line of its trace.
+        reading, writing = os.pipe()
+        os.write(writing, b" " * fcntl.fcntl(writing, fcntl.F_GETPIPE_SZ))
+        command = [OPEXPAND, "rewrite", model, "-o", "out.onnxtxt", "--target", "core", "-v"]
+        with subprocess.Popen(command, cwd=self.folder, stderr=writing) as process, open(reading) as trace:
+            os.close(writing)
+            wait_for(lambda: "w.bin" in read_if_alive(process.pid, "maps") or process.poll())
+            os.truncate(self.folder / "w.bin", 0)
+            self.assertIn("cut short", trace.read())
         self.assertEqual(process.returncode, 2)
 
     def test_the_runtimes_process_ends_with_its_parent(self):

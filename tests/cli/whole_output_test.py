@@ -1,12 +1,15 @@
 """Output appears whole or not at all, and never at the cost of an input."""
 
+import os
 import resource
 import signal
+import subprocess
+import time
 import unittest
 
 import numpy as np
 import onnx
-from program import ProgramTest, parse, weighted_model
+from program import OPEXPAND, PATIENCE_SECONDS, ProgramTest, parse, weighted_model
 
 WEIGHTS = np.arange(1000, dtype=np.float32)
 
@@ -58,6 +61,78 @@ class WholeOutput(ProgramTest):
                     self.interrupted(command, size, killed)
                     self.assertEqual(sorted(self.files()), sorted(before))
                     self.assertEqual(self.files(), before)
+
+    def test_files_that_belong_together_change_together(self) -> None:
+        graph = "g (float[2] x) => (float[2] y, float[?] z) <int64[1] r = {{{}}}> {{ y = Neg(x) z = Tile(x, r) }}"
+        self.succeed("run", self.write("two.onnx", parse(graph.format(2))), "--outputs", "results")
+        self.write("two.onnx", parse(graph.format(5000).replace("Neg", "Exp")))
+        self.succeed(*rewrite("two.onnx", "parts", "--split"))
+        before = self.files()
+        for command in (["run", "two.onnx", "--outputs", "results"], rewrite("m.onnx", "parts", "--split")):
+            for killed in (False, True):
+                with self.subTest(command, killed=killed):
+                    self.interrupted(command, 6000, killed)
+                    self.assertEqual(self.files(), before)
+
+    def test_a_step_that_fails_undoes_those_before_it(self) -> None:
+        self.succeed(*rewrite("m.onnx", "parts", "--split"))
+        manifest = (self.folder / "parts/parts.json").read_text()
+        self.write("parts/parts.json", manifest.replace("0-target", "0-cpu").replace('"target",', '"cpu",'))
+        (self.folder / "parts/0-cpu.onnx").mkdir()
+        self.write("parts/0-target.onnx", "old")
+        self.write("m.onnx.data", bytes(8) + (2 * WEIGHTS).tobytes())
+        before = self.files()
+        self.expect_refusal(rewrite("m.onnx", "parts", "--split"), 2, "0-cpu.onnx")
+        self.assertEqual(self.files(), before)
+
+    def test_a_run_leaves_no_outputs_of_an_earlier_one(self) -> None:
+        count = 300
+        outputs = ", ".join(f"float y{i}" for i in range(count))
+        many = parse(f"g (float x) => ({outputs}) {{ {' '.join(f'y{i} = Neg(x)' for i in range(count))} }}")
+        command = ["run", self.write("many.onnx", many), "--outputs", "results"]
+        done = self.opexpand(*command, set_up=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128)))
+        self.assertEqual((done.returncode, len(os.listdir(self.folder / "results"))), (0, count), done.stderr)
+        self.succeed("run", "m.onnx", "--outputs", "results")
+        self.assertEqual(os.listdir(self.folder / "results"), ["output_0.pb"])
+
+    def test_a_summary_that_cannot_be_printed_leaves_all_as_it_was(self) -> None:
+        self.write("old.onnx", "old")
+        self.write("output_0.pb", "old")
+        before = self.files()
+        for command in (rewrite("m.onnx", "old.onnx"), ["run", "m.onnx", "--outputs", "."]):
+            done = self.opexpand(*command, set_up=lambda: os.dup2(os.open("/dev/full", os.O_WRONLY), 1))
+            self.assertEqual((done.returncode, self.files()), (1, before))
+
+    def test_a_data_file_that_nothing_uses_is_named(self) -> None:
+        self.assertNotIn(".data", self.opexpand(*rewrite("m.onnx", "out.onnx")).stderr)
+        self.write("m.onnx.data", bytes(8) + (2 * WEIGHTS).tobytes())
+        warning = self.opexpand(*rewrite("m.onnx", "out.onnx")).stderr
+        self.assertIn("does not use out.onnx.data;", warning)
+        self.write("small.onnx", parse("g (float x) => (float y) { y = Neg(x) }"))
+        self.assertIn("out.onnx.1.data, out.onnx.data", self.opexpand(*rewrite("small.onnx", "out.onnx")).stderr)
+
+    def test_weights_that_all_change_stay_external(self) -> None:
+        self.succeed(*rewrite("m.onnx", "out.onnx", "--convert", "float32=float64"))
+        self.assertEqual((self.folder / "out.onnx.data").read_bytes(), WEIGHTS.astype(np.float64).tobytes())
+
+    def test_a_signal_leaves_no_temporary_files(self) -> None:
+        body = "b (int64 i, bool c, float v) => (bool d, float w) { d = Identity(c) w = Softsign(v) }"
+        endless = f"g (float x) => (float y) <bool yes = {{1}}> {{ y = Loop(, yes, x) <body = {body}> }}"
+        command = [OPEXPAND, *rewrite(self.write("endless.onnx", parse(endless)), "out.onnx", "--verify")]
+        temporary = self.folder / "temporary"
+        temporary.mkdir()
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            with subprocess.Popen(
+                command,
+                cwd=self.folder,
+                env=os.environ | {"TMPDIR": str(temporary)},
+                preexec_fn=lambda number=number: signal.signal(number, signal.SIG_DFL),
+            ) as process:
+                while process.poll() is None and not any(temporary.rglob("*.onnx")):
+                    time.sleep(0.01)
+                process.send_signal(number)
+                self.assertEqual(process.wait(PATIENCE_SECONDS), -number)
+            self.assertEqual(os.listdir(temporary), [])
 
     def test_the_output_may_be_the_input(self) -> None:
         self.write("backup.onnx", (self.folder / "m.onnx").read_bytes())

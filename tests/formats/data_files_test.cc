@@ -1,8 +1,10 @@
 #include <csignal>
 #include <filesystem>
+#include <fstream>
 
 #include <sys/resource.h>
 
+#include "opexpand/formats/outputs.h"
 #include "opexpand/formats/tensor_file.h"
 #include "tests/formats/protos.h"
 
@@ -83,6 +85,26 @@ TEST_F(ExternalData, NeverReplacesADataFile) {
   EXPECT_THAT(Files(), UnorderedElementsAre("in.onnx", "backup.onnx", "in.onnx.data", "in.onnx.1.data"));
   EXPECT_THAT(Result(path), Each(-2));
   EXPECT_THAT(Result(Path("backup.onnx")), Each(-2));
+}
+
+TEST_F(ExternalData, NeverReplacesOneThatAppearsMeanwhile) {
+  WriteFile(Path("w.bin"), Weights(2));
+  const Model model = SharedToolkit().Load(SavedWith("w.bin"));
+  FileBatch::Write([&](FileBatch& files) {
+    AddModel(model, Path("out.onnx"), files);
+    WriteFile(Path("out.onnx.data"), "another's");
+  });
+  EXPECT_EQ(ReadFile(Path("out.onnx.data")), "another's");
+  EXPECT_THAT(Result(Path("out.onnx")), Each(-2));
+  EXPECT_THAT(Files(), UnorderedElementsAre("in.onnx", "w.bin", "out.onnx", "out.onnx.data", "out.onnx.1.data"));
+}
+
+TEST_F(ExternalData, IsNotSavedOnceItWasExportedAnew) {
+  WriteFile(Path("w.bin"), Weights(2));
+  fs::last_write_time(Path("w.bin"), fs::last_write_time(Path("w.bin")) - std::chrono::seconds(5));
+  const Model model = SharedToolkit().Load(SavedWith("w.bin"));
+  std::ofstream(Path("w.bin")) << Weights(3);
+  EXPECT_THAT(ErrorOf([&] { Toolkit::Save(model, Path("out.onnx")); }), HasSubstr("has changed"));
 }
 
 TEST_F(ExternalData, LoadsFromACacheOfLinks) {
