@@ -1,5 +1,10 @@
 // Reads the user's inputs and outputs from folders in ONNX's test layout, and checks them against a model.
+#include "opexpand/formats/counts.h"
+#include "opexpand/formats/npz.h"
+#include "opexpand/measure/given_inputs.h"
+
 #include <algorithm>
+#include <cmath>
 #include <filesystem>
 #include <set>
 
@@ -31,30 +36,54 @@ Feeds ReadNumbered(const std::filesystem::path& folder, std::string_view prefix,
 }
 
 // Arrays go by name. NumPy calls those that were saved without one arr_0, arr_1 and so on.
-Sample NamedSample(const Graph& graph, const std::string& label, std::vector<NamedTensor> arrays) {
-  Strings inputs;
-  Strings required;
-  for (const GraphInput& input : graph.inputs) {
-    inputs.push_back(graph.value(input.value).name);
-    if (!input.default_value) required.push_back(inputs.back());
-  }
-  Sample sample = {.label = label};
-  for (auto& [name, tensor] : arrays) {
-    for (size_t i = 0; i < required.size() && std::ranges::count(inputs, name) == 0; ++i) {
-      if (name == Format("arr_{}", i) || name == Format("input_{}", i)) name = required[i];
+class NamedSample {
+ public:
+  NamedSample(const Graph& graph, const std::string& label) : sample_{.label = label} {
+    for (const GraphInput& input : graph.inputs) {
+      inputs_.insert(graph.value(input.value).name);
+      if (!input.default_value) required_.push_back(graph.value(input.value).name);
     }
-    const bool is_input = std::ranges::count(inputs, name) > 0;
-    if (!is_input && std::ranges::count(graph.outputs, name, &GraphOutput::name) == 0) {
-      ThrowInvalid("{}: the model has no input or output '{}'{}", label, name, DidYouMean(name, inputs));
+    for (const GraphOutput& output : graph.outputs) outputs_.insert(output.name);
+  }
+
+  // One that is neither an input nor an output is not read, so it may hold anything.
+  void Add(std::string name, const std::function<Tensor()>& read) {
+    if (!inputs_.contains(name) && (name.starts_with("arr_") || name.starts_with("input_"))) {
+      const size_t index = ParseCount<size_t>(name.substr(name.find('_') + 1)).value_or(required_.size());
+      if (index < required_.size()) name = required_[index];
     }
-    if (!(is_input ? sample.inputs : sample.expected).emplace(name, std::move(tensor)).second) {
-      ThrowInvalid("{}: '{}' is given twice", label, name);
+    if (!inputs_.contains(name) && !outputs_.contains(name)) {
+      others_.push_back(name);
+    } else if (!(inputs_.contains(name) ? sample_.inputs : sample_.expected).emplace(name, read()).second) {
+      ThrowInvalid("'{}' is given twice", name);
     }
   }
-  for (const std::string& name : required) {
-    if (!sample.inputs.contains(name)) ThrowInvalid("{}: lacks input '{}'", label, name);
+
+  // Its label names the arrays that were left out, since one may be misspelt.
+  Sample Finish() && {
+    constexpr size_t kMostNamed = 8;
+    if (others_.size() > kMostNamed) {
+      others_.resize(kMostNamed);
+      others_.back() = "...";
+    }
+    for (const std::string& name : required_) {
+      if (sample_.inputs.contains(name)) continue;
+      ThrowInvalid("{}: lacks input '{}'{}", sample_.label, name, others_.empty() ? "" : "; it has " + Join(others_));
+    }
+    if (!others_.empty()) sample_.label += Format(" (without {})", Join(others_));
+    return std::move(sample_);
   }
-  return sample;
+
+ private:
+  Sample sample_;
+  std::set<std::string> inputs_;
+  std::set<std::string> outputs_;
+  Strings required_;
+  Strings others_;
+};
+
+bool MayBecome(DType given, DType wanted) {
+  return IsCompute(given) && IsCompute(wanted) && (given == DType::kInt64 || (IsFloat(given) && IsFloat(wanted)) || (IsInteger(given) && IsInteger(wanted)));
 }
 
 // None if the path is neither one of NumPy's files nor a folder with such.
@@ -71,28 +100,49 @@ std::vector<Sample> NumPySamples(const Graph& graph, const std::filesystem::path
     }
   }
   std::vector<Sample> samples;
-  std::vector<NamedTensor> arrays;
+  std::vector<std::filesystem::path> arrays;
   for (const std::filesystem::path& file : files) {
-    if (HasExtension(file.string(), ".npz")) samples.push_back(NamedSample(graph, file, ReadNpz(file)));
-    if (HasExtension(file.string(), ".npy")) arrays.push_back({file.stem(), ReadTensor(file).tensor});
+    if (HasExtension(file.string(), ".npy")) arrays.push_back(file);
+    if (!HasExtension(file.string(), ".npz")) continue;
+    NamedSample sample(graph, file);
+    ForEachInNpz(file, [&](const std::string& name, const auto& open) { sample.Add(name, [&] { return open().ReadElements(); }); });
+    samples.push_back(std::move(sample).Finish());
   }
-  const auto is_named = [&](const NamedTensor& array) {
-    const auto has_its_name = [&](const GraphInput& input) { return graph.value(input.value).name == array.name; };
+  const auto is_named = [&](const std::filesystem::path& array) {
+    const auto has_its_name = [&](const GraphInput& input) { return graph.value(input.value).name == array.stem(); };
     return std::ranges::any_of(graph.inputs, has_its_name);
   };
   // For a model of one input, files of any other names are a sample each.
   if (std::ranges::count(graph.inputs, Tensor(), &GraphInput::default_value) == 1 &&
       std::ranges::none_of(arrays, is_named)) {
-    for (const NamedTensor& array : arrays) {
-      samples.push_back(NamedSample(graph, array.name + ".npy", {{"arr_0", array.tensor}}));
+    for (const std::filesystem::path& array : arrays) {
+      NamedSample sample(graph, array.filename());
+      sample.Add("arr_0", [&] { return ReadTensor(array).tensor; });
+      samples.push_back(std::move(sample).Finish());
     }
   } else if (!arrays.empty()) {
-    samples.push_back(NamedSample(graph, path, std::move(arrays)));
+    NamedSample sample(graph, path);
+    for (const std::filesystem::path& array : arrays) sample.Add(array.stem(), [&] { return ReadTensor(array).tensor; });
+    samples.push_back(std::move(sample).Finish());
   }
   return samples;
 }
 
 }  // namespace
+
+Tensor internal::AsInput(const Tensor& tensor, const GraphValue& input) {
+  const DType wanted = input.abstract.dtype;
+  if (tensor.dtype() == wanted || !MayBecome(tensor.dtype(), wanted)) return tensor;
+  Tensor converted = Converted(tensor, wanted);
+  for (int64_t i = 0; i < tensor.element_count(); ++i) {
+    const double before = tensor.DoubleAt(i);
+    const double after = converted.DoubleAt(i);
+    if (IsFloat(tensor.dtype()) ? std::isinf(after) != std::isinf(before) : after != before || converted.IntAt(i) != tensor.IntAt(i)) {
+      ThrowInvalid("input '{}' is {}, which can't hold the value {}", input.name, wanted, before);
+    }
+  }
+  return converted;
+}
 
 Feeds ReadInputs(const Graph& graph, const std::string& folder) {
   if (std::vector<Sample> samples = NumPySamples(graph, folder); !samples.empty()) {
@@ -144,7 +194,7 @@ void CheckInputs(const Model& model, Feeds inputs) {
     const GraphValue& value = graph.value(input.value);
     if (value.abstract.other_type) return;  // Only ONNX Runtime can judge such a model's inputs.
     const auto given = inputs.find(value.name);
-    if (given != inputs.end() && IsFloat(given->second.dtype()) == IsFloat(value.abstract.dtype)) {
+    if (given != inputs.end() && (given->second.dtype() == DType::kInt64 || IsFloat(given->second.dtype()) == IsFloat(value.abstract.dtype))) {
       given->second = Converted(given->second, value.abstract.dtype);
     }
   }

@@ -31,7 +31,7 @@ class PartBuilder : public Excerpt {
   }
 
   Model Finish(const Model& whole) && {
-    Model part = {std::move(graph), whole.opset, whole.other_opsets, whole.ir_version, {}, whole.extras};
+    Model part = {std::move(graph), whole.opset, whole.other_opsets, whole.ir_version, {}, whole.extras, whole.has_external_data};
     for (const std::string& name : DimNames(part.graph)) {
       if (whole.bounds.contains(name)) part.bounds[name] = whole.bounds.at(name);
     }
@@ -103,11 +103,13 @@ Chain CutIntoParts(const Model& model, const std::vector<Leg>& legs) {
     home_of(output.value).Give(output);
   }
   for (const ValueId id : borrowed) home_of(id).Give({id, graph.value(id).name, InterfaceType(graph.value(id))});
+  std::set<std::string> taken;
+  for (const PartBuilder& builder : builders) {
+    for (const GraphInput& input : builder.graph.inputs) taken.insert(builder.graph.value(input.value).name);
+  }
   for (const GraphInput& input : graph.inputs) {
     chain.inputs.push_back(graph.value(input.value).name);
-    if (std::ranges::none_of(builders, [&](const PartBuilder& each) { return each.Has(input.value); })) {
-      builders[spare].Read(input.value);
-    }
+    if (!taken.contains(chain.inputs.back())) builders[spare].Read(input.value);
   }
   for (size_t i = 0; i < legs.size(); ++i) {
     chain.parts.push_back(

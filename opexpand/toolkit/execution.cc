@@ -5,6 +5,7 @@
 
 #include "opexpand/distributed/rank_files.h"
 #include "opexpand/formats/outputs.h"
+#include "opexpand/measure/given_inputs.h"
 #include "opexpand/toolkit/comparison.h"
 #include "opexpand/toolkit/input_files.h"
 #include "opexpand/toolkit/preparation.h"
@@ -41,6 +42,12 @@ auto Execute(const Toolkit& toolkit, const Subject& subject, const ExecutionRequ
              const Use& use) {
   Model model = subject.model;
   Sample sample = MakeSample(model, subject.path, request, world);
+  for (const GraphInput& input : model.graph.inputs) {
+    const GraphValue& value = model.graph.value(input.value);
+    const auto given = sample.inputs.find(value.name);
+    if (given == sample.inputs.end()) continue;
+    given->second = WithContext([&] { return sample.label; }, [&] { return AsInput(given->second, value); });
+  }
   if (world.is_job()) sample.label += Format(" as rank {} of {}", world.rank(), world.size());
   return NamingFile(subject.path, [&] { return use(toolkit.Compile(model, {.threads = request.threads}), sample); });
 }

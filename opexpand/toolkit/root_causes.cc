@@ -43,12 +43,15 @@ bool MakesDynamicShape(const Graph& graph, const Node& node) {
 }
 
 // The graph's inputs that a value is computed from, and the single integers that it is combined with on the way.
+// A setting is only a few nodes away, so there are none for a value that takes many.
 void CollectSources(const Graph& graph, ValueId value, std::set<ValueId>& inputs, std::set<int64_t>& numbers) {
+  constexpr int kMostValues = 256;
+  int met = 0;
   ValueIds sources = {value};
-  for (const NodeId id : NodesBehind(graph, {graph.value(value).producer})) {
+  for (const NodeId id : NodesBehind(graph, {graph.value(value).producer}, [&](ValueId) { return ++met > kMostValues; })) {
     std::ranges::copy(graph.node(id).Operands(), std::back_inserter(sources));
   }
-  for (const ValueId id : sources) {
+  for (const ValueId id : met > kMostValues ? ValueIds() : sources) {
     const GraphValue& each = graph.value(id);
     if (const std::optional<Ints> ints = each.abstract.ints(); ints && ints->size() == 1) numbers.insert(ints->front());
     if (each.producer == kNoNode && !each.abstract.constant) inputs.insert(id);

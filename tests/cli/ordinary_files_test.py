@@ -115,6 +115,24 @@ class Models(ProgramTest):
         result = onnxruntime.InferenceSession(self.folder / "out.onnx").run(None, {"x": np.array(0, np.float32)})
         np.testing.assert_allclose(result[0], weights / (1 + weights), rtol=1e-6)
 
+    def test_arrays_as_numpy_makes_them(self) -> None:
+        graph = "g (float[4] x, int32[2] i, bool k) => (float[2] y) { g = Gather(x, i) n = Neg(g) y = Where(k, g, n) }"
+        model = self.write("m.onnx", parse(graph))
+        arrays = {"x": np.arange(4) / 10, "i": np.array([1, 3]), "k": np.array(1), "label": np.array("cat")}
+        np.savez(self.folder / "s.npz", **arrays, notes=np.array({}, object))
+        files = {name: self.write(f"s/{name}.npy", array) for name, array in arrays.items() }
+        for options in (["--inputs", "s.npz"], ["--inputs", "s"], [f"--input={name}={files[name]}" for name in "xik"]):
+            np.testing.assert_array_equal(self.results(model, *options)[0], np.float32([0.1, 0.3]))
+            self.succeed("rewrite", model, "-o", "out.onnx", "--target", "core", "--verify", *options)
+        self.assertIn("without label, notes", self.succeed("run", model, "--inputs", "s.npz"))
+        self.succeed("rewrite", model, "-o", "out.onnx", "--target", "core", *(f"--const={n}={files[n]}" for n in "xik"))
+        np.testing.assert_array_equal(self.results("out.onnx")[0], np.float32([0.1, 0.3]))
+        for name, array in {"x": np.full(4, 1e39), "i": np.array([1, 2**32 + 1]), "k": np.array(2)}.items():
+            np.savez(self.folder / "s.npz", **arrays | {name: array})
+            self.expect_refusal(["run", model, "--inputs", "s.npz"], 2, f"input '{name}'", "can't hold")
+        np.savez(self.folder / "s.npz", X=arrays["x"], i=arrays["i"], k=arrays["k"])
+        self.expect_refusal(["run", model, "--inputs", "s.npz"], 2, "lacks input 'x'; it has X")
+
     def test_npz_of_any_size_compressed_or_not(self) -> None:
         model = self.write("m.onnx", parse("g (int32[n] x) => (int32[n] y) { y = Identity(x) }"))
         for save in (np.savez, np.savez_compressed):

@@ -95,6 +95,17 @@ class Split(ProgramTest):
         self.split(SANDWICH)
         self.assertEqual(sorted(os.listdir(self.folder / "parts")), ["0-target.onnx", "notes.txt", "parts.json"])
 
+    def test_any_number_of_places(self):
+        step = """m{0} = MatMul(x{0}, w)  n{0} = NonZero(m{0})  t{0} = Transpose(n{0})  g{0} = GatherND(m{0}, t{0})
+          s{0} = Softmax(g{0})  x{1} = ScatterND(m{0}, t{0}, s{0}) """
+        layers = "".join(step.format(i, i + 1) for i in range(80))
+        model = self.model(f"g (float[8,64] x0) => (float[8,64] x80) {{ {layers} }}")
+        self.succeed("rewrite", model, "-o", "parts", "--target", "qnn", "--split")
+        self.assertGreater(len(os.listdir(self.folder / "parts")), 128)
+        inputs = {"x0": RANDOM.normal(size=(8, 64)).astype(np.float32)}
+        expected = onnxruntime.InferenceSession(self.folder / model).run(None, inputs)
+        np.testing.assert_allclose(self.results("parts", "-i", "x0=" + self.write("x.npy", inputs["x0"])), expected, rtol=1e-4)
+
     def test_an_input_with_a_default_is_marked(self):
         model = self.model("g (float[2] x, float[2] k = {1, 2}) => (float[2] y) { y = Mul(x, k) }")
         self.succeed("rewrite", model, "-o", "parts", "--target", "npu.toml", "--split")
