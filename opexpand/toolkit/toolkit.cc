@@ -7,6 +7,7 @@
 #include "opexpand/formats/file.h"
 #include "opexpand/formats/function_rules.h"
 #include "opexpand/formats/model_file.h"
+#include "opexpand/formats/spill.h"
 #include "opexpand/infer/onnx_infer.h"
 #include "opexpand/ops/onnx_ops.h"
 #include "opexpand/opsets/spelling.h"
@@ -30,7 +31,15 @@ Toolkit::Toolkit(const std::shared_ptr<World>& world)
   cpp_infer_.AddFallback(InferWithOnnx);
 }
 
-Context Toolkit::context() const { return ContextWith(infer()); }
+Context Toolkit::context() const {
+  Context context = ContextWith(infer());
+  context.evaluate = [this](const Call& call) {
+    std::optional<std::vector<Tensor>> results = kernels_.Evaluate(call);
+    if (results) SpillResults(call, *results);
+    return results;
+  };
+  return context;
+}
 
 Context Toolkit::job_context() const { return ContextWith(job_infer_); }
 

@@ -9,7 +9,7 @@ import unittest
 
 import numpy as np
 import onnx
-from program import OPEXPAND, PATIENCE_SECONDS, ProgramTest, parse, weighted_model
+from program import OPEXPAND, PATIENCE_SECONDS, ProgramTest, make_external, parse, weighted_model
 
 WEIGHTS = np.arange(1000, dtype=np.float32)
 
@@ -114,6 +114,21 @@ class WholeOutput(ProgramTest):
     def test_weights_that_all_change_stay_external(self) -> None:
         self.succeed(*rewrite("m.onnx", "out.onnx", "--convert", "float32=float64"))
         self.assertEqual((self.folder / "out.onnx.data").read_bytes(), WEIGHTS.astype(np.float64).tobytes())
+
+    def test_weights_that_change_twice_are_not_held_in_memory(self) -> None:
+        count, size = 32, 1024
+        step = "u{0} = Transpose(w{0}) m{0} = MatMul(x{0}, u{0}) s{0} = Mul(m{0}, k) t{0} = Mul(s{0}, k) x{1} = Relu(t{0}) "
+        layers = "".join(step.format(i, i + 1) for i in range(count))
+        model = parse(f"g (float[1,{size}] x0) => (float[1,{size}] x{count}) <float k = {{2}}> {{ {layers} }}")
+        weights = np.arange(count * size * size, dtype=np.float32).reshape(count, size, size)
+        for i in range(count):
+            tensor = model.graph.initializer.add(name=f"w{i}", data_type=onnx.TensorProto.FLOAT, dims=(size, size))
+            make_external(tensor, "w.bin", i * weights[0].nbytes)
+        self.write("w.bin", weights.tobytes())
+        self.memory_bytes = weights.nbytes * 3 // 2
+        self.succeed("rewrite", self.write("m.onnx", model), "-o", "out.onnx", "--target", "onnx", "--simplify")
+        written = onnx.load(self.folder / "out.onnx").graph.initializer
+        np.testing.assert_array_equal([onnx.numpy_helper.to_array(each) for each in written], 4 * weights.mT)
 
     def test_a_signal_leaves_no_temporary_files(self) -> None:
         body = "b (int64 i, bool c, float v) => (bool d, float w) { d = Identity(c) w = Softsign(v) }"
