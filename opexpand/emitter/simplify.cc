@@ -88,7 +88,10 @@ std::optional<Node> SkippingProducer(const Node& node, const Graph& graph) {
     // Without allowzero, a 0 copies a size of the value in between.
     const auto& sizes = graph.value(node.inputs[1]).abstract.elements;
     const bool never_zero = sizes && std::ranges::none_of(*sizes, [](const Dim& size) { return size.MayBe(0); });
-    if (node.op.Flag("allowzero") || never_zero) return skipping();
+    if (!node.op.Flag("allowzero") && !never_zero) return std::nullopt;
+    Node shorter = skipping();
+    shorter.op.attributes().Erase("zeros_agree");
+    return shorter;
   } else if (producer.op.Is(OpTrait::kCasts) && node.op.Is(OpTrait::kCasts)) {
     const DType source = graph.value(producer.inputs[0]).abstract.dtype;
     if (Holds(between.abstract.dtype, source) && IsCompute(node.op.DTypeAttr("to"))) return skipping();

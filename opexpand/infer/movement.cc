@@ -5,6 +5,7 @@
 #include "opexpand/infer/broadcast.h"
 #include "opexpand/infer/operands.h"
 #include "opexpand/infer/promotion.h"
+#include "opexpand/infer/reshape.h"
 #include "opexpand/ir/error.h"
 #include "opexpand/ir/limits.h"
 
@@ -53,11 +54,10 @@ Dim RemainingSize(Dims input, Dims others) {
   return ExactDiv(total, divisor).Clamped(0, Dim::kUnbounded);
 }
 
-// An element of Reshape's shape that is not fixed. At run time it may be -1, or a 0 that copies. A formula is taken
-// at its word, since a model that computes a size does not mean "copy" by it.
+// An element of Reshape's shape that is not fixed. At run time it may be -1, or a 0 that copies.
 Dim DynamicReshapeSize(const Dim& element, const Shape& input, int64_t axis, bool allow_zero) {
   if (element.min() < 0) return {};
-  if (allow_zero || element.min() > 0 || !element.formula().empty()) return element;
+  if (allow_zero || CopiesOnlyZero(element, input, axis)) return element;
   if (!input.has_rank()) return {};
   return axis < input.rank() ? Dim::Between(0, std::max(element.max(), input[axis].max())) : element;
 }

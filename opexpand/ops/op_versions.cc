@@ -116,6 +116,7 @@ void DeclareOnnxOps(OpRegistry& ops) {
     if (name == "Softmax" || name == "LogSoftmax" || name == "Hardmax") signature.Attr("flatten", 0);
     if (name == "AveragePool") signature.Attr("count_overhang", 0).Attr("before_19", 0);
     if (name == "Gemm") signature.Attr("any_rank", 0);
+    if (name == "Reshape") signature.Attr("zeros_agree", 0);
     if (name == "GroupNormalization") signature.Attr("per_group", 0);
     if (name == "HammingWindow") {
       std::ranges::find(signature.attributes, "alpha", &AttributeSpec::name)->default_value = 25.0 / 46;

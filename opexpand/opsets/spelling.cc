@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "opexpand/infer/reshape.h"
 #include "opexpand/infer/window.h"
 #include "opexpand/ir/text.h"
 #include "opexpand/ops/newer_forms.h"
@@ -96,12 +97,21 @@ void SpellSplit(Draft& d) {
   }
 }
 
-void SpellReshape(Draft& d) {
-  if (d.since >= 14 || !d.op.Flag("allowzero")) return;
-  const std::optional<Dims>& sizes = d.call.Input(1).elements;
-  if (sizes && std::ranges::any_of(*sizes, [](const Dim& size) { return size.Is(0); })) {
-    d.Refuse("reads a size of 0 as 'copy'");
+bool NeedsAllowZero(const Call& call) {
+  const std::optional<Dims>& sizes = call.Input(1).elements;
+  if (!sizes) return true;
+  // Beside a -1, a size of 0 is invalid.
+  if (std::ranges::any_of(*sizes, [](const Dim& size) { return size.Is(-1); })) return false;
+  for (int64_t axis = 0; axis < std::ssize(*sizes); ++axis) {
+    if (!CopiesOnlyZero((*sizes)[axis], call.Input(0).shape, axis)) return true;
   }
+  return false;
+}
+
+void SpellReshape(Draft& d) {
+  d.attributes.Erase("zeros_agree");
+  if (d.since >= 14 || !d.op.Flag("allowzero")) return;
+  if (!d.op.Flag("zeros_agree") && NeedsAllowZero(d.call)) d.Refuse("reads a size of 0 as 'copy'");
   d.attributes.Erase("allowzero");
 }
 

@@ -7,6 +7,7 @@
 
 #include "opexpand/ir/error.h"
 #include "opexpand/ir/walk.h"
+#include "opexpand/passes/narrowed_types.h"
 #include "opexpand/passes/pipeline.h"
 #include "opexpand/passes/quantized_units.h"
 
@@ -53,6 +54,7 @@ Rewritten Finish(RewriteState& state, const Model& source) {
   }
   Strings warnings = QuantizationWarnings(lowered.graph, lowered.decisions);
   WarnOfApproximations(state, lowered.decisions, warnings);
+  std::ranges::move(NarrowingWarnings(lowered.graph, state.target), std::back_inserter(warnings));
   std::map<std::string, int> imports = UsedImports(lowered.graph, source.other_opsets);
   Model model{std::move(lowered.graph), state.opset,   std::move(imports),
               source.ir_version,        source.bounds, source.extras,

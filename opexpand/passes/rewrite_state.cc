@@ -4,6 +4,7 @@
 #include <iterator>
 
 #include "opexpand/ir/walk.h"
+#include "opexpand/passes/narrowed_types.h"
 #include "opexpand/passes/quantized_units.h"
 
 namespace opexpand::inline internal {
@@ -28,6 +29,7 @@ Legality RewriteState::LegalityAt(Strictness level) const {
   return [this, level](const Call& call) -> std::optional<std::string> {
     if (level == Strictness::kAnything) return std::nullopt;
     auto why = level == Strictness::kFinal ? target.WhyIllegal(call) : target.WhyIllegalBeforeFitting(call);
+    if (!why) why = WhyNarrowingBreaks(call, target);
     return why || !context.spelling ? why : context.spelling(call, opset);
   };
 }

@@ -1,6 +1,7 @@
 #include "opexpand/passes/selection_counts.h"
 
 #include <algorithm>
+#include <charconv>
 
 #include "opexpand/ir/error.h"
 #include "opexpand/passes/lazy_patch.h"
@@ -132,13 +133,15 @@ std::optional<SelectedAxis> SelectionCounts::AxisOf(ValueId value) const {
   const auto has_count = [](const Dim& dim) { return HasCount(dim); };
   if (std::ranges::count_if(dims, has_count) != 1) return std::nullopt;
   const auto size = std::ranges::find_if(dims, has_count);
-  for (const auto& [source, symbol] : symbols_) {
-    const Dim repeats = ExactDiv(*size, symbol);
-    if (repeats.is_static() && ProvablyEqual(symbol * repeats, *size)) {
-      return SelectedAxis{{source, repeats.size()}, size - dims.begin()};
-    }
-  }
-  return std::nullopt;
+  // Its symbol's name ends with the mask's source.
+  const std::string formula = size->formula();
+  ValueId source = kNoValue;
+  std::from_chars(&formula[formula.find(kSymbolStem) + kSymbolStem.size()], formula.data() + formula.size(), source);
+  if (!symbols_.contains(source)) return std::nullopt;
+  const Dim& symbol = symbols_.at(source);
+  const Dim repeats = ExactDiv(*size, symbol);
+  if (!repeats.is_static() || !ProvablyEqual(symbol * repeats, *size)) return std::nullopt;
+  return SelectedAxis{{source, repeats.size()}, size - dims.begin()};
 }
 
 std::optional<std::pair<int64_t, Dim>> SelectionCounts::AxisAndEndOf(const Node& slice) const {

@@ -10,18 +10,25 @@
 namespace opexpand::inline internal {
 namespace {
 
-// A constant that makes Reshape turn `from` into `to`: 0 copies a size, and one -1 takes the rest.
-std::optional<Ints> ConstantShape(const Shape& from, const Shape& to) {
+// A constant that makes Reshape turn `from` into `to`: 0 copies a size, and one -1 takes the rest. That has no answer
+// where a copied size is 0, so beside one it stands only where the model's own sizes, `stated`, have it.
+std::optional<Ints> ConstantShape(const Shape& from, const Shape& to, const Dims& stated) {
   if (!to.has_rank()) return std::nullopt;
   Ints sizes;
+  bool may_copy_zero = false;
   for (const Dim& dim : to.dims()) {
     const auto axis = std::ssize(sizes);
     const bool copies = from.has_rank() && axis < from.rank() && ProvablyEqual(from[axis], dim);
     if (dim.Is(0)) return std::nullopt;
+    may_copy_zero |= copies && dim.MayBe(0);
     sizes.push_back(dim.is_static() ? dim.size() : copies ? 0 : -1);
   }
   const auto unknown = std::ranges::count(sizes, -1);
   if (unknown > 1) return std::nullopt;
+  if (unknown == 1 && may_copy_zero) {
+    const size_t open = std::ranges::find(sizes, -1) - sizes.begin();
+    if (open >= stated.size() || !stated[open].Is(-1)) return std::nullopt;
+  }
   // Fewer copies make it less bound to the input, so that more Reshapes merge.
   if (unknown == 0 && std::ranges::count(sizes, 0) == 1) std::ranges::replace(sizes, 0, -1);
   return sizes;
@@ -133,12 +140,13 @@ class Movement {
     const Shape& result = TypeOf(node.outputs[0]).shape;
     const bool is_computed = node.inputs.size() > 1 && node.inputs[1] != kNoValue && !TypeOf(node.inputs[1]).constant;
     const Node* producer = SoleProducer(node.inputs[0]);
+    const Dims stated = node.op.name() == "Reshape" ? TypeOf(node.inputs[1]).elements.value_or(Dims()) : Dims();
     ValueIds sources;
     if (producer != nullptr && OnlyReshapes(*producer)) sources.push_back(producer->inputs[0]);
     if (is_computed) sources.push_back(node.inputs[0]);
     for (const ValueId source : sources) {
       if (ProvablyEqual(TypeOf(source).shape, result)) return patch.Read(source);
-      if (const std::optional<Ints> sizes = ConstantShape(TypeOf(source).shape, result)) {
+      if (const std::optional<Ints> sizes = ConstantShape(TypeOf(source).shape, result, stated)) {
         return patch.e.Emit("Reshape", {patch.Read(source), patch.e.List(*sizes)});
       }
     }

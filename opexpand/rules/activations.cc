@@ -187,7 +187,9 @@ void AddSoftmaxRules(RuleRegistry& rules) {
     if (op.Flag("flatten")) return OnLastAxis(e, op);
     const Value x = op.Input(0);
     if (x.dim(op.Int("axis")).Is(0)) return x;
-    return e.CastLike(PositionsAlong(x, op.Int("axis")) == e.ArgMax(x, op.Int("axis")), x);
+    // ArgMax takes no empty axis.
+    const Value padded = x.dim(op.Int("axis")).MayBe(0) ? e.Pad(x, op.Int("axis"), 0, 1, -kInfinity) : x;
+    return e.CastLike(PositionsAlong(x, op.Int("axis")) == e.ArgMax(padded, op.Int("axis")), x);
   });
 }
 

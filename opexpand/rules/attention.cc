@@ -112,7 +112,8 @@ Values LinearAttention(Emitter& e, const Op& op, Iterate iterate) {
   const int64_t key_heads = HeadCount(op, "kv_num_heads");
   const int64_t heads = op.Flag("v_num_heads") ? HeadCount(op, "v_num_heads") : key_heads;
   const int64_t group = HeadCount(op, "q_num_heads") / key_heads;
-  if (heads % key_heads != 0 || (op.Flag("v_num_heads") && op.Int("q_num_heads") != key_heads)) {
+  if (heads % key_heads != 0 || op.Int("q_num_heads") % key_heads != 0 ||
+      (op.Flag("v_num_heads") && op.Int("q_num_heads") != key_heads)) {
     ThrowInvalid("{} value heads don't go with {} query and {} key heads", heads, op.Int("q_num_heads"), key_heads);
   }
   const auto for_each_value_head = [&](Value x) {

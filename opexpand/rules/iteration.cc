@@ -1,5 +1,7 @@
 #include "opexpand/rules/iteration.h"
 
+#include "opexpand/ir/walk.h"
+
 namespace opexpand::inline internal {
 namespace {
 
@@ -9,10 +11,22 @@ Values LoopUnlessShort(Value steps, const Values& initial, const StepBody& body)
   if (steps.is_constant() && steps.number() >= 1 && steps.number() <= kAlwaysUnrolled) {
     return Unroll(steps, initial, body);
   }
-  return steps.emitter().Loop(steps, Value(), initial, body);
+  return InLoop(steps, initial, body);
 }
 
 }  // namespace
+
+bool DrawsFromSeed(const Graph& body) {
+  bool draws = false;
+  ForEachNode(body, [&](const Graph&, const Node& node) {
+    draws |= node.op.effect() == Effect::kRandom && node.op.attributes().Find("seed") != nullptr;
+  });
+  return draws;
+}
+
+Values InLoop(Value steps, const Values& initial, const StepBody& body) {
+  return steps.emitter().Loop(steps, Value(), initial, body);
+}
 
 Values Unroll(Value steps, const Values& initial, const StepBody& body) {
   if (!steps.is_constant()) Decline("the number of steps is not fixed");

@@ -18,6 +18,11 @@ using IteratingRule = Values (*)(Emitter& e, const Op& op, Iterate iterate);
 Rule& AddIteratingRules(RuleRegistry& rules, std::string_view op, IteratingRule rule, bool compute_in_float32,
                         std::source_location where = std::source_location::current());
 
+// Whether a node has a seed. It goes on through its sequence from step to step, whereas each copy would start anew.
+bool DrawsFromSeed(const Graph& body);
+
+// An Iterate that is always a Loop.
+Values InLoop(Value steps, const Values& initial, const StepBody& body);
 // An Iterate that repeats the body. It declines unless the steps are a constant from 1 to 2,048.
 Values Unroll(Value steps, const Values& initial, const StepBody& body);
 // The same, for a count that shows only as the steps are emitted.

@@ -1,5 +1,6 @@
 // Ops that cut, pad and rearrange a tensor.
 #include <algorithm>
+#include <numeric>
 
 #include "opexpand/emitter/helpers.h"
 #include "opexpand/expander/rule.h"
@@ -18,8 +19,26 @@ Value StartOfFirstPart(Emitter& e, const Op& op) {
   return e.Gather(e.List({0}), e.Abs(e.ReduceSum(sizes, {0}, false) - total));
 }
 
-Values Split(Emitter& e, const Op& op) {
+// Slices would overlook a dynamic size that the parts don't add up to. A Reshape fails on it, as the op does.
+Value OfWholeParts(Emitter& e, const Op& op) {
   const Value x = op.Input(0);
+  const auto count = static_cast<int64_t>(op.output_count());
+  const bool is_listed = op.Has(1);
+  const Dims lengths = is_listed ? op.Input(1).abstract().elements.value_or(Dims()) : Dims();
+  if (!x.shape().has_rank() || (is_listed ? lengths.empty() : op.HasAttr("num_outputs"))) return x;
+  const int64_t axis = NormalizeAxis(op.Int("axis"), x.rank());
+  const Dim known =
+      is_listed ? std::reduce(lengths.begin(), lengths.end(), Dim(0)) : FloorDiv(x.dim(axis), count) * count;
+  if (ProvablyEqual(known, x.dim(axis))) return x;
+  IntList sizes = Ints(x.rank(), 0);  // Each copies.
+  sizes.items[axis] = known.is_static() ? Operand(known.size())
+                      : is_listed       ? e.ReduceSum(op.Input(1), {0})
+                                        : (x.size(axis) + (count - 1)) / count * count;
+  return e.Emit("Reshape", {x, e.List(sizes)});
+}
+
+Values Split(Emitter& e, const Op& op) {
+  const Value x = OfWholeParts(e, op);
   const int64_t axis = op.Int("axis");
   const auto count = static_cast<int64_t>(op.output_count());
 

@@ -93,7 +93,7 @@ Values UnambiguousAveragePool(Emitter& e, const Op& op) {
   const Window window = PoolWindow(op);
   for (int64_t axis = 0; op.Flag("count_include_pad") && axis < window.rank(); ++axis) {
     const Dim& size = op.Input(0).dim(axis + 2);
-    if (window.dilations[axis] > 1 && size.is_static() &&
+    if (window.dilations[axis] > 1 &&
         PaddingAfter(window, axis, size).max() > window.Padding(axis, size).second.max()) {
       Decline("ONNX's tests count what a dilated window overhangs under ceil_mode, and ONNX Runtime does not");
     }

@@ -241,6 +241,7 @@ Values Scan(Emitter& e, const Op& op, Iterate iterate) {
   const Ints backward = ScanList(op, "scan_input_directions", scanned);
   const Value steps = op.Input(states).size(axes[0]);
   const Values initial(op.Inputs().begin(), op.Inputs().begin() + states);
+  if (DrawsFromSeed(body)) iterate = InLoop;
   Values outputs = iterate(steps, initial, [&](Value step, Values inputs) -> Emitter::LoopStep {
     for (size_t i = 0; i < scanned; ++i) {
       inputs.push_back(e.Gather(op.Input(states + i), backward[i] ? steps - 1 - step : step, axes[i]));

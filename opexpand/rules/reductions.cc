@@ -44,7 +44,9 @@ Value Mean(Emitter& e, const Op& op) {
   } else {
     count = e.Emit("Size", {x}) / e.Max(e.Emit("Size", {sum}), 1);
   }
-  return e.CastLike(sum / e.CastLike(IsFloat(x.dtype()) ? count : e.Max(count, 1), sum), x);
+  // ONNX leaves the mean of nothing open, and ONNX Runtime makes it 0. Old opsets have Max only for floats.
+  const bool clamps_integer = count.is_constant() || !IsFloat(x.dtype());
+  return e.CastLike(sum / (clamps_integer ? e.CastLike(e.Max(count, 1), sum) : e.Max(e.CastLike(count, sum), 1)), x);
 }
 
 Value LogSumExp(Emitter& e, const Op& op) {

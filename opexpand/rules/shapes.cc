@@ -56,6 +56,30 @@ Value ReshapeToEmpty(Emitter& e, const Op& op) {
   return e.Full(op.Input(1), 0, op.Input(0).dtype());
 }
 
+// A -1 can say the only size that may be 0.
+Value ReshapeWithOpenSize(Emitter& e, const Op& op) {
+  const Dims sizes = op.Input(1).abstract().elements.value_or(Dims());
+  const auto may_vanish = [](const Dim& size) { return size.min() <= 0; };
+  if (!op.Flag("allowzero") || std::ranges::count_if(sizes, may_vanish) != 1) Decline("not just one size may be 0");
+  IntList list;
+  for (int64_t axis = 0; axis < std::ssize(sizes); ++axis) {
+    list += may_vanish(sizes[axis]) ? IntList{-1} : IntList(e.Slice(op.Input(1), 0, axis, axis + 1));
+  }
+  return e.Reshape(op.Input(0), list);
+}
+
+// All elements go on the first axis, and Expand empties each axis whose size is 0. Then "copy" is right there.
+Value ReshapeFromAgreeingZeros(Emitter& e, const Op& op) {
+  if (!op.Flag("allowzero") || op.Flag("zeros_agree")) Decline("a size of 0 may copy already");
+  const Value sizes = op.Input(1);
+  const Dims known = sizes.abstract().elements.value_or(Dims{Dim::AnyInteger()});
+  const bool may_be_open = std::ranges::any_of(known, [](const Dim& size) { return size.min() < 0; });
+  const Value column_sizes = e.Slice(e.List({-1, e.Full(e.ShapeOf(sizes), 1, DType::kInt64)}), 0, 0, sizes.size(0));
+  const Value column = e.Emit("Reshape", {op.Input(0), column_sizes});
+  const Value emptied = e.Expand(column, e.Min(may_be_open ? e.Abs(sizes) : sizes, 1));
+  return e.Emit("Reshape", {emptied, sizes}, {{"allowzero", 1}, {"zeros_agree", 1}});
+}
+
 Value PartOfShape(Emitter& e, const Op& op) {
   if (op.attributes().empty()) Decline("it is the whole shape already");
   return e.Slice(e.Emit("Shape", {op.Input(0)}), 0, op.Int("start"), op.IntOr("end", Emitter::kEnd));
@@ -74,6 +98,9 @@ void AddReshapingRules(RuleRegistry& rules) {
       .Sample("(T[n,3] x) => (y) { y = Flatten<axis = 0>(x) }");
   rules.Add("Reshape", "empty", ReshapeToEmpty)
       .Sample("(T[2,0,3] x) => (y) <int64[2] shape = {5, 0}> { y = Reshape<allowzero = 1>(x, shape) }");
+  rules.Add("Reshape", "open-size", ReshapeWithOpenSize).KeepsOp().Sample(R"((T[2,n] x) => (y) <int64[1] two = {2}> {
+        n = Shape<start = 1>(x) shape = Concat<axis = 0>(n, two) y = Reshape<allowzero = 1>(x, shape) })");
+  rules.Add("Reshape", "agreeing-zeros", ReshapeFromAgreeingZeros).KeepsOp();
 
   rules.Add("Shape", "slice", PartOfShape).Sample("(T[2,n,3] x) => (y) { y = Shape<start = 1, end = -1>(x) }");
 

@@ -128,6 +128,29 @@ TEST(InvalidNodes, AreRefusedWithTheCause) {
   }
 }
 
+TEST(BadSizes, FailALoweredSplit) {
+  const std::pair<const char*, int64_t> table[] = {
+      {"(float[2,n] x) => (a, b) <int64[2] sizes = {1, 4}> { a, b = Split<axis = 1>(x, sizes) }", 5},
+      {"(float[2,n] x) => (a, b) { a, b = Split<axis = 1>(x) }", 4}};
+  for (const auto& [graph, good] : table) {
+    const Model model = SharedToolkit().Rewrite(test::Parse(Format("g {}", graph), 13), Target::Builtin("core")).model;
+    const OrtSession session = OrtSession::FromText(ModelText(model));
+    EXPECT_EQ(session.Run(SeededSample(model, 0, {{"n", good}}).inputs)[1].sizes()[1], good == 5 ? 4 : 2);
+    for (const int64_t bad : {3, 7}) {
+      EXPECT_THAT(ErrorOf([&] { session.Run(SeededSample(model, 0, {{"n", bad}}).inputs); }), HasSubstr("reshaped"));
+    }
+  }
+}
+
+TEST(BadIndices, GiveZerosInAGatherOfFloat8Blocks) {
+  // The codes stand for 1, 2, -1 and 0.5. A block_size of 0 is the whole row, and one scale serves all rows.
+  const Model model = RewriteFor("core", R"(g (int64[3] i) => (float[3,2] y)
+      <float8e4m3fn[2,2] codes = {56, 64, 184, 48}, float[1,1] scale = {3}> {
+      y = com.microsoft.GatherBlockQuantized<block_size = 0>(codes, i, scale) })");
+  const Tensor y = OrtSession::FromText(ModelText(model)).Run({{"i", Tensor::FromInts({1, 2, -2})}})[0];
+  EXPECT_EQ(test::Mismatch(y, test::TensorOf("[[-3, 1.5], [0, 0], [3, 6]]")), "");
+}
+
 // Each would take a terabyte.
 TEST(HugeSizes, BuildNoTable) {
   const Model weights =

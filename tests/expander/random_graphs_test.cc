@@ -3,7 +3,7 @@
 
 #include <gmock/gmock.h>
 
-#include "opexpand/formats/model_file.h"
+#include "opexpand/opexpand.h"
 #include "tests/support/support.h"
 
 namespace opexpand {
@@ -97,6 +97,14 @@ TEST_P(RandomGraphs, RewriteAgreesWithOnnxRuntimeAndIsFinal) {
     EXPECT_EQ(verification.verdict(), Verdict::kPassed) << ToString(verification);
 
     const std::string written = ModelText(result);
+    if (!DimNames(model.graph).empty()) {
+      const Tensor empty = Tensor::Allocate(DType::kFloat32, {0, 4, 6});
+      const Feeds inputs = {{"a", empty}, {"b", empty}};
+      const auto check = [&](const std::vector<Tensor>& outputs) {
+        for (const Tensor& output : outputs) EXPECT_EQ(output.sizes(), empty.sizes());
+      };
+      EXPECT_EQ(test::ErrorOf([&] { check(test::RunModel(SharedToolkit().Parse(written), inputs)); }), "");
+    }
     EXPECT_EQ(ModelText(SharedToolkit().Rewrite(SharedToolkit().Parse(written), target).model), written);
   }
 }

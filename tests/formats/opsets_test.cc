@@ -22,7 +22,7 @@ Model Around(const Case& test) {
   Model model =
       Parse(Format(R"(g (float[2,4,6] x, float[1,2,4,4] image, float[1,3,3,2] grid, int32[2] ints, int64[1] late,
                                    float[n] any, seq(float[2]) list) => (y)
-      <int64[1] one = {{1}}, int64[0] none = {{}}, int64[2] with_zero = {{0, 3}}, int64[2] flat = {{8, 6}},
+      <int64[1] one = {{1}}, int64[0] none = {{}}, int64[2] with_zero = {{3, 0}}, int64[2] flat = {{8, 6}},
        int64[6] pads = {{0, 0, 1, 0, 0, 1}}, int64[1,1] at = {{0}}, float[1,4,6] row = {{{}}}, float half = {{0.5}},
        float[4] scales = {{1, 1, 2, 2}}, int64[4] sizes = {{1, 2, 3, 3}}, float[0] empty = {{}}, uint8 zero = {{0}}>
       {{ {} }})",

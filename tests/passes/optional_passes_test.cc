@@ -82,7 +82,9 @@ TEST(Simplify, ShortensChainsOfMovement) {
     return Simplified(Format(
         "g (float[n,m,4] x) => (y) <int64[1] a = {{1}}, int64[1] b = {{-1}}, int64[1] c = {{2}}> {{ {} }}", body));
   };
-  EXPECT_EQ(simplified("p = Unsqueeze(x, a) y = Unsqueeze(p, c)"), "Reshape");
+  // A Reshape to [0, 1, 1, -1, 4] would fail where n is 0.
+  EXPECT_EQ(simplified("p = Unsqueeze(x, a) y = Unsqueeze(p, c)"), "Unsqueeze");
+  EXPECT_EQ(simplified("p = Unsqueeze(x, c) y = Unsqueeze(p, b)"), "Reshape");
   EXPECT_EQ(Simplified("g (float[n,m] x) => (y) <int64[1] a = {0}> { p = Unsqueeze(x, a) y = Unsqueeze(p, a) }"),
             "Unsqueeze");
   EXPECT_EQ(simplified("p = ReduceSum<keepdims = 0>(x, a) y = Unsqueeze(p, a)"), "ReduceSum");

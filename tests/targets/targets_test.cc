@@ -189,6 +189,16 @@ void Convert(Model& model, const TypeMap& types) {
               .rewritten.model;
 }
 
+TEST(Fit, WarnsOfNumbersThatTheBackendNarrows) {
+  const auto warnings = [](const char* target, const char* node) {
+    const Model model = Parse(Format("g (int64[2] i, float[5] x) => (y) {{ y = {} }}", node), 13);
+    return SharedToolkit().Rewrite(model, Target::Builtin(target)).warnings;
+  };
+  EXPECT_THAT(warnings("tensorrt-8.4", "Mul(i, i)"), ElementsAre(HasSubstr("narrows int64 to int32")));
+  EXPECT_THAT(warnings("tensorrt-8.4", "Gather(x, i)"), IsEmpty());
+  EXPECT_THAT(warnings("core", "Mul(i, i)"), IsEmpty());
+}
+
 TEST(Prepare, ConvertsWeightsInputsAndOutputs) {
   const Model original = Parse(kWideModel);
   Model model = original;

@@ -26,16 +26,13 @@ Value VisibleKeys(Emitter& e, Value mask, Value scores) {
   return keys < e.Slice(both, 0, 0, batch) && keys >= e.Slice(both, 0, batch, 2 * batch);
 }
 
-// The scores that enter the softmax. A masked key gets a large negative bias, not an infinite one.
-Value Logits(Emitter& e, const Op& op, Value q, Value k, Value mask, Value bias, Operand past_length) {
+// The scores that enter the softmax. A masked key gets a large negative bias, not an infinite one. Under a causal
+// mask, query i sees the keys up to i + offset.
+Value Logits(Emitter& e, const Op& op, Value q, Value k, Value mask, Value bias, Operand offset) {
   const Value scores = attention::Scores(q, k, op.Float("scale"));
   Value masks =
       mask.present() ? attention::Bias(VisibleKeys(e, mask, scores), scores, op.Float("mask_filter_value")) : Value();
-  if (op.Flag("unidirectional")) {
-    // A lone query sees all keys, also where they are not its past.
-    const Value offset = e.Where(q.size(2) == 1, k.size(2), past_length);
-    masks = Plus(masks, attention::CausalBias(scores, ProvablyEqual(q.dim(2), k.dim(2)) ? past_length : offset));
-  }
+  if (op.Flag("unidirectional")) masks = Plus(masks, attention::CausalBias(scores, offset));
   return Plus(scores, Plus(masks, bias));
 }
 
@@ -89,7 +86,12 @@ Values MultiHeadAttention(Emitter& e, const Op& op) {
   }
   const Value k = attention::Append(op.Input(6), qkv[1]);
   const Value v = attention::Append(op.Input(7), qkv[2]);
-  const Value logits = Logits(e, op, qkv[0], k, op.Input(4), op.Input(5), op.Has(6) ? Operand(op.Input(6).size(2)) : 0);
+  Operand offset = op.Has(6) ? Operand(op.Input(6).size(2)) : 0;
+  if (!ProvablyEqual(qkv[0].dim(2), qkv[1].dim(2))) {
+    // On ONNX Runtime's CPU the last query sees all keys, also where they are not its past.
+    offset = e.Where(Iota(e, qkv[0].size(2), 1) == qkv[0].size(2) - 1, k.size(2), offset);
+  }
+  const Value logits = Logits(e, op, qkv[0], k, op.Input(4), op.Input(5), offset);
   if (op.Flag("unidirectional") && !qkv[0].dim(2).MayBe(1) && !MayBeEqual(qkv[0].dim(2), qkv[1].dim(2))) {
     Decline("is causal between {} queries and {} new keys, which leaves their alignment open", qkv[0].dim(2),
             qkv[1].dim(2));

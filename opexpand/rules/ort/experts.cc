@@ -31,6 +31,7 @@ Value DequantizedWeights(const Op& op, int layer, const Pick& pick) {
   const int64_t bits = op.IntOr(Format("fc{}_expert_weight_bits", layer + 1), op.Int("expert_weight_bits"));
   if (bits != 2 && bits != 4 && bits != 8) Decline("has weights of {} bits", bits);
   if (op.Int("weights_prepacked") == 1) Decline("has weights that are packed for one provider");
+  if (op.Int("weights_prepacked") != 0) Decline("does not say how its weights are packed");
   const Value codes = UnpackFields(pick(InputOfRank(op, first, 3)), bits, Emitter::kEnd);
   const Value given = pick(op.Input(first + 1));
   const Value scales = given.rank() == 2 ? e.Unsqueeze(given, {2}) : given;
@@ -132,6 +133,21 @@ Value AllExperts(Emitter& e, const Op& op, const Layout& layout) {
   return e.Reshape(e.ReduceSum(e.Where(share == 0, 0, y * share), {0}), e.ShapeOf(op.Input(0)));
 }
 
+// By default, each provider reads the weights in its own layout: the CPU's plainly, and CUDA's shuffled for its
+// kernels. Nothing in the file tells which was meant.
+Values WithPlainLayout(Emitter& e, const Op& op) {
+  if (op.Int("weights_prepacked") != -1) Decline("says how its weights are packed");
+  return e.Emit(op.name(), op.Inputs(), Attributes(op.attributes()).Set("weights_prepacked", 0));
+}
+
+// CUDA has no kernel for float32.
+Values PlainUnlessForCuda(Emitter& e, const Op& op) {
+  if (IsHalf(op.Input(0).dtype()) && op.Int("weights_prepacked") == -1) {
+    Decline("its weights may be packed for CUDA; if they are not, set weights_prepacked = 0");
+  }
+  return WithPlainLayout(e, op);
+}
+
 OpSignature& DeclareMixture(RuleRegistry& rules, std::string_view op) {
   return rules.Declare(op)
       .Input("input")
@@ -177,7 +193,8 @@ void AddOrtExpertRules(RuleRegistry& rules) {
       .Attr("quant_type", "int")
       .Attr("weights_prepacked", -1)
       .Attr("accuracy_level", 0)
-      .Latitude("accuracy_level", 0);
+      .Latitude("accuracy_level", 0)
+      .Traits({OpTrait::kReinterpretsBits});  // Its type tells the layout of its weights.
 
   AddMixtureRules(rules, "com.microsoft.MoE", kPlain)
       .Sample(R"((T[n,4] x, T[n,6] p, T[6,6,4] up, T[6,6] b, T[6,4,3] down, T[6,4] c) => (y) {
@@ -185,14 +202,18 @@ void AddOrtExpertRules(RuleRegistry& rules) {
           activation_alpha = 1.7, activation_beta = 1.0, normalize_routing_weights = 1>(x, p, up, b, down, c) })")
       .Sample(R"((T[1,2,4] x, T[3,5,4] up, T[3,4,5] down) => (y) <T[2,3] p = {0, 0, 0, 0, 0, 0}> {
         y = com.microsoft.MoE<k = 2, activation_type = "gelu">(x, p, up, "", down) })");
+  rules.Add("com.microsoft.QMoE", "plain-layout", PlainUnlessForCuda);
+  rules.Add("com.microsoft.QMoE", "assumed-layout", WithPlainLayout)
+      .Approximate("is wrong if the weights are packed for CUDA");
   AddMixtureRules(rules, "com.microsoft.QMoE", kQuantized)
       .Sample(R"((float[n,32] x, float[n,6] p, uint8[6,64,16] up, float[6,64,2] s, uint8[6,32,16] down, float[6,32,2] t,
         uint8[6,64,1] z, uint8[6,32,1] u) => (y) {
         y = com.microsoft.QMoE<k = 2, activation_type = "swiglu", swiglu_fusion = 1, swiglu_limit = 7.0, block_size = 16,
-          normalize_routing_weights = 1>(x, p, up, s, "", down, t, "", "", "", "", z, u) })")
+          weights_prepacked = 0,          normalize_routing_weights = 1>(x, p, up, s, "", down, t, "", "", "", "", z, u) })")
       .Sample(
           R"((float[n,8] x, float[n,4] p, uint8[4,16,8] up, float[4,16] s, float[4,16] b, uint8[4,8,8] down, float[4,8] t) => (y) {
-        y = com.microsoft.QMoE<k = 2, activation_type = "swiglu", swiglu_fusion = 1, expert_weight_bits = 8>(x, p, up, s, b, down, t) })")
+        y = com.microsoft.QMoE<k = 2, activation_type = "swiglu", swiglu_fusion = 1, expert_weight_bits = 8, weights_prepacked = 0>(
+          x, p, up, s, b, down, t) })")
       .Sample(
           R"((float[n,8] x, float[n,4] p, uint8[4,16,4] up, float[4,16] s, uint8[4,8,4] down, float[4,8] t, float[n,4] w) => (y) {
         y = com.microsoft.QMoE<k = 2, activation_type = "swiglu", swiglu_fusion = 1>(

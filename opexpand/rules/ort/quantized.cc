@@ -58,6 +58,11 @@ Value DequantizedWeights(Emitter& e, const Op& op) {
 }
 
 Value TimesWeights(Emitter& e, const Op& op, Value x) {
+  if (op.Int("weight_prepacked") != 0) Decline("has weights that are packed for one provider");
+  // Empty weights stand for a projection that is left out.
+  if (op.Input(1).shape().element_count().Is(0) && op.Input(1).rank() == 3) {
+    return Plus(e.Full({e.ShapeOf(x, 0, -1), Count(op, "N")}, 0, x.dtype()), op.Input(5));
+  }
   return Plus(e.MatMul(x, e.Transpose(e.Slice(DequantizedWeights(e, op), 1, 0, op.Int("K")), {1, 0})), op.Input(5));
 }
 
@@ -112,19 +117,55 @@ Values MatMulBnb4(Emitter& e, const Op& op) {
   return e.MatMul(op.Input(0), e.Transpose(e.Reshape(scaled, {op.Int("N"), op.Int("K")}), {1, 0}));
 }
 
+// An index that is out of range gives zeros, so it takes the nearest row, with a scale of 0.
+struct ClampedIndices {
+  Value indices;
+  Value is_inside;  // Absent if all are known to be.
+
+  Value Masked(Value gathered_scales, int64_t axes_after) const {
+    if (!is_inside.present()) return gathered_scales;
+    return gathered_scales * AppendAxes(is_inside.emitter().CastLike(is_inside, gathered_scales), axes_after);
+  }
+};
+
+ClampedIndices Clamp(Emitter& e, Value given, Value size) {
+  const Value indices = e.Cast(given, DType::kInt64);
+  if (const std::optional<Ints> known = given.abstract().ints(); known && size.is_constant()) {
+    const int64_t count = size.ints()[0];
+    if (std::ranges::all_of(*known, [&](int64_t index) { return index >= -count && index < count; })) return {indices};
+  }
+  const Value clamped = e.Clip(indices, -size, size - 1);
+  return {clamped, clamped == indices};
+}
+
+// Floats of 8 or 4 bits, which no Gather takes. Their scales broadcast, and a block_size of 0 means the whole axis.
+Value GatherOfFloats(Emitter& e, const Op& op, int64_t axis, int64_t blocked) {
+  const Value data = op.Input(0);
+  Value scales = op.Input(2);
+  if (op.Int("block_size") != 0) {
+    scales = e.Gather(scales, Iota(e, data.size(blocked)) / Count(op, "block_size"), blocked);
+  }
+  const ClampedIndices rows = Clamp(e, op.Input(1), data.size(axis));
+  return rows.Masked(e.Gather(e.CastLike(data, scales) * scales, rows.indices, axis), data.rank() - 1 - axis);
+}
+
 // Gathers first, so that only the rows in use are dequantised.
 Values GatherBlockQuantized(Emitter& e, const Op& op) {
   const int64_t rank = op.Input(0).rank();
   const int64_t axis = NormalizeAxis(op.Int("gather_axis"), rank);
   const int64_t blocked = NormalizeAxis(op.Int("quantize_axis"), rank);
-  const int64_t block = Count(op, "block_size");
   const bool packed = op.Input(0).dtype() == DType::kUInt8;
+  if (!IsCompute(op.Input(0).dtype()) && !kSubByteIntegers.contains(op.Input(0).dtype())) {
+    return GatherOfFloats(e, op, axis, blocked);
+  }
+  const int64_t block = Count(op, "block_size");
   if (packed && (axis != 0 || blocked != rank - 1 || rank < 2)) Decline("packs bytes along another axis than the last");
-  const Value indices = e.Cast(op.Input(1), DType::kInt64);
+  const ClampedIndices clamped = Clamp(e, op.Input(1), op.Input(0).size(axis));
+  const Value indices = clamped.indices;
   const Value rows = axis == blocked ? indices % op.Input(0).size(axis) / block : indices;
 
   Value codes = e.Gather(WidenToBytes(op.Input(0)), indices, axis);
-  const Value scales = e.Gather(op.Input(2), rows, axis);
+  const Value scales = clamped.Masked(e.Gather(op.Input(2), rows, axis), rank - 1 - axis);
   Value zeros = op.Has(3) ? e.Gather(WidenToBytes(op.Input(3)), rows, axis) : Value();
   if (packed) {
     if (op.Has(3) && scales.static_size(-1) * Positive(op, "bits", 8) % 8 != 0) {
@@ -198,6 +239,7 @@ void AddOrtQuantizedRules(RuleRegistry& rules) {
       .RequiredAttr("N", AttributeKind::kInt)
       .RequiredAttr("block_size", AttributeKind::kInt)
       .Attr("bits", 4)
+      .Attr("weight_prepacked", 0)
       .Attr("accuracy_level", 0);
   rules.Add("com.microsoft.MatMulNBits", "dequantize", MatMulNBits)
       .Sample(R"((T[n,40] a, uint8[3,3,8] b, T[3,3] s, uint8[3,2] z, T[3] c) => (y) {
@@ -241,7 +283,9 @@ void AddOrtQuantizedRules(RuleRegistry& rules) {
       .LooksUp(1, 0);
   rules.Add("com.microsoft.GatherBlockQuantized", "gather-first", GatherBlockQuantized)
       .Sample(R"((uint8[5,16] w, T[5,2] s, uint8[5,1] z) => (y) <int64[2,2] i = {4, 0, 2, -1}> {
-        y = com.microsoft.GatherBlockQuantized<block_size = 16>(w, i, s, z) })");
+        y = com.microsoft.GatherBlockQuantized<block_size = 16>(w, i, s, z) })")
+      .Sample(R"(# i = [5, -5, -6, 4]
+        (uint8[5,16] w, int32[4] i, T[5,2] s) => (y) { y = com.microsoft.GatherBlockQuantized<block_size = 16>(w, i, s) })");
 
   rules.Declare("com.microsoft.DynamicQuantizeMatMul")
       .Input("A")

@@ -1,13 +1,13 @@
 // ONNX Runtime's ops that ONNX has too, under the same name or another.
+#include "opexpand/rules/attention_core.h"
 #include "opexpand/rules/families.h"
 #include "opexpand/rules/operands.h"
 
 namespace opexpand::inline internal {
 namespace {
 
-// With the signature of the standard op. `change` mends what the two spell differently.
-Rule& AddTwin(RuleRegistry& rules, const std::string& name,
-              const std::function<void(const Op&, Attributes&)>& change = nullptr) {
+// With the signature of the standard op.
+Rule& AddTwin(RuleRegistry& rules, const std::string& name, RuleBody body) {
   const OpSignature& standard = *rules.ops().Get(name);
   OpSignature& twin = rules.Declare("com.microsoft." + name);
   twin.inputs = standard.inputs;
@@ -15,15 +15,32 @@ Rule& AddTwin(RuleRegistry& rules, const std::string& name,
   twin.group_types = standard.group_types;
   twin.attributes = standard.attributes;
   twin.traits.lookups = standard.traits.lookups;
-  return rules.Add(twin.name, "standard", [name, change](Emitter& e, const Op& op) {
-    Attributes attributes = op.attributes();
-    if (change) change(op, attributes);
-    return e.EmitMany(name, op.Inputs(), attributes, op.output_count());
-  });
+  return rules.Add(twin.name, "standard", std::move(body));
 }
 
-void RenameInterpolation(const Op& op, Attributes& attributes) {
+Value Trilu(Emitter& e, const Op& op) { return e.Emit("Trilu", op.Inputs(), op.attributes()); }
+
+Value GridSample(Emitter& e, const Op& op) {
+  Attributes attributes = op.attributes();
   if (op.String("mode").starts_with("bi")) attributes.Set("mode", op.String("mode").substr(2));
+  return e.Emit("GridSample", op.Inputs(), attributes);
+}
+
+// Here the queries and the keys may each have fewer heads than the values. One head then serves a run of those.
+Values LinearAttention(Emitter& e, const Op& op) {
+  const int64_t query_heads = attention::HeadCount(op, "q_num_heads");
+  const int64_t heads = attention::HeadCount(op, "kv_num_heads");
+  const Value head_size = op.Input(0).size(2) / query_heads;
+  const auto for_each_value_head = [&](Value x) {
+    const Value own = x.size(2) / head_size;
+    if (own.is_constant() && own.ints()[0] >= heads) return x;
+    return e.MergeAxes(e.Gather(e.ReshapeAxes(x, 2, 3, {own, head_size}), Iota(e, heads) * own / heads, 2), 2);
+  };
+  Values inputs = op.Inputs();
+  if (query_heads < heads) inputs[0] = for_each_value_head(inputs[0]);
+  inputs[1] = for_each_value_head(inputs[1]);
+  return e.EmitMany("LinearAttention", inputs,
+                    Attributes(op.attributes()).Set("q_num_heads", std::max(query_heads, heads)), op.output_count());
 }
 
 Value Range(Emitter& e, const Op& op) {
@@ -44,12 +61,15 @@ Value NhwcMaxPool(Emitter& e, const Op& op) {
 }  // namespace
 
 void AddOrtTwinRules(RuleRegistry& rules) {
-  AddTwin(rules, "Trilu")
+  AddTwin(rules, "Trilu", Trilu)
       .Sample("(float[n,3,4] x) => (y) <int64 k = {1}> { y = com.microsoft.Trilu<upper = 0>(x, k) }");
-  AddTwin(rules, "GridSample", RenameInterpolation)
+  AddTwin(rules, "GridSample", GridSample)
       .Sample(
           R"((float[n,2,3,4] x, float[n,2,2,2] g) => (y) { y = com.microsoft.GridSample<mode = "bilinear">(x, g) })");
-  AddTwin(rules, "LinearAttention").Sample(R"((float[b,3,8] q, float[b,3,4] k, float[b,3,6] v) => (y, state) {
+  AddTwin(rules, "LinearAttention", LinearAttention)
+      .Sample(R"((float[b,3,4] q, float[b,3,4] k, float[b,3,12] v) => (y, state) {
+        y, state = com.microsoft.LinearAttention<q_num_heads = 2, kv_num_heads = 4, update_rule = "linear">(q, k, v) })")
+      .Sample(R"((float[b,3,8] q, float[b,3,4] k, float[b,3,6] v) => (y, state) {
         y, state = com.microsoft.LinearAttention<q_num_heads = 4, kv_num_heads = 2, update_rule = "linear">(q, k, v) })");
 
   rules.Declare("com.microsoft.GatherND").Input("data").Input("indices", "I").Output("output").Types("I", kIndexTypes);
