@@ -1,6 +1,7 @@
 // Spreads facts over the values of a graph and its subgraphs, forwards or backwards, to a fixed point.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <string>
 #include <utility>
@@ -38,6 +39,14 @@ struct BodyLinks {
   Links leaving;   // From the body's outputs to the node's results.
 };
 BodyLinks LinksOf(const Node& node, const Graph& body);
+
+// The lattice of an analysis that only marks values.
+struct Marking {
+  using Fact = char;
+
+  static Fact Start(const Graph& /*graph*/, ValueId /*id*/, bool /*in_body*/) { return 0; }
+  static Fact Join(Fact a, Fact b, int /*round*/) { return std::max(a, b); }
+};
 
 // An analysis is a lattice with a step for each node:
 //   struct Fact;                                       // Comparable. A default one says that nothing has come.

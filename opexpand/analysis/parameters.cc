@@ -17,12 +17,8 @@ bool TakesAnyInteger(const Call& call, size_t input) {
   return BitWidth(call.Input(input).dtype) == 8 || (is_plain && input < DataInputCount(call));
 }
 
-struct ParameterAnalysis {
-  using Fact = char;
+struct ParameterAnalysis : Marking {
   static constexpr bool kForwards = false;
-
-  static Fact Start(const Graph& /*graph*/, ValueId /*id*/, bool /*in_body*/) { return 0; }
-  static Fact Join(Fact a, Fact b, int /*round*/) { return std::max(a, b); }
 
   void Step(const Graph& graph, const Node& node, GraphFacts<Fact>& facts) const {
     const Call call = graph.CallOf(node);
@@ -33,7 +29,7 @@ struct ParameterAnalysis {
       const bool is_integer = IsInteger(call.Input(i).dtype);
       const bool gives_shape = std::ranges::count(node.op.traits().shape_inputs, i) > 0 &&
                                (is_integer || !node.op.Is(kDiscontinuous)) && call.Input(i).dtype != DType::kBool;
-      const bool is_scale = node.op.traits().byte_weights && i > 0 && IsFloat(call.Input(i).dtype);
+      const bool is_scale = !node.op.traits().byte_weights.empty() && i > 0 && IsFloat(call.Input(i).dtype);
       const bool is_fixed = ((*sources.at(&graph))[node.inputs[i]] & kFromContents) == 0;
       if (gives_shape || is_scale || (is_integer && !TakesAnyInteger(call, i)) ||
           (leads_to_one && (is_integer || is_fixed))) {
@@ -48,7 +44,7 @@ struct ParameterAnalysis {
 }  // namespace
 
 GraphFacts<char> TraceParameters(const Graph& graph, const GraphFacts<Sources>& sources) {
-  return Dataflow(ParameterAnalysis{ByGraph(graph, sources)}).Solve(graph);
+  return Dataflow(ParameterAnalysis{{}, ByGraph(graph, sources)}).Solve(graph);
 }
 
 }  // namespace opexpand::inline internal

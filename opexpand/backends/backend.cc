@@ -10,6 +10,8 @@
 #include "opexpand/formats/model_file.h"
 #include "opexpand/formats/tensor_file.h"
 #include "opexpand/ir/error.h"
+#include "opexpand/ir/readers.h"
+#include "opexpand/measure/compare.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -94,25 +96,35 @@ Json Pose(const Question& question, const fs::path& folder, std::optional<double
   MakeFolder(folder);
   WriteModel(question.model, folder / "model.onnx");
   Strings inputs;
+  Strings unused;
+  const std::vector<std::vector<NodeId>> readers = Readers(graph);
   for (const GraphInput& input : graph.inputs) {
-    if (!input.default_value) inputs.push_back(graph.value(input.value).name);
+    if (input.default_value) continue;
+    inputs.push_back(graph.value(input.value).name);
+    if (readers[input.value].empty()) unused.push_back(inputs.back());
   }
   for (size_t sample = 0; sample < question.samples.size(); ++sample) {
     for (size_t i = 0; i < inputs.size(); ++i) {
-      WriteTensor({.tensor = question.samples[sample].at(inputs[i])}, folder / Format("in_{}_{}.npy", sample, i));
+      const Tensor& tensor = question.samples[sample].at(inputs[i]);
+      // NumPy has no bfloat16.
+      WriteTensor({.tensor = tensor.dtype() == DType::kBFloat16 ? Converted(tensor, DType::kFloat32) : tensor},
+                  folder / Format("in_{}_{}.npy", sample, i));
     }
   }
   Strings outputs;
   for (const GraphOutput& output : graph.outputs) outputs.push_back(output.name);
   return {{"folder", folder.string()},
           {"inputs", inputs},
+          {"unused", unused},
           {"outputs", outputs},
           {"samples", question.samples.size()},
           {"timeout", timeout.value_or(UsualTimeout(question, folder))}};
 }
 
 Answer ReadAnswer(const Json& message, const fs::path& folder) {
-  if (message["outcome"] != "taken") return {message["words"].get<std::string>(), message["outcome"] == "stopped"};
+  if (message["outcome"] != "taken") {
+    return {message["words"].get<std::string>(), message["outcome"] == "stopped", message["outcome"] == "late"};
+  }
   Answer answer;
   for (const Json& node : message["on_cpu"]) answer.on_cpu.push_back({node[0], node[1]});
   for (const size_t count : message["counts"]) {
@@ -136,6 +148,7 @@ Backend::Backend(const BackendRequest& request)
   folder_ = hello["folder"];
   default_target_ = hello["target"];
   jobs_ = hello["jobs"];
+  reports_placement_ = hello["placement"];
   const std::string precision = hello["precision"];
   precision_ = DTypeFromName(precision).value_or(DType::kUnknown);
   if (precision != "none" && !IsFloat(precision_)) {
@@ -144,7 +157,8 @@ Backend::Backend(const BackendRequest& request)
   if (const std::string version = hello["version"]; !version.empty()) name_ += " " + version;
 }
 
-void Backend::Ask(std::span<const Question> questions, const std::function<void(size_t, const Answer&)>& answered) {
+void Backend::Ask(std::span<const Question> questions, std::optional<double> seconds,
+                  const std::function<void(size_t, const Answer&)>& answered) {
   const auto folder = [&](size_t index) { return fs::path(folder_) / Format("question{}", index); };
   Json requests = Json::array();
   double patience = kImportSeconds;
@@ -153,8 +167,11 @@ void Backend::Ask(std::span<const Question> questions, const std::function<void(
     patience += requests.back()["timeout"].get<double>();
   }
   for (size_t i = 0; i < questions.size(); ++i) {
-    const Json message = Exchange(worker_->channel(), i == 0 ? requests : Json(), patience, name_);
-    ++asked_;
+    const Clock::time_point before = Clock::now();
+    const Json batch = i == 0 ? Json{{"questions", requests}, {"seconds", seconds.value_or(patience)}} : Json();
+    const Json message = Exchange(worker_->channel(), batch, patience, name_);
+    start_ += Clock::now() - before;
+    asked_ += message["outcome"] == "late" ? 0 : 1;
     cached_ += message.contains("cached") ? 1 : 0;
     seconds_ += message["seconds"].get<double>() / static_cast<double>(std::min(jobs_, questions.size()));
     const size_t index = message["index"];

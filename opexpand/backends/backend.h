@@ -1,6 +1,7 @@
 // A real backend, behind its adapter: it is given models and inputs, and answers.
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <span>
 
@@ -22,6 +23,7 @@ struct Question {
 struct Answer {
   std::optional<std::string> rejection;  // Also if it crashed or hung.
   bool was_stopped = false;              // For its time or its output.
+  bool is_late = false;                  // The search ran out of time first, so nothing is known.
   Results results;
   std::vector<CpuNode> on_cpu;
 };
@@ -38,15 +40,24 @@ class Backend {
   DType precision() const { return precision_; }
   bool runs() const { return precision_ != DType::kUnknown; }
 
-  // Some may be put at once. `answered` is called with each one's index.
-  void Ask(std::span<const Question> questions, const std::function<void(size_t, const Answer&)>& answered);
+  // Whether an empty Answer::on_cpu means that no node falls back.
+  bool reports_placement() const { return reports_placement_; }
+
+  // Some may be put at once. `answered` is called with each one's index. All that have no answer after `seconds` are
+  // late.
+  void Ask(std::span<const Question> questions, std::optional<double> seconds,
+           const std::function<void(size_t, const Answer&)>& answered);
 
   int64_t asked() const { return asked_; }
   int64_t cached() const { return cached_; }
   // An answer from the cache counts with the time that it once took, so that the cache changes no result.
   double seconds() const { return seconds_; }
+  // The same, and all the time between the questions.
+  double elapsed() const { return seconds_ + std::chrono::duration<double>(Clock::now() - start_).count(); }
 
  private:
+  using Clock = std::chrono::steady_clock;
+
   std::string name_;
   std::optional<double> timeout_;
   // Closing its socket, which the end of this process does too, makes the worker stop all that it started and remove
@@ -59,6 +70,8 @@ class Backend {
   int64_t asked_ = 0;
   int64_t cached_ = 0;
   double seconds_ = 0;
+  Clock::time_point start_ = Clock::now();  // Moved on by each wait for an answer.
+  bool reports_placement_ = false;
 };
 
 }  // namespace opexpand::inline internal

@@ -20,15 +20,34 @@ using Level = Grade::Level;
 struct Allowance {
   Tolerance shares;  // Of the element, and of the largest one.
   double huge;
-  double steps;  // That the codes of a quantised output may be off.
+
   // From here on any value will do for a huge one. Inside a model it is as a rule a mask's, which backends clamp.
   double huge_enough;
 };
 
+// A runtime that multiplies by quantised weights as they are rounds the other factor too.
 bool RoundsToGrid(const Graph& graph) {
   bool rounds = false;
-  ForEachNode(graph, [&](const Graph&, const Node& node) { rounds |= node.op.Is(OpTrait::kRoundsToGrid); });
+  ForEachNode(graph, [&](const Graph& owner, const Node& node) {
+    const NodeId weights = node.op.Is(OpTrait::kAppliesWeights) ? owner.value(node.inputs[1]).producer : kNoNode;
+    rounds |=
+        node.op.Is(OpTrait::kRoundsToGrid) || (weights != kNoNode && owner.node(weights).op.Is(OpTrait::kDequantizes));
+  });
   return rounds;
+}
+
+// How far apart the neighbouring values of a quantised output are, which may be rounded either way; 0 for any other.
+double StepOf(const Graph& graph, ValueId id) {
+  if (id == kNoValue || graph.value(id).producer == kNoNode) return 0;
+  const Node& node = graph.node(graph.value(id).producer);
+  if (node.op.Is(OpTrait::kRoundsToGrid)) return IsInteger(graph.value(id).abstract.dtype) ? 1 : 0;
+  if (node.op.Is(OpTrait::kDequantizes)) {
+    const Tensor& scale = graph.value(node.inputs[1]).abstract.constant;
+    return StepOf(graph, node.inputs[0]) * LargestBelow(scale, kInfinity);
+  }
+  const bool hands_on =
+      node.op.Is(OpTrait::kMovesData) || node.op.Is(OpTrait::kCasts) || node.op.Is(OpTrait::kPicksExtremes);
+  return hands_on && id == node.outputs[0] && !node.op.Is(OpTrait::kJoins) ? StepOf(graph, node.inputs[0]) : 0;
 }
 
 Allowance AllowanceFor(const Graph& graph, const Backend& backend, Extent extent) {
@@ -39,26 +58,49 @@ Allowance AllowanceFor(const Graph& graph, const Backend& backend, Extent extent
                                                                  : Tolerance{1e-3, 5e-4};
   if (extent == Extent::kNode) shares = {shares.rtol / 2, shares.atol / 2};
   const double huge = precision == DType::kFloat16 ? kNearFloat16Limit : kNearFloat32Limit;
-  return {shares, huge, quantises ? 1.0 : 0.0, extent == Extent::kWhole ? huge : 1};
+  return {shares, huge, extent == Extent::kWhole ? huge : 1};
 }
 
-// Backends have their own types and ranks, so only the elements count. Returns the mismatch, if there is one.
-std::string CompareElements(const Tensor& actual, const Tensor& expected, const Tensor& usual,
-                            const Allowance& allowance, double& largest_error) {
+struct Expectation {
+  const Tensor& tensor;
+  const Tensor& usual;  // On the first sample.
+  double step;
+  const Chance* chance;
+};
+
+struct Finding {
+  std::string mismatch;
+  double largest_error = 0;
+  double distance = 1;
+};
+
+// Backends have their own types and ranks, so only the elements count.
+Finding CompareElements(const Tensor& actual, const Expectation& expectation, const Allowance& allowance) {
+  const auto& [expected, usual, step, chance] = expectation;
   if (actual.element_count() != expected.element_count() || !IsCompute(actual.dtype())) {
-    return Format("it is {}[{}], not [{}]", actual.dtype(), Join(actual.sizes(), ","), Join(expected.sizes(), ","));
+    return {Format("it is {}[{}], not [{}]", actual.dtype(), Join(actual.sizes(), ","), Join(expected.sizes(), ","))};
   }
   // An output of zeros has the noise of what it usually holds.
-  const double scale = std::max(LargestBelow(expected, allowance.huge),
-                                std::clamp(LargestBelow(usual, allowance.huge), kLeastScale, 0.1));
-  const double steps = ByteWidth(expected.dtype()) == 1 && IsInteger(expected.dtype()) ? allowance.steps : 0;
-  Budget budget = {.tolerance = {0, steps}, .excuses_nan = true};
+  const double least = std::clamp(LargestBelow(usual, allowance.huge), kLeastScale, 0.1);
+  const double largest = LargestOfData(expected, allowance.huge);
+  const double scale = std::max(largest, least);
+  Budget budget = {.excuses_nan = true, .least_atol = step};
   if (IsFloat(expected.dtype())) {
-    budget = {{allowance.shares.rtol, allowance.shares.atol * scale}, allowance.huge, allowance.huge_enough, true};
+    const double atol = allowance.shares.atol * scale;
+    budget = {.tolerance = {allowance.shares.rtol, atol},
+              .infinite_from = allowance.huge,
+              .stand_in_from = allowance.huge_enough,
+              .excuses_nan = true,
+              .ranges = {expected, largest},
+              .least_atol =
+                  std::max({step, allowance.shares.atol * least, DefaultTolerance(DType::kFloat32, expected).atol})};
   }
+  const double atol = budget.tolerance.atol;
+  if (chance != nullptr) budget.least_atol = atol + LeewayOf(*chance);
   const Differences found = Measure(actual, expected, budget);
-  largest_error = found.largest_error / scale;
-  return MismatchText(actual, expected, found.misses);
+  const std::string mismatch = MismatchText(actual, expected, found.misses);
+  if (chance != nullptr && mismatch.empty()) return {DistributionMismatch(actual, expected, *chance, atol), 0, 0};
+  return {mismatch, found.largest_error / scale, std::min(found.distance, 1.0)};
 }
 
 }  // namespace
@@ -78,12 +120,17 @@ DType PrecisionOf(const Graph& graph, const Backend& backend) {
 
 Grade GradeOf(const Answer& answer, const Exam& exam, const Backend& backend, Extent extent) {
   if (answer.rejection) {
-    return {.level = Level::kRejected, .fault = *answer.rejection, .was_stopped = answer.was_stopped};
+    return {.level = Level::kRejected,
+            .fault = *answer.rejection,
+            .was_stopped = answer.was_stopped,
+            .is_late = answer.is_late};
   }
   Grade grade = {.level = answer.on_cpu.empty() ? Level::kRight : Level::kBlemished, .on_cpu = answer.on_cpu};
   if (!backend.runs()) return grade;
   const Graph& graph = exam.question.model.graph;
-  const auto wrong = [&](std::string fault) { return Grade{Level::kWrong, std::move(fault), answer.on_cpu}; };
+  const auto wrong = [&](std::string fault) {
+    return Grade{.level = Level::kWrong, .fault = std::move(fault), .on_cpu = answer.on_cpu, .distance = kInfinity};
+  };
   if (answer.results.size() != exam.expected.size()) {
     return wrong(Format("it answers {} of {} samples", answer.results.size(), exam.expected.size()));
   }
@@ -96,19 +143,25 @@ Grade GradeOf(const Answer& answer, const Exam& exam, const Backend& backend, Ex
     for (size_t i = 0; i < outputs.size(); ++i) {
       const Tensor& expected = exam.expected[sample][i];
       if (!IsCompute(expected.dtype())) continue;
-      double error = 0;
-      const std::string mismatch = CompareElements(outputs[i], expected, exam.expected[0][i], allowance, error);
+      const auto chance = exam.chances.find({sample, i});
+      const auto [mismatch, error, distance] =
+          CompareElements(outputs[i],
+                          {expected, exam.expected[0][i], StepOf(graph, graph.outputs[i].value),
+                           chance != exam.chances.end() ? &chance->second : nullptr},
+                          allowance);
       if (exam.kinds[sample] != SampleKind::kStrain) {
-        if (!mismatch.empty()) {
-          return wrong(Format("in '{}' on sample {}, {}", graph.outputs[i].name, sample, mismatch));
-        }
         grade.largest_error = std::max(grade.largest_error, error);
+        grade.distance += distance;
+        if (mismatch.empty() || grade.fails()) continue;
+        grade.level = Level::kWrong;
+        grade.fault = Format("in '{}' on sample {}, {}", graph.outputs[i].name, sample, mismatch);
       } else if (!mismatch.empty()) {
-        grade.level = Level::kBlemished;
+        grade.level = std::max(grade.level, Level::kBlemished);
         grade.strain = Format("in '{}', {}", graph.outputs[i].name, mismatch);
       }
     }
   }
+  if (grade.fails()) grade.strain.clear();
   return grade;
 }
 

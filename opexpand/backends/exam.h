@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "opexpand/backends/backend.h"
+#include "opexpand/measure/chance.h"
 
 namespace opexpand::inline internal {
 
@@ -16,11 +17,15 @@ enum class SampleKind {
 // An output's largest value counts as at least this.
 inline constexpr double kLeastScale = 0.01;
 
+// Of the outputs that are random, by sample and output.
+using Chances = std::map<std::pair<size_t, size_t>, Chance>;
+
 struct Exam {
   Question question;
   // An absent tensor is not compared, and neither is an element that is NaN.
   Results expected;
   std::vector<SampleKind> kinds;
+  Chances chances;
 };
 
 struct Grade {
@@ -33,6 +38,8 @@ struct Grade {
   double largest_error = 0;  // As a share of the largest value of its output.
   std::string strain;        // How it is wrong on large values, if it is.
   bool was_stopped = false;
+  bool is_late = false;
+  double distance = 0;  // The sum of the outputs' distances on all samples, each counted up to 1.
 
   bool fails() const { return level >= Level::kWrong; }
 };

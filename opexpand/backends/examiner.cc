@@ -32,7 +32,7 @@ void Examiner::Trace(const std::string& line) const {
 }
 
 std::vector<std::optional<Grade>> Examiner::Set(std::vector<std::optional<Exam>> exams, Extent extent,
-                                                std::string_view subject) {
+                                                std::string_view subject, std::optional<double> seconds) {
   std::vector<size_t> places;
   std::vector<Question> questions;
   for (size_t i = 0; i < exams.size(); ++i) {
@@ -48,7 +48,7 @@ std::vector<std::optional<Grade>> Examiner::Set(std::vector<std::optional<Exam>>
   };
   announce();
   std::vector<std::optional<Grade>> grades(exams.size());
-  backend_.Ask(questions, [&](size_t index, const Answer& answer) {
+  backend_.Ask(questions, seconds, [&](size_t index, const Answer& answer) {
     grades[places[index]] = GradeOf(answer, exams[places[index]].value(), backend_, extent);
     announce();
   });
@@ -56,25 +56,30 @@ std::vector<std::optional<Grade>> Examiner::Set(std::vector<std::optional<Exam>>
 }
 
 Grade Examiner::Whole(const Model& model) {
-  const Grade grade =
-      Set({Exam{{model, samples_.inputs}, samples_.expected, samples_.kinds}}, Extent::kWhole, "the whole model")[0]
-          .value();
+  const Grade grade = Set({Exam{{model, samples_.inputs}, samples_.expected, samples_.kinds, samples_.chances}},
+                          Extent::kWhole, "the whole model")[0]
+                          .value();
   Trace(Format("the whole model of {} nodes: {}", model.graph.node_count(), grade));
   return grade;
 }
 
-std::optional<Grade> Examiner::Part(Parts& parts, const Nodes& nodes) {
-  const std::string subject = Format("a part of {} nodes", nodes.size());
-  std::optional<Grade> grade = Set(parts.ExamsOf({nodes}, Parts::Names::kKept), Extent::kPart, subject)[0];
-  if (grade) Trace(Format("{}: {}", subject, *grade));
+std::optional<Grade> Examiner::SetInTime(const std::function<std::optional<Exam>()>& exam, const std::string& subject) {
+  if (seconds_left_() <= 0) return std::nullopt;
+  std::vector<std::optional<Exam>> exams = {exam()};
+  std::optional<Grade> grade = Set(std::move(exams), Extent::kPart, subject, seconds_left_())[0];
+  if (!grade || grade->is_late) return std::nullopt;
+  Trace(Format("{}: {}", subject, *grade));
   return grade;
+}
+
+std::optional<Grade> Examiner::Part(Parts& parts, const Nodes& nodes) {
+  return SetInTime([&] { return parts.ExamsOf({nodes}, Parts::Names::kKept)[0]; },
+                   Format("a part of {} nodes", nodes.size()));
 }
 
 std::string Examiner::StrainOf(Parts& parts, const Nodes& nodes) {
   const std::string subject = Format("a part of {} nodes, with larger values", nodes.size());
-  const std::optional<Grade> grade = Set({parts.StrainedExamOf(nodes)}, Extent::kPart, subject)[0];
-  if (grade) Trace(Format("{}: {}", subject, *grade));
-  return grade ? grade->strain : "";
+  return SetInTime([&] { return parts.StrainedExamOf(nodes); }, subject).value_or(Grade()).strain;
 }
 
 Nodes Examiner::Unseen(const Parts& parts, const Nodes& nodes) const {
@@ -103,14 +108,16 @@ void Examiner::Forget(const Graph& graph, NodeId node) { alone_.erase(FormOf(gra
 
 void Examiner::AskAlone(Parts& parts, const Nodes& nodes) {
   const Graph& graph = parts.graph();
-  const Nodes unseen = Unseen(parts, nodes);
+  const Nodes unseen = seconds_left_() > 0 ? Unseen(parts, nodes) : Nodes();
   std::vector<Nodes> singles;
   for (const NodeId id : unseen) singles.push_back({id});
+  std::vector<std::optional<Exam>> exams = parts.ExamsOf(singles, Parts::Names::kNeutral);
   const std::vector<std::optional<Grade>> grades =
-      Set(parts.ExamsOf(singles, Parts::Names::kNeutral), Extent::kNode, "single nodes");
+      Set(std::move(exams), Extent::kNode, "single nodes", seconds_left_());
   for (size_t i = 0; i < unseen.size(); ++i) {
     const NodeId id = unseen[i];
     Grade grade = grades[i].value_or(Grade{Level::kRight});
+    if (grade.is_late) continue;
     const Nodes companions = parts.WithCompanions({id});
     const auto companion_is = [&](Level level) {
       return std::ranges::any_of(companions, [&](NodeId other) {

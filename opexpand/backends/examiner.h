@@ -15,11 +15,13 @@ struct SearchObserver {
 class Examiner {
  public:
   // It borrows all its arguments.
-  Examiner(Backend& backend, const Samples& samples, const OpRegistry& ops, const SearchObserver& observer)
-      : backend_(backend), samples_(samples), ops_(ops), observer_(observer) {}
+  // `seconds_left` is the time for questions on parts; once it has run out, their grades are not known.
+  Examiner(Backend& backend, const Samples& samples, const OpRegistry& ops, const SearchObserver& observer,
+           std::function<double()> seconds_left)
+      : backend_(backend), samples_(samples), ops_(ops), observer_(observer), seconds_left_(std::move(seconds_left)) {}
 
   Grade Whole(const Model& model);
-  // Nullopt if its values can't be computed.
+  // Nullopt if its values can't be computed, or there is no time.
   std::optional<Grade> Part(Parts& parts, const Nodes& nodes);
   // How it is wrong on larger values than it meets in the model; empty if it is not.
   std::string StrainOf(Parts& parts, const Nodes& nodes);
@@ -38,13 +40,15 @@ class Examiner {
   void Trace(const std::string& line) const;
 
  private:
-  std::vector<std::optional<Grade>> Set(std::vector<std::optional<Exam>> exams, Extent extent,
-                                        std::string_view subject);
+  std::vector<std::optional<Grade>> Set(std::vector<std::optional<Exam>> exams, Extent extent, std::string_view subject,
+                                        std::optional<double> seconds = std::nullopt);
+  std::optional<Grade> SetInTime(const std::function<std::optional<Exam>()>& exam, const std::string& subject);
 
   Backend& backend_;
   const Samples& samples_;
   const OpRegistry& ops_;
   const SearchObserver& observer_;
+  std::function<double()> seconds_left_;
   std::map<std::string, Grade> alone_;  // By form.
 };
 

@@ -124,8 +124,7 @@ std::optional<Exam> Parts::ExamOf(Cut cut) const {
     for (size_t i = 0; i < cut.inputs.size(); ++i) {
       const auto found = known_[sample].find(ProbedGraph::Key(cut.inputs[i]));
       const Tensor tensor = found != known_[sample].end() ? found->second : Tensor();
-      const bool is_fit = IsCompute(tensor.dtype()) && tensor.dtype() != DType::kBFloat16;
-      if (is_fit && (brings_nan || !HasNaN(tensor))) {
+      if (IsCompute(tensor.dtype()) && (brings_nan || !HasNaN(tensor))) {
         feeds[part.value(part.inputs[i].value).name] = AsBackendHolds(tensor, backend_);
       }
     }

@@ -13,6 +13,11 @@ constexpr std::pair<std::string_view, std::string_view> kDemandFiles[] = {
 #include "remedies.inc"
 };
 
+const toml::table& Demands() {
+  static const toml::table kDemands = toml::parse(kDemandFiles[0].second);
+  return kDemands;
+}
+
 // Those that the nodes came from, and those that they spell out, which an importer may have fused badly.
 std::set<std::string> CompositesOf(const Graph& graph, const Nodes& nodes, const Context& context) {
   std::set<std::string> ops;
@@ -35,16 +40,20 @@ std::set<std::string> CompositesOf(const Graph& graph, const Nodes& nodes, const
 
 }  // namespace
 
+std::string DemandLine(std::string_view key) {
+  auto lines = std::views::split(kDemandFiles[0].second, '\n');
+  const auto text = *std::next(lines.begin(), Demands().at(key).source().begin.line - 1);
+  return {text.begin(), text.end()};
+}
+
 std::vector<Remedy> RemediesFor(const Parts& parts, const Nodes& failing, const Grade& grade, const Target& target,
                                 const Lessons& lessons, const Context& context) {
   const Graph& graph = parts.graph();
   const Nodes nodes = parts.WithCompanions(failing);
   std::vector<Remedy> remedies;
-  static const toml::table kDemands = toml::parse(kDemandFiles[0].second);
+
   const auto demand = [&](std::string_view key, bool renames = false) {
-    auto lines = std::views::split(kDemandFiles[0].second, '\n');
-    const auto text = *std::next(lines.begin(), kDemands.at(key).source().begin.line - 1);
-    const std::string line(text.begin(), text.end());
+    const std::string line = DemandLine(key);
     if (lessons.demands.contains(line)) return;
     remedies.push_back({line, [line](Lessons& learnt) { learnt.demands.insert(line); }, false, renames});
   };
@@ -93,7 +102,7 @@ std::vector<Remedy> RemediesFor(const Parts& parts, const Nodes& failing, const 
   }
 
   demand("forbidden_types");
-  if (target.demands().max_rank.value_or(INT64_MAX) > kDemands["max_rank"].value_or(0)) demand("max_rank");
+  if (target.demands().max_rank.value_or(INT64_MAX) > Demands()["max_rank"].value_or(0)) demand("max_rank");
 
   // A node on the CPU beats a wrong one.
   std::set<std::string> expanded;

@@ -14,6 +14,9 @@ struct Remedy {
   bool picks_rule = false;
 };
 
+// The line of remedies.toml that sets the key.
+std::string DemandLine(std::string_view key);
+
 // The likeliest first.
 std::vector<Remedy> RemediesFor(const Parts& parts, const Nodes& failing, const Grade& grade, const Target& target,
                                 const Lessons& lessons, const Context& context);

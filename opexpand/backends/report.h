@@ -15,7 +15,7 @@ struct BackendRequest {
   std::string learn;              // A target file to write the findings to.
   std::string save_failure;       // A folder for the smallest model that the backend fails.
   std::optional<double> timeout;  // In seconds, for one question.
-  std::optional<double> budget;   // In seconds of the backend's time, after which nothing new is tried.
+  std::optional<double> budget;   // In seconds, for the whole search.
 };
 
 // As the backend calls it, which need not be a node of the model.
@@ -51,6 +51,8 @@ struct BackendReport {
   std::string smallest_part;
   std::string smallest_fault;
   std::string saved_failure;
+
+  bool knows_placement = false;  // If not, `on_cpu` says nothing.
 
   bool accepted() const { return outcome == Outcome::kRight || outcome == Outcome::kTaken; }
 };

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "opexpand/ir/walk.h"
+#include "opexpand/measure/seen_sizes.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -15,17 +16,6 @@ using enum SampleKind;
 
 // An emulator takes seconds to run such a model once.
 constexpr int64_t kManyWeightBytes = 4 << 20;
-
-bool IsLarge(const Graph& graph) {
-  int64_t bytes = 0;
-  for (const GraphValue& value : graph.values()) bytes += std::ssize(value.abstract.constant.bytes());
-  ForEachNode(graph, [&](const Graph&, const Node& node) {
-    for (const auto& [name, attribute] : node.op.attributes()) {
-      if (const auto* tensor = attribute.As<Tensor>()) bytes += std::ssize(tensor->bytes());
-    }
-  });
-  return bytes > kManyWeightBytes;
-}
 
 bool IsUniform(const Tensor& tensor, const Tensor& first) {
   if (!IsCompute(tensor.dtype()) || !IsCompute(first.dtype()) || first.element_count() == 0) return false;
@@ -63,9 +53,10 @@ class Chooser {
     }
     if (!trusts_only_given && !samples_.inputs.empty()) {
       AddVariety();
-      ExemptRandomOutputs();
+      MeasureChance();
     }
     if (backend_.runs()) RequireValuesToCompare();
+    NoteUnvariedDims();
     return std::move(samples_);
   }
 
@@ -118,7 +109,9 @@ class Chooser {
     SampleStyle second = UsualStyle(1);
     second.pads_left = !is_coarse;
     AddStyled(second);
-    if (IsLarge(model_.graph) || !backend_.runs()) return;
+    Add(source_.Seek({kShortest, {}, Wish::Sizes::kNew}));
+    if (ConstantBytes(model_.graph) > kManyWeightBytes || !backend_.runs()) return;
+    Add(source_.Seek({kOddImage, {}, Wish::Sizes::kNew}));
     AddStyled({.values = ValueKind::kZeros});
     AddStyled({.values = ValueKind::kUnit});
     for (int round = 0, rounds = Rounds(); round < rounds; ++round) {
@@ -157,17 +150,39 @@ class Chooser {
     samples_.kinds.pop_back();
   }
 
-  void ExemptRandomOutputs() {
+  void MeasureChance() {
     bool may_be_random = false;
     ForEachNode(model_.graph,
                 [&](const Graph&, const Node& node) { may_be_random |= node.op.effect() == Effect::kRandom; });
-    if (!may_be_random) return;
-    const std::vector<Tensor> again = InOrder(model_.graph, original_.Run(samples_.inputs[0]).outputs);
-    for (size_t i = 0; i < again.size(); ++i) {
-      if (!again[i] || again[i] == samples_.expected[0][i]) continue;
-      for (std::vector<Tensor>& expected : samples_.expected) expected[i] = Tensor();
-      samples_.notes.push_back(Format("Output '{}' is random, and was not compared.", model_.graph.outputs[i].name));
-      random_outputs_.insert(i);
+    std::set<size_t> random;
+    for (size_t sample = 0; may_be_random && sample < samples_.inputs.size(); ++sample) {
+      Results runs;
+      while (runs.size() < kDrawsForChance)
+        runs.push_back(InOrder(model_.graph, original_.Run(samples_.inputs[sample]).outputs));
+      for (size_t i = 0; i < model_.graph.outputs.size(); ++i) {
+        std::vector<Tensor> draws;
+        for (const std::vector<Tensor>& run : runs) draws.push_back(run[i]);
+        if (!IsCompute(draws[0].dtype()) || std::ranges::count(draws, draws[0]) == kDrawsForChance) continue;
+        random.insert(i);
+        Tensor& expected = samples_.expected[sample][i];
+        if (std::ranges::all_of(draws, [&](const Tensor& draw) { return draw && draw.sizes() == expected.sizes(); })) {
+          samples_.chances[{sample, i}] = ChanceOf(draws);
+        } else {
+          expected = Tensor();
+        }
+      }
+    }
+    for (const size_t i : random) {
+      samples_.notes.push_back(
+          Format("Output '{}' is random, so only its distribution was compared.", model_.graph.outputs[i].name));
+    }
+  }
+
+  void NoteUnvariedDims() {
+    SeenSizes sizes;
+    for (const Feeds& inputs : samples_.inputs) sizes.Add(inputs);
+    for (const auto& [dim, size] : sizes.UnvariedDims(model_.graph)) {
+      samples_.notes.push_back(Format("Dim '{}' is dynamic, but was asked about only at size {}.", dim, size));
     }
   }
 
@@ -197,13 +212,14 @@ class Chooser {
         return IsCompute(expected[i].dtype()) &&
                std::ranges::any_of(expected[i].ToDoubles(), [](double value) { return !std::isnan(value); });
       };
-      if (random_outputs_.contains(i)) continue;
+
       if (std::ranges::any_of(samples_.expected, says_something)) {
         NoteIfFaint(i);
         continue;
       }
       ++blank;
-      samples_.notes.push_back(Format("Output '{}' held no number on any sample.", model_.graph.outputs[i].name));
+      samples_.notes.push_back(
+          Format("Output '{}' held no number to compare on any sample.", model_.graph.outputs[i].name));
     }
     if (blank == model_.graph.outputs.size()) {
       ThrowUnsupported("no sample makes the original give a number to compare; give one that does with --inputs");
@@ -218,7 +234,6 @@ class Chooser {
   SampleSource source_;
   Feeds refused_;
   Samples samples_;
-  std::set<size_t> random_outputs_;
 };
 
 }  // namespace

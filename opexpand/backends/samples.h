@@ -11,6 +11,7 @@ struct Samples {
   std::vector<Feeds> inputs;
   Results expected;
   std::vector<SampleKind> kinds;
+  Chances chances;
   std::string reference;
   Strings notes;
 };

@@ -8,6 +8,7 @@
 #include "opexpand/backends/shrink.h"
 #include "opexpand/formats/model_file.h"
 #include "opexpand/ir/walk.h"
+#include "opexpand/measure/differences.h"
 #include "opexpand/ops/queries.h"
 #include "opexpand/target/form_text.h"
 
@@ -71,7 +72,7 @@ class Search {
         backend_(backend),
         request_(request),
         runtimes_(runtimes),
-        examiner_(backend, samples, runtimes.context.ops, observer) {}
+        examiner_(backend, samples, runtimes.context.ops, observer, [this] { return SecondsLeft(); }) {}
 
   Fitted Run() && {
     std::shared_ptr<Draft> draft = MakeDraft(lessons_);
@@ -105,11 +106,16 @@ class Search {
   // The backend may have served other searches before.
   double Spent() const { return backend_.seconds() - earlier_seconds_; }
 
-  bool IsOutOfTime() const {
+  // The user's budget is for the whole command, and leaves room for a last question on the whole model.
+  double SecondsLeft() const {
     const double budget = request_.budget.value_or(std::max(kLeastBudget, kBudgetInWholeQuestions * whole_seconds_));
-    if (!best_.draft) return Spent() > budget;
-    return drafts_in_vain_ >= kMostDraftsInVain || Spent() > first_right_at_ + kShareForBlemishes * budget;
+    const double left = request_.budget ? budget - backend_.elapsed() - whole_seconds_ : budget - Spent();
+    return best_.draft
+               ? std::min(request_.budget ? left : kInfinity, first_right_at_ + kShareForBlemishes * budget - Spent())
+               : left;
   }
+
+  bool IsOutOfTime() const { return SecondsLeft() <= 0 || (best_.draft && drafts_in_vain_ >= kMostDraftsInVain); }
 
   // Returns whether there is something new to try.
   bool Improve(const std::shared_ptr<Draft>& draft) {
@@ -121,10 +127,16 @@ class Search {
 
     const double before = Spent();
     last_ = {draft, examiner_.Whole(draft->rewritten.model)};
+    has_seen_cpu_ |= !last_.grade.on_cpu.empty();
     whole_seconds_ = std::max(whole_seconds_, Spent() - before);
     ++drafts_in_vain_;
     smallest_.clear();
+    const auto remoteness = [](const Graded& each) {
+      return std::pair(std::max(each.grade.level, Level::kWrong), each.grade.distance);
+    };
+    if (!closest_.draft || remoteness(last_) <= remoteness(closest_)) closest_ = last_;
     if (!last_.grade.fails()) return Accept();
+    if (last_.grade.level == Level::kRejected && InlineWeights(draft->rewritten.model)) return true;
     if (last_.grade.level == Level::kRejected && LowerOpset(draft->rewritten.model.opset)) return true;
     if (!IsOutOfTime() && (FoldConstantNodes(parts) || Screen(parts, parts.all()))) return true;
     if (best_.draft && IsOutOfTime()) return false;
@@ -286,6 +298,15 @@ class Search {
     return learnt;
   }
 
+  // No part has external data, so no question on one would show this.
+  bool InlineWeights(Model model) {
+    if (!std::exchange(model.has_external_data, false) || std::exchange(has_tried_inline_, true) ||
+        ConstantBytes(model.graph) > INT32_MAX)
+      return false;
+    return examiner_.Whole(model).fault != last_.grade.fault &&
+           lessons_.demands.insert(DemandLine("external_data")).second;
+  }
+
   bool LowerOpset(int opset) {
     if (opset <= taken_opset_) return false;
     taken_opset_ = examiner_.NewestOpset(opset);
@@ -348,11 +369,15 @@ class Search {
   void DescribeFailure(BackendReport& report) {
     Parts& parts = *last_.draft->parts;
     for (const NodeId id : smallest_.empty() ? parts.all() : Nodes()) {
-      const Grade* alone = examiner_.Alone(parts.graph(), id);
-      if (smallest_.empty() && alone != nullptr && alone->fails()) smallest_ = {id};
+      const Grade* known = examiner_.Alone(parts.graph(), id);
+      if (smallest_.empty() && known != nullptr && known->fails()) smallest_ = {id};
     }
     std::optional<Exam> exam = smallest_.empty() ? std::nullopt : parts.ExamsOf({smallest_}, Parts::Names::kKept)[0];
-    const Grade grade = exam ? GradeOfPart(parts, smallest_) : last_.grade;
+    const Grade* alone =
+        smallest_.size() == 1 && IsOutOfTime() ? examiner_.Alone(parts.graph(), smallest_[0]) : nullptr;
+    const Grade grade = !exam                                ? last_.grade
+                        : alone != nullptr && alone->fails() ? *alone
+                                                             : GradeOfPart(parts, smallest_);
     report.smallest_fault = ToString(grade.fails() ? grade : last_.grade);
     if (!exam || !grade.fails()) {
       exam = {{last_.draft->rewritten.model, samples_.inputs}, samples_.expected, samples_.kinds};
@@ -365,7 +390,7 @@ class Search {
   }
 
   Fitted Finish() {
-    const auto& [draft, grade] = best_.draft ? best_ : last_;
+    const auto& [draft, grade] = best_.draft ? best_ : last_.grade.fails() && closest_.grade.fails() ? closest_ : last_;
     // What the backend takes may still hold an op that the user has ruled out.
     if (!grade.fails() && !draft->blocked.empty()) Lowered{.decisions = draft->rewritten.decisions}.RequireComplete();
     using enum BackendReport::Outcome;
@@ -382,6 +407,7 @@ class Search {
                             .on_cpu = grade.on_cpu,
                             .notes = samples_.notes,
                             .lessons = draft->lessons.Lines()};
+    report.knows_placement = backend_.reports_placement() || has_seen_cpu_;
     if (grade.fails()) DescribeFailure(report);
     if (!grade.strain.empty()) {
       report.notes.push_back(Format("On {}, it is wrong: {}.",
@@ -393,7 +419,7 @@ class Search {
     report.cached_questions = backend_.cached() - earlier_cached_;
     report.seconds = Spent();
     std::set<std::string> failing;
-    for (const NodeId id : grade.fails() ? smallest_ : Nodes()) failing.insert(SourceOf(draft->graph(), id));
+    for (const NodeId id : grade.fails() ? smallest_ : Nodes()) failing.insert(SourceOf(last_.draft->graph(), id));
     return {draft->target, draft->lessons, std::move(draft->rewritten), std::move(report), std::move(failing)};
   }
 
@@ -413,8 +439,11 @@ class Search {
   int guesses_ = 0;
   double first_right_at_ = 0;
   int taken_opset_ = 0;
+  bool has_tried_inline_ = false;
+  bool has_seen_cpu_ = false;
   double whole_seconds_ = 0;
   Graded last_;
+  Graded closest_;  // To the original's values.
   Graded best_;     // Right, with the fewest nodes on the CPU.
   Nodes smallest_;  // Of the last draft, that fail.
 };

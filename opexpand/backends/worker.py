@@ -31,6 +31,7 @@ KEPT_LOG_BYTES = 1 << 16
 FLOOD_BYTES = 1 << 28
 LARGEST_CACHED_BYTES = 1 << 23
 CACHE_BYTES = 1 << 28
+CACHE_FORMAT = 2
 LEAST_COUNTED_BYTES = 1 << 15
 MOST_JOBS = 8
 ANSWER = "answer.json"
@@ -47,6 +48,7 @@ class Question:
             {name: numpy.load(folder / f"in_{sample}_{index}.npy") for index, name in enumerate(request["inputs"])}
             for sample in range(request["samples"])
         ]
+        self.unused_inputs: list[str] = request["unused"]
         self.output_names: list[str] = request["outputs"]
         self.on_cpu: list[tuple[str, str]] = []
 
@@ -78,14 +80,17 @@ def answer_here(adapter: types.ModuleType, folder: Path, request: dict[str, Any]
         runs = adapter.ask(question) or []
         for sample, outputs in enumerate(runs):
             for index, output in enumerate(outputs):
-                numpy.save(folder / "answer" / f"out_{sample}_{index}.npy", output, allow_pickle=False)
+                array = numpy.asarray(output)
+                plain = array.astype("float32") if array.dtype.name == "bfloat16" else array
+                numpy.save(folder / "answer" / f"out_{sample}_{index}.npy", plain, allow_pickle=False)
         answer = {
             "outcome": "taken",
             "counts": [len(outputs) for outputs in runs],
             "on_cpu": [[str(op), str(name)] for op, name in question.on_cpu],
         }
     except (Exception, SystemExit) as error:
-        answer = {"outcome": "rejected", "words": described(error)}
+        is_passing = isinstance(error, (ImportError, MemoryError, OSError))
+        answer = {"outcome": "failed" if is_passing else "rejected", "words": described(error)}
     (folder / "answer" / ANSWER).write_text(json.dumps(answer))
 
 
@@ -129,13 +134,13 @@ class Child:
         self.log = (self.log + chunk)[-KEPT_LOG_BYTES:]
         return bool(chunk)
 
-    def poll(self) -> dict[str, Any] | None:
+    def poll(self, is_late: bool) -> dict[str, Any] | None:
         """Its answer, once it has ended or had to be stopped."""
         if not self.read():
             time.sleep(0.001)
         seconds = time.monotonic() - self.start
         ended, status = os.waitpid(self.pid, os.WNOHANG)
-        if not ended and seconds < self.request["timeout"] and self.printed < FLOOD_BYTES:
+        if not ended and not is_late and seconds < self.request["timeout"] and self.printed < FLOOD_BYTES:
             return None
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.pid, signal.SIGKILL)
@@ -147,7 +152,7 @@ class Child:
         if not ended:
             flooded = self.printed >= FLOOD_BYTES
             words = "it flooded its output" if flooded else f"it gave no answer in {self.request['timeout']:.0f} s"
-            return {"outcome": "stopped", "words": words, "seconds": seconds}
+            return {"outcome": "late" if is_late else "stopped", "words": words, "seconds": seconds}
         try:
             answer: dict[str, Any] = json.loads((self.folder / "answer" / ANSWER).read_text())
         except (OSError, ValueError):
@@ -163,6 +168,7 @@ class Cache:
     def __init__(self, folder: str, identity: str) -> None:
         self.folder = Path(folder) if folder else None
         self.identity = identity
+        self.doubtful: list[tuple[Path, dict[str, Any]]] = []
         with contextlib.suppress(OSError):
             self.trim()
 
@@ -198,35 +204,46 @@ class Cache:
             return None
         return {**answer, "cached": True}
 
+    def keep(self, entry: Path, question: Path, answer: dict[str, Any]) -> None:
+        """A backend that crashed or was stopped may only have lacked memory or time, so that is asked again.
+
+        A broken installation rejects everything, so a rejection counts only once the backend takes another model.
+        """
+        if answer["outcome"] == "rejected":
+            self.doubtful.append((entry, answer))
+        elif answer["outcome"] == "taken":
+            self.write(entry, answer, list((question / "answer").glob("*.npy")))
+            while self.doubtful:
+                self.write(*self.doubtful.pop(), [])
+
     @staticmethod
-    def keep(entry: Path, question: Path, answer: dict[str, Any]) -> None:
-        """A backend that crashed or was stopped may only have lacked memory or time, so that is asked again."""
-        outputs = list((question / "answer").glob("*.npy"))
+    def write(entry: Path, answer: dict[str, Any], outputs: list[Path]) -> None:
         text = json.dumps(answer).encode()
-        is_small = sum(path.stat().st_size for path in outputs) <= LARGEST_CACHED_BYTES and len(text) < 1 << 16
-        if answer["outcome"] in ("taken", "rejected") and is_small:
+        if sum(path.stat().st_size for path in outputs) <= LARGEST_CACHED_BYTES and len(text) < 1 << 16:
             with contextlib.suppress(OSError), zipfile.ZipFile(entry, "w") as archive:
                 archive.comment = text
                 for path in outputs:
                     archive.write(path, path.name)
 
 
-def answer_all(adapter: types.ModuleType, requests: list[dict[str, Any]], jobs: int, cache: Cache) -> Iterator[Any]:
-    waiting = list(enumerate(requests))
+def answer_all(adapter: types.ModuleType, batch: dict[str, Any], jobs: int, cache: Cache) -> Iterator[Any]:
+    waiting = list(enumerate(batch["questions"]))
     running: dict[int, tuple[Child, Path | None]] = {}
+    deadline = time.monotonic() + batch["seconds"]
     while waiting or running:
+        is_late = time.monotonic() > deadline
         if waiting and len(running) < jobs:
             index, request = waiting.pop(0)
             entry = cache.entry(Path(request["folder"]))
             answer = cache.recall(entry, Path(request["folder"])) if entry else None
-            if answer:
-                yield {**answer, "index": index}
+            if answer or is_late:
+                yield {**(answer or {"outcome": "late", "words": "", "seconds": 0}), "index": index}
             else:
                 running[index] = Child(adapter, request), entry
             continue
         select.select([child.pipe for child, _ in running.values()], [], [], 0.05)
         for index, (child, entry) in list(running.items()):
-            answer = child.poll()
+            answer = child.poll(is_late)
             if answer:
                 del running[index]
                 if entry:
@@ -270,9 +287,12 @@ def serve(channel: int, folder: str) -> None:
             return
         version = str(getattr(adapter, "VERSION", ""))
         jobs = min(len(os.sched_getaffinity(0)), MOST_JOBS) if getattr(adapter, "PARALLEL", False) else 1
-        cache = Cache(settings["cache"] if version else "", repr((sys.executable, version, adapter.SOURCE)))
+        cache = Cache(
+            settings["cache"] if version else "", repr((CACHE_FORMAT, sys.executable, version, adapter.SOURCE))
+        )
         traits = {"precision": getattr(adapter, "PRECISION", "float32"), "target": getattr(adapter, "TARGET", "onnx")}
-        send(channel, {"folder": folder, "version": version, "jobs": jobs, **{k: str(v) for k, v in traits.items()}})
+        hello = {"folder": folder, "version": version, "jobs": jobs, **{k: str(v) for k, v in traits.items()}}
+        send(channel, {**hello, "placement": bool(getattr(adapter, "REPORTS_PLACEMENT", False))})
         for line in messages:
             for answer in answer_all(adapter, json.loads(line), jobs, cache):
                 send(channel, answer)

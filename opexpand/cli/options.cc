@@ -93,7 +93,7 @@ void BackendOptions::Declare(Arguments& arguments) {
   arguments.Option("--backend-timeout", "SECONDS", request_.timeout,
                    "How long it may take over one model (default: by the model's size)");
   arguments.Option("--backend-budget", "SECONDS", request_.budget,
-                   "How much of its time the search may use (default: at least 75)");
+                   "How long the search may take (default: at least 75 of the backend's)");
   arguments.Option("--learn", "FILE.toml", request_.learn,
                    "Write what it showed as a target, which gives the same result without it");
 }

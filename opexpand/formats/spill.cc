@@ -10,7 +10,8 @@ namespace opexpand::inline internal {
 
 void SpillResults(const Call& call, std::vector<Tensor>& results) {
   constexpr size_t kWorthwhile = size_t{1} << 20;
-  if (std::ranges::none_of(call.inputs, [](const Abstract* input) { return input && IsInFile(input->constant); })) return;
+  if (std::ranges::none_of(call.inputs, [](const Abstract* input) { return input && IsInFile(input->constant); }))
+    return;
   for (Tensor& result : results) {
     if (result.bytes().size() < kWorthwhile) continue;
     try {

@@ -104,7 +104,7 @@ OpSignature& OpSignature::Int64Inputs(std::vector<size_t> indices) {
 }
 
 OpSignature& OpSignature::MultipliesBytes(size_t weights, size_t zero_point) {
-  traits.byte_weights = {weights, zero_point};
+  traits.byte_weights.push_back({weights, zero_point});
   return *this;
 }
 

@@ -110,7 +110,7 @@ class OpTraits {
   std::vector<TableLookup> lookups;
   // An integer attribute that lets a runtime choose among results, and the value of it that leaves no choice.
   std::optional<std::pair<std::string, int64_t>> latitude;
-  std::optional<ByteWeights> byte_weights;
+  std::vector<ByteWeights> byte_weights;
   // The optional inputs that count as zeros if they are absent.
   std::vector<size_t> zero_defaults;
 

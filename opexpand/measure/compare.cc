@@ -24,9 +24,9 @@ std::string TypeOf(const Tensor& tensor) { return Format("{}[{}]", tensor.dtype(
 
 Tolerance DefaultTolerance(DType precision, const Tensor& expected) {
   if (!IsFloat(expected.dtype())) return {};
-  // Masks put huge values in for "minus infinity", and those say nothing of the others.
+
   const double largest =
-      std::max(0.1, LargestBelow(expected, std::min(kNearFloat32Limit, LargestValue(expected.dtype()) / 2)));
+      std::max(0.1, LargestOfData(expected, std::min(kNearFloat32Limit, LargestValue(expected.dtype()) / 2)));
   const Tolerance unit = UnitTolerance(precision);
   return {unit.rtol, unit.atol * largest};
 }

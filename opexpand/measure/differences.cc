@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "opexpand/analysis/magnitudes.h"
-#include "opexpand/ir/dispatch.h"
+#include "opexpand/ir/text.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -54,7 +54,8 @@ Differences Measure(const Tensor& actual, const Tensor& expected, const Budget& 
       if (are_integers && got[i] == wanted[i] && actual.IntAt(start + i) != expected.IntAt(start + i)) error = 1;
       found.overflows |= error == kInfinity && std::isfinite(wanted[i]);
       found.largest_error = std::max(found.largest_error, error);
-      const double allowed = std::isfinite(wanted[i]) ? atol + rtol * std::abs(wanted[i]) : 0;
+      const double absolute = std::max(atol * budget.ranges.ShareAt(start + i), budget.least_atol);
+      const double allowed = std::isfinite(wanted[i]) ? absolute + rtol * std::abs(wanted[i]) : 0;
       if (error > allowed) found.misses.push_back({start + i, error - allowed});
       if (error > budget.underflow) error_square += (error - budget.underflow) * (error - budget.underflow);
       if (!(std::abs(wanted[i]) < kBeyondData) || !std::isfinite(got[i])) continue;
@@ -74,18 +75,6 @@ std::string MismatchText(const Tensor& actual, const Tensor& expected, const std
   const int64_t worst = std::ranges::max(misses, {}, &Differences::Miss::excess).index;
   return Format("{} of {} elements differ; at {} it is {}, not {}", misses.size(), expected.element_count(),
                 Position(worst, expected.sizes()), Element(actual, worst), Element(expected, worst));
-}
-
-double LargestBelow(const Tensor& tensor, double limit) {
-  double largest = 0;
-  if (!IsCompute(tensor.dtype())) return largest;
-  Dispatch(tensor.dtype(), [&]<class T>() {
-    for (const T element : std::span(tensor.data<T>(), tensor.element_count())) {
-      const double size = std::abs(static_cast<double>(element));
-      if (size > largest && size < limit) largest = size;
-    }
-  });
-  return largest;
 }
 
 }  // namespace opexpand::inline internal

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "opexpand/measure/compare.h"
+#include "opexpand/measure/ranges.h"
 
 namespace opexpand::inline internal {
 
@@ -20,6 +21,9 @@ struct Budget {
   // And where the reference is this large: it has broken down, or the result's type has.
   std::optional<double> excused_from;
   double underflow = 0;  // So much of an error does not count in the distance.
+  // They narrow atol, but not below `least_atol`.
+  OwnRanges ranges;
+  double least_atol = 0;
 };
 
 struct Differences {
@@ -38,7 +42,5 @@ struct Differences {
 Differences Measure(const Tensor& actual, const Tensor& expected, const Budget& budget);
 // "2 of 6 elements differ; at [0,1] it is 5, not 4", for the worst of them. Empty if there are none.
 std::string MismatchText(const Tensor& actual, const Tensor& expected, const std::vector<Differences::Miss>& misses);
-// Of the magnitudes below the limit.
-double LargestBelow(const Tensor& tensor, double limit);
 
 }  // namespace opexpand::inline internal

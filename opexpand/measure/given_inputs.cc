@@ -1,6 +1,4 @@
 // Reads the user's inputs and outputs from folders in ONNX's test layout, and checks them against a model.
-#include "opexpand/formats/counts.h"
-#include "opexpand/formats/npz.h"
 #include "opexpand/measure/given_inputs.h"
 
 #include <algorithm>
@@ -9,7 +7,9 @@
 #include <set>
 
 #include "opexpand/executor/inputs.h"
+#include "opexpand/formats/counts.h"
 #include "opexpand/formats/file.h"
+#include "opexpand/formats/npz.h"
 #include "opexpand/formats/tensor_file.h"
 #include "opexpand/ir/error.h"
 #include "opexpand/measure/compare.h"
@@ -83,7 +83,8 @@ class NamedSample {
 };
 
 bool MayBecome(DType given, DType wanted) {
-  return IsCompute(given) && IsCompute(wanted) && (given == DType::kInt64 || (IsFloat(given) && IsFloat(wanted)) || (IsInteger(given) && IsInteger(wanted)));
+  return IsCompute(given) && IsCompute(wanted) &&
+         (given == DType::kInt64 || (IsFloat(given) && IsFloat(wanted)) || (IsInteger(given) && IsInteger(wanted)));
 }
 
 // None if the path is neither one of NumPy's files nor a folder with such.
@@ -105,7 +106,9 @@ std::vector<Sample> NumPySamples(const Graph& graph, const std::filesystem::path
     if (HasExtension(file.string(), ".npy")) arrays.push_back(file);
     if (!HasExtension(file.string(), ".npz")) continue;
     NamedSample sample(graph, file);
-    ForEachInNpz(file, [&](const std::string& name, const auto& open) { sample.Add(name, [&] { return open().ReadElements(); }); });
+    ForEachInNpz(file, [&](const std::string& name, const auto& open) {
+      sample.Add(name, [&] { return open().ReadElements(); });
+    });
     samples.push_back(std::move(sample).Finish());
   }
   const auto is_named = [&](const std::filesystem::path& array) {
@@ -122,7 +125,8 @@ std::vector<Sample> NumPySamples(const Graph& graph, const std::filesystem::path
     }
   } else if (!arrays.empty()) {
     NamedSample sample(graph, path);
-    for (const std::filesystem::path& array : arrays) sample.Add(array.stem(), [&] { return ReadTensor(array).tensor; });
+    for (const std::filesystem::path& array : arrays)
+      sample.Add(array.stem(), [&] { return ReadTensor(array).tensor; });
     samples.push_back(std::move(sample).Finish());
   }
   return samples;
@@ -137,7 +141,8 @@ Tensor internal::AsInput(const Tensor& tensor, const GraphValue& input) {
   for (int64_t i = 0; i < tensor.element_count(); ++i) {
     const double before = tensor.DoubleAt(i);
     const double after = converted.DoubleAt(i);
-    if (IsFloat(tensor.dtype()) ? std::isinf(after) != std::isinf(before) : after != before || converted.IntAt(i) != tensor.IntAt(i)) {
+    if (IsFloat(tensor.dtype()) ? std::isinf(after) != std::isinf(before)
+                                : after != before || converted.IntAt(i) != tensor.IntAt(i)) {
       ThrowInvalid("input '{}' is {}, which can't hold the value {}", input.name, wanted, before);
     }
   }
@@ -194,7 +199,8 @@ void CheckInputs(const Model& model, Feeds inputs) {
     const GraphValue& value = graph.value(input.value);
     if (value.abstract.other_type) return;  // Only ONNX Runtime can judge such a model's inputs.
     const auto given = inputs.find(value.name);
-    if (given != inputs.end() && (given->second.dtype() == DType::kInt64 || IsFloat(given->second.dtype()) == IsFloat(value.abstract.dtype))) {
+    if (given != inputs.end() &&
+        (given->second.dtype() == DType::kInt64 || IsFloat(given->second.dtype()) == IsFloat(value.abstract.dtype))) {
       given->second = Converted(given->second, value.abstract.dtype);
     }
   }

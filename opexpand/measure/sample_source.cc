@@ -76,7 +76,7 @@ std::vector<SampleStyle> SampleSource::StylesFor(const Wish& wish) const {
     SampleStyle& style = styles.emplace_back(SampleStyle(styles[0]));
     std::tie(style.batch, style.length, style.image) = std::tuple(1, length, image);
   };
-  if (is_for_its_sizes && wish.style.length > 1) {
+  if (is_for_its_sizes && wish.style.length > 1 && !wish.style.odd_image) {
     for (const int64_t divisor : {2, 4, 8}) also(std::max<int64_t>(wish.style.length / divisor, 17), 128);
   } else if (!is_for_its_sizes && !taken_sizes_) {
     // A detector may fail on an image in which it finds nothing.
@@ -97,7 +97,7 @@ bool SampleSource::TryChanged(SoughtSample& sought, const Change& change) const 
   for (const GraphInput& input : model_.graph.inputs) {
     const GraphValue& value = model_.graph.value(input.value);
     if (!inputs.contains(value.name) || given_.contains(value.name) || !IsCompute(value.abstract.dtype)) continue;
-    if (DescribesLayout(value) && !IndexesComputedData(model_.graph, input.value)) continue;
+    if (facts_[value.name].from_layout && !IndexesComputedData(model_.graph, input.value)) continue;
     Tensor& tensor = inputs.at(value.name);
     if (tensor.element_count() == 0 || !change(value, input.value, 0)) continue;
     tensor = Filled(tensor.dtype(), tensor.sizes(),

@@ -87,7 +87,7 @@ class DimChooser {
     // Vision models halve an image up to five times.
     if (axis >= 2 && shape.rank() == 4 && (shape[1].MayBe(1) || shape[1].MayBe(3)) && !shape[3].is_static() &&
         !shape[2].is_static()) {
-      return style_.image;
+      return style_.image + (!style_.odd_image ? 0 : axis == 2 ? -1 : 1);
     }
     return style_.length == 0 ? 5 + 2 * (names_so_far % 6) : style_.length;
   }
@@ -226,10 +226,10 @@ std::string internal::DimKey(const GraphValue& input, int64_t axis) {
   return name.empty() ? Format("{}[{}]", input.name, axis) : name;
 }
 
-bool internal::DescribesLayout(const GraphValue& input) {
+bool internal::DescribesLayout(const GraphValue& input, bool gates) {
   const bool counts =
       Mentions(input.name, "position") || Mentions(input.name, "length") || Mentions(input.name, "seqlen");
-  return Mentions(input.name, "mask") || (counts && IsInteger(input.abstract.dtype));
+  return (gates && Mentions(input.name, "mask")) || (counts && IsInteger(input.abstract.dtype));
 }
 
 Sample internal::StyledSample(const Model& model, const SampleStyle& style, DimSizes sizes, Feeds given,
@@ -251,7 +251,7 @@ Sample internal::StyledSample(const Model& model, const SampleStyle& style, DimS
     if (!given.contains(value.name)) {
       const Ints& shape = shapes.at(value.name);
       const DType dtype = value.abstract.dtype;
-      const bool is_free = style.values && facts != nullptr && !DescribesLayout(value) &&
+      const bool is_free = style.values && facts != nullptr && !(*facts)[value.name].from_layout &&
                            !(*facts)[value.name].is_parameter && !IsSetting(value.name);
       given[value.name] =
           is_free ? DrawTensor(*style.values, dtype, shape, {}, random)

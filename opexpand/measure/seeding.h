@@ -16,17 +16,21 @@ struct SampleStyle {
   int64_t image = 64;
   std::optional<ValueKind> values;  // For the inputs that may be anything; ordinary ones otherwise.
   bool pads_left = false;
+  bool odd_image = false;       // It is one lower and one wider, so that each halving leaves a rest.
   bool only_last_axes = false;  // Other dynamic dims are all taken for the batch.
 };
 
 // That of SeededSample().
 SampleStyle UsualStyle(int index);
+// The sizes at which a model most often goes wrong.
+inline constexpr SampleStyle kShortest = {.seed = 3, .batch = 1, .length = 1, .image = 32};
+inline constexpr SampleStyle kOddImage = {.seed = 40, .batch = 1, .length = 16, .odd_image = true};
 
 // The key of an input's dim in DimSizes: its name or, if it has none, "input[axis]".
 std::string DimKey(const GraphValue& input, int64_t axis);
 
-// Whether the input's name says that it is a mask, positions or lengths.
-bool DescribesLayout(const GraphValue& input);
+// Whether it is positions or lengths by its name, or a mask both by its name and by its use.
+bool DescribesLayout(const GraphValue& input, bool gates);
 
 // `sizes` gains all the dims that it lacks.
 std::map<std::string, Ints> StyledShapes(const Model& model, const SampleStyle& style, DimSizes& sizes,

@@ -1,5 +1,6 @@
 #include "opexpand/measure/value_facts.h"
 
+#include "opexpand/analysis/gates.h"
 #include "opexpand/analysis/parameters.h"
 #include "opexpand/infer/expander_infer.h"
 #include "opexpand/ir/error.h"
@@ -48,7 +49,10 @@ ValueFacts::ValueFacts(Graph graph, const Feeds& frozen_inputs, const Context& c
     }
   }
   InferWhatItCan(graph, context.infer);
-  const auto source_of = [&](ValueId input) { return DescribesLayout(graph.value(input)) ? kFromLayout : kFromData; };
+  const GraphFacts<char> gates = TraceGates(graph);
+  const auto source_of = [&](ValueId input) {
+    return DescribesLayout(graph.value(input), gates[input] != 0) ? kFromLayout : kFromData;
+  };
   const GraphFacts<Sources> sources = TraceSources(graph, {source_of});
   const GraphFacts<char> parameters = TraceParameters(graph, sources);
   Collect(graph, sources, parameters);

@@ -53,10 +53,10 @@ double IntegerElement(ValueKind kind, const std::vector<double>& numbers, Random
 }  // namespace
 
 std::string ToString(ValueKind kind) {
-  constexpr auto kWords = std::to_array<const char*>({"values of mixed sizes", "values at its constants", "zeros",
-                                                      "small values", "values with ties", "ordinary values",
-                                                      "large values", "positive values", "values from 0 to 1",
-                                                      "plain values", "bits", "hundreds", "values about a large mean"});
+  constexpr auto kWords = std::to_array<const char*>(
+      {"values of mixed sizes", "values at its constants", "zeros", "small values", "values with ties",
+       "ordinary values", "large values", "positive values", "values from 0 to 1", "plain values", "bits", "hundreds",
+       "values about a large mean", "a wide integer"});
   return kWords.at(static_cast<size_t>(kind));
 }
 
@@ -68,10 +68,16 @@ Tensor DrawTensor(ValueKind kind, DType dtype, const Ints& sizes, const std::vec
                        [&](double number) { return std::abs(number) <= largest; });
   // A large tensor repeats a prime number of values, which no row's length divides.
   constexpr int64_t kMostDrawn = 32749;
-  const Tensor drawn = Filled(dtype, {std::min(ElementCount(sizes), kMostDrawn)}, [&](int64_t) -> double {
+  constexpr double kWide = 40001;  // Its square fits int32.
+  const int64_t count = std::min(ElementCount(sizes), kMostDrawn);
+  const auto wide_at =
+      static_cast<int64_t>(kind == ValueKind::kWideInteger ? random.Uniform() * static_cast<double>(count) : -1);
+  const Tensor drawn = Filled(dtype, {count}, [&](int64_t i) -> double {
     if (IsFloat(dtype)) return RealElement(kind, dtype, thresholds, random);
-    if (dtype == DType::kBool)
+    if (dtype == DType::kBool) {
       return kind == ValueKind::kZeros ? 0 : kind == ValueKind::kPositive ? 1 : random.Integer(0, 1);
+    }
+    if (i == wide_at) return std::min(kWide, LargestValue(dtype));
     const double integer = IntegerElement(kind, thresholds, random);
     return IsUnsigned(dtype) && integer < 0
                ? (ByteWidth(dtype) == 1 && kind != ValueKind::kPlain ? 256 + integer : -integer)

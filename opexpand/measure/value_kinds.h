@@ -20,10 +20,11 @@ enum class ValueKind {
   kLarge,
   kPositive,
   kUnit,
-  kPlain,     // Standard normal floats; small integers that are not 0, also where they have no sign.
-  kBits,      // The same floats; integers are 0 or 1.
-  kHundreds,  // Where exponentials overflow.
-  kOffset,    // A small spread about a large mean, where sums of squares cancel.
+  kPlain,        // Standard normal floats; small integers that are not 0, also where they have no sign.
+  kBits,         // The same floats; integers are 0 or 1.
+  kHundreds,     // Where exponentials overflow.
+  kOffset,       // A small spread about a large mean, where sums of squares cancel.
+  kWideInteger,  // Ordinary values, and one integer that 16 bits can't hold. More would overflow their products.
 };
 // "large values".
 std::string ToString(ValueKind kind);

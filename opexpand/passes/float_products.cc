@@ -75,7 +75,7 @@ bool TryReplace(Rewriter& rewriter, NodeId id, const ScaledProduct& match) {
 bool passes::MultiplyInFloats(RewriteState& state) {
   bool may_apply = false;
   ForEachNode(state.graph(), [&](const Graph&, const Node& node) {
-    may_apply |= node.op.signature().standard && node.op.traits().byte_weights;
+    may_apply |= node.op.signature().standard && !node.op.traits().byte_weights.empty();
   });
   if (!may_apply) return false;
   if (!state.inferred()) state.Lower();

@@ -56,9 +56,17 @@ Rewritten Finish(RewriteState& state, const Model& source) {
   WarnOfApproximations(state, lowered.decisions, warnings);
   std::ranges::move(NarrowingWarnings(lowered.graph, state.target), std::back_inserter(warnings));
   std::map<std::string, int> imports = UsedImports(lowered.graph, source.other_opsets);
-  Model model{std::move(lowered.graph), state.opset,   std::move(imports),
-              source.ir_version,        source.bounds, source.extras,
-              source.has_external_data};
+  Model model{std::move(lowered.graph),
+              state.opset,
+              std::move(imports),
+              source.ir_version,
+              source.bounds,
+              source.extras,
+              source.has_external_data && state.target.demands().external_data};
+  if (!state.target.demands().external_data && ConstantBytes(model.graph) > INT32_MAX) {
+    ThrowUnsupported("{} reads no external data, and an ONNX file can't hold over 2 GiB of weights",
+                     state.target.name());
+  }
   return {std::move(model), std::move(lowered.decisions), std::move(warnings), std::move(state.fusions)};
 }
 

@@ -269,7 +269,9 @@ void AddQuantizedLstmRules(RuleRegistry& rules) {
       .OptionalOutput("Y_c")
       .Types("T", {DType::kFloat32})
       .Types("L", {DType::kInt32})
-      .Traits({OpTrait::kRoundsToGrid});
+      .Traits({OpTrait::kRoundsToGrid})
+      .MultipliesBytes(1, 9)
+      .MultipliesBytes(2, 11);
   op.attributes = rules.ops().Get("LSTM")->attributes;
   AddIteratingRules(rules, kOp, Lstm, false)
       .Sample(R"((float[3,1,3] x, uint8[2,3,8] w, uint8[2,2,8] r, float[2,16] b) => (y, h, c)

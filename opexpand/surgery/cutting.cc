@@ -31,7 +31,8 @@ class PartBuilder : public Excerpt {
   }
 
   Model Finish(const Model& whole) && {
-    Model part = {std::move(graph), whole.opset, whole.other_opsets, whole.ir_version, {}, whole.extras, whole.has_external_data};
+    Model part = {std::move(graph),       whole.opset, whole.other_opsets, whole.ir_version, {}, whole.extras,
+                  whole.has_external_data};
     for (const std::string& name : DimNames(part.graph)) {
       if (whole.bounds.contains(name)) part.bounds[name] = whole.bounds.at(name);
     }

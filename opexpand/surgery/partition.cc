@@ -45,7 +45,8 @@ enum class Place { kCpu, kTarget, kEither, kWithReaders };
 
 class Partitioner {
  public:
-  Partitioner(const Graph& graph, const std::vector<bool>& blocked) : graph_(graph), delays_(graph.node_count()), ties_(graph.node_count()), is_pinned_(graph.node_count()) {
+  Partitioner(const Graph& graph, const std::vector<bool>& blocked)
+      : graph_(graph), delays_(graph.node_count()), ties_(graph.node_count()), is_pinned_(graph.node_count()) {
     std::set<const Node*> blocked_nodes;
     for (NodeId id = 0; id < graph.node_count(); ++id) {
       if (blocked[id]) blocked_nodes.insert(&graph.node(id));

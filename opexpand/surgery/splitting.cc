@@ -132,6 +132,10 @@ class Splitter {
     for (ModelPart& part : split.chain.parts) {
       if (!part.on_target) part.model = Rewrite(part.model, cpu, context_, {.simplify = options_.simplify}).model;
     }
+    for (const std::string& op : CustomOpsOnCpu(split.chain)) {
+      split.joined.warnings.push_back(
+          Format("what runs the CPU's parts needs a kernel for {}, which is no op of ONNX's", op));
+    }
     split.joined.model = JoinParts(split.chain);
     return split;
   }
@@ -147,6 +151,16 @@ class Splitter {
 };
 
 }  // namespace
+
+std::set<std::string> CustomOpsOnCpu(const Chain& chain) {
+  std::set<std::string> ops;
+  for (const ModelPart& part : chain.parts) {
+    ForEachNode(part.model.graph, [&](const Graph&, const Node& node) {
+      if (!part.on_target && !node.op.signature().standard) ops.insert(node.op.name());
+    });
+  }
+  return ops;
+}
 
 Split SplitModel(const Model& model, const Target& target, const Context& context, RewriteOptions options,
                  const PartFitter& fit) {

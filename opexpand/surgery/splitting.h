@@ -29,4 +29,7 @@ using PartFitter = std::function<FittedPart(const Model& whole, const Chain& cha
 Split SplitModel(const Model& model, const Target& target, const Context& context, RewriteOptions options,
                  const PartFitter& fit = nullptr);
 
+// The ops of the CPU's parts that are not ONNX's own.
+std::set<std::string> CustomOpsOnCpu(const Chain& chain);
+
 }  // namespace opexpand::inline internal

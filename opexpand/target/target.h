@@ -28,6 +28,7 @@ struct GraphDemands {
   bool safe_names = false;
   bool computed_outputs = false;  // No output of floats is just an input.
   bool empty_tensors = true;      // Whether a computed tensor may have an axis of size 0.
+  bool external_data = true;      // Whether it reads weights from a file beside the model.
 };
 
 // What is known of one exact form of a node. It outranks what the target says of the op.

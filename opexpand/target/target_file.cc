@@ -258,6 +258,7 @@ class TargetReader {
                      "safe_names",
                      "boundary_types",
                      "empty_tensors",
+                     "external_data",
                      "computed_outputs"});
     Target target = file.contains("extends") ? Base(*file.get("extends"), path) : Target();
     target.name_ = path.stem().string();
@@ -281,6 +282,7 @@ class TargetReader {
     Read(file, "safe_names", target.demands_.safe_names);
     Read(file, "computed_outputs", target.demands_.computed_outputs);
     Read(file, "empty_tensors", target.demands_.empty_tensors);
+    Read(file, "external_data", target.demands_.external_data);
     std::optional<DTypeSet> boundary_types = target.demands_.boundary_types;
     Read(file, "boundary_types", boundary_types);
     target.demands_.boundary_types = boundary_types.value_or(DTypeSet());

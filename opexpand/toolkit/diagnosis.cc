@@ -164,12 +164,14 @@ class Diagnoser {
     }
   }
 
-  bool CanSplit() const {
+  std::optional<std::string> SplitAdvice() const {
     try {
-      SplitModel(now_.prepared, target_, toolkit_.context(), OptionsFor(now_.options));
-      return true;
+      const auto custom =
+          CustomOpsOnCpu(SplitModel(now_.prepared, target_, toolkit_.context(), OptionsFor(now_.options)).chain);
+      return Format("leave what is blocked for the CPU{}: --split",
+                    custom.empty() ? "" : ", if its runtime has a kernel for " + Join(custom));
     } catch (const Error&) {
-      return false;
+      return std::nullopt;
     }
   }
 
@@ -190,9 +192,10 @@ class Diagnoser {
     const std::optional<Trial> after_cut = cut.preparation.to.empty() ? std::nullopt : Try(cut);
     const bool can_cut = after_cut && after_cut->blocked.empty();
     Cure split = now_.options;
-    split.split = CanSplit();
+    const std::optional<std::string> split_advice = SplitAdvice();
+    split.split = split_advice.has_value();
     for (Cause& cause : RootCauses(now_.rewritten, target_, toolkit_.rules())) {
-      if (split.split) cause.advice.emplace_back("leave what is blocked for the CPU: --split");
+      if (split_advice) cause.advice.push_back(*split_advice);
       if (can_cut) cause.advice.push_back("cut off the blocked tail, and run it elsewhere: " + OptionsText(cut));
       if (cause.root) AddHints(*cause.root, cause.advice);
       causes_.push_back(std::move(cause));

@@ -4,9 +4,9 @@
 
 #include "opexpand/formats/file.h"
 #include "opexpand/formats/tensor_file.h"
+#include "opexpand/measure/given_inputs.h"
 #include "opexpand/measure/graph_probe.h"
 #include "opexpand/measure/stated_values.h"
-#include "opexpand/measure/given_inputs.h"
 #include "opexpand/precision/conversion.h"
 #include "opexpand/surgery/interface.h"
 #include "opexpand/toolkit/comparison.h"
@@ -31,7 +31,8 @@ void Freeze(const InputValue& given, PreparedModel& prepared) {
   const Graph& graph = prepared.model.graph;
   Tensor value = given.tensor;
   if (!value && given.text) value = ParseValue(*given.text, graph.value(InputNamed(graph, given.name).value).abstract);
-  if (value) prepared.frozen_inputs[given.name] = value = AsInput(value, graph.value(InputNamed(graph, given.name).value));
+  if (value)
+    prepared.frozen_inputs[given.name] = value = AsInput(value, graph.value(InputNamed(graph, given.name).value));
   FreezeInput(prepared.model, given.name, value);
 }
 

@@ -49,6 +49,7 @@ Json BackendJson(const BackendReport& report) {
           {"samples", report.samples},
           {"largest_error", report.largest_error},
           {"on_cpu", on_cpu},
+          {"knows_placement", report.knows_placement},
           {"notes", report.notes},
           {"questions", report.questions},
           {"cached_questions", report.cached_questions},

@@ -120,7 +120,8 @@ std::string OutcomeText(const BackendReport& report) {
 
 std::string ToString(const BackendReport& report) {
   Strings lines = {Format("Backend {} {}", report.backend, OutcomeText(report))};
-  if (report.accepted()) lines.push_back("  " + CpuText(report.on_cpu));
+  if (report.accepted())
+    lines.push_back("  " + (report.knows_placement ? CpuText(report.on_cpu) : "It does not tell where its nodes run."));
   lines.push_back(Format("  {} ({} from the cache) took it {}, and taught the target {}.",
                          Count(report.questions, "question"), report.cached_questions, Duration(report.seconds),
                          Count(std::ssize(report.lessons), "thing")));

@@ -48,7 +48,8 @@ void CollectSources(const Graph& graph, ValueId value, std::set<ValueId>& inputs
   constexpr int kMostValues = 256;
   int met = 0;
   ValueIds sources = {value};
-  for (const NodeId id : NodesBehind(graph, {graph.value(value).producer}, [&](ValueId) { return ++met > kMostValues; })) {
+  for (const NodeId id :
+       NodesBehind(graph, {graph.value(value).producer}, [&](ValueId) { return ++met > kMostValues; })) {
     std::ranges::copy(graph.node(id).Operands(), std::back_inserter(sources));
   }
   for (const ValueId id : met > kMostValues ? ValueIds() : sources) {

@@ -16,9 +16,7 @@ class Shifter {
       for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
         if (attribute.has_g()) Shift(*attribute.mutable_g());
       }
-      if (const std::optional<ByteWeights>& weights = model_.SignatureOf(node).traits.byte_weights) {
-        ShiftWeights(graph, node, *weights);
-      }
+      for (const ByteWeights weights : model_.SignatureOf(node).traits.byte_weights) ShiftWeights(graph, node, weights);
       *graph.add_node() = std::move(node);
     }
   }

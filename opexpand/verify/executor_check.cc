@@ -2,7 +2,9 @@
 
 #include <cmath>
 
+#include "opexpand/analysis/magnitudes.h"
 #include "opexpand/ir/walk.h"
+#include "opexpand/measure/differences.h"
 #include "opexpand/measure/runner.h"
 #include "opexpand/verify/interface_check.h"
 #include "opexpand/verify/source_model.h"
@@ -66,8 +68,15 @@ RunCheck CheckByMagnitude(std::string runner, const Attempt& result, const Feeds
     }
     const bool converted =
         actual.dtype() == output.declared.dtype && IsFloat(actual.dtype()) == IsFloat(wanted.dtype());
-    run.outputs.push_back(
-        {output.name, tolerance, Compare(converted ? Converted(actual, wanted.dtype()) : actual, wanted, tolerance)});
+    const Tensor got = converted ? Converted(actual, wanted.dtype()) : actual;
+    Comparison comparison = Compare(got, wanted, tolerance);
+    if (comparison.matches() && IsFloat(wanted.dtype()) && inner != DType::kInt8 && !options.atol) {
+      const Budget by_parts = {.tolerance = tolerance,
+                               .ranges = {wanted, LargestOfData(wanted, kNearFloat32Limit)},
+                               .least_atol = std::min(tolerance.atol, DefaultTolerance(DType::kFloat32, wanted).atol)};
+      comparison.mismatch = MismatchText(got, wanted, Measure(got, wanted, by_parts).misses);
+    }
+    run.outputs.push_back({output.name, tolerance, std::move(comparison)});
     if (!run.outputs.back().comparison.matches()) run.verdict = Verdict::kFailed;
   }
   return run;

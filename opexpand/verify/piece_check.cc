@@ -254,6 +254,14 @@ class PieceChecker::Examination {
       Compare(inputs, ToString(kind), /*chosen=*/true);
       if (findings_.difference) return;
     }
+    for (const std::string& input : work < 1 << 21 && !pair_.narrowed() ? varied : Strings()) {
+      Feeds inputs = values_;
+      Tensor& tensor = inputs.at(input);
+      if (!IsInteger(tensor.dtype()) || ByteWidth(tensor.dtype()) == 1) continue;
+      tensor = DrawTensor(ValueKind::kWideInteger, tensor.dtype(), tensor.sizes(), {}, random_);
+      Compare(inputs, ToString(ValueKind::kWideInteger), /*chosen=*/true);
+      if (findings_.difference) return;
+    }
     checker_.varied_forms_.insert(piece_.form);
   }
 

@@ -2,6 +2,7 @@
 
 #include "opexpand/formats/model_file.h"
 #include "opexpand/formats/temporary_folder.h"
+#include "opexpand/measure/seen_sizes.h"
 #include "opexpand/verify/blame.h"
 #include "opexpand/verify/executor_check.h"
 #include "opexpand/verify/interface_check.h"
@@ -73,6 +74,7 @@ class Verifier {
     }
     if (trusts_original_) CheckSeeded(source);
     if (!HasFailed()) ListGaps();
+    if (!HasFailed()) ListUnvariedDims(source);
     for (const UnseenPiece& piece : unseen_) result_.unseen.push_back(Format("{}: {}", piece.value, piece.why));
     models_.Unload();
     Announce("Verifying on the executor");
@@ -114,6 +116,7 @@ class Verifier {
                               rewritten_.model().graph, options_);
     };
     tasks_.push_back({result_.samples.size(), sample.inputs, sample.expected});
+    sizes_.Add(sample.inputs);
     result_.samples.push_back({.label = sample.label,
                                .reference = "the given outputs",
                                .runs = {against_given(models_.RunRewritten(sample.inputs))}});
@@ -161,6 +164,7 @@ class Verifier {
       if (!reference.outputs.contains(output)) check.refusal = Format("output '{}' is not a tensor of numbers", output);
     }
     if (!check.refusal.empty()) return;
+    sizes_.Add(sample.inputs);
     const Attempt attempt = models_.RunRewritten(sample.inputs);
     RunCheck& run =
         check.runs.emplace_back(attempt.refusal ? CheckByMagnitude("ONNX Runtime", attempt, {}, {}, {}, options_)
@@ -292,18 +296,32 @@ class Verifier {
   void ListGaps() {
     if (tasks_.empty()) return;
     for (const std::string& output : models_.original().outputs()) {
-      if (shown_outputs_.contains(output) || !trusts_original_ || !HasUnseenPieceBefore(output)) continue;
-      result_.gaps.push_back(
-          Format("Output '{}' was empty or all NaN on every sample, and no piece makes up for that.", output));
-    }
-    if (shown_outputs_.empty() && !trusts_original_) {
-      result_.gaps.emplace_back("The given outputs are empty or all NaN.");
+      if (shown_outputs_.contains(output)) continue;
+      if (!trusts_original_) {
+        result_.gaps.push_back(
+            Format("Output '{}' is missing from the given outputs, or is empty or all NaN.", output));
+      } else if (HasUnseenPieceBefore(output)) {
+        result_.gaps.push_back(
+            Format("Output '{}' was empty or all NaN on every sample, and no piece makes up for that.", output));
+      }
     }
     for (const UnseenPiece& piece : unseen_) {
       if (piece.in_branch) {
         result_.gaps.push_back(
             Format("The piece that gives '{}', in a branch, could not be compared: {}", piece.value, piece.why));
       }
+    }
+  }
+
+  // A range that the user has stated is a claim, which one size does not bear out.
+  void ListUnvariedDims(const Model& source) {
+    for (const auto& [dim, size] : sizes_.UnvariedDims(source.graph)) {
+      if (options_.sizes.contains(dim)) continue;
+      const auto bounds = source.bounds.find(dim);
+      if (bounds != source.bounds.end() && bounds->second.min == bounds->second.max) continue;
+      (bounds != source.bounds.end() ? result_.gaps : result_.notes)
+          .push_back(Format("Dim '{}' is dynamic, but {} only at size {}.", dim,
+                            trusts_original_ ? "the original ran" : "the given samples have it", size));
     }
   }
 
@@ -322,6 +340,7 @@ class Verifier {
   Verification result_;
   std::vector<ExecutorTask> tasks_;
   std::set<std::string> shown_outputs_;
+  SeenSizes sizes_;
   std::vector<UnseenPiece> unseen_;
   int piece_rounds_ = 0;
   bool trusts_original_ = true;

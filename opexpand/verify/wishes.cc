@@ -41,11 +41,12 @@ std::vector<Wish> WishesFor(const Graph& graph, const ModelPair& models, const S
   // Large values would overflow a 16-bit float by right, and it does not keep the rows that a mask hides entirely.
   if (!models.narrowed())
     wishes.push_back({{.seed = 2, .values = ValueKind::kMixed, .pads_left = true}, {}, kAsBefore});
-  wishes.push_back({{.seed = 3, .batch = 1, .length = 1, .image = 32}, {}, kNew});
+  wishes.push_back({kShortest, {}, kNew});
   wishes.push_back({{.seed = 4, .batch = 1, .length = LongLength(graph, models), .image = 160}, {}, kNew});
   if (models.narrowed()) wishes.push_back({{.seed = 5, .values = ValueKind::kZeros}, {}, kAsBefore});
   for (Feeds& settings : source.Settings())
     wishes.push_back({{.seed = static_cast<int>(wishes.size()) + 1}, std::move(settings), kAsBefore});
+  wishes.push_back({kOddImage, {}, kNew});
   return wishes;
 }
 

@@ -92,7 +92,9 @@ class Models(ProgramTest):
                 (repository / "snapshots/main" / name).symlink_to(f"../../blobs/{index}")
                 if name in shared:
                     (repository / f"blobs/{index}").symlink_to(f"../../blobs/0{index}/{index}")
-                self.write(f"{cache}/blobs/0{index}/{index}" if name in shared else f"{repository}/blobs/{index}", contents)
+                self.write(
+                    f"{cache}/blobs/0{index}/{index}" if name in shared else f"{repository}/blobs/{index}", contents
+                )
             model = str(repository / "snapshots/main/m.onnx")
             self.succeed("rewrite", model, "-o", "out.onnx", "--target", "core", "--verify")
             np.testing.assert_allclose(self.results(model, "-i", "x=x.npy")[0], weights / (1 + weights), rtol=1e-6)
@@ -120,12 +122,14 @@ class Models(ProgramTest):
         model = self.write("m.onnx", parse(graph))
         arrays = {"x": np.arange(4) / 10, "i": np.array([1, 3]), "k": np.array(1), "label": np.array("cat")}
         np.savez(self.folder / "s.npz", **arrays, notes=np.array({}, object))
-        files = {name: self.write(f"s/{name}.npy", array) for name, array in arrays.items() }
+        files = {name: self.write(f"s/{name}.npy", array) for name, array in arrays.items()}
         for options in (["--inputs", "s.npz"], ["--inputs", "s"], [f"--input={name}={files[name]}" for name in "xik"]):
             np.testing.assert_array_equal(self.results(model, *options)[0], np.float32([0.1, 0.3]))
             self.succeed("rewrite", model, "-o", "out.onnx", "--target", "core", "--verify", *options)
         self.assertIn("without label, notes", self.succeed("run", model, "--inputs", "s.npz"))
-        self.succeed("rewrite", model, "-o", "out.onnx", "--target", "core", *(f"--const={n}={files[n]}" for n in "xik"))
+        self.succeed(
+            "rewrite", model, "-o", "out.onnx", "--target", "core", *(f"--const={n}={files[n]}" for n in "xik")
+        )
         np.testing.assert_array_equal(self.results("out.onnx")[0], np.float32([0.1, 0.3]))
         for name, array in {"x": np.full(4, 1e39), "i": np.array([1, 2**32 + 1]), "k": np.array(2)}.items():
             np.savez(self.folder / "s.npz", **arrays | {name: array})

@@ -175,7 +175,9 @@ class Weights(Products):
             model = model_of(f"(float[2,{depth}] x) => (float[2,{columns}] y) {{ y = MatMul(x, w) }}", w=w)
             self.expect(model, {"x": x}, "MatMul", 1e-4, [x.astype(np.float64) @ w])
         self.expect_peak_below(90)
-        model = model_of("(float[1,4096,5,5] x) => (float[1,4,3,3] y) { y = Conv<group = 2>(x, w) }", w=normal(4, 2048, 3, 3))
+        model = model_of(
+            "(float[1,4096,5,5] x) => (float[1,4,3,3] y) { y = Conv<group = 2>(x, w) }", w=normal(4, 2048, 3, 3)
+        )
         self.expect(model, {"x": normal(1, 4096, 5, 5)}, "Conv", 1e-4)
 
     def test_a_long_filter_on_short_inputs(self):

@@ -104,7 +104,9 @@ class Split(ProgramTest):
         self.assertGreater(len(os.listdir(self.folder / "parts")), 128)
         inputs = {"x0": RANDOM.normal(size=(8, 64)).astype(np.float32)}
         expected = onnxruntime.InferenceSession(self.folder / model).run(None, inputs)
-        np.testing.assert_allclose(self.results("parts", "-i", "x0=" + self.write("x.npy", inputs["x0"])), expected, rtol=1e-4)
+        np.testing.assert_allclose(
+            self.results("parts", "-i", "x0=" + self.write("x.npy", inputs["x0"])), expected, rtol=1e-4
+        )
 
     def test_an_input_with_a_default_is_marked(self):
         model = self.model("g (float[2] x, float[2] k = {1, 2}) => (float[2] y) { y = Mul(x, k) }")

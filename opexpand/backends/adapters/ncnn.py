@@ -30,10 +30,12 @@ def number_after(word: str, text: str) -> int | None:
     return int(found[1]) if found else None
 
 
-def run(net: Any, usage: list[str], sample: dict[str, Any]) -> list[Any]:
+def run(net: Any, usage: list[str], sample: dict[str, Any], unused: list[str]) -> list[Any]:
     """`usage` has the lines of pnnx's example script, the only place that says which axis it took for the batch."""
     extractor = net.create_extractor()
-    for index, array in enumerate(sample.values()):
+    for index, (name, array) in enumerate(sample.items()):
+        if name in unused:
+            continue
         lines = [line for line in usage if f'.input("in{index}"' in line]
         if not lines:
             raise RuntimeError(f"pnnx dropped input {index}")
@@ -66,4 +68,4 @@ def ask(question: Any) -> list[Any]:
     if net.load_param("model.ncnn.param") != 0 or net.load_model("model.ncnn.bin") != 0:
         raise RuntimeError("ncnn can't load what pnnx wrote")
     usage = Path("model_ncnn.py").read_text().splitlines()
-    return [run(net, usage, sample) for sample in question.samples]
+    return [run(net, usage, sample, question.unused_inputs) for sample in question.samples]

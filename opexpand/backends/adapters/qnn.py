@@ -22,6 +22,7 @@ VERSION = f"{onnxruntime_qnn.__version__} in ONNX Runtime {onnxruntime.__version
 TARGET = "qnn"
 PRECISION = "float16"
 PARALLEL = True
+REPORTS_PLACEMENT = True
 
 
 def ask(question: Any) -> list[Any]:

@@ -21,6 +21,7 @@ VERSION = "".join(f"{record.stem.split('-')[1]} for {PLATFORM}" for record in RE
 TARGET = "rknn-2.3"
 PRECISION = "float16"
 PARALLEL = True
+REPORTS_PLACEMENT = True
 
 
 def read_log() -> str:
@@ -49,6 +50,8 @@ def ask(question: Any) -> list[Any]:
         if op not in ("InputOperator", "OutputOperator"):
             question.on_cpu.append((op, name))
     require("init_runtime", toolkit.init_runtime())
-    runs = [toolkit.inference(list(each.values()), data_format=["nchw"] * len(each)) for each in question.samples]
+    # It drops an input that no node reads, and takes the others by position.
+    lists = [[each[name] for name in each if name not in question.unused_inputs] for each in question.samples]
+    runs = [toolkit.inference(arrays, data_format=["nchw"] * len(arrays)) for arrays in lists]
     require("inference", 0)
     return runs
