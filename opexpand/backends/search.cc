@@ -131,10 +131,8 @@ class Search {
     whole_seconds_ = std::max(whole_seconds_, Spent() - before);
     ++drafts_in_vain_;
     smallest_.clear();
-    const auto remoteness = [](const Graded& each) {
-      return std::pair(std::max(each.grade.level, Level::kWrong), each.grade.distance);
-    };
-    if (!closest_.draft || remoteness(last_) <= remoteness(closest_)) closest_ = last_;
+    const auto remoteness = [](const Graded& each) { return std::pair(each.grade.level, each.grade.distance); };
+    if (closest_.grade.level == Level::kRejected || remoteness(last_) < remoteness(closest_)) closest_ = last_;
     if (!last_.grade.fails()) return Accept();
     if (last_.grade.level == Level::kRejected && InlineWeights(draft->rewritten.model)) return true;
     if (last_.grade.level == Level::kRejected && LowerOpset(draft->rewritten.model.opset)) return true;

@@ -46,10 +46,7 @@ class LentFile : public MappedFile {
 
 bool NeedsDataFile(const std::vector<PendingTensor>& tensors, size_t other_bytes) {
   size_t size = other_bytes;
-  for (const PendingTensor& pending : tensors) {
-    if (DataFileOf(pending.tensor) != nullptr) return true;
-    size += pending.tensor.bytes().size();
-  }
+  for (const PendingTensor& pending : tensors) size += pending.tensor.bytes().size();
   return size > kLargestMessage;
 }
 

@@ -149,10 +149,10 @@ Tensor internal::AsInput(const Tensor& tensor, const GraphValue& input) {
   return converted;
 }
 
-Feeds ReadInputs(const Graph& graph, const std::string& folder) {
+Sample internal::ReadOneSample(const Graph& graph, const std::string& folder) {
   if (std::vector<Sample> samples = NumPySamples(graph, folder); !samples.empty()) {
     if (samples.size() > 1) ThrowInvalid("{}: has {} samples, but a run takes one", folder, samples.size());
-    return std::move(samples[0].inputs);
+    return std::move(samples[0]);
   }
   if (!std::filesystem::is_directory(folder)) ThrowInvalid("{}: no such folder", folder);
   Strings names;
@@ -165,8 +165,10 @@ Feeds ReadInputs(const Graph& graph, const std::string& folder) {
   for (const std::string& name : required) {
     if (!inputs.contains(name)) ThrowInvalid("{}: no input_N.pb holds input '{}'", folder, name);
   }
-  return inputs;
+  return {folder, std::move(inputs)};
 }
+
+Feeds ReadInputs(const Graph& graph, const std::string& folder) { return ReadOneSample(graph, folder).inputs; }
 
 std::vector<Sample> ReadSamples(const Graph& graph, const std::string& folder) {
   Strings outputs;

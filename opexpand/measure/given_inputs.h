@@ -1,12 +1,15 @@
-// A user's tensor, in the type of the input that it is for.
+// A user's inputs, in the types of the model's.
 #pragma once
 
-#include "opexpand/ir/graph.h"
+#include "opexpand/measure/samples.h"
 
 namespace opexpand::inline internal {
 
 // NumPy makes float64 and int64 unless it is told otherwise. So floats are rounded to the input's, and integers change
 // their width; int64 also becomes bools or floats. Throws if that loses a value. Any other tensor stays as it is.
 Tensor AsInput(const Tensor& tensor, const GraphValue& input);
+
+// As ReadInputs(), with a label that names the arrays which were left out.
+Sample ReadOneSample(const Graph& graph, const std::string& folder);
 
 }  // namespace opexpand::inline internal

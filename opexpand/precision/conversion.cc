@@ -47,7 +47,7 @@ void InferReachable(Graph& graph, const Context& context) {
 
 }  // namespace
 
-std::vector<KeptWide> ConvertSafely(Graph& graph, const Conversion& conversion, const Context& context) {
+std::vector<KeptWide> ConvertSafely(Graph& graph, const ConversionRequest& conversion, const Context& context) {
   const TypeMap& types = conversion.types;
   for (const auto& [from, to] : types) {
     if (!(IsFloat(from) && IsFloat(to)) && !(kIndexTypes.contains(from) && kIndexTypes.contains(to))) {

@@ -11,7 +11,7 @@
 
 namespace opexpand::inline internal {
 
-struct Conversion {
+struct ConversionRequest {
   TypeMap types;  // A float type to another, or int64 and int32 to each other.
   const Target& target;
   // Runs the inferred graph on the user's samples.
@@ -19,6 +19,6 @@ struct Conversion {
 };
 
 // Changes weights, inputs, outputs and all between. Returns what keeps its type.
-std::vector<KeptWide> ConvertSafely(Graph& graph, const Conversion& conversion, const Context& context);
+std::vector<KeptWide> ConvertSafely(Graph& graph, const ConversionRequest& conversion, const Context& context);
 
 }  // namespace opexpand::inline internal

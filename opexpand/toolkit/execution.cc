@@ -31,7 +31,7 @@ Sample MakeSample(Model& model, const std::string& path, const ExecutionRequest&
   const DimSizes sizes = BoundAndGetSizes(model, request.dims);
   if (!request.inputs.empty() && !request.values.empty()) ThrowInvalid("give --inputs or -i, not both");
   const std::string folder = ForRank(request.inputs, world);
-  if (!folder.empty()) return {.label = folder, .inputs = ReadInputs(model.graph, folder)};
+  if (!folder.empty()) return ReadOneSample(model.graph, folder);
   if (request.values.empty()) return NamingFile(path, [&] { return SeededSample(model, 0, sizes); });
   return SampleOf(ValuesForRank(request, world));
 }

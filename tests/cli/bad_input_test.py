@@ -292,7 +292,7 @@ class AtRunTime(ProgramTest):
         self.succeed("rewrite", "free.onnx", "-o", "m.onnx", "--target", "core", "--dim", "n=2:4")
         fitting = np.zeros((2, 3), np.float32)
         for a, b, *words in [
-            (fitting, fitting.astype(np.int64), "input 'b'", "int64"),
+            (fitting, fitting.astype(np.int32), "input 'b'", "int32"),
             (fitting, np.zeros((2, 4), np.float32), "input 'b'", "[2,4]"),
             (fitting, np.zeros(3, np.float32), "input 'b'", "[3]"),
             (fitting, np.zeros((3, 3), np.float32), "dim 'n'", "input 'b'"),

@@ -50,7 +50,7 @@ class Verify(ProgramTest):
     def test_bad_samples_get_a_message(self):
         verify = ["verify", self.write("m.onnx", parse(REMAINDER)), "m.onnx", "--inputs", "s.npz"]
         np.savez(self.folder / "s.npz", a=A, c=B)
-        self.expect_refusal(verify, 2, "s.npz", "'c'")
+        self.expect_refusal(verify, 2, "s.npz", "lacks input 'b'; it has c")
         self.write("s.npz", (self.folder / "s.npz").read_bytes()[:100])
         self.expect_refusal(verify, 2, "s.npz")
 
