@@ -1,5 +1,7 @@
 #include "opexpand/runtime/ort_session.h"
 
+#include <algorithm>
+#include <array>
 #include <filesystem>
 #include <mutex>
 
@@ -28,6 +30,22 @@ struct OrtStorage : Storage {
   OrtOwner<OrtValue> value;
 };
 
+// Its C API numbers the types as ONNX does, but for these.
+constexpr auto kRenumbered = std::to_array<std::pair<DType, ONNXTensorElementDataType>>(
+    {{DType::kUInt2, ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT2},
+     {DType::kInt2, ONNX_TENSOR_ELEMENT_DATA_TYPE_INT2},
+     {DType::kFloat8E8M0, static_cast<ONNXTensorElementDataType>(ONNX_TENSOR_ELEMENT_DATA_TYPE_INT2 + 1)}});
+
+DType FromOrt(ONNXTensorElementDataType element) {
+  const auto* found = std::ranges::find_if(kRenumbered, [&](const auto& each) { return each.second == element; });
+  return found != kRenumbered.end() ? found->first : DTypeFromNumber(element);
+}
+
+ONNXTensorElementDataType ToOrt(DType dtype) {
+  const auto* found = std::ranges::find_if(kRenumbered, [&](const auto& each) { return each.first == dtype; });
+  return found != kRenumbered.end() ? found->second : static_cast<ONNXTensorElementDataType>(dtype);
+}
+
 Tensor ToTensor(const OrtLibrary& ort, OrtOwner<OrtValue> value) {
   const OrtApi& api = ort.api();
   int is_tensor = 0;
@@ -37,7 +55,7 @@ Tensor ToTensor(const OrtLibrary& ort, OrtOwner<OrtValue> value) {
   const auto type = Make(ort, api.ReleaseTensorTypeAndShapeInfo, api.GetTensorTypeAndShape, value.get());
   ONNXTensorElementDataType element = ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
   ort.Check(api.GetTensorElementType(type.get(), &element));
-  const DType dtype = DTypeFromNumber(element);
+  const DType dtype = FromOrt(element);
   if (dtype == DType::kString) return {};
   size_t rank = 0;
   ort.Check(api.GetDimensionsCount(type.get(), &rank));
@@ -56,8 +74,7 @@ OrtOwner<OrtValue> ViewOf(const OrtLibrary& ort, const std::string& name, const 
   const OrtApi& api = ort.api();
   const auto memory = Make(ort, api.ReleaseMemoryInfo, api.CreateCpuMemoryInfo, OrtDeviceAllocator, OrtMemTypeDefault);
   return Make(ort, api.ReleaseValue, api.CreateTensorWithDataAsOrtValue, memory.get(), const_cast<void*>(tensor.data()),
-              tensor.bytes().size(), tensor.sizes().data(), tensor.sizes().size(),
-              static_cast<ONNXTensorElementDataType>(tensor.dtype()));
+              tensor.bytes().size(), tensor.sizes().data(), tensor.sizes().size(), ToOrt(tensor.dtype()));
 }
 
 OrtOwner<OrtSessionOptions> Settings(const OrtLibrary& ort, const OrtOptions& options) {

@@ -48,6 +48,12 @@ Tensor Narrowed(const Tensor& tensor, DType narrow, DType dtype) {
   return result;
 }
 
+std::string Exact(const SourceModel& model) { return WithExactProducts(model); }
+
+std::unique_ptr<StagedModel> Disturbing(OrtHost& host, const SourceModel& model, const Disturbance& how) {
+  return std::make_unique<StagedModel>(host, model, [&](const SourceModel& stage) { return Disturbed(stage, how); });
+}
+
 size_t SuspectCount(const std::vector<ElementCheck>& checks) {
   size_t count = 0;
   for (const ElementCheck& check : checks) count += check.CanWiden() ? check.suspect_count() : 0;
@@ -96,8 +102,8 @@ ModelPair::ModelPair(const Terms& terms, SourceModel original, SourceModel rewri
     : terms_(terms),
       original_(std::move(original)),
       rewritten_(std::move(rewritten)),
-      original_runner_(terms.host, WithExactProducts(original_)),
-      rewritten_runner_(terms.host, WithExactProducts(rewritten_)) {
+      original_runner_(terms.host, original_, Exact),
+      rewritten_runner_(terms.host, rewritten_, Exact) {
   constexpr double kManyElements = 1e8;
   double elements = 0;
   ForEachProto(original_.graph(), [&](const onnx::NodeProto& node) {
@@ -128,7 +134,7 @@ Feeds ModelPair::InputsOf(const SourceModel& model, const Feeds& inputs) const {
   return taken;
 }
 
-Attempt ModelPair::Run(HostedModel& runner, const Feeds& inputs) const {
+Attempt ModelPair::Run(StagedModel& runner, const Feeds& inputs) const {
   Attempt attempt = runner.Run(inputs);
   if (is_random_) runner.Unload();
   return attempt;
@@ -144,7 +150,7 @@ ElementRules ModelPair::RulesFor(const std::string& output) const {
 }
 
 // A few runs show how far most elements move. A rounding to a grid flips in only every other one.
-bool ModelPair::Widen(HostedModel& runner, const Feeds& inputs, const Feeds& undisturbed,
+bool ModelPair::Widen(StagedModel& runner, const Feeds& inputs, const Feeds& undisturbed,
                       std::vector<ElementCheck>& checks) const {
   constexpr int kMostRuns = 32;
   constexpr size_t kFewSuspects = 16;
@@ -188,7 +194,7 @@ std::vector<ElementCheck> ModelPair::Judge(const Feeds& inputs, const Feeds& exp
   if (SuspectCount(checks) == 0) return checks;
   if (!disturbed_original_) {
     const Disturbance how = {coarsest, narrowed_ ? &rewritten_.facts() : nullptr};
-    disturbed_original_ = std::make_unique<HostedModel>(terms_.host, Disturbed(original_, how));
+    disturbed_original_ = Disturbing(terms_.host, original_, how);
   }
   if (!Widen(*disturbed_original_, InputsOf(original_, inputs), expected, checks)) {
     std::ranges::for_each(checks, &ElementCheck::WidenByMagnitude);
@@ -202,8 +208,8 @@ std::vector<ElementCheck> ModelPair::Judge(const Feeds& inputs, const Feeds& exp
 // difference, or else an unstable formula would excuse itself.
 void ModelPair::AllowForOwnRoundings(const Feeds& inputs, const Feeds& actual, DType precision,
                                      std::vector<ElementCheck>& checks) {
-  const auto widen = [&](std::unique_ptr<HostedModel>& runner, const Disturbance& how) {
-    if (!runner) runner = std::make_unique<HostedModel>(terms_.host, Disturbed(rewritten_, how));
+  const auto widen = [&](std::unique_ptr<StagedModel>& runner, const Disturbance& how) {
+    if (!runner) runner = Disturbing(terms_.host, rewritten_, how);
     Widen(*runner, InputsOf(rewritten_, inputs), actual, checks);
   };
   const auto rounds_near_one = [](const OpSignature& op) { return op.traits.contains(OpTrait::kRoundsNearOne); };

@@ -6,7 +6,7 @@
 
 #include "opexpand/runtime/ort_host.h"
 #include "opexpand/verify/element_check.h"
-#include "opexpand/verify/source_model.h"
+#include "opexpand/verify/staged_model.h"
 
 namespace opexpand::inline internal {
 
@@ -46,21 +46,21 @@ class ModelPair {
   void Unload();
 
  private:
-  Attempt Run(HostedModel& runner, const Feeds& inputs) const;
+  Attempt Run(StagedModel& runner, const Feeds& inputs) const;
   void AllowForOwnRoundings(const Feeds& inputs, const Feeds& actual, DType precision,
                             std::vector<ElementCheck>& checks);
   // Returns false if the runner refuses.
-  bool Widen(HostedModel& runner, const Feeds& inputs, const Feeds& undisturbed,
+  bool Widen(StagedModel& runner, const Feeds& inputs, const Feeds& undisturbed,
              std::vector<ElementCheck>& checks) const;
 
   const Terms& terms_;
   SourceModel original_;
   SourceModel rewritten_;
-  HostedModel original_runner_;
-  HostedModel rewritten_runner_;
-  std::unique_ptr<HostedModel> disturbed_original_;
-  std::unique_ptr<HostedModel> disturbed_rewritten_;
-  std::unique_ptr<HostedModel> rewritten_near_one_;  // Disturbed only where runtimes have an absolute error.
+  StagedModel original_runner_;
+  StagedModel rewritten_runner_;
+  std::unique_ptr<StagedModel> disturbed_original_;
+  std::unique_ptr<StagedModel> disturbed_rewritten_;
+  std::unique_ptr<StagedModel> rewritten_near_one_;  // Disturbed only where runtimes have an absolute error.
   std::map<std::string, DType> precisions_;          // By output.
   bool narrowed_ = false;
   bool is_random_ = false;
