@@ -49,6 +49,12 @@ Opaque ExtrasOf(const onnx::NodeProto& node) {
   auto extras = Annotations<onnx::NodeProto>(node);
   if (!node.overload().empty()) extras.set_overload(node.overload());
   *extras.mutable_device_configurations() = node.device_configurations();
+  for (const onnx::AttributeProto& attribute : node.attribute()) {
+    if (attribute.doc_string().empty()) continue;
+    onnx::AttributeProto& kept = *extras.add_attribute();
+    kept.set_name(attribute.name());
+    kept.set_doc_string(attribute.doc_string());
+  }
   return Pack(extras);
 }
 

@@ -288,6 +288,8 @@ class GraphWriter {
     const OpsetSpelling& spelling = spellings_[id];
     const OpSignature& signature = node.op.signature();
     Unpack(node.extras, proto);
+    Repeated<onnx::AttributeProto> described;
+    if (proto.attribute_size() > 0) described.Swap(proto.mutable_attribute());
     if (!node_names_[id].empty()) proto.set_name(node_names_[id]);
     proto.set_op_type(signature.type());
     const bool is_canonical = !spelling.obstacle.empty() && output_.purpose == WriteFor::kSnapshot;
@@ -319,6 +321,10 @@ class GraphWriter {
         WithContext([&] { return graph_.Describe(node); },
                     [&] { GraphWriter(**subgraph, output_, this, &node).Write(*written.mutable_g()); });
       }
+    }
+    for (const onnx::AttributeProto& each : described) {
+      const auto written = std::ranges::find(*proto.mutable_attribute(), each.name(), &onnx::AttributeProto::name);
+      if (written != proto.mutable_attribute()->end()) written->set_doc_string(each.doc_string());
     }
     if (node.origin) RecordOrigin(*node.origin, proto);
   }

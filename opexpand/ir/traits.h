@@ -89,6 +89,17 @@ struct ByteWeights {
   size_t zero_point;
 };
 
+// Matrices of rank 3 whose codes fill the bytes of the last axis from the lowest bit on, as their zero points do.
+struct PackedWeights {
+  struct Inputs {
+    size_t codes;
+    size_t scales;
+    size_t zero_points;
+  };
+  std::string bits;  // The attribute with the width of a code.
+  std::vector<Inputs> matrices;
+};
+
 class OpTraits {
  public:
   // Also adds those that they imply.
@@ -111,6 +122,7 @@ class OpTraits {
   // An integer attribute that lets a runtime choose among results, and the value of it that leaves no choice.
   std::optional<std::pair<std::string, int64_t>> latitude;
   std::vector<ByteWeights> byte_weights;
+  std::optional<PackedWeights> packed_weights;
   // The optional inputs that count as zeros if they are absent.
   std::vector<size_t> zero_defaults;
 

@@ -113,6 +113,8 @@ ModelPair::ModelPair(const Terms& terms, SourceModel original, SourceModel rewri
     }
   });
   is_costly_ = elements > kManyElements;
+  constexpr int64_t kManyWeights = 64'000'000;
+  is_heavy_ = original_.ConstantElements() > kManyWeights;
   for (const std::string& output : original_.outputs()) {
     const DType own = original_.PrecisionOf(output, /*with_constants=*/false);
     const DType other = rewritten_.PrecisionOf(output, /*with_constants=*/!IsHalf(own));
@@ -134,7 +136,9 @@ Feeds ModelPair::InputsOf(const SourceModel& model, const Feeds& inputs) const {
   return taken;
 }
 
-Attempt ModelPair::Run(StagedModel& runner, const Feeds& inputs) const {
+Attempt ModelPair::Run(StagedModel& runner, const Feeds& inputs) {
+  if (is_heavy_ && last_runner_ != nullptr && last_runner_ != &runner) last_runner_->Unload();
+  last_runner_ = &runner;
   Attempt attempt = runner.Run(inputs);
   if (is_random_) runner.Unload();
   return attempt;
@@ -151,7 +155,7 @@ ElementRules ModelPair::RulesFor(const std::string& output) const {
 
 // A few runs show how far most elements move. A rounding to a grid flips in only every other one.
 bool ModelPair::Widen(StagedModel& runner, const Feeds& inputs, const Feeds& undisturbed,
-                      std::vector<ElementCheck>& checks) const {
+                      std::vector<ElementCheck>& checks) {
   constexpr int kMostRuns = 32;
   constexpr size_t kFewSuspects = 16;
   bool ran = false;
@@ -221,6 +225,7 @@ void ModelPair::AllowForOwnRoundings(const Feeds& inputs, const Feeds& actual, D
 }
 
 void ModelPair::Unload() {
+  last_runner_ = nullptr;
   original_runner_.Unload();
   rewritten_runner_.Unload();
   disturbed_original_.reset();

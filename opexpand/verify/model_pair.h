@@ -30,6 +30,8 @@ class ModelPair {
   bool is_random() const { return is_random_; }
   // A run takes about a second or more.
   bool is_costly() const { return is_costly_; }
+  // Its weights are too many to be in memory twice.
+  bool is_heavy() const { return is_heavy_; }
   bool rewritten_is_refused() const { return rewritten_runner_.is_refused(); }
 
   // Each takes what it needs of the inputs. Both get them as the narrower of their two types holds them.
@@ -46,12 +48,11 @@ class ModelPair {
   void Unload();
 
  private:
-  Attempt Run(StagedModel& runner, const Feeds& inputs) const;
+  Attempt Run(StagedModel& runner, const Feeds& inputs);
   void AllowForOwnRoundings(const Feeds& inputs, const Feeds& actual, DType precision,
                             std::vector<ElementCheck>& checks);
   // Returns false if the runner refuses.
-  bool Widen(StagedModel& runner, const Feeds& inputs, const Feeds& undisturbed,
-             std::vector<ElementCheck>& checks) const;
+  bool Widen(StagedModel& runner, const Feeds& inputs, const Feeds& undisturbed, std::vector<ElementCheck>& checks);
 
   const Terms& terms_;
   SourceModel original_;
@@ -65,6 +66,8 @@ class ModelPair {
   bool narrowed_ = false;
   bool is_random_ = false;
   bool is_costly_ = false;
+  bool is_heavy_ = false;
+  StagedModel* last_runner_ = nullptr;
 };
 
 // The two models' messages. An attribute that leaves a runtime a choice is pinned where the original leaves one, and

@@ -83,10 +83,7 @@ class Verifier {
       return result_.samples[task.index].runs[0].verdict == Verdict::kNotVerified;
     };
     // A second opinion is not worth a second copy of large weights.
-    constexpr int64_t kManyWeights = 64'000'000;
-    if (!terms_.has_halves && models_.original().ConstantElements() > kManyWeights) {
-      std::erase_if(tasks_, std::not_fn(lacks_judge));
-    }
+    if (!terms_.has_halves && models_.is_heavy()) std::erase_if(tasks_, std::not_fn(lacks_judge));
     CheckOnExecutor(original_.model(),
                     std::ranges::any_of(tasks_, lacks_judge) ? rewritten_.AsWritten() : rewritten_.model(), tasks_,
                     context_, kernels_, options_, result_);

@@ -39,6 +39,11 @@ TEST_F(ModelFile, KeepsWhatItDoesNotUnderstand) {
   graph.mutable_output(0)->set_doc_string("of the output");
   graph.mutable_value_info(0)->set_doc_string("of the value");
   graph.mutable_node(0)->set_doc_string("of the node");
+  onnx::AttributeProto& level = *graph.mutable_node(graph.node_size() - 1)->add_attribute();
+  level.set_name("level");
+  level.set_type(onnx::AttributeProto::INT);
+  level.set_i(3);
+  level.set_doc_string("of the attribute");
   graph.mutable_node(0)->add_metadata_props()->set_key("stack");
   EXPECT_EQ(Written(Loaded(source)).SerializeAsString(), source.SerializeAsString());
 }

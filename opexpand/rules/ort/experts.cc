@@ -195,6 +195,7 @@ void AddOrtExpertRules(RuleRegistry& rules) {
       .Attr("accuracy_level", 0)
       .Latitude("accuracy_level", 0)
       .Traits({OpTrait::kReinterpretsBits});  // Its type tells the layout of its weights.
+  quantized.traits.packed_weights = {"expert_weight_bits", {{2, 3, 11}, {5, 6, 12}, {8, 9, 13}}};
 
   AddMixtureRules(rules, "com.microsoft.MoE", kPlain)
       .Sample(R"((T[n,4] x, T[n,6] p, T[6,6,4] up, T[6,6] b, T[6,4,3] down, T[6,4] c) => (y) {
