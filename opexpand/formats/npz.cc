@@ -50,7 +50,7 @@ void ForEachInNpz(const std::string& path,
     for (mz_uint index = 0; index < mz_zip_reader_get_num_files(&archive); ++index) {
       mz_zip_archive_file_stat entry{};
       if (mz_zip_reader_file_stat(&archive, index, &entry) == 0) ThrowDamaged(archive);
-      const std::string name = entry.m_filename;
+      std::string name = entry.m_filename;
       WithContext([&] { return name; },
                   [&] { visit(name.substr(0, name.rfind(".npy")), [&] { return Open(archive, entry); }); });
     }

@@ -1,5 +1,7 @@
 #include "opexpand/measure/graph_probe.h"
 
+#include <algorithm>
+
 #include "opexpand/analysis/magnitudes.h"
 #include "opexpand/ir/excerpt.h"
 #include "opexpand/ir/readers.h"

@@ -1,5 +1,7 @@
 #include "opexpand/measure/probe.h"
 
+#include <algorithm>
+
 namespace opexpand::inline internal {
 namespace {
 

@@ -127,7 +127,7 @@ std::optional<SoughtSample> SampleSource::Seek(const Wish& wish) try {
       sought.sample.label += Format(", {}={:g}", name, tensor.DoubleAt(0));
     sought.reference = run_(sought.sample.inputs);
     // Seeded integers may be out of range for what they index.
-    for (double limit = 4; sought.reference.refusal && !first && limit > 0; --limit) {
+    for (int limit = 4; sought.reference.refusal && !first && limit > 0; --limit) {
       TryChanged(sought, [&](const GraphValue& input, ValueId, double element) {
         return IsIndex(input) && !wish.settings.contains(input.name)
                    ? std::optional(std::fmod(std::abs(element), limit))

@@ -117,7 +117,8 @@ class WholeOutput(ProgramTest):
 
     def test_weights_that_change_twice_are_not_held_in_memory(self) -> None:
         count, size = 32, 1024
-        step = "u{0} = Transpose(w{0}) m{0} = MatMul(x{0}, u{0}) s{0} = Mul(m{0}, k) t{0} = Mul(s{0}, k) x{1} = Relu(t{0}) "
+        step = "u{0} = Transpose(w{0}) m{0} = MatMul(x{0}, u{0}) "
+        step += "s{0} = Mul(m{0}, k) t{0} = Mul(s{0}, k) x{1} = Relu(t{0}) "
         layers = "".join(step.format(i, i + 1) for i in range(count))
         model = parse(f"g (float[1,{size}] x0) => (float[1,{size}] x{count}) <float k = {{2}}> {{ {layers} }}")
         weights = np.arange(count * size * size, dtype=np.float32).reshape(count, size, size)

@@ -1,4 +1,6 @@
 // ONNX Runtime's ops on quantised weights.
+#include <algorithm>
+
 #include "opexpand/rules/coordinates.h"
 #include "opexpand/rules/operands.h"
 #include "opexpand/rules/packed_bits.h"
