@@ -77,7 +77,8 @@ struct Finding {
 // Backends have their own types and ranks, so only the elements count.
 Finding CompareElements(const Tensor& actual, const Expectation& expectation, const Allowance& allowance) {
   const auto& [expected, usual, step, chance] = expectation;
-  if (actual.element_count() != expected.element_count() || !IsCompute(actual.dtype())) {
+  const bool has_any_size = chance != nullptr && chance->count > 0;
+  if ((actual.element_count() != expected.element_count() && !has_any_size) || !IsCompute(actual.dtype())) {
     return {Format("it is {}[{}], not [{}]", actual.dtype(), Join(actual.sizes(), ","), Join(expected.sizes(), ","))};
   }
   // An output of zeros has the noise of what it usually holds.
@@ -97,7 +98,7 @@ Finding CompareElements(const Tensor& actual, const Expectation& expectation, co
   }
   const double atol = budget.tolerance.atol;
   if (chance != nullptr) budget.least_atol = atol + LeewayOf(*chance);
-  const Differences found = Measure(actual, expected, budget);
+  const Differences found = has_any_size ? Differences() : Measure(actual, expected, budget);
   const std::string mismatch = MismatchText(actual, expected, found.misses);
   if (chance != nullptr && mismatch.empty()) return {DistributionMismatch(actual, expected, *chance, atol), 0, 0};
   return {mismatch, found.largest_error / scale, std::min(found.distance, 1.0)};

@@ -164,12 +164,10 @@ class Chooser {
         for (const std::vector<Tensor>& run : runs) draws.push_back(run[i]);
         if (!IsCompute(draws[0].dtype()) || std::ranges::count(draws, draws[0]) == kDrawsForChance) continue;
         random.insert(i);
-        Tensor& expected = samples_.expected[sample][i];
-        if (std::ranges::all_of(draws, [&](const Tensor& draw) { return draw && draw.sizes() == expected.sizes(); })) {
-          samples_.chances[{sample, i}] = ChanceOf(draws);
-        } else {
-          expected = Tensor();
-        }
+        // The expected value is a draw too.
+        draws.push_back(samples_.expected[sample][i]);
+        std::erase_if(draws, [](const Tensor& draw) { return !draw; });
+        samples_.chances[{sample, i}] = ChanceOf(draws);
       }
     }
     for (const size_t i : random) {

@@ -22,6 +22,10 @@ std::pair<double, double> MeanAndDeviation(const Tensor& tensor) {
   return {mean, std::sqrt(variance)};
 }
 
+bool IsFinite(const Tensor& tensor) {
+  return std::ranges::all_of(tensor.ToDoubles(), [](double value) { return std::isfinite(value); });
+}
+
 template <class Figure>
 double Span(const std::vector<Tensor>& draws, const Figure& figure) {
   std::vector<double> figures;
@@ -35,8 +39,9 @@ double Span(const std::vector<Tensor>& draws, const Figure& figure) {
 
 Chance ChanceOf(const std::vector<Tensor>& draws) {
   Chance chance = {.mean = Span(draws, [](const Tensor& draw) { return MeanAndDeviation(draw).first; }),
-                   .deviation = Span(draws, [](const Tensor& draw) { return MeanAndDeviation(draw).second; })};
-  for (int64_t i = 0; i < draws[0].element_count(); ++i) {
+                   .deviation = Span(draws, [](const Tensor& draw) { return MeanAndDeviation(draw).second; }),
+                   .count = Span(draws, [](const Tensor& draw) { return static_cast<double>(draw.element_count()); })};
+  for (int64_t i = 0; chance.count == 0 && i < draws[0].element_count(); ++i) {
     chance.element = std::max(chance.element, Span(draws, [&](const Tensor& draw) { return draw.DoubleAt(i); }));
   }
   return chance;
@@ -45,6 +50,10 @@ Chance ChanceOf(const std::vector<Tensor>& draws) {
 double LeewayOf(const Chance& chance) { return kSpans * chance.element; }
 
 std::string DistributionMismatch(const Tensor& actual, const Tensor& draw, const Chance& chance, double atol) {
+  if (std::abs(static_cast<double>(actual.element_count() - draw.element_count())) > kSpans * chance.count) {
+    return Format("it has {} random elements, not about {}", actual.element_count(), draw.element_count());
+  }
+  if (IsFinite(draw) && !IsFinite(actual)) return "some of its random elements are not finite";
   const auto [mean, deviation] = MeanAndDeviation(actual);
   const auto [its_mean, its_deviation] = MeanAndDeviation(draw);
   if (std::abs(mean - its_mean) <= kSpans * chance.mean + atol &&

@@ -13,15 +13,17 @@ struct Chance {
   double element = 0;
   double mean = 0;
   double deviation = 0;
+  double count = 0;  // Of elements. Unless it is 0, no element has a counterpart.
 };
 
 inline constexpr int kDrawsForChance = 16;
-// They have one shape.
+
 Chance ChanceOf(const std::vector<Tensor>& draws);
 
 // How far an element may be from that of one draw.
 double LeewayOf(const Chance& chance);
-// Empty if the mean and the deviation of the elements are those of the draw, within chance and `atol`.
+// Empty if the elements are as many as those of the draw, as finite, and of its mean and deviation, within chance and
+// `atol`.
 std::string DistributionMismatch(const Tensor& actual, const Tensor& draw, const Chance& chance, double atol);
 
 }  // namespace opexpand::inline internal

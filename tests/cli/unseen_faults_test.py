@@ -114,6 +114,12 @@ class Backend(ProgramTest):
         for fault in ("y = y * 0", "y = y + 2", "y = y * np.nan"):
             self.expect_only_the_fault_to_fail(model, fault)
 
+    def test_a_random_output_may_have_a_random_size(self):
+        model = "(float[512] x) => (float[?] y) <float half = {0.5}> {"
+        model += " r = RandomUniformLike(x) k = Less(r, half) y = Compress(r, k) }"
+        for fault in ("y = y[:2]", "y = y + 1"):
+            self.expect_only_the_fault_to_fail(model, fault)
+
     def test_length_one_is_asked_about(self):
         self.expect_only_the_fault_to_fail("(float[2,n] x) => (float[2,n] y) { y = Exp(x) }", "y *= y.shape[1] > 1")
 
