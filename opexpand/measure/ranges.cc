@@ -18,6 +18,9 @@ void ForEachMagnitude(const Tensor& tensor, const Visit& visit) {
   });
 }
 
+// A slice that is only somewhat smaller may be a quiet channel, which is summed from the same values as the loud ones.
+double HeadroomAt(double share) { return std::clamp(1024 * share, 4.0, 16.0); }
+
 }  // namespace
 
 double LargestBelow(const Tensor& tensor, double limit) {
@@ -38,9 +41,9 @@ double LargestOfData(const Tensor& tensor, double limit) {
 
 OwnRanges::OwnRanges(const Tensor& tensor, double largest) {
   constexpr int64_t kLeastElements = 8;  // That are not 0. Fewer may be small by chance.
-  constexpr double kFarSmaller = 1.0 / 16;
+
   constexpr double kNoise = 2e-5;  // What a cancellation leaves in float32.
-  constexpr double kHeadroom = 4;
+
   const int64_t count = tensor.element_count();
   int64_t stride = count;
   for (const int64_t size : count > 0 ? tensor.sizes() : Ints()) {
@@ -57,7 +60,7 @@ OwnRanges::OwnRanges(const Tensor& tensor, double largest) {
     });
     for (int64_t slice = 0; slice < size; ++slice) {
       double& share = shares[slice];
-      share = counts[slice] >= kLeastElements && share < kFarSmaller && share > kNoise ? kHeadroom * share : 1;
+      share = counts[slice] >= kLeastElements && share > kNoise ? std::min(1.0, HeadroomAt(share) * share) : 1;
     }
     if (std::ranges::min(shares) < 1) axes_.push_back({stride, std::move(shares)});
   }
