@@ -1,6 +1,7 @@
 # The headers that are installed. Any other is internal, and no header here may include one;
 # the test `layout` sees to that.
 set(OPEXPAND_PUBLIC_HEADERS
+    accuracy/report.h
     backends/report.h
     distributed/transport.h distributed/world.h
     emitter/emitter.h emitter/helpers.h emitter/value.h

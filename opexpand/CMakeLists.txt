@@ -59,6 +59,7 @@ opexpand_folder(measure 2 nlohmann_json::nlohmann_json)
 opexpand_folder(verify 2 ${onnx} nlohmann_json::nlohmann_json)
 opexpand_folder(testing 1)
 opexpand_folder(backends 1 ${onnx} nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus)
+opexpand_folder(accuracy 1)
 opexpand_folder(toolkit 1 nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 
 # Boost.Graph's writer is slow to optimise, and Graphviz takes the time anyway.

@@ -23,6 +23,8 @@ struct Allowance {
 
   // From here on any value will do for a huge one. Inside a model it is as a rule a mask's, which backends clamp.
   double huge_enough;
+  // Over several quantised layers, codes that tip make others tip, so only the sum of the errors is bounded.
+  bool by_noise;
 };
 
 // A runtime that multiplies by quantised weights as they are rounds the other factor too.
@@ -34,6 +36,10 @@ bool RoundsToGrid(const Graph& graph) {
         node.op.Is(OpTrait::kRoundsToGrid) || (weights != kNoNode && owner.node(weights).op.Is(OpTrait::kDequantizes));
   });
   return rounds;
+}
+
+bool QuantisesSeveralTimes(const Graph& graph) {
+  return std::ranges::count_if(graph.nodes(), [](const Node& node) { return node.op.Is(OpTrait::kRoundsToGrid); }) > 2;
 }
 
 // How far apart the neighbouring values of a quantised output are, which may be rounded either way; 0 for any other.
@@ -58,7 +64,7 @@ Allowance AllowanceFor(const Graph& graph, const Backend& backend, Extent extent
                                                                  : Tolerance{1e-3, 5e-4};
   if (extent == Extent::kNode) shares = {shares.rtol / 2, shares.atol / 2};
   const double huge = precision == DType::kFloat16 ? kNearFloat16Limit : kNearFloat32Limit;
-  return {shares, huge, extent == Extent::kWhole ? huge : 1};
+  return {shares, huge, extent == Extent::kWhole ? huge : 1, extent != Extent::kNode && QuantisesSeveralTimes(graph)};
 }
 
 struct Expectation {
@@ -73,6 +79,16 @@ struct Finding {
   double largest_error = 0;
   double distance = 1;
 };
+
+// The errors are 20 dB below the values, and none stands out, in a part with a range of its own either.
+bool IsQuantisationNoise(const Tensor& actual, const Tensor& expected, Budget budget, const Differences& found,
+                         double scale) {
+  constexpr double kMostDistance = 0.1;
+  constexpr double kMostShareOfScale = 0.1;
+  if (found.misses.empty() || !(found.distance <= kMostDistance)) return false;
+  budget.tolerance.atol = kMostShareOfScale * scale;
+  return Measure(actual, expected, budget).misses.empty();
+}
 
 // Backends have their own types and ranks, so only the elements count.
 Finding CompareElements(const Tensor& actual, const Expectation& expectation, const Allowance& allowance) {
@@ -99,7 +115,9 @@ Finding CompareElements(const Tensor& actual, const Expectation& expectation, co
   const double atol = budget.tolerance.atol;
   if (chance != nullptr) budget.least_atol = atol + LeewayOf(*chance);
   const Differences found = has_any_size ? Differences() : Measure(actual, expected, budget);
-  const std::string mismatch = MismatchText(actual, expected, found.misses);
+  const bool is_noise =
+      allowance.by_noise && IsFloat(expected.dtype()) && IsQuantisationNoise(actual, expected, budget, found, scale);
+  const std::string mismatch = is_noise ? "" : MismatchText(actual, expected, found.misses);
   if (chance != nullptr && mismatch.empty()) return {DistributionMismatch(actual, expected, *chance, atol), 0, 0};
   return {mismatch, found.largest_error / scale, std::min(found.distance, 1.0)};
 }

@@ -10,6 +10,7 @@ namespace opexpand::cli {
 std::unique_ptr<Command> RewriteCommand();
 std::unique_ptr<Command> CheckCommand();
 std::unique_ptr<Command> VerifyCommand();
+std::unique_ptr<Command> CompareCommand();
 std::unique_ptr<Command> RunCommand();
 std::unique_ptr<Command> BenchCommand();
 std::unique_ptr<Command> ShowCommand();

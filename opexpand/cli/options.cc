@@ -66,17 +66,19 @@ NamedBounds DimOptions::Parse() const {
   return bounds;
 }
 
-void ComparisonOptions::Declare(Arguments& arguments) {
+void ComparisonOptions::Declare(Arguments& arguments, Use use) {
   ComparisonRequest& request = request_;
   arguments.Option("--inputs", "DIR|FILE.npz", request.inputs,
-                   "Samples to check too: .npz, NAME.npy or input_N.pb files, with any outputs");
+                   use == Use::kJudging ? "Samples to check too: .npz, NAME.npy or input_N.pb files, with any outputs"
+                                        : "The samples: .npz, NAME.npy or input_N.pb files (default: seeded ones)");
   arguments.Option("-i,--input", "NAME=FILE", files_, "One input of one more sample, from a .npy or .pb file");
+  arguments.Option("--ort", "LIB", request.ort, "Another ONNX Runtime library than the one that comes with opexpand");
+  arguments.Option("--ort-ops", "LIB", request.ort_ops, "A library of custom ops for ONNX Runtime");
+  if (use == Use::kMeasuring) return;
   arguments.Option("--save-failure", "DIR", request.save_failure,
                    "Write the piece that differs there, with its inputs");
   arguments.Option("--rtol", "R", request.rtol, "Relative tolerance for floats (default: by dtype)");
   arguments.Option("--atol", "A", request.atol, "Absolute tolerance for floats (default: for each element)");
-  arguments.Option("--ort", "LIB", request.ort, "Another ONNX Runtime library than the one that comes with opexpand");
-  arguments.Option("--ort-ops", "LIB", request.ort_ops, "A library of custom ops for ONNX Runtime");
 }
 
 ComparisonRequest ComparisonOptions::Parse(const Graph& graph) const {
@@ -85,13 +87,17 @@ ComparisonRequest ComparisonOptions::Parse(const Graph& graph) const {
   return request;
 }
 
-void BackendOptions::Declare(Arguments& arguments) {
+void BackendOptions::Declare(Arguments& arguments, Use use) {
   arguments.Option("--backend", "NAME|ADAPTER.py", request_.name,
-                   "Rewrite until this backend is seen to compute the model right: " + Join(BuiltinBackendNames()));
+                   Format("{}: {}",
+                          use == Use::kJudging ? "Rewrite until this backend is seen to compute the model right"
+                                               : "Run the other model on this backend",
+                          Join(BuiltinBackendNames())));
   arguments.Option("--backend-python", "PYTHON", request_.python,
                    Format("The interpreter that has its package (default: {})", TheHost().python));
   arguments.Option("--backend-timeout", "SECONDS", request_.timeout,
                    "How long it may take over one model (default: by the model's size)");
+  if (use == Use::kMeasuring) return;
   arguments.Option("--backend-budget", "SECONDS", request_.budget,
                    "How long the search may take (default: at least 75 of the backend's)");
   arguments.Option("--learn", "FILE.toml", request_.learn,

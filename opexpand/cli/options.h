@@ -39,10 +39,13 @@ class DimOptions {
   Strings dims_;
 };
 
+// A command that only measures takes fewer options than one that gives a verdict.
+enum class Use { kJudging, kMeasuring };
+
 // How results are compared: --inputs, -i, --rtol, --atol, --ort, --ort-ops and --save-failure.
 class ComparisonOptions {
  public:
-  void Declare(Arguments& arguments);
+  void Declare(Arguments& arguments, Use use = Use::kJudging);
   ComparisonRequest Parse(const Graph& graph) const;
 
  private:
@@ -53,7 +56,7 @@ class ComparisonOptions {
 // --backend and its settings.
 class BackendOptions {
  public:
-  void Declare(Arguments& arguments);
+  void Declare(Arguments& arguments, Use use = Use::kJudging);
   std::optional<BackendRequest> Parse() const;
 
  private:

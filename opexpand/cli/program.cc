@@ -20,6 +20,7 @@ std::vector<NamedCommand> Commands() {
   commands.emplace_back("check", "Tell what is illegal for a target, what mends it, and what is blocked",
                         CheckCommand());
   commands.emplace_back("verify", "Compare a rewritten model with its original", VerifyCommand());
+  commands.emplace_back("compare", "Tell how near two models are, and which layers lose the rest", CompareCommand());
   commands.emplace_back("run", "Run a model on opexpand's executor", RunCommand());
   commands.emplace_back("bench", "Time a model on opexpand's executor", BenchCommand());
   commands.emplace_back("show", "Print a model with its inferred types, or draw it", ShowCommand());

@@ -87,8 +87,8 @@ bool MayBecome(DType given, DType wanted) {
          (given == DType::kInt64 || (IsFloat(given) && IsFloat(wanted)) || (IsInteger(given) && IsInteger(wanted)));
 }
 
-// None if the path is neither one of NumPy's files nor a folder with such.
-std::vector<Sample> NumPySamples(const Graph& graph, const std::filesystem::path& path) {
+// Returns false if the path is neither one of NumPy's files nor a folder with such.
+bool ForEachNumPySample(const Graph& graph, const std::filesystem::path& path, const SampleVisitor& visit) {
   std::set<std::filesystem::path> files;
   std::error_code error;
   if (!std::filesystem::is_directory(path, error)) {
@@ -100,7 +100,7 @@ std::vector<Sample> NumPySamples(const Graph& graph, const std::filesystem::path
       if (!is_macos_metadata) files.insert(entry.path());
     }
   }
-  std::vector<Sample> samples;
+  bool has_archive = false;
   std::vector<std::filesystem::path> arrays;
   for (const std::filesystem::path& file : files) {
     if (HasExtension(file.string(), ".npy")) arrays.push_back(file);
@@ -109,7 +109,8 @@ std::vector<Sample> NumPySamples(const Graph& graph, const std::filesystem::path
     ForEachInNpz(file, [&](const std::string& name, const auto& open) {
       sample.Add(name, [&] { return open().ReadElements(); });
     });
-    samples.push_back(std::move(sample).Finish());
+    visit(std::move(sample).Finish());
+    has_archive = true;
   }
   const auto is_named = [&](const std::filesystem::path& array) {
     const auto has_its_name = [&](const GraphInput& input) { return graph.value(input.value).name == array.stem(); };
@@ -121,15 +122,16 @@ std::vector<Sample> NumPySamples(const Graph& graph, const std::filesystem::path
     for (const std::filesystem::path& array : arrays) {
       NamedSample sample(graph, array.filename());
       sample.Add("arr_0", [&] { return ReadTensor(array).tensor; });
-      samples.push_back(std::move(sample).Finish());
+      visit(std::move(sample).Finish());
     }
   } else if (!arrays.empty()) {
     NamedSample sample(graph, path);
-    for (const std::filesystem::path& array : arrays)
+    for (const std::filesystem::path& array : arrays) {
       sample.Add(array.stem(), [&] { return ReadTensor(array).tensor; });
-    samples.push_back(std::move(sample).Finish());
+    }
+    visit(std::move(sample).Finish());
   }
-  return samples;
+  return has_archive || !arrays.empty();
 }
 
 }  // namespace
@@ -150,7 +152,8 @@ Tensor internal::AsInput(const Tensor& tensor, const GraphValue& input) {
 }
 
 Sample internal::ReadOneSample(const Graph& graph, const std::string& folder) {
-  if (std::vector<Sample> samples = NumPySamples(graph, folder); !samples.empty()) {
+  std::vector<Sample> samples;
+  if (ForEachNumPySample(graph, folder, [&](Sample sample) { samples.push_back(std::move(sample)); })) {
     if (samples.size() > 1) ThrowInvalid("{}: has {} samples, but a run takes one", folder, samples.size());
     return std::move(samples[0]);
   }
@@ -170,17 +173,22 @@ Sample internal::ReadOneSample(const Graph& graph, const std::string& folder) {
 
 Feeds ReadInputs(const Graph& graph, const std::string& folder) { return ReadOneSample(graph, folder).inputs; }
 
-std::vector<Sample> ReadSamples(const Graph& graph, const std::string& folder) {
+void internal::ForEachSample(const Graph& graph, const std::string& folder, const SampleVisitor& visit) {
+  if (ForEachNumPySample(graph, folder, visit)) return;
   Strings outputs;
   for (const GraphOutput& output : graph.outputs) outputs.push_back(output.name);
-  std::vector<Sample> samples = NumPySamples(graph, folder);
-  if (!samples.empty()) return samples;
   const auto read = [&](const std::string& set) {
-    samples.push_back({set, ReadInputs(graph, set), ReadNumbered(set, "output", outputs, outputs)});
+    visit({set, ReadInputs(graph, set), ReadNumbered(set, "output", outputs, outputs)});
   };
-  const auto next_set = [&] { return std::filesystem::path(folder) / Format("test_data_set_{}", samples.size()); };
-  while (std::filesystem::is_directory(next_set())) read(next_set());
-  if (samples.empty()) read(folder);
+  size_t count = 0;
+  const auto next_set = [&] { return std::filesystem::path(folder) / Format("test_data_set_{}", count); };
+  for (; std::filesystem::is_directory(next_set()); ++count) read(next_set());
+  if (count == 0) read(folder);
+}
+
+std::vector<Sample> ReadSamples(const Graph& graph, const std::string& folder) {
+  std::vector<Sample> samples;
+  ForEachSample(graph, folder, [&](Sample sample) { samples.push_back(std::move(sample)); });
   return samples;
 }
 

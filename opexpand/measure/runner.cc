@@ -23,25 +23,32 @@ void MakeStrict(Graph& graph) {
   }
 }
 
-Executor StrictExecutor(Model model, const Context& context, const KernelRegistry& kernels, bool fuse = true) {
+Executor StrictExecutor(Model model, const Context& context, const KernelRegistry& kernels, bool fuse) {
   MakeStrict(model.graph);
   return {model, context, kernels, {.fuse = fuse}};
 }
 
-Runner Running(const Graph& graph, Executor executor) {
+// Only what InputsFor() and the outputs' names need.
+Graph InterfaceOf(const Graph& graph) {
   Graph interface;
-  for (const GraphInput& input : graph.inputs)
+  for (const GraphInput& input : graph.inputs) {
     interface.AddInput(graph.value(input.value).name, graph.value(input.value).abstract);
+  }
   interface.outputs = graph.outputs;
-  return [interface, shared = std::make_shared<Executor>(std::move(executor))](const Feeds& inputs) {
-    return Try([&] {
-      Feeds named;
-      size_t index = 0;
-      for (Tensor& output : shared->Run(InputsFor(interface, inputs)))
-        named[interface.outputs[index++].name] = std::move(output);
-      return named;
-    });
-  };
+  return interface;
+}
+
+Runner Running(const Graph& graph, Executor executor) {
+  return
+      [interface = InterfaceOf(graph), shared = std::make_shared<Executor>(std::move(executor))](const Feeds& inputs) {
+        return Try([&] {
+          Feeds named;
+          size_t index = 0;
+          for (Tensor& output : shared->Run(InputsFor(interface, inputs)))
+            named[interface.outputs[index++].name] = std::move(output);
+          return named;
+        });
+      };
 }
 
 }  // namespace
@@ -59,12 +66,13 @@ Runner OnStrictExecutor(const Model& model, const Context& context, const Kernel
   return OnExecutor(model, [&] { return StrictExecutor(model, context, kernels, fuse); });
 }
 
-Runner OnEither(const Model& model, const Runtimes& runtimes) {
+Runner OnEither(const Model& model, const Runtimes& runtimes, bool fuse) {
   try {
-    return Running(model.graph, StrictExecutor(model, runtimes.context, runtimes.kernels));
+    return Running(model.graph, StrictExecutor(model, runtimes.context, runtimes.kernels, fuse));
   } catch (const Error&) {
-    return [hosted = std::make_shared<HostedModel>(runtimes.host, ModelBytes(model))](const Feeds& inputs) {
-      return hosted->Run(inputs);
+    return [hosted = std::make_shared<HostedModel>(runtimes.host, ModelBytes(model)),
+            interface = InterfaceOf(model.graph)](const Feeds& inputs) {
+      return hosted->Run(InputsFor(interface, inputs));
     };
   }
 }

@@ -23,7 +23,7 @@ Runner OnExecutor(const Model& model, const std::function<Executor()>& compile);
 // since they would be no other runtime's.
 Runner OnStrictExecutor(const Model& model, const Context& context, const KernelRegistry& kernels, bool fuse = true);
 // For values that only steer a search: the faster executor goes first, and ONNX Runtime has what that can't compile.
-Runner OnEither(const Model& model, const Runtimes& runtimes);
+Runner OnEither(const Model& model, const Runtimes& runtimes, bool fuse = true);
 
 // No tensor for an output that is missing.
 std::vector<Tensor> InOrder(const Graph& graph, const Feeds& outputs);

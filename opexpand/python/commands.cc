@@ -77,6 +77,17 @@ Object Verify(const WorkshopHandle& shop, const ModelHandle& original, const Mod
   return TupleOf(ToString(verification), ToJson(verification));
 }
 
+Object CompareModels(const WorkshopHandle& shop, const ModelHandle& original, const ModelHandle& other,
+                     const Object& options) {
+  const CheckRequest common = CheckRequestOf(options);
+  const CompareRequest request = {common.backend_samples, common.preparation.dims, common.backend,
+                                  FromPython<std::optional<double>>(options.Attr("min_snr")),
+                                  FromPython<std::string>(options.Attr("output"))};
+  const AccuracyReport report = shop->Use(
+      [&](const Toolkit& toolkit) { return toolkit.CompareModels(original->subject(), other->subject(), request); });
+  return TupleOf(ToString(report), ToJson(report), ToSvg(report));
+}
+
 Object Test(const WorkshopHandle& shop, const std::string& op, const Object& function, const Strings& ort_ops) {
   const OpReference reference = ReferenceOf(function);
   const RuleTestReport report = {shop->Use([&](const Toolkit& toolkit) {
@@ -138,6 +149,7 @@ void DefineCommands(Module& module) {
   module.Define("rewrite", Rewrite);
   module.Define("check", Check);
   module.Define("verify", Verify);
+  module.Define("compare", CompareModels);
   module.Define("test", Test);
   module.Define("compile", Compile);
   module.Define("run", Run);

@@ -65,6 +65,20 @@ std::string Text(const Json& json) { return json.dump(2, ' ', false, Json::error
 
 }  // namespace
 
+std::string ToJson(const AccuracyReport& report) {
+  Json json = {{"reference", report.reference}, {"runner", report.runner},  {"samples", report.samples},
+               {"accepted", report.accepted()}, {"outputs", Json::array()}, {"layers", Json::array()},
+               {"notes", report.notes}};
+  for (const auto& [name, snr, cosine, agreement] : report.outputs) {
+    json["outputs"].push_back({{"name", name}, {"snr_db", snr}, {"cosine", cosine}, {"agreement", agreement}});
+  }
+  for (const auto& [name, op, depth, own, total] : report.layers) {
+    json["layers"].push_back(
+        {{"name", name}, {"op", op}, {"depth", depth}, {"own_snr_db", own}, {"total_snr_db", total}});
+  }
+  return Text(json);
+}
+
 std::string ToJson(const CheckReport& report) {
   const Assessment& assessment = report.assessment;
   Json json = Header(assessment.rewritten, report.target);

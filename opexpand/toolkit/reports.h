@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "opexpand/accuracy/report.h"
 #include "opexpand/backends/report.h"
 #include "opexpand/formats/tensor_file.h"
 #include "opexpand/ir/chain.h"
@@ -108,6 +109,7 @@ struct TargetList {
   std::vector<Target> targets;
 };
 
+std::string ToString(const AccuracyReport& report);
 std::string ToString(const BackendReport& report);
 std::string ToString(const CheckReport& report);
 // Without the warnings and the verification.
@@ -121,6 +123,7 @@ std::string ToString(const RuleTestReport& report);
 std::string ToString(const TargetList& list);
 std::string ToString(const PassRecord& pass);
 
+std::string ToJson(const AccuracyReport& report);
 std::string ToJson(const CheckReport& report);
 std::string ToJson(const RewriteReport& report);
 std::string ToJson(const BenchReport& report);

@@ -95,6 +95,15 @@ struct VerifyRequest {
   CommandObserver observer;
 };
 
+struct CompareRequest {
+  ComparisonRequest comparison;  // Of this, the samples and ONNX Runtime's settings count. With none, they are seeded.
+  NamedBounds dims;
+  std::optional<BackendRequest> backend;  // Runs the other model.
+  std::optional<double> min_snr_db;
+  std::string chart;  // An .svg file to write.
+  CommandObserver observer;
+};
+
 // In a job of several ranks, "{rank}" in a path stands for this one's number.
 struct ExecutionRequest {
   // Seeded inputs serve if there are none here.

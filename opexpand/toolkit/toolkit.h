@@ -78,6 +78,7 @@ class Toolkit {
   RewriteReport RewriteModel(const Subject& model, const RewriteRequest& request) const;
   CheckReport CheckModel(const Subject& model, const CheckRequest& request) const;
   Verification VerifyModels(const Subject& original, const Subject& rewritten, const VerifyRequest& request = {}) const;
+  AccuracyReport CompareModels(const Subject& original, const Subject& other, const CompareRequest& request = {}) const;
   RunReport RunModel(const Subject& model, const RunRequest& request = {}) const;
   BenchReport BenchModel(const Subject& model, const BenchRequest& request = {}) const;
   // ONNX text with inferred types, or nothing if a picture is drawn.

@@ -3,7 +3,7 @@
 >>> model = opexpand.rewrite("in.onnx", target="qnn", dims={"batch": 1}, verify=True)
 >>> outputs = opexpand.compile(model).run({"x": array})
 
-A `Toolkit` has the same four functions, and takes rules and patterns of your own.
+A `Toolkit` has the same functions, and takes rules and patterns of your own.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from opexpand import _native
 from opexpand._emitter import Emitter, LoopStep, Value
 from opexpand._errors import BackendError, Error, InvalidError, RuleError, UnsupportedError, VerificationError, decline
 from opexpand._executor import Executor, Step
-from opexpand._reports import Cause, CheckReport, Finding, TestReport, Verdict
+from opexpand._reports import Accuracy, Cause, CheckReport, Finding, TestReport, Verdict
 from opexpand._runtime import find_onnx_runtime
 from opexpand._toolkit import Toolkit
 
@@ -23,9 +23,10 @@ if TYPE_CHECKING:
     import onnx
     from typing_extensions import Unpack
 
-    from opexpand._options import CheckOptions, CompileOptions, Model, RewriteOptions, VerifyOptions
+    from opexpand._options import CheckOptions, CompareOptions, CompileOptions, Model, RewriteOptions, VerifyOptions
 
 __all__ = [
+    "Accuracy",
     "BackendError",
     "Cause",
     "CheckReport",
@@ -44,6 +45,7 @@ __all__ = [
     "Verdict",
     "VerificationError",
     "check",
+    "compare",
     "compile",
     "decline",
     "rewrite",
@@ -68,6 +70,11 @@ def check(model: Model, target: str = "", **options: Unpack[CheckOptions]) -> Ch
 def verify(original: Model, rewritten: Model, **options: Unpack[VerifyOptions]) -> Verdict:
     """Compares two models; the verdict is true if they agree. See `Toolkit.verify`."""
     return _builtin().verify(original, rewritten, **options)
+
+
+def compare(original: Model, other: Model, **options: Unpack[CompareOptions]) -> Accuracy:
+    """Tells how near two models are, and which layers lose the rest. See `Toolkit.compare`."""
+    return _builtin().compare(original, other, **options)
 
 
 def compile(model: Model, **options: Unpack[CompileOptions]) -> Executor:

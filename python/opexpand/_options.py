@@ -40,6 +40,18 @@ class VerifyOptions(ExtensionOptions, total=False):
     save_failure: Path
 
 
+class CompareOptions(ExtensionOptions, total=False):
+    dims: Mapping[str, int | tuple[int, int]]
+    inputs: Path | Feeds | Sequence[Feeds]
+    ort: Path
+    ort_ops: Path | Sequence[Path]
+    backend: Path
+    backend_python: Path
+    backend_timeout: float
+    min_snr: float
+    output: Path
+
+
 class CheckOptions(VerifyOptions, total=False):
     opset: int
     expand: str | Sequence[str]
@@ -92,7 +104,9 @@ def _constant(value: Any) -> Any:
 
 def resolve(given: Mapping[str, Any], known: type, target: Any = "") -> SimpleNamespace:
     """Every keyword of every command, as the extension reads it."""
-    options: dict[str, Any] = dict.fromkeys([*RewriteOptions.__annotations__, *CompileOptions.__annotations__])
+    options: dict[str, Any] = dict.fromkeys(
+        name for each in (RewriteOptions, CompareOptions, CompileOptions) for name in each.__annotations__
+    )
     for spelling, value in given.items():
         name = _FLAGS.get(spelling, spelling)
         if name not in known.__annotations__:

@@ -101,6 +101,20 @@ class Verdict(_Report):
         return _table(("sample", "reference", "verdict"), samples) + _paragraphs(self._text.splitlines())
 
 
+class Accuracy(_Report):
+    """How near one model is to another. It is true unless an output is below `min_snr`."""
+
+    def __init__(self, text: str, data: str, svg: str) -> None:
+        self.data: dict[str, Any] = json.loads(data)
+        self.outputs: list[dict[str, Any]] = self.data["outputs"]
+        self.layers: list[dict[str, Any]] = self.data["layers"]
+        self.svg = svg
+        super().__init__(text, self.data["accepted"])
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(self._text)}</pre>{self.svg if self.layers else ''}"
+
+
 class TestReport(_Report):
     """The generated tests of an op's rules. `outcome` is as a verdict's: it takes an independent reference to pass."""
 

@@ -17,14 +17,14 @@ from opexpand import _native, _options
 from opexpand._errors import BackendError, Error, InvalidError, RuleError, VerificationError
 from opexpand._executor import Executor
 from opexpand._registration import Settings, UserFunction, declaration_of, source_of
-from opexpand._reports import CheckReport, TestReport, Verdict
+from opexpand._reports import Accuracy, CheckReport, TestReport, Verdict
 
 if TYPE_CHECKING:
     import onnx
     from numpy.typing import DTypeLike
     from typing_extensions import Unpack
 
-    from opexpand._options import CheckOptions, CompileOptions, Model, RewriteOptions, VerifyOptions
+    from opexpand._options import CheckOptions, CompareOptions, CompileOptions, Model, RewriteOptions, VerifyOptions
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -104,6 +104,16 @@ class Toolkit:
         toolkit = self._extended(request)
         with toolkit._loaded(original, as_file=True) as first, toolkit._loaded(rewritten, as_file=True) as second:
             return Verdict(*_native.verify(toolkit._handle, first, second, request))
+
+    def compare(self, original: Model, other: Model, **options: Unpack[CompareOptions]) -> Accuracy:
+        """Measures each output's signal-to-noise ratio on `inputs`, and ranks the layers by the error that they add.
+
+        With `backend`, the other model runs there. `output` names an .svg file for the chart.
+        """
+        request = _options.resolve(options, _options.CompareOptions)
+        toolkit = self._extended(request)
+        with toolkit._loaded(original, as_file=True) as first, toolkit._loaded(other) as second:
+            return Accuracy(*_native.compare(toolkit._handle, first, second, request))
 
     def compile(self, model: Model, **options: Unpack[CompileOptions]) -> Executor:
         """Lowers the model to primitives, and fuses them. `threads` is the most to use; by default all."""
