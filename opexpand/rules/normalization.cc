@@ -1,5 +1,6 @@
 // Normalisations, and the losses.
 #include <algorithm>
+#include <cmath>
 
 #include "opexpand/emitter/helpers.h"
 #include "opexpand/expander/rule.h"
@@ -51,6 +52,22 @@ Value RmsNormalizationByDividing(Emitter& e, const Op& op) {
   const Value x = op.Input(0);
   const Value root = e.Sqrt(e.ReduceMean(x * x, AxesFrom(op.Int("axis"), x)) + op.Float("epsilon"));
   return e.CastLike(x / root, op.Input(1)) * op.Input(1);
+}
+
+// For backends that compute all in float16, where a square overflows from 256 on. Each row is first divided by its
+// largest magnitude, and so is the root of epsilon.
+Value RmsNormalizationByLargest(Emitter& e, const Op& op) {
+  constexpr double kLeastNormalHalf = 0x1p-14;
+  const Value x = op.Input(0);
+  const Ints axes = AxesFrom(op.Int("axis"), x);
+  const double epsilon = op.Float("epsilon");
+  if (epsilon < 0) Decline("epsilon is negative");
+  const double least = std::max(std::sqrt(epsilon), kLeastNormalHalf);
+  // NPUs divide through a reciprocal, which they flush to 0 unless it is normal.
+  const Value largest = e.Min(e.Max(e.ReduceMax(e.Abs(x), axes), least), 0.5 / kLeastNormalHalf);
+  const Value unit = x / largest;
+  const Value noise = std::sqrt(epsilon) / least * (least / largest);
+  return e.CastLike(unit / e.Sqrt(e.ReduceMean(unit * unit, axes) + noise * noise), op.Input(1)) * op.Input(1);
 }
 
 Value InstanceNormalization(Emitter& e, const Op& op) {
@@ -180,6 +197,7 @@ void AddNormalizationRules(RuleRegistry& rules) {
       .Sample("(T[n,3,4] x, T[3,4] scale) => (y) { y = RMSNormalization<axis = 1>(x, scale) }");
   rules.Add("RMSNormalization", "as-exported", RmsNormalizationAsExported).ComputeInFloat32();
   rules.Add("RMSNormalization", "divide", RmsNormalizationByDividing).ComputeInFloat32();
+  rules.Add("RMSNormalization", "by-largest", RmsNormalizationByLargest).ComputeInFloat32();
   rules.Add("InstanceNormalization", "two-pass", InstanceNormalization)
       .ComputeInFloat32()
       .Sample("(T[n,2,3,4] x, T[2] scale, T[2] bias) => (y) { y = InstanceNormalization(x, scale, bias) }");

@@ -1,6 +1,8 @@
 // The command compare, and its report in words.
 #include "opexpand/accuracy/accuracy.h"
 
+#include <algorithm>
+
 #include "opexpand/formats/file.h"
 #include "opexpand/measure/given_inputs.h"
 #include "opexpand/toolkit/comparison.h"
@@ -14,6 +16,24 @@ namespace {
 
 std::string Decibels(double snr) {
   return snr >= kMostDecibels ? "exact" : snr <= -kMostDecibels ? "lost" : Format("{:.1f} dB", snr);
+}
+
+// An exact layer may still magnify what it inherits. That shows as a fall below all the layers before it.
+std::string SteepestFall(std::vector<LayerAccuracy> layers) {
+  std::ranges::sort(layers, {}, &LayerAccuracy::depth);
+  double steepest = 6;  // Any less does not even double the error.
+  double lowest = kMostDecibels;
+  std::string text;
+  for (const LayerAccuracy& layer : layers) {
+    const double fall = std::min(lowest, layer.own_snr_db) - layer.total_snr_db;
+    if (fall > steepest) {
+      steepest = fall;
+      text = Format("{} ({}) magnifies the error that it inherits most: from {} to {}.", layer.name, layer.op,
+                    Decibels(lowest), Decibels(layer.total_snr_db));
+    }
+    lowest = std::min(lowest, layer.total_snr_db);
+  }
+  return text;
 }
 
 }  // namespace
@@ -75,6 +95,7 @@ std::string ToString(const AccuracyReport& report) {
     lines.push_back(Format("Of {}, these add the most error:", Count(std::ssize(report.layers), "layer")));
     lines.push_back(TableText(layers, "llrr"));
   }
+  if (std::string fall = SteepestFall(report.layers); !fall.empty()) lines.push_back(std::move(fall));
   for (const std::string& note : report.notes) lines.push_back("Note: " + note);
   if (report.min_snr_db)
     lines.push_back(

@@ -109,6 +109,14 @@ class Backend(ProgramTest):
         labels = "q = QuantizeLinear(x, s, z) l = ArgMax<axis = 1>(q) y = Cast<to = 2>(l)"
         self.expect_only_the_fault_to_fail(codes % labels, up)
 
+    def test_codes_that_tip_in_several_layers_are_noise(self):
+        step = "q{0} = QuantizeLinear(x{0}, s, z) d{0} = DequantizeLinear(q{0}, s, z) x{1} = Neg(d{0}) ".format
+        model = "(float[256] x0) => (float[256] x3) <float s = {0.05}, uint8 z = {128}>"
+        model += f" {{ {step(0, 1)} {step(1, 2)} {step(2, 3)} }}"
+        self.assertEqual(self.ask(model, fault="y[::16] += 0.06 * np.abs(y).max()")["outcome"], "right")
+        for fault in ("y = y * 1.2", "y[0] += 0.2 * np.abs(y).max()"):
+            self.expect_only_the_fault_to_fail(model, fault)
+
     def test_a_random_output_must_have_its_distribution(self):
         model = "(float[256] x) => (float[256] y) { y = RandomNormalLike(x) }"
         for fault in ("y = y * 0", "y = y + 2", "y = y * np.nan"):

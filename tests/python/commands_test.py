@@ -112,6 +112,19 @@ class Rewrite(Test):
         self.assertEqual(caught.exception.verdict.outcome, "not verified")
 
 
+class Compare(Test):
+    def test_it_gives_the_figures_and_a_chart(self):
+        exact, off = (
+            parse(f"g (float[4] x) => (float[4] y) <float k = {{{k}}}> {{ [scale] y = Mul(x, k) }}") for k in (1, 1.1)
+        )
+        report = opexpand.compare(exact, off, inputs=[{"x": normal(4)}], min_snr=19, output=self.folder / "c.svg")
+        self.assertTrue(report)
+        self.assertAlmostEqual(report.outputs[0]["snr_db"], 20, 3)
+        self.assertEqual(report.layers[0]["name"], "scale")
+        self.assertIn((self.folder / "c.svg").read_text(), report._repr_html_())
+        self.assertFalse(opexpand.compare(exact, off, min_snr=21))
+
+
 class Reports(Test):
     def test_check_prints_as_the_command_does(self):
         onnx.save(GELU, self.folder / "m.onnx")
