@@ -19,6 +19,7 @@ constexpr Pass kPipeline[] = {
     // Expand what it lacks.
     {"legalise", passes::Legalise},
     // Meet its demands on the whole graph.
+    {"guard", passes::Guard},
     {"merge-axes", passes::MergeAxes},
     {"explicit-broadcasts", passes::MakeBroadcastsExplicit},
     {"computed-outputs", passes::ComputeOutputs},

@@ -18,6 +18,7 @@ bool PreferSignedBytes(RewriteState& state);
 bool Fuse(RewriteState& state);
 bool Simplify(RewriteState& state);
 bool Legalise(RewriteState& state);
+bool Guard(RewriteState& state);
 bool MergeAxes(RewriteState& state);
 bool MakeBroadcastsExplicit(RewriteState& state);
 bool ComputeOutputs(RewriteState& state);

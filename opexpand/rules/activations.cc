@@ -14,6 +14,11 @@ Value PRelu(Emitter&, const Op& op) {
   return IsUnsigned(op.Input(0).dtype()) ? op.Input(0) : Leaky(op.Input(0), op.Input(1));
 }
 
+Value PReluByParts(Emitter& e, const Op& op) {
+  const Value x = op.Input(0);
+  return IsUnsigned(x.dtype()) ? x : e.Relu(x) + op.Input(1) * e.Min(x, 0);
+}
+
 Value ThresholdedRelu(Emitter& e, const Op& op) { return e.Where(op.Input(0) > op.Float("alpha"), op.Input(0), 0); }
 
 Value Shrink(Emitter& e, const Op& op) {
@@ -32,6 +37,8 @@ void AddPiecewiseRules(RuleRegistry& rules) {
       .ComputeInFloat32();
 
   rules.Add("PRelu", "select", PRelu).Sample("(T[n,3,4] x, T[3,1] slope) => (y) { y = PRelu(x, slope) }");
+
+  rules.Add("PRelu", "relu", PReluByParts).ComputeInFloat32();
 
   rules.Add("ThresholdedRelu", "select", ThresholdedRelu).ComputeInFloat32();
 
@@ -167,10 +174,14 @@ Value Softmax(Emitter& e, const Op& op) {
   return weights * (1 / e.ReduceSum(weights, axes));
 }
 
-Value LogSoftmax(Emitter& e, const Op& op) {
-  const Ints axes = SoftmaxAxes(op);
-  const Value shifted = op.Input(0) - e.ReduceMax(op.Input(0), axes);
-  return shifted - e.Log(e.ReduceSum(e.Exp(shifted), axes));
+// Importers fuse the usual order back into their op.
+RuleBody LogSoftmax(bool in_usual_order) {
+  return [=](Emitter& e, const Op& op) {
+    const Ints axes = SoftmaxAxes(op);
+    const Value shifted = op.Input(0) - e.ReduceMax(op.Input(0), axes);
+    const Value logarithm = e.Log(e.ReduceSum(e.Exp(shifted), axes));
+    return in_usual_order ? shifted - logarithm : -logarithm + shifted;
+  };
 }
 
 void AddSoftmaxRules(RuleRegistry& rules) {
@@ -182,7 +193,8 @@ void AddSoftmaxRules(RuleRegistry& rules) {
         .Sample(Format("# opset = 11\n(T[n,3,4] x) => (y) {{ y = {}(x) }}", name));
   }
   rules.Add("Softmax", "shifted", Softmax).ComputeInFloat32();
-  rules.Add("LogSoftmax", "shifted", LogSoftmax).ComputeInFloat32();
+  rules.Add("LogSoftmax", "shifted", LogSoftmax(true)).ComputeInFloat32();
+  rules.Add("LogSoftmax", "negated", LogSoftmax(false)).ComputeInFloat32();
   rules.Add("Hardmax", "argmax", [](Emitter& e, const Op& op) {
     if (op.Flag("flatten")) return OnLastAxis(e, op);
     const Value x = op.Input(0);

@@ -112,8 +112,13 @@ Value PowOneType(Emitter& e, const Op& op) {
 Value PowProduct(Emitter& e, const Op& op) {
   constexpr int kMostFactors = 8;
   const double n = op.Input(1).number();
-  if (n != std::floor(n) || n < 1 || n > kMostFactors) Decline("the exponent is {}, not 1 to {}", n, kMostFactors);
-  return e.Expand(Pairwise(e, "Mul", Values(static_cast<size_t>(n), op.Input(0))), e.ShapeOf(op.Input(1)));
+  const bool inverts = n < 0 && IsFloat(op.Input(0).dtype());
+  const double count = inverts ? -n : n;
+  if (count != std::floor(count) || count < 1 || count > kMostFactors) {
+    Decline("the exponent is {}, not 1 to {}", n, kMostFactors);
+  }
+  const Values factors(static_cast<size_t>(count), inverts ? 1 / op.Input(0) : op.Input(0));
+  return e.Expand(Pairwise(e, "Mul", factors), e.ShapeOf(op.Input(1)));
 }
 
 Value ModQuotient(Emitter&, const Op& op) {
@@ -147,7 +152,9 @@ void AddPowerRules(RuleRegistry& rules) {
       .Sample("# n = [0, 1, 2, 5]\n(T[m,4] x, int64[4] n) => (y) { y = Pow(x, n) }")
       .Sample("(T[n,4] x) => (y) <float three = {3}> { y = Pow(x, three) }");
 
-  rules.Add("Pow", "product", PowProduct).ComputeInFloat32();
+  rules.Add("Pow", "product", PowProduct)
+      .ComputeInFloat32()
+      .Sample("# x = [2, -0.5, 3]\n(float[3] x) => (y) <float n = {-3}> { y = Pow(x, n) }");
 
   rules.Add("Reciprocal", "divide", [](Emitter&, const Op& op) { return 1 / op.Input(0); });
 

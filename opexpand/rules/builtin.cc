@@ -7,6 +7,7 @@ namespace opexpand::inline internal {
 void RegisterBuiltinRules(RuleRegistry& rules) {
   rules.SetOpset(kNewestOpset);
   AddAlternativeRules(rules);
+  AddPlainFormRules(rules);
 
   // Elementwise ops, reductions and data movement.
   AddArithmeticRules(rules);
@@ -48,6 +49,7 @@ void RegisterBuiltinRules(RuleRegistry& rules) {
   AddQuantizedUnitRules(rules);
 
   AddSubstituteRules(rules);
+  AddGuardRules(rules);
   rules.SetOpset(kBaseOpset);
   for (const std::string& op : rules.Ops()) {
     if (rules.ops().Get(op)->domain == "com.microsoft") rules.MakeProvisional(op);

@@ -7,6 +7,7 @@ namespace opexpand::inline internal {
 
 // They keep their op, so they go before the rules that expand it.
 void AddAlternativeRules(RuleRegistry& rules);
+void AddPlainFormRules(RuleRegistry& rules);
 
 // Elementwise ops, reductions and data movement.
 void AddArithmeticRules(RuleRegistry& rules);
@@ -32,6 +33,7 @@ void AddRandomRules(RuleRegistry& rules);
 
 // They go after the rules that other families have for the same ops.
 void AddSubstituteRules(RuleRegistry& rules);
+void AddGuardRules(RuleRegistry& rules);
 
 // Between ranks.
 void AddCollectiveRules(RuleRegistry& rules);

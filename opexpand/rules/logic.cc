@@ -35,6 +35,10 @@ Value IntegerLessThroughMax(Emitter& e, const Op& op) {
 
 Value EqualByDifference(Emitter& e, const Op& op) {
   if (!IsFloat(op.Input(0).dtype())) Decline("the operands are not floats");
+  const auto is_infinite = [](double each) { return std::isinf(each); };
+  if (op.Input(1).is_constant() && std::ranges::any_of(op.Input(1).constant().ToDoubles(), is_infinite)) {
+    Decline("the second input holds an infinity");
+  }
   return !e.Cast(op.Input(0) - op.Input(1), DType::kBool);
 }
 

@@ -160,10 +160,12 @@ Value PadAxis(Emitter& e, const Op& op, Value x, int64_t axis, Value before, Val
   const auto margin = [&](Value width) {
     return e.Expand(fill, {e.ShapeOf(x, 0, axis), width, e.ShapeOf(x, axis + 1)});
   };
-  return e.Concat({margin(before), x, margin(after)}, axis);
+  Values parts = {margin(before), x, margin(after)};
+  std::erase_if(parts, [&](Value part) { return part.dim(axis).Is(0) && !part.SameAs(x); });
+  return e.Concat(parts, axis);
 }
 
-// Negative amounts crop first.
+// Negative amounts crop first, but they may crop a constant that the other side adds.
 Value PadAxisByAxis(Emitter& e, const Op& op) {
   const auto is_zero = [](Value amount) { return amount.is_constant() && amount.number() == 0; };
   const Value pads = PadsOfAllAxes(e, op);
@@ -171,10 +173,15 @@ Value PadAxisByAxis(Emitter& e, const Op& op) {
   for (const int64_t axis : AxisRange(0, x.rank())) {
     const Value before = e.Gather(pads, axis);
     const Value after = e.Gather(pads, x.rank() + axis);
-    if (!is_zero(e.Min(e.Min(before, after), 0))) {
-      x = e.Slice(x, axis, e.Max(-before, 0), x.size(axis) + e.Min(after, 0));
-    }
-    if (!is_zero(e.Max(e.Max(before, after), 0))) x = PadAxis(e, op, x, axis, e.Max(before, 0), e.Max(after, 0));
+    const auto crop = [&](Value whole) {
+      if (is_zero(e.Min(e.Min(before, after), 0))) return whole;
+      return e.Slice(whole, axis, e.Max(-before, 0), whole.size(axis) + e.Min(after, 0));
+    };
+    const auto pad = [&](Value part) {
+      if (is_zero(e.Max(e.Max(before, after), 0))) return part;
+      return PadAxis(e, op, part, axis, e.Max(before, 0), e.Max(after, 0));
+    };
+    x = op.String("mode") == "constant" ? crop(pad(x)) : pad(crop(x));
   }
   return x;
 }

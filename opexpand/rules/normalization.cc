@@ -125,10 +125,13 @@ Values BatchNormalization(Emitter& e, const Op& op) {
   return {normalise(centred, variance), running(op.Input(3), mean), running(op.Input(4), variance)};
 }
 
+// On a backend that computes in float16 the epsilon vanishes.
+template <bool kKeepsNonzero>
 Value MeanVarianceNormalization(Emitter& e, const Op& op) {
   const Ints& axes = op.IntList("axes");
   const Moments moments = MomentsOf(e, op.Input(0), axes.empty() ? AxisRange(0, op.Input(0).rank()) : axes);
-  return moments.centred / (e.Sqrt(moments.variance) + op.Float("epsilon"));
+  const Value deviation = e.Sqrt(moments.variance) + op.Float("epsilon");
+  return moments.centred / (kKeepsNonzero ? e.Where(deviation == 0, 1, deviation) : deviation);
 }
 
 Value LpNormalization(Emitter& e, const Op& op) {
@@ -219,9 +222,10 @@ void AddNormalizationRules(RuleRegistry& rules) {
       .Sample(
           "(T[3,2,4] x, T[2] scale, T[2] bias, T[2] mean, T[2] var) => (y, new_mean, new_var) {"
           " y, new_mean, new_var = BatchNormalization<training_mode = 1>(x, scale, bias, mean, var) }");
-  rules.Add("MeanVarianceNormalization", "two-pass", MeanVarianceNormalization)
+  rules.Add("MeanVarianceNormalization", "two-pass", MeanVarianceNormalization<false>)
       .ComputeInFloat32()
       .Sample("(T[n,2,3,4] x) => (y) { y = MeanVarianceNormalization(x) }");
+  rules.Add("MeanVarianceNormalization", "nonzero", MeanVarianceNormalization<true>).ComputeInFloat32();
   rules.Add("LpNormalization", "divide", LpNormalization)
       .ComputeInFloat32()
       .Sample("# opset = 21\n(T[n,4] x) => (y) { y = LpNormalization(x) }")

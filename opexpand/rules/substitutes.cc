@@ -1,5 +1,6 @@
 // Primitives in terms of their peers, for the backends that lack one or get it wrong. Most cost more than the op.
 #include <algorithm>
+#include <cmath>
 
 #include "opexpand/emitter/helpers.h"
 #include "opexpand/expander/rule.h"
@@ -77,7 +78,10 @@ Value ConcatByPadding(Emitter& e, const Op& op) {
 Value ExpandByMultiplying(Emitter& e, const Op& op) {
   const Value x = op.Input(0);
   if (!kNumericTypes.contains(x.dtype()) || x.is_constant()) Decline("the input is a constant, or not of numbers");
-  const Ints shape = op.Input(1).ints();
+  Ints shape = op.Input(1).ints();
+  for (int64_t back = 1; x.shape().has_rank() && back <= std::min(x.rank(), std::ssize(shape)); ++back) {
+    if (x.dim(-back).Is(shape.end()[-back])) shape.end()[-back] = 1;
+  }
   if (ElementCount(shape) > kMostPairs) Decline("it would take {} ones", ElementCount(shape));
   return x * e.Constant(Tensor::FromInts(x.dtype(), shape, {1}));
 }
@@ -247,6 +251,48 @@ Value CastBySelecting(Emitter& e, const Op& op) {
   return e.Where(op.Input(0), e.Cast(1, to), 0);
 }
 
+Value CastByComparing(Emitter&, const Op& op) {
+  if (op.DTypeAttr("to") != DType::kBool || !kNumericTypes.contains(op.Input(0).dtype())) {
+    Decline("it is not from a number to bool");
+  }
+  return op.Input(0) != 0;
+}
+
+Value CastThroughInt64(Emitter& e, const Op& op) {
+  if (op.DTypeAttr("to") != DType::kInt32 || !IsFloat(op.Input(0).dtype())) Decline("it is not from a float to int32");
+  return e.Cast(e.Cast(op.Input(0), DType::kInt64), DType::kInt32);
+}
+
+Value SumFromMean(Emitter& e, const Op& op) {
+  const Value x = op.Input(0);
+  if (!IsFloat(x.dtype()) || !x.shape().is_static() || x.shape().element_count().Is(0)) {
+    Decline("it needs floats of a fixed shape that is not empty");
+  }
+  const Value mean = e.Emit("ReduceMean", op.Inputs(), op.attributes());
+  if (!mean.shape().is_static() || mean.shape() == x.shape()) Decline("its axes are not constant, or reduce nothing");
+  return mean * (x.shape().element_count().size() / mean.shape().element_count().size());
+}
+
+// Only an infinity lies beyond the largest number.
+Value EqualToInfinity(Emitter&, const Op& op) {
+  const Value x = op.Input(0);
+  const double other = IsFloat(x.dtype()) && op.Input(1).rank() == 0 ? op.Input(1).number() : 0;
+  if (!std::isinf(other)) Decline("the second input is not an infinite scalar");
+  return other > 0 ? x > LargestValue(x.dtype()) : x < LowestValue(x.dtype());
+}
+
+// A scalar is the maximum of a matrix of one element, and becomes one by broadcasting.
+Value ReshapeScalar(Emitter& e, const Op& op) {
+  const Value x = op.Input(0);
+  const Shape shape = e.Emit("Reshape", op.Inputs(), op.attributes()).shape();
+  if (!shape.is_static() || (x.rank() == 0) == (shape.rank() == 0)) Decline("not just one side is a scalar");
+  if (!IsCompute(x.dtype())) Decline("there is no arithmetic on {}", x.dtype());
+  const Value number = x.dtype() == DType::kBool ? e.Cast(x, DType::kFloat32) : AsCommonType(x);
+  if (x.rank() > 0) return e.CastLike(e.Emit("ReduceMax", {e.Reshape(number, {1, 1})}, {{"keepdims", 0}}), x);
+  const Value matrix = number * e.Constant(Tensor::FromInts(number.dtype(), {1, 1}, {1}));
+  return e.Reshape(e.CastLike(matrix, x), shape.sizes());
+}
+
 }  // namespace
 
 void AddSubstituteRules(RuleRegistry& rules) {
@@ -271,6 +317,9 @@ void AddSubstituteRules(RuleRegistry& rules) {
       .ComputeInFloat32()
       .Sample("# i = [[1, 0], [0, -1]]\n(T[2,3,2] x, int64[2,2] i, T[2,2] u) => (y) { y = ScatterND(x, i, u) }");
   rules.Add("Cast", "select", CastBySelecting).Sample("(bool[2,3] x) => (y) { y = Cast<to = 6>(x) }");
+  rules.Add("Cast", "compare", CastByComparing)
+      .Sample("# x = [0, -0.0, 0.25, -2, NaN]\n(float[5] x) => (y) { y = Cast<to = 9>(x) }");
+  rules.Add("Cast", "through-int64", CastThroughInt64);
   rules.Add("Cast", "lookup", CastByLookingUp)
       .Assumes("it holds only for integers from 0 to 1023, as those of a mask")
       .Sample("# x = [[0, 1, 1023]]\n(int64[1,3] x) => (y) { y = Cast<to = 1>(x) }");
@@ -281,6 +330,13 @@ void AddSubstituteRules(RuleRegistry& rules) {
       .Sample("(T[1,2,3] x) => (y) { y = IsNaN(x) }");
   rules.Add("Exp", "floored", ExpOfFloored).KeepsOp();
   rules.Add("ReduceSum", "matmul", SumByMultiplying).Priority(-1);
+  rules.Add("ReduceSum", "mean", SumFromMean).ComputeInFloat32().Priority(-1);
+  rules.Add("Equal", "beyond-finite", EqualToInfinity)
+      .Sample("(T[n,3] a, T[n,3] b) => (y) { y = Equal(a, b) }")
+      .Sample("# x = [1, NaN, Infinity, -Infinity]\n(float[4] x) => (y) <float low = {-inf}> { y = Equal(x, low) }");
+  rules.Add("Reshape", "scalar", ReshapeScalar)
+      .Sample("(T x) => (y) <int64[3] shape = {1, 1, 1}> { y = Reshape(x, shape) }")
+      .Sample("(T[1] x) => (y) <int64[0] shape = {}> { y = Reshape(x, shape) }");
 }
 
 }  // namespace opexpand::inline internal

@@ -203,6 +203,89 @@ bool ScansRunToTheEnd(const Call& call) {
   return !call.Has(1) || (call.Input(1).ints() == Ints{1} && never_stops);
 }
 
+bool HasTwoOperands(const Call& call) { return call.inputs.size() == 2; }
+
+bool HasNoVectors(const Call& call) {
+  return std::ranges::none_of(
+      call.inputs, [](const Abstract* input) { return input && input->shape.has_rank() && input->shape.rank() == 1; });
+}
+
+bool HasLongAxis(const Call& call) {
+  const Shape& shape = call.Input(0).shape;
+  return shape.has_rank() && !shape[call.op.Int("axis")].Is(1);
+}
+
+bool ActsOnLastAxis(const Call& call) {
+  const Shape& shape = call.Input(0).shape;
+  return shape.has_rank() && (call.op.Int("axis") == -1 || call.op.Int("axis") == shape.rank() - 1);
+}
+
+bool HasFractionalExponent(const Call& call) {
+  const Tensor& exponent = call.Input(1).constant;
+  return exponent && std::ranges::none_of(exponent.ToDoubles(), [](double each) { return each == std::floor(each); });
+}
+
+bool HasAlignedHeads(const Call& call) {
+  const Shape& q = call.Input(0).shape;
+  const Shape& v = call.Input(2).shape;
+  return q.has_rank() && v.has_rank() && q[-1].is_static() && v[-1].Is(q[-1].size()) && q[-1].size() % 8 == 0 &&
+         q[-1].size() <= 256;
+}
+
+bool HasOrderedBounds(const Call& call) {
+  if (!call.Has(1) || !call.Has(2) || !call.Input(1).constant || !call.Input(2).constant) return true;
+  return call.Input(1).constant.ToDoubles() <= call.Input(2).constant.ToDoubles();
+}
+
+bool HasEqualBatches(const Call& call) {
+  const Shape& a = call.Input(0).shape;
+  const Shape& b = call.Input(1).shape;
+  if (!a.has_rank() || !b.has_rank()) return false;
+  return b.rank() <= 2 || (a.rank() == b.rank() && std::ranges::all_of(AxisRange(0, b.rank() - 2), [&](int64_t axis) {
+                             return ProvablyEqual(a[axis], b[axis]);
+                           }));
+}
+
+bool HasWholeLastInput(const Call& call) {
+  const Shape& last = call.inputs.back()->shape;
+  return last.element_count().Is(1) || ProvablyEqual(last.element_count(), call.Output(0).shape.element_count()) ||
+         !last.is_static();
+}
+
+bool HasStartsWithinAxes(const Call& call) {
+  const Shape& shape = call.Input(0).shape;
+  const std::optional<Ints> starts = call.Input(1).ints();
+  if (!starts || !shape.has_rank()) return true;
+  const std::optional<Ints> axes = call.Has(3) ? call.Input(3).ints() : AxisRange(0, std::ssize(*starts));
+  return !axes ||
+         std::ranges::equal(*starts, *axes, [&](int64_t start, int64_t axis) { return start >= -shape[axis].max(); });
+}
+
+// Many backends keep only the size of the result, and divide it by the input's.
+bool HasExactScales(const Call& call) {
+  if (call.Has(3)) return true;
+  const Shape& from = call.Input(0).shape;
+  if (!call.Has(2) || !call.Input(2).constant || !from.has_rank()) return false;
+  const std::vector<double> scales = call.Input(2).constant.ToDoubles();
+  const Ints axes = call.op.IntListOr("axes", AxisRange(0, from.rank()));
+  return std::ranges::equal(scales, axes, [&](double scale, int64_t axis) {
+    const double size = from[axis].is_static() ? scale * static_cast<double>(from[axis].size()) : scale;
+    return size == std::floor(size);
+  });
+}
+
+bool ResizesToMultiples(const Call& call) {
+  const Shape& from = call.Input(0).shape;
+  const Shape& to = call.Output(0).shape;
+  if (!from.has_rank() || !to.has_rank() || !HasExactScales(call)) return false;
+  return std::ranges::equal(from.dims(), to.dims(), [](const Dim& before, const Dim& after) {
+    if (before.is_static() && after.is_static()) return before.size() > 0 && after.size() % before.size() == 0;
+    constexpr int64_t kLargestFactor = 64;
+    return std::ranges::any_of(AxisRange(1, kLargestFactor + 1),
+                               [&](int64_t factor) { return ProvablyEqual(before * factor, after); });
+  });
+}
+
 struct Condition {
   std::string_view name;
   bool (*holds)(const Call& call);
@@ -210,30 +293,42 @@ struct Condition {
 };
 
 constexpr Condition kConditions[] = {
+    {"aligned_heads", HasAlignedHeads, "all heads must have one size, a multiple of 8 up to 256"},
     {"bounds_within_rank", HasBoundsWithinRank, "start and end must be axes of the input"},
     {"constant_scales_or_all_axes", HasConstantScalesOrAllAxes, "scales that are not constant must cover all axes"},
+    {"equal_batches", HasEqualBatches, "the second factor must be a matrix, or have the batch axes of the first"},
     {"equal_pads", HasEqualPads, "all pads must be the same"},
+    {"exact_scales", HasExactScales, "each scale must give a whole size"},
     {"fixed_loop_shapes", HasFixedLoopShapes, "carried shapes and the length of scan outputs must be fixed"},
+    {"fractional_exponent", HasFractionalExponent, "the exponent must be a constant that is not whole"},
     {"indices_within_data", HasIndicesWithinData, "no axis of the indices may be longer than that of the data"},
+    {"last_axis", ActsOnLastAxis, "the axis must be the last"},
     {"last_input_present", HasLastInput, "its inputs must not end with an empty name"},
     {"last_three_axes_only", ResizesOnlyLastAxes<3>, "only the last three axes may change size"},
     {"last_two_axes_only", ResizesOnlyLastAxes<2>, "only the last two axes may change size"},
+    {"long_axis", HasLongAxis, "the size of the axis must not be 1"},
     {"lower_case_einsum", IsLowerCaseEinsum, "the equation must have no capital letter"},
     {"nearly_symmetric_pads", HasNearlySymmetricPads, "the pad after an axis must be that before it, or 1 more"},
+    {"no_vectors", HasNoVectors, "no input may have rank 1"},
+    {"ordered_bounds", HasOrderedBounds, "min must not exceed max"},
     {"pads_within_axes", HasPadsWithinAxes, "each pad must be less than the fixed size of its axis"},
     {"plain_einsum", IsPlainEinsum, "the equation must have no ellipsis, diagonal or broadcast"},
     {"ranked_outputs", HasRankedOutputs, "each output must have one known rank"},
     {"real_signal", HasRealSignal, "the signal must be real"},
+    {"resizes_to_multiples", ResizesToMultiples, "each axis must become a whole multiple of itself"},
     {"resizes_to_several", ResizesToSeveral, "the last two axes of the result must be longer than 1"},
     {"same_activations_both_ways", HasSameActivationsBothWays, "both directions must have the same activations"},
     {"scans_run_to_the_end", ScansRunToTheEnd, "with scan outputs, it must run for its whole trip count"},
     {"second_axis_is_one", SecondAxisIsOne, "axis 1 of the first input must have size 1"},
     {"several_parts", HasSeveralParts, "there must be two parts or more"},
     {"slope_for_each_channel", HasSlopeForEachChannel, "the slope must be [C,1,1], or one value for several channels"},
+    {"starts_within_axes", HasStartsWithinAxes, "no start may lie before its axis"},
     {"static_axis", HasStaticAxis, "the size of the axis must be fixed"},
     {"static_indexed_axes", HasStaticIndexedAxes, "the axes that are indexed must have fixed sizes"},
     {"symmetric_pads", HasSymmetricPads, "pads must be the same on both sides"},
+    {"two_operands", HasTwoOperands, "there must be two inputs"},
     {"unequal_bounds", HasUnequalBounds, "min and max must differ"},
+    {"whole_last_input", HasWholeLastInput, "the last input must be one element, or as large as the result"},
     {"whole_scales", HasWholeScales, "scales must be whole numbers, or all 1/n for an n that divides the axis"},
     {"zero_point_like_scale", HasZeroPointLikeScale, "it needs a zero point for each scale"},
 };

@@ -40,7 +40,7 @@ std::optional<std::string> BrokenDemand(const GraphDemands& demands, const Call&
       return Format("must have a rank of at most {}, but has shape {}", *demands.max_rank, value.shape);
     }
     if (demands.min_rank && !value.constant && !call.op.Is(OpTrait::kOnlyReshapes) &&
-        (!value.shape.has_rank() || value.shape.rank() < *demands.min_rank)) {
+        (!value.shape.has_rank() || (value.shape.rank() > 0 && value.shape.rank() < *demands.min_rank))) {
       return Format("must have a rank of at least {}, but has shape {}", *demands.min_rank, value.shape);
     }
     return "";

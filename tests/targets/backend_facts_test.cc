@@ -159,6 +159,24 @@ TEST(Preferences, AloneAllowARuleThatIsWrongOnNaN) {
               ElementsAre(HasSubstr("a NaN")));
 }
 
+TEST(Guards, ApplyToLegalNodesOnceAndOnlyIfPreferred) {
+  const Model model = Parse("g (float[3] x) => (y) { y = Exp(x) }");
+  EXPECT_THAT(OpsInOrder(Verified(model, TargetOf("extends = 'onnx'"))), ElementsAre("Exp"));
+  const Target target = TargetOf("extends = 'onnx'\nprefer = 'Exp/bounded'");
+  EXPECT_THAT(SharedToolkit().Rewrite(model, target).decisions.at(0).rules, ElementsAre("Exp/bounded"));
+  EXPECT_THAT(OpsInOrder(Verified(Verified(model, target), target)), ElementsAre("Max", "Exp"));
+}
+
+TEST(Guards, LeaveAQuantisedUnitWhole) {
+  const Model model = Parse(R"(g (int8[3] x) => (y) <float s = {0.1}, int8 z = {0}> {
+    a = DequantizeLinear(x, s, z)
+    b = Exp(a)
+    y = QuantizeLinear(b, s, z)
+  })");
+  EXPECT_THAT(OpsInOrder(Verified(model, Target::Builtin("qnn"))),
+              ElementsAre("DequantizeLinear", "Exp", "QuantizeLinear"));
+}
+
 TEST(Spelling, AnAttributeIsStatedOnlyInTheOpsetsThatHaveIt) {
   const Model model = Parse("g (float[2,3] x) => (y) <int64[1] s = {6}> { y = Reshape(x, s) }", 13);
   const Target target = Target::Builtin("tensorrt-8.4");
@@ -272,6 +290,20 @@ TEST(VendorsCode, IsWhatTheTargetsFollow) {
             "g (float[1,1,4,4] x) => (y) <float[4] s = {1, 1, 0.5, 0.25}> { y = Resize<mode = \"linear\">(x, \"\", s) "
             "}",
             ""},
+           {"tensorrt-10.15", "g (float16[1,1,2,6] x) => (y) { y = Attention(x, x, x) }", "a multiple of 8"},
+           {"tensorrt-10.15", "g (float16[1,1,2,8] x) => (y) { y = Attention(x, x, x) }", ""},
+           {"opencv-4.14", "g (float[2,2] x) => (y) <float[2] c = {1, 2}> { y = Add(x, c) }", "rank 1"},
+           {"opencv-4.14", "g (float[2,2,1,1] x) => (y) <float[2,1,1] w = {1, 2}> { y = MatMul(x, w) }", "batch axes"},
+           {"mnn-3.6", "g (float[2] x) => (y) <float a = {1}, float b = {0}> { y = Clip(x, a, b) }", "exceed"},
+           {"mnn-3.6", "g (bool[2] c, float[2,2] a, float[2,1] b) => (y) { y = Where(c, a, b) }", "last input"},
+           {"mnn-3.6", "g (float[2] x) => (y) <int64[1] a = {-3}, int64[1] b = {2}> { y = Slice(x, a, b) }",
+            "no start"},
+           {"ncnn", "g (float[2] x) => (y) { y = Max(x, x, x) }", "two inputs"},
+           {"ncnn", "g (float[2] x) => (y) <float n = {3}> { y = Pow(x, n) }", "not whole"},
+           {"qnn", "g (float[2,1] x) => (y) { y = LogSoftmax(x) }", "must not be 1"},
+           {"qnn", "g (float[2,2] x) => (y) { y = LayerNormalization<axis = 0>(x, x) }", "the last"},
+           {"qnn", "g (float[1,1,4,4] x) => (y) <float[4] s = {1, 1, 0.5, 0.5}> { y = Resize(x, \"\", s) }",
+            "multiple"},
            {"qnn", "g (bool[2] x) => (y) <int64[1,1] i = {0}> { y = GatherND(x, i) }", "input 0 is bool"},
            {"qnn", "g (float[2] x) => (y) { y = SimplifiedLayerNormalization(x, x) }", ""},
        }) {

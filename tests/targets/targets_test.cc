@@ -102,9 +102,9 @@ TEST(TargetLimits, EachKindIsChecked) {
 }
 
 TEST(TargetLimits, NotesAreOfTheOpsInUse) {
-  const Model model = Parse("g (float[2] x, int64 i) => (y) { y = Gather(x, i) }");
+  const Model model = Parse("g (float[1,2,2] x) => (y) { y = IsNaN(x) }");
   EXPECT_THAT(Target::Builtin("qnn").NotesFor(model.graph),
-              ElementsAre(HasSubstr("float16"), HasSubstr("Gather: indices")));
+              ElementsAre(HasSubstr("float16"), HasSubstr("IsNaN: it is")));
 }
 
 TEST(TargetLimits, DequantisedWeightsCountAsConstants) {
