@@ -1,1 +1,5 @@
 opexpand_tests(targets test_support)
+
+add_executable(print_rule_cases EXCLUDE_FROM_ALL sweep/print_rule_cases.cc)
+target_link_libraries(print_rule_cases PRIVATE test_support)
+opexpand_compile_options(print_rule_cases 0)
