@@ -17,11 +17,17 @@ std::vector<const Rule*> GuardsOf(const RewriteState& state) {
   return guards;
 }
 
+// ONNX text keeps only the name of a node, and not where it came from.
+bool IsGuarded(const Node& node, const Rule& guard) {
+  return node.origin ? node.origin->rule.find(guard.id()) != std::string::npos
+                     : node.name.find(Format("/{}/{}_", guard.name, guard.op)) != std::string::npos;
+}
+
 // A backend runs such a node on the codes, and a guard would come between them.
 bool IsElementwiseUnit(const Graph& graph, const Node& node, const std::vector<NodeId>& readers) {
   const Node* producer = ProducerOf(graph, node.inputs[0]);
   return node.op.Is(OpTrait::kElementwise) && producer != nullptr && producer->op.Is(OpTrait::kDequantizes) &&
-         readers.size() == 1 && graph.node(readers[0]).op.Is(OpTrait::kQuantizes);
+         readers.size() == 1 && readers[0] != kNoNode && graph.node(readers[0]).op.Is(OpTrait::kQuantizes);
 }
 
 }  // namespace
@@ -38,7 +44,7 @@ bool Guard(RewriteState& state) {
       const auto found = std::ranges::find(guards, node.op.name(), &Rule::op);
       if (found == guards.end() || legality(graph.CallOf(node))) continue;
       const Rule& guard = **found;
-      if (node.origin && node.origin->rule.find(guard.id()) != std::string::npos) continue;
+      if (IsGuarded(node, guard)) continue;
       if (node.outputs[0] != kNoValue && IsElementwiseUnit(graph, node, readers[node.outputs[0]])) continue;
       if (rewriter.Expand(id, guard.name, guard.body) && !node.origin) {
         state.decisions.push_back({graph.Label(node),

@@ -83,7 +83,7 @@ TEST(Pipeline, RefusesBadNames) {
   PassRegistry passes;
   EXPECT_THAT(ErrorOf([&] { passes.Add("fuse", nullptr); }), HasSubstr("already"));
   EXPECT_THAT(ErrorOf([&] { passes.Add("../up", nullptr); }), HasSubstr("can't be named"));
-  EXPECT_THAT(ErrorOf([&] { passes.Add("mine", nullptr, "legalize"); }), HasSubstr("legalise, merge-axes"));
+  EXPECT_THAT(ErrorOf([&] { passes.Add("mine", nullptr, "legalize"); }), HasSubstr("legalise, guard, merge-axes"));
 }
 
 }  // namespace
