@@ -84,6 +84,18 @@ Value MatMulWithoutSquare(Emitter& e, const Op& op) {
   return a.rank() == 2 ? e.Squeeze(product, {0}) : product;
 }
 
+// For a backend that takes a constant column beside a square product for the product's bias, which is a row.
+Value AddWithoutColumn(Emitter& /*e*/, const Op& op) {
+  const size_t place = op.Input(1).is_constant() ? 1 : 0;
+  const Value column = op.Input(place);
+  const Value x = op.Input(1 - place);
+  if (!column.is_constant() || !IsFloat(x.dtype()) || x.rank() < 2 || column.rank() < 2 || !column.dim(-1).Is(1) ||
+      column.dim(-2).Is(1) || !x.dim(-1).MayBe(column.static_size(-2))) {
+    Decline("it adds no constant column to a square");
+  }
+  return x - -column;
+}
+
 // For a backend that takes equal elements in any order. Keys that all differ choose among them, and then order them.
 Values TopKByDistinctKeys(Emitter& e, const Op& op) {
   constexpr int64_t kLargestK = 46340;
@@ -126,6 +138,8 @@ void AddGuardRules(RuleRegistry& rules) {
     AddGuard(rules, op, "indices-from-start", WithIndicesFromStart);
   }
   AddGuard(rules, "Exp", "bounded", ExpOfBounded);
+  AddGuard(rules, "Add", "no-column", AddWithoutColumn)
+      .Sample("(float[2,2] x) => (y) <float[2,1] c = {1, 2}> { y = Add(x, c) }");
   AddGuard(rules, "Cast", "truncated", CastOfWhole)
       .Sample("# x = [-1.75, -0.5, 0.5, 2.75]\n(float[4] x) => (y) { y = Cast<to = 6>(x) }");
   AddGuard(rules, "Pow", "nonzero", PowOfNonzero)
