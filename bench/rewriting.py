@@ -28,6 +28,7 @@ state{next} = Add(update{i}, state{i})
 """
 
 # The inliner finds the types of weights only in value_info.
+COPY = 'cp "$0" "$1" && sync "$1"'
 INLINE = """
 import sys, onnx, onnx.inliner
 from onnx.shape_inference import infer_shapes
@@ -96,7 +97,7 @@ def main() -> None:
             ("1,600 nodes", 200, 8, ("onnx.inliner", sys.executable, "-c", INLINE, model, other)),
             ("10,000 nodes", 1250, 8, resave),
             ("100,000 nodes", 12500, 8, resave),
-            ("3 GiB of weights", 48, 4096, ("`cp`", "cp", model.with_suffix(".data"), other)),
+            ("3 GiB of weights", 48, 4096, ("`cp` and `sync`", "sh", "-c", COPY, model.with_suffix(".data"), other)),
         ]
         for label, blocks, width, (peer, *command) in cases:
             with ProcessPoolExecutor(1) as writer:

@@ -153,6 +153,10 @@ void AtomicFile::Write(std::span<const std::byte> bytes) {
 void AtomicFile::Write(const MappedFile& source, std::span<const std::byte> part) {
   InterruptionCheck::Poll();
   Write(part.subspan(source.CopyTo(descriptor_, part)));
+#ifdef __linux__
+  // The disk starts on this part while the next is copied, so Sync() has less to wait for.
+  if (!TemporaryPaths().Contain(path_)) sync_file_range(descriptor_, 0, 0, SYNC_FILE_RANGE_WRITE);
+#endif
 }
 
 void AtomicFile::Sync() {

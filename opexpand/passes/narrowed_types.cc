@@ -58,6 +58,7 @@ std::optional<std::string> WhyNarrowingBreaks(const Call& call, const Target& ta
 }
 
 Strings NarrowingWarnings(const Graph& graph, const Target& target) {
+  if (target.narrowed_types().empty()) return {};
   std::map<DType, std::string> first_readers;
   ForEachNode(graph, [&](const Graph& owner, const Node& node) {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
