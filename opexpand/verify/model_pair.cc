@@ -115,6 +115,9 @@ ModelPair::ModelPair(const Terms& terms, SourceModel original, SourceModel rewri
   is_costly_ = elements > kManyElements;
   constexpr int64_t kManyWeights = 64'000'000;
   is_heavy_ = original_.ConstantElements() > kManyWeights;
+  // Loading takes its time by the node, and with fewer weights that would be most of a verification.
+  constexpr int64_t kManyWeightsForNode = 100'000;
+  takes_turns_ = is_heavy_ && original_.ConstantElements() > kManyWeightsForNode * original_.graph().node_size();
   for (const std::string& output : original_.outputs()) {
     const DType own = original_.PrecisionOf(output, /*with_constants=*/false);
     const DType other = rewritten_.PrecisionOf(output, /*with_constants=*/!IsHalf(own));
@@ -137,7 +140,7 @@ Feeds ModelPair::InputsOf(const SourceModel& model, const Feeds& inputs) const {
 }
 
 Attempt ModelPair::Run(StagedModel& runner, const Feeds& inputs) {
-  if (is_heavy_ && last_runner_ != nullptr && last_runner_ != &runner) last_runner_->Unload();
+  if (takes_turns_ && last_runner_ != nullptr && last_runner_ != &runner) last_runner_->Unload();
   last_runner_ = &runner;
   Attempt attempt = runner.Run(inputs);
   if (is_random_) runner.Unload();

@@ -67,6 +67,7 @@ class ModelPair {
   bool is_random_ = false;
   bool is_costly_ = false;
   bool is_heavy_ = false;
+  bool takes_turns_ = false;  // Only one model is loaded at a time.
   StagedModel* last_runner_ = nullptr;
 };
 

@@ -38,8 +38,8 @@ class OnDisk {
 
   const std::string& path() const { return given_.path; }
   const Model& model() const { return given_.model; }
-  // With the names that the file has. It takes the memory of another copy.
-  Model AsWritten() const { return folder_ ? ReadModel(given_.path, ops_) : given_.model; }
+  // With the names that the file has.
+  Model AsWritten() const { return folder_ ? ReadModelInPlace(given_.path, ops_) : given_.model; }
 
  private:
   Subject given_;
