@@ -96,6 +96,21 @@ Value AddWithoutColumn(Emitter& /*e*/, const Op& op) {
   return x - -column;
 }
 
+// For a backend whose fused attention misreads a bias that has several heads, but is shared by the batch.
+Value AddWithWholeBatch(Emitter& e, const Op& op) {
+  Values inputs = op.Inputs();
+  for (size_t place = 0; place < 2; ++place) {
+    const Value bias = inputs[place];
+    const Value x = inputs[1 - place];
+    if (x.rank() != 4 || x.dim(0).Is(1) || !IsFloat(x.dtype()) || bias.rank() < 3 || bias.rank() > 4) continue;
+    if (bias.dim(-3).Is(1) || bias.dim(-1).Is(1) || (bias.rank() == 4 && !bias.dim(0).Is(1))) continue;
+    const Value whole = bias.rank() == 3 ? e.Unsqueeze(bias, {0}) : bias;
+    inputs[place] = e.Concat(Values(x.static_size(0), whole), 0);
+    return inputs[0] + inputs[1];
+  }
+  Decline("it adds no bias that a batch shares");
+}
+
 // For a backend that takes equal elements in any order. Keys that all differ choose among them, and then order them.
 Values TopKByDistinctKeys(Emitter& e, const Op& op) {
   constexpr int64_t kLargestK = 46340;
@@ -138,6 +153,8 @@ void AddGuardRules(RuleRegistry& rules) {
     AddGuard(rules, op, "indices-from-start", WithIndicesFromStart);
   }
   AddGuard(rules, "Exp", "bounded", ExpOfBounded);
+  AddGuard(rules, "Add", "whole-batch", AddWithWholeBatch)
+      .Sample("(float[3,2,1,2] x, float[1,2,1,2] bias) => (y) { y = Add(x, bias) }");
   AddGuard(rules, "Add", "no-column", AddWithoutColumn)
       .Sample("(float[2,2] x) => (y) <float[2,1] c = {1, 2}> { y = Add(x, c) }");
   AddGuard(rules, "Cast", "truncated", CastOfWhole)
