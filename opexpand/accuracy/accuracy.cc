@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "opexpand/verify/executor_check.h"
 #include "opexpand/verify/interface_check.h"
 
 namespace opexpand::inline internal {
@@ -20,10 +21,6 @@ Strings TwinOutputs(const Graph& original, const Graph& other) {
   if (own.size() != theirs.size())
     ThrowInvalid("the original has the outputs {}, but the other model has {}", Join(own), Join(theirs));
   return theirs;
-}
-
-bool HasHalves(const Graph& graph) {
-  return std::ranges::any_of(graph.values(), [](const GraphValue& value) { return IsHalf(value.abstract.dtype); });
 }
 
 }  // namespace

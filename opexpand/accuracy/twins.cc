@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "opexpand/analysis/sources.h"
 #include "opexpand/ir/readers.h"
+#include "opexpand/measure/differences.h"
 #include "opexpand/measure/graph_probe.h"
 
 namespace opexpand::inline internal {
@@ -54,7 +54,7 @@ double ErrorBetween(const std::vector<double>& expected, double signal, const st
   for (size_t i = 0; i < expected.size() && noise <= kMostError * signal; ++i) {
     if (actual[i] != expected[i]) noise += (actual[i] - expected[i]) * (actual[i] - expected[i]);
   }
-  return noise < kMostError * signal ? noise / signal : std::numeric_limits<double>::infinity();
+  return noise < kMostError * signal ? noise / signal : kInfinity;
 }
 
 // The nearest pairs go first. A name decides between equal ones, and pairs what a fault has left too far apart.
@@ -72,8 +72,8 @@ void Pair(std::vector<Candidate>& originals, std::vector<Candidate>& others, std
     }
   }
   std::ranges::sort(pairs);
-  std::vector<double> least_of_original(originals.size(), std::numeric_limits<double>::infinity());
-  std::vector<double> least_of_other(others.size(), std::numeric_limits<double>::infinity());
+  std::vector<double> least_of_original(originals.size(), kInfinity);
+  std::vector<double> least_of_other(others.size(), kInfinity);
   for (const auto& [error, is_stranger, distance, i, j] : pairs) {
     least_of_original[i] = std::min(least_of_original[i], error);
     least_of_other[j] = std::min(least_of_other[j], error);

@@ -8,6 +8,7 @@
 #include "opexpand/formats/file.h"
 #include "opexpand/formats/model_file.h"
 #include "opexpand/formats/tensor_file.h"
+#include "opexpand/ir/readers.h"
 #include "opexpand/ir/text.h"
 #include "opexpand/ir/walk.h"
 #include "opexpand/measure/differences.h"
@@ -31,9 +32,8 @@ struct Allowance {
 bool RoundsToGrid(const Graph& graph) {
   bool rounds = false;
   ForEachNode(graph, [&](const Graph& owner, const Node& node) {
-    const NodeId weights = node.op.Is(OpTrait::kAppliesWeights) ? owner.value(node.inputs[1]).producer : kNoNode;
-    rounds |=
-        node.op.Is(OpTrait::kRoundsToGrid) || (weights != kNoNode && owner.node(weights).op.Is(OpTrait::kDequantizes));
+    const Node* weights = node.op.Is(OpTrait::kAppliesWeights) ? ProducerOf(owner, node.inputs[1]) : nullptr;
+    rounds |= node.op.Is(OpTrait::kRoundsToGrid) || (weights != nullptr && weights->op.Is(OpTrait::kDequantizes));
   });
   return rounds;
 }

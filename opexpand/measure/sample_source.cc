@@ -4,6 +4,8 @@
 #include <cmath>
 #include <limits>
 
+#include "opexpand/measure/differences.h"
+
 namespace opexpand::inline internal {
 namespace {
 
@@ -152,7 +154,7 @@ std::optional<SoughtSample> SampleSource::Vary(const Sample& sample, Variation v
   // Beyond what a 16-bit float holds exactly, and with products that a 32-bit one does.
   constexpr double kWide = 4000;
   constexpr double kAllBits = 1 << 30;
-  constexpr double kInfinite = std::numeric_limits<double>::infinity();
+
   constexpr auto kWords =
       std::to_array({"wide integers", "indices from the end", "large floats", "NaN and infinities"});
   SoughtSample sought = {
@@ -176,7 +178,7 @@ std::optional<SoughtSample> SampleSource::Vary(const Sample& sample, Variation v
       }
       if (!IsFloat(input.abstract.dtype) || !is_free) return std::nullopt;
       if (variation == Variation::kStrainingFloats) return random_.Integer(-kStrainingSize, kStrainingSize);
-      return std::array{element, std::numeric_limits<double>::quiet_NaN(), kInfinite, -kInfinite}[count++ % 4];
+      return std::array{element, std::numeric_limits<double>::quiet_NaN(), kInfinity, -kInfinity}[count++ % 4];
     };
     if (TryChanged(sought, change)) return sought;
     if (variation != Variation::kIndicesFromEnd) break;

@@ -38,14 +38,14 @@ bool Overflows(const Feeds& actual, const Feeds& expected) {
   return false;
 }
 
+}  // namespace
+
 bool HasHalves(const Graph& graph) {
   const auto is_half = [](const GraphValue& value) {
     return IsHalf(value.abstract.dtype) || (value.declared && IsHalf(value.declared->dtype));
   };
   return std::ranges::any_of(graph.values(), is_half) || IsHalf(Precision(graph));
 }
-
-}  // namespace
 
 RunCheck CheckByMagnitude(std::string runner, const Attempt& result, const Feeds& expected, const Graph& original,
                           const Graph& rewritten, const VerifyOptions& options) {

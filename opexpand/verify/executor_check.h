@@ -15,6 +15,9 @@ struct ExecutorTask {
   bool extreme = false;
 };
 
+// Whether it computes in a 16-bit float, whose overflows only an unfused run shows. It need not be inferred.
+bool HasHalves(const Graph& graph);
+
 // Adds runs to the samples' checks, whose first is that on ONNX Runtime, and notes.
 void CheckOnExecutor(const Model& original, const Model& rewritten, const std::vector<ExecutorTask>& tasks,
                      const Context& context, const KernelRegistry& kernels, const VerifyOptions& options,

@@ -82,6 +82,16 @@ class Compare(ProgramTest):
         report = json.loads(self.succeed("compare", "a.onnx", "b.onnx", "-i", f"x={x}", "--json"))
         self.assertEqual((report["outputs"][0]["snr_db"], report["layers"][0]["name"]), (-200, "square"))
 
+    def test_an_overflow_between_casts_is_seen(self):
+        signature = "g (float[4] x) => (float[4] y)"
+        self.write("a.onnx", parse(signature + " { s = Mul(x, x) y = Sqrt(s) }"))
+        self.write(
+            "b.onnx", parse(signature + " { h = Cast<to = 10>(x) s = Mul(h, h) r = Sqrt(s) y = Cast<to = 1>(r) }")
+        )
+        x = self.write("x.npy", np.float32([1, 2, 300, 4]))
+        report = json.loads(self.succeed("compare", "a.onnx", "b.onnx", "-i", f"x={x}", "--json"))
+        self.assertEqual(report["outputs"][0]["snr_db"], -200)
+
     def test_the_least_ratio_decides_the_exit_code(self):
         snr = self.compare(layers(NOISY))["outputs"][0]["snr_db"]
         command = ["compare", "a.onnx", "b.onnx", "--inputs", "samples", "--min-snr"]
