@@ -252,6 +252,23 @@ bool HasWholeLastInput(const Call& call) {
          !last.is_static();
 }
 
+bool HasWholeParameters(const Call& call) {
+  const Shape& shape = call.Input(0).shape;
+  if (!shape.has_rank()) return false;
+  const Dims normalised(shape.dims().begin() + NormalizeAxis(call.op.Int("axis"), shape.rank()), shape.dims().end());
+  const auto is_whole = [&](const Abstract* parameter) {
+    if (parameter == nullptr) return true;
+    if (!parameter->shape.has_rank()) return false;
+    Dims padded = normalised;
+    while (std::ssize(padded) < parameter->shape.rank()) padded.insert(padded.begin(), 1);
+    // A fixed size other than 1 does not broadcast, so the axis must have it.
+    return std::ranges::equal(parameter->shape.dims(), padded, [](const Dim& own, const Dim& wanted) {
+      return ProvablyEqual(own, wanted) || (own.min() > 1 && !wanted.is_static());
+    });
+  };
+  return std::all_of(call.inputs.begin() + 1, call.inputs.end(), is_whole);
+}
+
 bool HasStartsWithinAxes(const Call& call) {
   const Shape& shape = call.Input(0).shape;
   const std::optional<Ints> starts = call.Input(1).ints();
@@ -329,6 +346,7 @@ constexpr Condition kConditions[] = {
     {"two_operands", HasTwoOperands, "there must be two inputs"},
     {"unequal_bounds", HasUnequalBounds, "min and max must differ"},
     {"whole_last_input", HasWholeLastInput, "the last input must be one element, or as large as the result"},
+    {"whole_parameters", HasWholeParameters, "the scale and bias must have the shape of the normalised axes"},
     {"whole_scales", HasWholeScales, "scales must be whole numbers, or all 1/n for an n that divides the axis"},
     {"zero_point_like_scale", HasZeroPointLikeScale, "it needs a zero point for each scale"},
 };

@@ -28,7 +28,6 @@ std::optional<std::string> FirstFault(const Call& call, const Fault& fault) {
 
 std::optional<std::string> BrokenDemand(const GraphDemands& demands, const Call& call, bool fitted) {
   if (fitted && demands.explicit_broadcasts && BroadcastsImplicitly(call)) return "broadcasts must be explicit";
-  if (fitted && HasReplacedTypes(call, demands.replaced_types)) return "it has a forbidden type";
   const bool check_rank = demands.max_rank && (fitted || !merging::CanMergeAxes(call, *demands.max_rank));
   return FirstFault(call, [&](const Abstract& value, bool input) -> std::string {
     // The length of NonZero's result is a backend's to bound.
@@ -45,6 +44,21 @@ std::optional<std::string> BrokenDemand(const GraphDemands& demands, const Call&
     }
     return "";
   });
+}
+
+// Whether only the indices of a lookup have a forbidden type, and the op's limits name that type for them.
+bool HasOnlyListedIndices(const Call& call, const std::vector<OpLimits>& entries, const TypeMap& forbidden) {
+  Call rest = call;
+  for (const TableLookup& lookup : call.op.traits().lookups) {
+    if (!call.Has(lookup.indices)) continue;
+    const auto lists_it = [&](const OpLimits& limits) {
+      const auto found = limits.tensors.find(call.op.signature().InputAt(lookup.indices)->name);
+      return found != limits.tensors.end() && found->second.types &&
+             found->second.types->contains(call.Input(lookup.indices).dtype);
+    };
+    if (std::ranges::any_of(entries, lists_it)) rest.inputs[lookup.indices] = nullptr;
+  }
+  return !HasReplacedTypes(rest, forbidden);
 }
 
 std::optional<DType> BoundaryTypeOf(const Call& call, DTypeSet types) {
@@ -145,9 +159,13 @@ std::optional<std::string> Target::WhyIllegal(const Call& call, bool fitted) con
     if (!fitted && (Has(call.op.signature()) || to == DType::kFloat32 || to == *type)) return std::nullopt;
   }
   if (!Has(call.op.signature())) return Format("{} lacks {}", name_, op);
+  const auto listed = ops_.find(op);
+  if (fitted && HasReplacedTypes(call, demands_.replaced_types) &&
+      (listed == ops_.end() || !HasOnlyListedIndices(call, listed->second, demands_.replaced_types))) {
+    return Format("on {}, it has a forbidden type", name_);
+  }
   if (const auto broken = BrokenDemand(demands_, call, fitted)) return Format("on {}, {}", name_, *broken);
   if (auto refusal = RefusalOf(call, refused_, name_)) return refusal;
-  const auto listed = ops_.find(op);
   if (listed == ops_.end()) return std::nullopt;
   TypeMap narrowed = narrowed_types_;
   narrowed.insert(demands_.replaced_types.begin(), demands_.replaced_types.end());

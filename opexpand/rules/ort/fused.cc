@@ -135,6 +135,11 @@ void AddNormalizations(RuleRegistry& rules) {
                      op.Wants(1) ? InverseRms(e, op.Input(0), op.Int("axis"), op.Float("epsilon")) : Value()};
            })
       .Sample("(T[n,5] x, T[5] w) => (y) { y = SimplifiedLayerNormalization(x, w) }");
+  // For ONNX Runtime below opset 23. ONNX's checker rejects the result, so a target has to ask for it.
+  Rule& simplified = rules.Add("RMSNormalization", "simplified", [](Emitter& e, const Op& op) {
+    return e.Emit("SimplifiedLayerNormalization", op.Inputs(), op.attributes());
+  });
+  simplified.Priority(-1).only_if_preferred = true;
 
   DeclareSkipOp(rules, "com.microsoft.SkipLayerNormalization").OptionalInput("beta").OptionalInput("bias");
   rules

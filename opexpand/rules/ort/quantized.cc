@@ -184,6 +184,24 @@ Values GatherBlockQuantized(Emitter& e, const Op& op) {
                 {{"axis", blocked < axis ? blocked : blocked + indices.rank() - 1}, {"block_size", block}});
 }
 
+// For a backend that reads int64 only as indices. This lookup gives 0 outside its table, so it takes any integer. In a
+// table of n rows, both 0 and -n pick the first, and only 0 does so in two tables of different sizes.
+Value CastByFindingZeros(Emitter& e, const Op& op) {
+  constexpr int64_t kZeroPoint = 128;
+  const Value x = op.Input(0);
+  if (op.DTypeAttr("to") != DType::kBool || !kIndexTypes.contains(x.dtype())) {
+    Decline("it is not from int32 or int64 to bool");
+  }
+  const auto picks_first = [&](int64_t rows) {
+    Ints codes(static_cast<size_t>(rows), kZeroPoint);
+    ++codes[0];
+    const Value table = e.Constant(Tensor::FromInts(DType::kUInt8, {rows, 1}, codes));
+    const Value scales = e.Constant(Tensor::FromInts(DType::kFloat32, {rows, 1}, {1}));
+    return e.Emit("com.microsoft.GatherBlockQuantized", {table, x, scales}, {{"bits", 8}, {"block_size", 16}});
+  };
+  return e.Squeeze(picks_first(2) * picks_first(3), {-1}) < 0.5;
+}
+
 // The int32 product of two quantised matrices, scaled, plus a bias.
 Value ScaledProduct(Emitter& e, const Values& operands, Value a_scale, Value b_scale, Value bias) {
   return Plus(e.Cast(e.Emit("MatMulInteger", operands), DType::kFloat32) * (a_scale * b_scale), bias);
@@ -288,6 +306,9 @@ void AddOrtQuantizedRules(RuleRegistry& rules) {
         y = com.microsoft.GatherBlockQuantized<block_size = 16>(w, i, s, z) })")
       .Sample(R"(# i = [5, -5, -6, 4]
         (uint8[5,16] w, int32[4] i, T[5,2] s) => (y) { y = com.microsoft.GatherBlockQuantized<block_size = 16>(w, i, s) })");
+  Rule& zero_lookup = rules.Add("Cast", "zero-lookup", CastByFindingZeros).Priority(-1);
+  zero_lookup.Sample("# x = [0, 1, 2, 3, -1, -2, -3, -4, 70000]\n(int64[9] x) => (y) { y = Cast<to = 9>(x) }");
+  zero_lookup.only_if_preferred = true;
 
   rules.Declare("com.microsoft.DynamicQuantizeMatMul")
       .Input("A")
