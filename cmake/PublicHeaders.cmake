@@ -10,7 +10,7 @@ set(OPEXPAND_PUBLIC_HEADERS
     formats/model_file.h formats/tensor_file.h
     infer/broadcast.h infer/collectives.h infer/cpp_infer.h infer/expander_infer.h infer/promotion.h
     ir/abstract.h ir/attribute.h ir/chain.h ir/dim.h ir/dispatch.h ir/dtype.h ir/error.h ir/graph.h ir/half.h
-    ir/interruption.h ir/model.h
+    ir/interruption.h ir/interval.h ir/model.h
     ir/operation.h ir/order.h ir/shape.h ir/signature.h ir/tensor.h ir/text.h ir/traits.h
     kernels/kernel.h
     loops/parallel.h loops/sized_kernel.h

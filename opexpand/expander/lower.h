@@ -26,7 +26,8 @@ struct LowerOptions {
   Strings preferred_rules;  // By id. They go before all others of their op, in this order, even if approximate.
   // Whether another form of an illegal node's op may be legal. Unset means never.
   std::function<bool(const Call& call)> is_worth_rewording;
-  Legality why_hopeless;  // Why no rule is to be tried on an illegal node. Unset means never.
+  Legality why_hopeless;    // Why no rule is to be tried on an illegal node. Unset means never.
+  bool in_float16 = false;  // The backend computes all floats so.
 };
 
 // What happened to one node that was not legal as it stood.

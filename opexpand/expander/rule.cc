@@ -13,6 +13,11 @@ Rule& Rule::ComputeInFloat32() {
   return *this;
 }
 
+Rule& Rule::BearsFloat16() {
+  bears_float16 = true;
+  return *this;
+}
+
 Rule& Rule::KeepsOp() {
   keeps_op = true;
   return *this;

@@ -59,6 +59,7 @@ struct Rule {
   Strings samples;
   int opset = kBaseOpset;
   bool only_if_preferred = false;
+  bool bears_float16 = false;
 
   // "Softmax/shifted".
   std::string id() const { return op + "/" + name; }
@@ -67,6 +68,8 @@ struct Rule {
   Rule& ComputeInFloat32();
   // The rule emits its own op in another form, and is used only where that form is legal as it stands.
   Rule& KeepsOp();
+  // No value within it is much larger than its inputs and results. A target that computes in float16 tries it first.
+  Rule& BearsFloat16();
   // Higher goes first; rules of one priority go in the order of registration. Built-in rules have 0 or less.
   Rule& Priority(int new_priority);
   Rule& Preferred() { return Priority(1); }

@@ -93,6 +93,21 @@ OpSignature& OpSignature::ShapeInputs(std::vector<size_t> indices) {
   return *this;
 }
 
+OpSignature& OpSignature::CoordinateInputs(std::vector<size_t> indices) {
+  traits.coordinate_inputs = std::move(indices);
+  return *this;
+}
+
+OpSignature& OpSignature::Degree(double power) {
+  traits.degree = power;
+  return *this;
+}
+
+OpSignature& OpSignature::Bounds(IntervalFunction function) {
+  traits.interval = std::move(function);
+  return *this;
+}
+
 OpSignature& OpSignature::ClampedInputs(std::vector<size_t> indices) {
   traits.clamped_inputs = std::move(indices);
   return *this;

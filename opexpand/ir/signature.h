@@ -76,6 +76,9 @@ struct OpSignature {
   OpSignature& LooksUp(size_t indices, size_t table);
   OpSignature& Latitude(std::string attribute, int64_t strictest);
   OpSignature& MultipliesBytes(size_t weights, size_t zero_point);
+  OpSignature& CoordinateInputs(std::vector<size_t> indices);
+  OpSignature& Degree(double power);
+  OpSignature& Bounds(IntervalFunction function);
 };
 
 class OpRegistry {

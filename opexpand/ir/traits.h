@@ -3,10 +3,13 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <optional>
 #include <string>
 #include <vector>
+
+#include "opexpand/ir/interval.h"
 
 namespace opexpand {
 
@@ -20,6 +23,7 @@ enum class OpTrait {
   kAlongAxis,       // On those along the attribute `axis`. All other axes are treated alike.
   kAlongLastAxes,   // On those along `axis` and all axes after it. Its parameters broadcast to its data.
   kReduces,         // As ReduceSum: with axes in input 1, `keepdims` and `noop_with_empty_axes`.
+  kPools,           // On those of the same channel, which is axis 1.
   kReadsOnlyShape,  // On none.
 
   // Algebra.
@@ -100,6 +104,11 @@ struct PackedWeights {
   std::vector<Inputs> matrices;
 };
 
+struct Call;
+
+// Bounds one output of a call, given bounds on its inputs. That of an absent input is empty.
+using IntervalFunction = std::function<Interval(const Call& call, const Intervals& inputs, size_t output)>;
+
 class OpTraits {
  public:
   // Also adds those that they imply.
@@ -125,6 +134,13 @@ class OpTraits {
   std::optional<PackedWeights> packed_weights;
   // The optional inputs that count as zeros if they are absent.
   std::vector<size_t> zero_defaults;
+  // The float inputs that are places or sizes, and so need all their digits.
+  std::vector<size_t> coordinate_inputs;
+  // If its data is multiplied by s > 0, and any attribute `epsilon` by s * s, its result is by s to this power: 1 for
+  // Relu, 0 for a normalisation. With 1, its data is all the inputs that are of its result's type group.
+  std::optional<double> degree;
+  // Without one, the bounds follow from its other traits, or else from its rule.
+  IntervalFunction interval;
 
  private:
   uint64_t bits_ = 0;

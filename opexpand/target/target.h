@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
@@ -38,6 +39,8 @@ struct FormRuling {
   std::string reason;
 };
 
+struct QuantizationScheme;
+
 class Target {
  public:
   // One of the files in targets/, which are compiled in. Throws for another name.
@@ -60,6 +63,12 @@ class Target {
   const TypeMap& narrowed_types() const { return narrowed_types_; }
   // Rules that go before the others of their op, as "Gelu/quotient".
   const Strings& preferred_rules() const { return preferred_rules_; }
+  // The type in which the backend computes all floats, whatever the file says; kUnknown if it follows the file.
+  DType computes_in() const { return computes_in_; }
+  // Rules whose nodes the backend fuses into one op, which is wide inside.
+  const Strings& fused_rules() const { return fused_rules_; }
+  // Null if the target does not say how it is quantised.
+  const QuantizationScheme* quantization() const { return quantization_.get(); }
   bool rules_on_forms() const { return !forms_.empty(); }
   // Those that it was read from.
   const Strings& files() const { return files_; }
@@ -114,6 +123,9 @@ class Target {
   std::set<std::string, std::less<>> kept_;
   std::set<std::string, std::less<>> expanded_;
   Strings preferred_rules_;
+  DType computes_in_ = DType::kUnknown;
+  Strings fused_rules_;
+  std::shared_ptr<const QuantizationScheme> quantization_;
   bool tolerates_ = false;
 };
 
