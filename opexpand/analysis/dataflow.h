@@ -63,8 +63,11 @@ class Dataflow {
 
   explicit Dataflow(Analysis analysis) : analysis_(std::move(analysis)) {}
 
-  Facts Solve(const Graph& graph) {
+  // The seeds take the place of what holds at the start.
+  using Seeds = std::map<ValueId, typename Analysis::Fact>;
+  Facts Solve(const Graph& graph, const Seeds& seeds = {}) {
     Facts facts = Start(graph, false);
+    for (const auto& [id, fact] : seeds) facts[id] = fact;
     Sweep(graph, facts);
     return facts;
   }

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <string_view>
 #include <unordered_map>
+#include "opexpand/ops/onnx_intervals.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -144,6 +145,27 @@ void AddNumerics(Table& table) {
   table["Div"].Traits({kDivides});
 }
 
+void AddScaling(Table& table) {
+  const Names pools = {"AveragePool", "GlobalAveragePool", "GlobalMaxPool", "MaxPool"};
+  AddAll(table, pools, {kPools});
+  const auto set_degree = [&](Names ops, double degree) {
+    for (const std::string_view op : ops) table[op].Degree(degree);
+  };
+  set_degree(pools, 1);
+  set_degree({"Abs", "Add", "Clip", "LeakyRelu", "Max", "Mean", "Min", "Neg", "Relu", "Sub", "Sum", "Where"}, 1);
+  set_degree({"CumSum", "ReduceL1", "ReduceL2", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum"}, 1);
+  set_degree({"Pad", "ScatterElements", "ScatterND", "Trilu"}, 1);
+  set_degree({"GroupNormalization", "InstanceNormalization", "LayerNormalization", "LpNormalization", "RMSNormalization"}, 0);
+  set_degree({"Sqrt"}, 0.5);
+  set_degree({"Reciprocal"}, -1);
+  set_degree({"ReduceSumSquare"}, 2);
+
+  for (const std::string_view op : {"GridSample", "MaxRoiPool", "RoiAlign"}) table[op].CoordinateInputs({1});
+  table["DeformConv"].CoordinateInputs({2});
+  table["NonMaxSuppression"].CoordinateInputs({0});
+  table["Resize"].CoordinateInputs({1, 2});
+}
+
 Table MakeTable() {
   Table table;
   AddElementwise(table);
@@ -151,6 +173,8 @@ Table MakeTable() {
   AddReductions(table);
   AddConversions(table);
   AddNumerics(table);
+  AddScaling(table);
+  for (auto& [op, function] : OnnxIntervals()) table[op].Bounds(std::move(function));
   for (const std::string_view op : {"Bernoulli", "Dropout", "Multinomial", "RandomNormal", "RandomNormalLike",
                                     "RandomUniform", "RandomUniformLike"}) {
     table[op].WithEffect(Effect::kRandom);

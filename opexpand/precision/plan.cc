@@ -21,6 +21,8 @@ double LeastNormal(DType dtype) {
   return dtype == DType::kFloat16 ? 0x1p-14 : dtype == DType::kFloat64 ? 0x1p-1022 : 0x1p-126;
 }
 
+double LargestWhole(DType dtype) { return std::ldexp(2, FractionBits(dtype)); }
+
 Fit FitOf(const Tensor& constant, DType narrow) {
   const double largest = LargestValue(narrow);
   // A subnormal number of this size has an error of about 1%.
@@ -43,7 +45,7 @@ Fit FitOf(const Tensor& constant, DType narrow) {
   fit.largest_excess = most > largest ? most : 0;
   fit.vanishes = any_vanishes && (count <= kFewElements || most < least);
   fit.is_whole = IsHalf(narrow) && all_are_whole && count > kFewElements &&
-                 most > std::ldexp(2, FractionBits(narrow)) && most < kLeastMaskFill;
+                 most > LargestWhole(narrow) && most < kLeastMaskFill;
   return fit;
 }
 

@@ -13,9 +13,10 @@ namespace opexpand::inline internal {
 
 // For one graph.
 struct PrecisionPlan {
-  std::vector<std::string_view> why_kept;  // By node; empty if it is converted.
+  Strings why_kept;  // By node; empty if it is converted.
   std::vector<bool> saturates;             // By node: its constants that are too large stand for infinity.
   std::vector<bool> stays;                 // By value: an input or an output that keeps its type.
+  std::vector<bool> unrounded;  // By value: a constant whose digits all count.
   std::map<std::pair<NodeId, std::string>, PrecisionPlan> subgraphs;
 };
 
@@ -31,5 +32,7 @@ struct Fit {
 Fit FitOf(const Tensor& constant, DType narrow);
 
 double LeastNormal(DType dtype);
+// Up to this, the float type holds every whole number.
+double LargestWhole(DType dtype);
 
 }  // namespace opexpand::inline internal

@@ -123,7 +123,7 @@ class Converter {
   // Weights are halved even where their node keeps its type.
   bool IsStoredNarrow(ValueId constant) const {
     constexpr int64_t kLeastWeights = 1 << 14;
-    return plan_ != nullptr && graph_.value(constant).abstract.constant.element_count() >= kLeastWeights &&
+    return plan_ != nullptr && !plan_->unrounded[constant] && graph_.value(constant).abstract.constant.element_count() >= kLeastWeights &&
            Fits(constant);
   }
 
