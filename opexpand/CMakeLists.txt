@@ -56,6 +56,7 @@ opexpand_folder(runtime 2 ${onnx} TBB::tbb opexpand_ort_headers opexpand_boost $
 set_source_files_properties(runtime/process.cc PROPERTIES
                             COMPILE_DEFINITIONS "BOOST_PROCESS_USE_STD_FS;BOOST_POSIX_HAS_VFORK=1")
 opexpand_folder(measure 2 nlohmann_json::nlohmann_json)
+opexpand_folder(arithmetic 2)
 opexpand_folder(verify 2 ${onnx} nlohmann_json::nlohmann_json)
 opexpand_folder(testing 1)
 opexpand_folder(backends 1 ${onnx} nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus)

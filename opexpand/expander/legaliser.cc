@@ -109,6 +109,11 @@ Expansion Legaliser::TryRules(const Call& call, const std::vector<bool>& wanted)
   std::erase_if(registered, [&](const Rule* rule) {
     return rule->only_if_preferred && std::ranges::count(options_.preferred_rules, rule->id()) == 0;
   });
+  if (options_.in_float16) {
+    const auto decomposes = [](const Rule* rule) { return rule->priority <= 0 && !rule->keeps_op; };
+    std::stable_partition(std::ranges::find_if(registered, decomposes), registered.end(),
+                          [](const Rule* rule) { return rule->bears_float16; });
+  }
   std::vector<const Rule*> rules = registered;
   std::deque<Rule> made_rules;
   for (const Widening& widening : WideningsOf(call)) {

@@ -15,7 +15,7 @@ InterruptionCheck::InterruptionCheck(std::function<void()> check)
 InterruptionCheck::~InterruptionCheck() { innermost = outer_; }
 
 void InterruptionCheck::Poll() {
-  if (innermost != nullptr) innermost->check_();
+  for (const InterruptionCheck* each = innermost; each != nullptr; each = each->outer_) each->check_();
 }
 
 }  // namespace opexpand

@@ -22,6 +22,15 @@ Feeds ProbedGraph::Known(const Feeds& inputs) const {
   return known;
 }
 
+double ProbedGraph::WeightBytesOf(const std::string& value) const {
+  const NodeId producer = ProducerOf(value);
+  double bytes = 0;
+  for (const ValueId operand : spares_memory_ && producer != kNoNode ? graph_.node(producer).Operands() : ValueIds()) {
+    bytes += static_cast<double>(graph_.value(operand).abstract.constant.bytes().size());
+  }
+  return bytes;
+}
+
 Cone ProbedGraph::ConeOf(const Strings& values, const Stops& stops) const {
   std::vector<NodeId> roots;
   for (const std::string& value : values) roots.push_back(ProducerOf(value));
@@ -38,6 +47,7 @@ Cone ProbedGraph::ConeOf(const Strings& values, const Stops& stops) const {
 }
 
 Attempt ProbedGraph::Compute(const Strings& values, const Cone& cone, const Feeds& frontier) {
+  if (spares_memory_) parts_.clear();
   Runner& runner = parts_[{values, cone.frontier}];
   if (!runner) {
     Excerpt excerpt(graph_, [&](Excerpt& part, ValueId id) {
@@ -52,32 +62,6 @@ Attempt ProbedGraph::Compute(const Strings& values, const Cone& cone, const Feed
     runner = compile_(part);
   }
   return runner(frontier);
-}
-
-std::map<std::string, double, std::less<>> LargestMagnitudes(const Graph& graph, const std::vector<Sample>& samples,
-                                                             const Compiler& compile) {
-  std::vector<Strings> wanted;
-  const auto want = [&](ValueId id) {
-    if (id == kNoValue) return;
-    const GraphValue& value = graph.value(id);
-    if (IsFloat(value.abstract.dtype) && !value.abstract.constant && !value.name.empty())
-      wanted.push_back({ProbedGraph::Key(id)});
-  };
-  std::ranges::for_each(graph.inputs, want, &GraphInput::value);
-  for (const Node& node : graph.nodes()) std::ranges::for_each(node.outputs, want);
-  ProbedGraph probed(graph, {}, compile);
-  std::map<std::string, double, std::less<>> ranges;
-  for (const Sample& sample : samples) {
-    Probe probe(probed, probed.Known(sample.inputs), wanted);
-    for (size_t i = 0; i < wanted.size(); ++i) {
-      for (const auto& [key, tensor] : probe.At(i)) {
-        double& largest = ranges[graph.value(std::stoi(key)).name];
-        largest = std::max(largest, LargestBelow(tensor, kNearFloat32Limit));
-      }
-      if (probe.refusal()) WithContext([&] { return sample.label; }, [&] { throw Error(*probe.refusal()); });
-    }
-  }
-  return ranges;
 }
 
 }  // namespace opexpand::inline internal

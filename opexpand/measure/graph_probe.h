@@ -17,12 +17,16 @@ class ProbedGraph : public Probed {
   // The graph is inferred, and borrowed. `around` gives the parts their opsets.
   ProbedGraph(const Graph& graph, const Model& around, Compiler compile);
 
+  // From now on only one part is held at a time, with few of the weights. Each sample compiles them anew.
+  void SpareMemory() { spares_memory_ = true; }
+
   static std::string Key(ValueId id) { return Format("{}", id); }
   // The sample's inputs, and the defaults of the others.
   Feeds Known(const Feeds& inputs) const;
 
   int ProducerOf(const std::string& value) const override { return ValueAt(value).producer; }
   const Abstract& TypeOf(const std::string& value) const override { return ValueAt(value).abstract; }
+  double WeightBytesOf(const std::string& value) const override;
   Cone ConeOf(const Strings& values, const Stops& stops) const override;
   Attempt Compute(const Strings& values, const Cone& cone, const Feeds& frontier) override;
 
@@ -32,12 +36,8 @@ class ProbedGraph : public Probed {
   const Graph& graph_;
   Model empty_;
   Compiler compile_;
+  bool spares_memory_ = false;
   std::map<std::pair<Strings, Strings>, Runner> parts_;  // By their results and their inputs.
 };
-
-// By name, for each float of the main graph that is no constant. What stands for infinity does not count. Throws if the
-// graph refuses a sample.
-std::map<std::string, double, std::less<>> LargestMagnitudes(const Graph& graph, const std::vector<Sample>& samples,
-                                                             const Compiler& compile);
 
 }  // namespace opexpand::inline internal

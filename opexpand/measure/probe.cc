@@ -50,7 +50,7 @@ void Probe::ComputeFrom(size_t index) {
   for (batch_end_ = index; batch_end_ < wanted_.size() && bytes < kBatchBytes; ++batch_end_) {
     for (const std::string& name : wanted_[batch_end_]) {
       if (inputs_.contains(name) || !names.insert(name).second || batch_.contains(name)) continue;
-      bytes += EstimatedBytes(model_.SizedTypeOf(name), longest);
+      bytes += EstimatedBytes(model_.SizedTypeOf(name), longest) + model_.WeightBytesOf(name);
     }
   }
   const auto is_known = [&](const std::string& value) { return batch_.contains(value) || inputs_.contains(value); };

@@ -67,10 +67,15 @@ Runner OnStrictExecutor(const Model& model, const Context& context, const Kernel
 }
 
 Runner OnEither(const Model& model, const Runtimes& runtimes, bool fuse) {
+  return OnEither(model, runtimes.context, runtimes.kernels, [&]() -> OrtHost& { return runtimes.host; }, fuse);
+}
+
+Runner OnEither(const Model& model, const Context& context, const KernelRegistry& kernels,
+                const std::function<OrtHost&()>& host, bool fuse) {
   try {
-    return Running(model.graph, StrictExecutor(model, runtimes.context, runtimes.kernels, fuse));
+    return Running(model.graph, StrictExecutor(model, context, kernels, fuse));
   } catch (const Error&) {
-    return [hosted = std::make_shared<HostedModel>(runtimes.host, ModelBytes(model)),
+    return [hosted = std::make_shared<HostedModel>(host(), ModelBytes(model)),
             interface = InterfaceOf(model.graph)](const Feeds& inputs) {
       return hosted->Run(InputsFor(interface, inputs));
     };

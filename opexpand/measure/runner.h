@@ -24,6 +24,9 @@ Runner OnExecutor(const Model& model, const std::function<Executor()>& compile);
 Runner OnStrictExecutor(const Model& model, const Context& context, const KernelRegistry& kernels, bool fuse = true);
 // For values that only steer a search: the faster executor goes first, and ONNX Runtime has what that can't compile.
 Runner OnEither(const Model& model, const Runtimes& runtimes, bool fuse = true);
+// The same, with a host that is started only if it is needed.
+Runner OnEither(const Model& model, const Context& context, const KernelRegistry& kernels,
+                const std::function<OrtHost&()>& host, bool fuse);
 
 // No tensor for an output that is missing.
 std::vector<Tensor> InOrder(const Graph& graph, const Feeds& outputs);

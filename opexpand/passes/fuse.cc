@@ -77,9 +77,6 @@ std::optional<Graph> BuildReplacement(const Pattern& pattern, const Match& match
   return same_type ? std::optional(std::move(patch)) : std::nullopt;
 }
 
-// Whether a match is to give way to its replacement.
-using Approval = std::function<bool(const Graph& graph, const Match& match, const Graph& patch)>;
-
 // The forms of the nodes, sorted, and then that of the last.
 Strings SpellingOf(const Graph& graph, std::vector<NodeId> nodes) {
   std::ranges::sort(nodes);
@@ -90,7 +87,7 @@ Strings SpellingOf(const Graph& graph, std::vector<NodeId> nodes) {
 }
 
 // An op with a preferred rule is fused in order to be spelt anew, in the way that the backend knows.
-bool WouldBeRespelt(const RewriteState& state, const Graph& graph, const Match& match, const Graph& patch) {
+bool WouldBeRespelt(const RewriteState& state, const Graph& graph, const std::vector<NodeId>& nodes, const Graph& patch) {
   const Strings& preferred = state.target.preferred_rules();
   const auto has_preferred_rule = [&](const Node& node) {
     return std::ranges::any_of(preferred,
@@ -102,11 +99,11 @@ bool WouldBeRespelt(const RewriteState& state, const Graph& graph, const Match& 
             {.legality = state.LegalityAt(RewriteState::Strictness::kBeforeFitting), .preferred_rules = preferred});
   std::vector<NodeId> all(respelt.graph.node_count());
   std::iota(all.begin(), all.end(), 0);
-  return respelt.complete() && SpellingOf(respelt.graph, all) != SpellingOf(graph, match.nodes);
+  return respelt.complete() && SpellingOf(respelt.graph, all) != SpellingOf(graph, nodes);
 }
 
 // From the last node to the first, so that the longest match wins. The fusions are listed in the graph's order.
-void FuseApproved(Rewriter& rewriter, const Approval& approves, std::vector<Fusion>& fusions, NearestMisses* misses) {
+void FuseApproved(Rewriter& rewriter, const FusionApproval& approves, std::vector<Fusion>& fusions, NearestMisses* misses) {
   const Graph& graph = rewriter.graph();
   const Context& context = rewriter.context();
   const std::vector<int> uses = graph.UseCounts();
@@ -126,7 +123,7 @@ void FuseApproved(Rewriter& rewriter, const Approval& approves, std::vector<Fusi
         patch = AtNode([&] { return graph.Describe(node); },
                        [&] { return BuildReplacement(pattern, *match, graph, node.outputs[0], context, miss.why); });
       }
-      if (!match || !patch || !approves(graph, *match, *patch)) {
+      if (!match || !patch || !approves(graph, match->nodes, *patch)) {
         if (misses != nullptr && AbsentNode(pattern, ops) == nullptr) misses->Note(pattern, graph, node, miss);
         continue;
       }
@@ -164,9 +161,13 @@ bool MayFuse(const Graph& graph, const Context& context) {
 }
 
 Graph Fuse(Graph graph, const Context& context, const Legality& legality, std::vector<Fusion>& fusions) {
-  const Approval is_legal = [&](const Graph&, const Match&, const Graph& patch) { return IsLegal(patch, legality); };
+  const FusionApproval is_legal = [&](const Graph&, const std::vector<NodeId>&, const Graph& patch) { return IsLegal(patch, legality); };
   RewriteThroughout(graph, context, [&](Rewriter& rewriter) { FuseApproved(rewriter, is_legal, fusions, nullptr); });
   return graph;
+}
+
+void FuseIf(Rewriter& rewriter, const FusionApproval& approves, std::vector<Fusion>& fusions) {
+  FuseApproved(rewriter, approves, fusions, nullptr);
 }
 
 bool passes::Fuse(RewriteState& state) {
@@ -174,8 +175,8 @@ bool passes::Fuse(RewriteState& state) {
   if (trace) TellOfAbsentOps(state.graph(), state.context, trace);
   if (!state.inferred() || !MayFuse(state.graph(), state.context)) return false;
   const Legality legality = state.LegalityAt(RewriteState::Strictness::kBeforeFitting);
-  const Approval approves = [&](const Graph& graph, const Match& match, const Graph& patch) {
-    return IsLegal(patch, legality) || WouldBeRespelt(state, graph, match, patch);
+  const FusionApproval approves = [&](const Graph& graph, const std::vector<NodeId>& nodes, const Graph& patch) {
+    return IsLegal(patch, legality) || WouldBeRespelt(state, graph, nodes, patch);
   };
   NearestMisses misses;
   state.Apply([&](Rewriter& rewriter) { FuseApproved(rewriter, approves, state.fusions, trace ? &misses : nullptr); });

@@ -25,7 +25,9 @@ std::map<std::string, int> UsedImports(const Graph& graph, const std::map<std::s
 }
 
 void CheckPreferences(const Target& target, const RuleRegistry& rules) {
-  for (const std::string& id : target.preferred_rules()) {
+  Strings named = target.preferred_rules();
+  named.insert(named.end(), target.fused_rules().begin(), target.fused_rules().end());
+  for (const std::string& id : named) {
     Strings known;
     for (const Rule* rule : rules.RulesFor(id.substr(0, id.find('/')))) known.push_back(rule->id());
     if (std::ranges::count(known, id) == 0) {

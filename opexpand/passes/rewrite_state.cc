@@ -39,6 +39,7 @@ size_t RewriteState::blocked_count() const { return std::ranges::count_if(decisi
 void RewriteState::Lower() {
   LowerOptions lowering = options.lowering;
   lowering.legality = LegalityAt(strictness);
+  lowering.in_float16 = target.computes_in() == DType::kFloat16;
   lowering.narrowed_later = target.demands().replaced_types;
   lowering.preferred_rules.insert(lowering.preferred_rules.end(), target.preferred_rules().begin(),
                                   target.preferred_rules().end());

@@ -11,7 +11,7 @@ namespace {
 void ListNodes(const Graph& graph, const PrecisionPlan& plan, std::vector<KeptWide>& kept) {
   for (NodeId id = 0; id < graph.node_count(); ++id) {
     const Node& node = graph.node(id);
-    if (!plan.why_kept[id].empty()) kept.push_back({graph.Label(node), node.op.name(), std::string(plan.why_kept[id])});
+    if (!plan.why_kept[id].empty()) kept.push_back({graph.Label(node), node.op.name(), plan.why_kept[id]});
   }
   for (const auto& [place, inner] : plan.subgraphs) {
     ListNodes(graph.node(place.first).op.GraphAttr(place.second), inner, kept);
@@ -39,23 +39,24 @@ bool HasInvalidBranch(const Graph& graph, const ExpanderInfer& infer) {
   return false;
 }
 
-// If a branch does not suit the shapes, those that are never taken are folded away first.
-void InferReachable(Graph& graph, const Context& context) {
-  if (Infers(graph, context.infer) && !HasInvalidBranch(graph, context.infer)) return;
-  graph = Lower(graph, context, {.legality = [](const Call&) { return std::optional<std::string>(); }}).graph;
-}
-
 }  // namespace
 
-std::vector<KeptWide> ConvertSafely(Graph& graph, const ConversionRequest& conversion, const Context& context) {
-  const TypeMap& types = conversion.types;
+void CheckConversions(const TypeMap& types) {
   for (const auto& [from, to] : types) {
     if (!(IsFloat(from) && IsFloat(to)) && !(kIndexTypes.contains(from) && kIndexTypes.contains(to))) {
       ThrowInvalid("can't convert {} to {}: only a float type to another, or int64 and int32 to each other", from, to);
     }
   }
-  InferReachable(graph, context);
-  const PrecisionPlan plan = PlanPrecision(graph, types, conversion.observe(graph));
+}
+
+void InferReachable(Graph& graph, const Context& context) {
+  if (Infers(graph, context.infer) && !HasInvalidBranch(graph, context.infer)) return;
+  graph = Lower(graph, context, {.legality = [](const Call&) { return std::optional<std::string>(); }}).graph;
+}
+
+ConvertedGraph ConvertSafely(const Evidence& evidence, const TypeMap& types, const Context& context) {
+  const Graph& graph = evidence.graph;
+  const PrecisionPlan plan = PlanPrecision(evidence, types);
   std::vector<KeptWide> kept;
   for (const GraphInput& input : graph.inputs) {
     if (plan.stays[input.value]) {
@@ -66,8 +67,7 @@ std::vector<KeptWide> ConvertSafely(Graph& graph, const ConversionRequest& conve
   for (const GraphOutput& output : graph.outputs) {
     if (plan.stays[output.value]) kept.push_back({output.name, "output", "the narrower type would change it"});
   }
-  graph = ConvertByPlan(graph, types, plan, context);
-  return kept;
+  return {ConvertByPlan(graph, types, plan, context), std::move(kept)};
 }
 
 }  // namespace opexpand::inline internal

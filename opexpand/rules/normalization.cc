@@ -5,6 +5,7 @@
 #include "opexpand/emitter/helpers.h"
 #include "opexpand/expander/rule.h"
 #include "opexpand/rules/operands.h"
+#include "opexpand/rules/halves.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -56,18 +57,35 @@ Value RmsNormalizationByDividing(Emitter& e, const Op& op) {
 
 // For backends that compute all in float16, where a square overflows from 256 on. Each row is first divided by its
 // largest magnitude, and so is the root of epsilon.
-Value RmsNormalizationByLargest(Emitter& e, const Op& op) {
-  constexpr double kLeastNormalHalf = 0x1p-14;
-  const Value x = op.Input(0);
-  const Ints axes = AxesFrom(op.Int("axis"), x);
+Value OverRootMeanSquare(Emitter& e, const Op& op, Value x, const Ints& axes) {
   const double epsilon = op.Float("epsilon");
   if (epsilon < 0) Decline("epsilon is negative");
   const double least = std::max(std::sqrt(epsilon), kLeastNormalHalf);
-  // NPUs divide through a reciprocal, which they flush to 0 unless it is normal.
-  const Value largest = e.Min(e.Max(e.ReduceMax(e.Abs(x), axes), least), 0.5 / kLeastNormalHalf);
+  const Value largest = AsHalfDivisor(e.ReduceMax(e.Abs(x), axes), least);
   const Value unit = x / largest;
   const Value noise = std::sqrt(epsilon) / least * (least / largest);
-  return e.CastLike(unit / e.Sqrt(e.ReduceMean(unit * unit, axes) + noise * noise), op.Input(1)) * op.Input(1);
+  return unit / e.Sqrt(e.ReduceMean(unit * unit, axes) + noise * noise);
+}
+
+Value StandardizedByLargest(Emitter& e, const Op& op, Value x, const Ints& axes) {
+  return OverRootMeanSquare(e, op, x - e.ReduceMean(x, axes), axes);
+}
+
+Value RmsNormalizationByLargest(Emitter& e, const Op& op) {
+  const Value x = op.Input(0);
+  return e.CastLike(OverRootMeanSquare(e, op, x, AxesFrom(op.Int("axis"), x)), op.Input(1)) * op.Input(1);
+}
+
+Value LayerNormalizationByLargest(Emitter& e, const Op& op) {
+  if (op.Wants(1) || op.Wants(2)) Decline("its statistics are wanted too");
+  const Value x = op.Input(0);
+  return Plus(StandardizedByLargest(e, op, x, AxesFrom(op.Int("axis"), x)) * op.Input(1), op.Input(2));
+}
+
+Value InstanceNormalizationByLargest(Emitter& e, const Op& op) {
+  const Value x = op.Input(0);
+  if (x.rank() < 2) ThrowInvalid("the input has shape {}, with no channel axis", x.shape());
+  return StandardizedByLargest(e, op, x, AxisRange(2, x.rank())) * PerChannel(op.Input(1), x) + PerChannel(op.Input(2), x);
 }
 
 Value InstanceNormalization(Emitter& e, const Op& op) {
@@ -87,14 +105,18 @@ int64_t GroupCount(const Op& op) {
   return groups;
 }
 
+template <bool kByLargest>
 Value GroupNormalization(Emitter& e, const Op& op) {
   const Value x = op.Input(0);
   const int64_t groups = GroupCount(op);
   const Value members = x.size(1) / groups;
-  const Moments moments = MomentsOf(e, e.Reshape(x, {x.size(0), groups, members, e.SizeOf(x, 2)}), {2, 3});
+  const Value grouped = e.Reshape(x, {x.size(0), groups, members, e.SizeOf(x, 2)});
   const IntList by_group = {groups, op.Flag("per_group") ? Operand(1) : members, 1};
-  const Value scale = InverseDeviation(e, op, moments.variance) * e.Reshape(op.Input(1), by_group);
-  return e.Reshape(moments.centred * scale + e.Reshape(op.Input(2), by_group), e.ShapeOf(x));
+  const Value scale = e.Reshape(op.Input(1), by_group);
+  const Moments moments = MomentsOf(e, grouped, {2, 3});
+  const Value scaled = kByLargest ? OverRootMeanSquare(e, op, moments.centred, {2, 3}) * scale
+                                  : moments.centred * (InverseDeviation(e, op, moments.variance) * scale);
+  return e.Reshape(scaled + e.Reshape(op.Input(2), by_group), e.ShapeOf(x));
 }
 
 // Opsets 18 to 20 have a scale and a bias for each group, and later ones for each channel.
@@ -200,7 +222,7 @@ void AddNormalizationRules(RuleRegistry& rules) {
       .Sample("(T[n,3,4] x, T[3,4] scale) => (y) { y = RMSNormalization<axis = 1>(x, scale) }");
   rules.Add("RMSNormalization", "as-exported", RmsNormalizationAsExported).ComputeInFloat32();
   rules.Add("RMSNormalization", "divide", RmsNormalizationByDividing).ComputeInFloat32();
-  rules.Add("RMSNormalization", "by-largest", RmsNormalizationByLargest).ComputeInFloat32();
+  rules.Add("RMSNormalization", "by-largest", RmsNormalizationByLargest).ComputeInFloat32().BearsFloat16();
   rules.Add("InstanceNormalization", "two-pass", InstanceNormalization)
       .ComputeInFloat32()
       .Sample("(T[n,2,3,4] x, T[2] scale, T[2] bias) => (y) { y = InstanceNormalization(x, scale, bias) }");
@@ -210,10 +232,13 @@ void AddNormalizationRules(RuleRegistry& rules) {
           "# opset = 18\n# x = [[[1], [3], [8], [4]]]\n# scale = [2, 3]\n# bias = [0, 1]\n# y = [[[-2], [2], [4], "
           "[-2]]]\n"
           "(T[1,4,1] x, T[2] scale, T[2] bias) => (y) { y = GroupNormalization<num_groups = 2>(x, scale, bias) }");
-  rules.Add("GroupNormalization", "two-pass", GroupNormalization)
+  rules.Add("GroupNormalization", "two-pass", GroupNormalization<false>)
       .ComputeInFloat32()
       .Sample(
           "(T[n,6,2,2] x, T[6] scale, T[6] bias) => (y) { y = GroupNormalization<num_groups = 2>(x, scale, bias) }");
+  rules.Add("GroupNormalization", "by-largest", GroupNormalization<true>).ComputeInFloat32().BearsFloat16();
+  rules.Add("InstanceNormalization", "by-largest", InstanceNormalizationByLargest).ComputeInFloat32().BearsFloat16();
+  rules.Add("LayerNormalization", "by-largest", LayerNormalizationByLargest).ComputeInFloat32().BearsFloat16();
   rules.Add("BatchNormalization", "formula", BatchNormalization)
       .ComputeInFloat32()
       .Sample(

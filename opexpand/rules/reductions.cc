@@ -5,6 +5,7 @@
 #include "opexpand/emitter/helpers.h"
 #include "opexpand/expander/rule.h"
 #include "opexpand/rules/axis_formulas.h"
+#include "opexpand/rules/halves.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -84,6 +85,14 @@ void AddSumRules(RuleRegistry& rules) {
     const Value x = AsReal(e, op.Input(0));
     return e.CastLike(e.Sqrt(Reduce(e, op, "ReduceSum", x * x)), op.Input(0));
   });
+  rules.Add("ReduceL2", "by-largest", [](Emitter& e, const Op& op) {
+    const Value x = op.Input(0);
+    if (!IsFloat(x.dtype()) || !HasKnownAxes(op) || x.shape().element_count().MayBe(0)) Decline("it may have no floats, or its axes are not constant");
+    const Value largest = AsHalfDivisor(e.Emit("ReduceMax", {e.Abs(x), op.Input(1)}, Attributes(op.attributes()).Set("keepdims", 1)));
+    const Value unit = x / largest;
+    const Value root = e.Sqrt(Reduce(e, op, "ReduceSum", unit * unit));
+    return root * e.Reshape(largest, e.ShapeOf(root));
+  }).ComputeInFloat32().BearsFloat16();
   add("ReduceLogSum", "sum", [](Emitter& e, const Op& op) {
     return e.CastLike(e.Log(Reduce(e, op, "ReduceSum", AsReal(e, op.Input(0)))), op.Input(0));
   });

@@ -259,7 +259,7 @@ class TargetReader {
                      "boundary_types",
                      "empty_tensors",
                      "external_data",
-                     "computed_outputs"});
+                     "computed_outputs", "computes_in", "fused_rules"});
     Target target = file.contains("extends") ? Base(*file.get("extends"), path) : Target();
     target.name_ = path.stem().string();
     Apply(file, target);
@@ -279,6 +279,11 @@ class TargetReader {
     Read(file, "forbidden_types", target.demands_.replaced_types);
     Read(file, "narrowed_types", target.narrowed_types_);
     for (const toml::node* note : Items(file.get("notes"))) target.notes_.push_back(AsString(*note));
+    if (const toml::node* type = file.get("computes_in")) {
+      RequireKnown(type->source(), "arithmetic", AsString(*type), {"float16", "file"});
+      target.computes_in_ = DTypeFromName(AsString(*type)).value_or(DType::kUnknown);
+    }
+    for (const toml::node* rule : Items(file.get("fused_rules"))) target.fused_rules_.push_back(AsString(*rule));
     Read(file, "safe_names", target.demands_.safe_names);
     Read(file, "computed_outputs", target.demands_.computed_outputs);
     Read(file, "empty_tensors", target.demands_.empty_tensors);

@@ -1,0 +1,24 @@
+// Runs a model on the user's samples, or else on seeded ones, to see how large its values are.
+#pragma once
+
+#include "opexpand/arithmetic/watch.h"
+#include "opexpand/precision/evidence.h"
+
+namespace opexpand::inline internal {
+
+struct SampleRuns {
+  Observations seen;
+  int64_t count = 0;
+  // The first few, with what they gave.
+  std::vector<Sample> samples;
+  std::vector<Watched> watched;
+  std::string why_none;
+};
+
+// The graph is inferred, and its values are named apart. Throws if it refuses a sample of the user's.
+SampleRuns Observe(const Model& model, const Lab& lab);
+
+// One line on what is taken for granted of the inputs.
+std::string AssumptionText(const Graph& graph, const SampleRuns& runs);
+
+}  // namespace opexpand::inline internal

@@ -1,0 +1,23 @@
+// Changes a float32 model, but not what it computes, so that float16 bears it.
+#pragma once
+
+#include "opexpand/arithmetic/observe.h"
+#include "opexpand/passes/fuse.h"
+#include "opexpand/precision/report.h"
+#include "opexpand/target/target.h"
+
+namespace opexpand::inline internal {
+
+struct Remedied {
+  Model model;  // Inferred, with its values named apart.
+  SampleRuns runs;
+  std::vector<Fusion> fusions;
+  Strings remedies;
+  bool is_changed = false;
+};
+
+// Puts fused ops, which are wide inside, in the place of spelt-out ones that may overflow; without `opset`, it raises
+// the model's to reach them. Then rescales what the samples show to be large.
+Remedied RemedyForFloat16(const Model& model, const Target& target, std::optional<int> opset, const Lab& lab);
+
+}  // namespace opexpand::inline internal
