@@ -4,7 +4,7 @@
 
 #include "opexpand/arithmetic/trial.h"
 #include "opexpand/expander/unfold.h"
-#include "opexpand/infer/infer_graph.h"
+#include "opexpand/infer/expander_infer.h"
 #include "opexpand/ir/readers.h"
 #include "opexpand/ops/scaling.h"
 #include "opexpand/passes/quantized_units.h"
@@ -73,7 +73,7 @@ ArithmeticReport CheckArithmetic(const Model& rewritten, const Target& target, c
   }
   const auto is_wide = [&](const Node& node) {
     const auto is_from = [&](const std::string& rule) { return node.origin->rule.find(rule) != std::string::npos; };
-    return on_cpu.contains(node.name) || (node.origin && std::ranges::any_of(target.fused_rules(), is_from));
+    return on_cpu.contains(node.name.empty() && node.outputs[0] != kNoValue && node.outputs[0] < exact.graph.value_count() ? exact.graph.Label(node) : node.name) || (node.origin && std::ranges::any_of(target.fused_rules(), is_from));
   };
   Model rounded = exact;
   rounded.graph = WithRoundings(exact.graph, is_wide, lab.context);
@@ -83,7 +83,7 @@ ArithmeticReport CheckArithmetic(const Model& rewritten, const Target& target, c
     std::erase_if(trial.mishaps, [](const Mishap& mishap) { return mishap.kind != Mishap::Kind::kOverflow; });
     trial.snr_db.reset();
   }
-  Conclude(trial, report.are_given, lab.min_snr_db, report);
+  JudgeTrial(trial, report.are_given, lab.min_snr_db, report);
   return report;
 }
 

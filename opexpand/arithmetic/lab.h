@@ -20,6 +20,7 @@ struct Lab {
   std::function<void(std::string_view activity, size_t done, size_t total)> progress;
   // It is asked only for what the executor can't compile.
   std::function<OrtHost&()> host;
+  bool runs_models = true;  // Not for a draft whose numbers nobody will see.
 
   Compiler compiler(bool fuse) const;
   void Announce(std::string_view activity, size_t done = 0, size_t total = 0) const {

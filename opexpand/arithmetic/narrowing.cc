@@ -25,7 +25,7 @@ bool KeepDigitsAround(const Mishap& mishap, const Graph& graph, std::map<ValueId
 
 }  // namespace
 
-NarrowedModel ConvertModel(const Model& model, const TypeMap& types, const Target& target, std::optional<int> opset, const Lab& lab) {
+NarrowedModel ConvertModel(const Model& model, const TypeMap& types, const Target& target, const RewriteOptions& options, const Lab& lab) {
   // Float16 gives 50 dB and more where nothing is amiss.
   constexpr double kWorthMendingDb = 30;
   constexpr int kMostRounds = 4;
@@ -34,7 +34,7 @@ NarrowedModel ConvertModel(const Model& model, const TypeMap& types, const Targe
   const auto narrowing = std::ranges::find_if(types, [&](const auto& entry) { return Narrows(entry.first, types); });
   Remedied source = {model};
   if (Mapped(DType::kFloat32, types) == DType::kFloat16) {
-    source = RemedyForFloat16(model, target, opset, lab);
+    source = RemedyForFloat16(model, target, options, lab);
   } else {
     InferReachable(source.model.graph, context);
     NameValuesApart(source.model.graph);
@@ -61,7 +61,7 @@ NarrowedModel ConvertModel(const Model& model, const TypeMap& types, const Targe
       continue;
     }
     ArithmeticReport report = {.dtype = narrowing->second, .remedies = std::move(source.remedies), .assumption = AssumptionText(graph, runs)};
-    Conclude(trial, runs.seen.are_given, lab.min_snr_db, report);
+    JudgeTrial(trial, runs.seen.are_given, lab.min_snr_db, report);
     result.report = std::move(report);
     return result;
   }

@@ -32,15 +32,19 @@ void Add(const Graph& graph, Sample sample, Watched watched, SampleRuns& runs) {
 
 void ObserveGiven(const Model& model, const Lab& lab, SampleRuns& runs) {
   Watcher watcher(model.graph, model, lab, /*runs_often=*/true);
+  std::optional<Error> misfit;
   lab.for_each_given(model.graph, [&](Sample sample) {
-    lab.Announce(Format("Running sample {}", runs.count + 1));
-    WithContext([&] { return sample.label; }, [&] { CheckInputs(model, sample.inputs); });
-    Watched watched = watcher.Watch(sample.inputs);
+    lab.Announce(Format("Running sample {}", runs.count + runs.left_out + 1));
+    Watched watched = {.refusal = Try([&] { CheckInputs(model, sample.inputs); return Feeds(); }).refusal};
+    if (!watched.refusal) watched = watcher.Watch(sample.inputs);
     if (!watched.refusal) return Add(model.graph, std::move(sample), std::move(watched), runs);
-    // That no runtime here has an op is no fault of the sample.
-    if (watched.refusal->kind() == ErrorKind::kInvalid) WithContext([&] { return sample.label; }, [&] { throw Error(*watched.refusal); });
+    ++runs.left_out;
+    watched.refusal->AddContext(sample.label);
     runs.why_none = watched.refusal->what();
+    // That no runtime here has an op is no fault of the sample.
+    if (watched.refusal->kind() == ErrorKind::kInvalid) misfit = watched.refusal;
   });
+  if (misfit && runs.count == 0) throw Error(*misfit);
 }
 
 void ObserveSeeded(const Model& model, const Lab& lab, SampleRuns& runs) {
@@ -72,7 +76,7 @@ AssumedInputs MasksOf(const Graph& graph, const Observations& seen) {
   const GraphFacts<char> gates = TraceGates(graph);
   AssumedInputs masks;
   for (const GraphInput& input : graph.inputs) {
-    if (gates[input.value] != 0 && IsNamedAsMask(graph.value(input.value).name) && seen.LargestOf(input.value).value_or(0) <= 1) {
+    if (IsMask(graph.value(input.value), gates[input.value] != 0) && seen.LargestOf(input.value).value_or(0) <= 1) {
       masks[input.value] = {0, 1};
     }
   }
@@ -83,9 +87,8 @@ AssumedInputs MasksOf(const Graph& graph, const Observations& seen) {
 
 SampleRuns Observe(const Model& model, const Lab& lab) {
   SampleRuns runs = {{.largest = std::vector<double>(model.graph.value_count(), -1), .are_given = bool{lab.for_each_given}}};
-  if (runs.seen.are_given) {
-    ObserveGiven(model, lab, runs);
-  } else {
+  if (lab.runs_models && runs.seen.are_given) {
+ ObserveGiven(model, lab, runs); } else if (lab.runs_models) {
     try {
       ObserveSeeded(model, lab, runs);
     } catch (const Overdue&) {
@@ -108,6 +111,7 @@ std::string AssumptionText(const Graph& graph, const SampleRuns& runs) {
   }
   std::string text = runs.count == 0 ? Format("its values fit, though it could not be run ({})", runs.why_none)
                                      : Format("other inputs lead to values like those of the {} samples", runs.seen.are_given ? "given" : "seeded");
+  if (runs.count > 0 && runs.left_out > 0) text += Format(" (without {} that it refuses; {})", runs.left_out, runs.why_none);
   if (largest > 0) text += Format(", whose floats reach {:.3g}", largest);
   if (!masks.empty()) text += Format(", and that {} {} only 0 and 1", Join(masks), masks.size() == 1 ? "holds" : "hold");
   return Format("It is assumed that {}{}.", text, runs.seen.are_given ? "" : "; give real ones with --inputs");

@@ -12,10 +12,11 @@ struct SampleRuns {
   // The first few, with what they gave.
   std::vector<Sample> samples;
   std::vector<Watched> watched;
-  std::string why_none;
+  int64_t left_out = 0;
+  std::string why_none;  // Why the last that was left out could not be run.
 };
 
-// The graph is inferred, and its values are named apart. Throws if it refuses a sample of the user's.
+// The graph is inferred, and its values are named apart. Throws if it takes none of the user's samples.
 SampleRuns Observe(const Model& model, const Lab& lab);
 
 // One line on what is taken for granted of the inputs.

@@ -76,14 +76,14 @@ void FuseWideOps(Remedied& remedied, const Target& target, std::optional<int> op
 
 }  // namespace
 
-Remedied RemedyForFloat16(const Model& model, const Target& target, std::optional<int> opset, const Lab& lab) {
+Remedied RemedyForFloat16(const Model& model, const Target& target, const RewriteOptions& options, const Lab& lab) {
   const Context& context = lab.context;
   Remedied remedied = {model};
   Graph& graph = remedied.model.graph;
-  graph = Lower(graph, context, {.legality = [](const Call&) { return std::nullopt; }}).graph;
+  graph = Lower(graph, context, {.legality = [](const Call&) { return std::nullopt; }, .implicit_casts = options.lowering.implicit_casts}).graph;
   // What stands between the nodes of a quantised unit would break it.
   const bool is_quantized = IsQuantized(graph);
-  if (!is_quantized) FuseWideOps(remedied, target, opset, context);
+  if (!is_quantized) FuseWideOps(remedied, target, options.opset, context);
   NameValuesApart(graph);
   remedied.runs = Observe(remedied.model, lab);
   const auto is_large = [](double largest) { return largest > kRoomyInFloat16; };

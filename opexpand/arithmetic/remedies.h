@@ -5,6 +5,7 @@
 #include "opexpand/passes/fuse.h"
 #include "opexpand/precision/report.h"
 #include "opexpand/target/target.h"
+#include "opexpand/passes/rewrite.h"
 
 namespace opexpand::inline internal {
 
@@ -16,8 +17,8 @@ struct Remedied {
   bool is_changed = false;
 };
 
-// Puts fused ops, which are wide inside, in the place of spelt-out ones that may overflow; without `opset`, it raises
-// the model's to reach them. Then rescales what the samples show to be large.
-Remedied RemedyForFloat16(const Model& model, const Target& target, std::optional<int> opset, const Lab& lab);
+// Puts fused ops, which are wide inside, in the place of spelt-out ones that may overflow; unless one is asked for, it raises
+// the model's opset to reach them. Then rescales what the samples show to be large.
+Remedied RemedyForFloat16(const Model& model, const Target& target, const RewriteOptions& options, const Lab& lab);
 
 }  // namespace opexpand::inline internal

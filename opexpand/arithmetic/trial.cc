@@ -171,7 +171,7 @@ TrialResult RunTrial(const Graph& reference, const std::vector<Sample>& samples,
   return result;
 }
 
-void Conclude(const TrialResult& result, bool are_given, double min_snr_db, ArithmeticReport& report) {
+void JudgeTrial(const TrialResult& result, bool are_given, double min_snr_db, ArithmeticReport& report) {
   report.samples = result.samples;
   report.are_given = are_given;
   report.snr_db = result.snr_db;

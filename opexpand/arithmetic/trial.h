@@ -35,6 +35,6 @@ TrialResult RunTrial(const Graph& reference, const std::vector<Sample>& samples,
 
 // Fills in all but the remedies and the assumption. Seeded samples may be no fair inputs, so they refuse a result only
 // if every one overflows.
-void Conclude(const TrialResult& result, bool are_given, double min_snr_db, ArithmeticReport& report);
+void JudgeTrial(const TrialResult& result, bool are_given, double min_snr_db, ArithmeticReport& report);
 
 }  // namespace opexpand::inline internal

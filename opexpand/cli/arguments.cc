@@ -33,6 +33,10 @@ void Arguments::Option(const std::string& names, const std::string& value, std::
   app_.add_option(names, into, help)->type_name(value)->allow_extra_args(false);
 }
 
+void Arguments::Decibels(const std::string& names, std::optional<double>& into, const std::string& help) {
+  app_.add_option(names, into, help)->option_text("DB")->check(CLI::Range(-200.0, 200.0));
+}
+
 void Arguments::Flag(const std::string& names, bool& into, const std::string& help) {
   app_.add_flag(names, into, help);
 }

@@ -24,6 +24,8 @@ class Arguments {
   void Option(const std::string& names, const std::string& value, std::optional<int>& into, const std::string& help);
   // A number of at least 0.
   void Option(const std::string& names, const std::string& value, std::optional<double>& into, const std::string& help);
+  // A number of either sign.
+  void Decibels(const std::string& names, std::optional<double>& into, const std::string& help);
   // May be given several times.
   void Option(const std::string& names, const std::string& value, std::vector<std::string>& into,
               const std::string& help);

@@ -30,10 +30,7 @@ void RefuseUnused(const ComparisonRequest& comparison, const CheckRequest& reque
   if (!comparison.ort.empty() || !comparison.ort_ops.empty() || !comparison.save_failure.empty()) {
     ThrowInvalid("--ort, --ort-ops and --save-failure need --verify or --backend");
   }
-  if (request.preparation.conversions.empty() && (!comparison.inputs.empty() || !comparison.values.empty())) {
-    ThrowInvalid("--inputs and -i need --verify, --backend or --convert");
   }
-}
 
 class FittingCommand : public Command {
  public:
@@ -60,6 +57,7 @@ class FittingCommand : public Command {
     arguments.Option("--to", "TENSOR", request_.preparation.to, "Cut the graph: make these tensors the outputs");
     arguments.Option("--convert", "TYPE=TYPE", conversions_,
                      "Change a dtype in weights, inputs and outputs, as int64=int32");
+    arguments.Decibels("--min-snr", request_.min_snr_db, "The signal-to-noise ratio that each output must reach in narrow numbers (default: 20)");
     extensions_.Declare(arguments);
     arguments.Flag("-v,--verbose", verbose_, "Trace each decision and each pass on standard error");
     arguments.Option("--dump-passes", "DIR", request_.dump_passes, "Write the model there after each pass");
@@ -83,14 +81,10 @@ class FittingCommand : public Command {
     preparation.conversions = ParseConversions(conversions_);
     request_.observer = verbose_ ? CommandObserver{.trace = Trace} : CommandObserver{.progress = ShowProgress};
     const ComparisonRequest comparison = comparison_.Parse(model.graph);
-    if (!preparation.conversions.empty()) {
-      preparation.range_inputs = comparison.inputs;
-      preparation.range_values = comparison.values;
-    }
-    if (request_.backend) {
-      request_.backend_samples = comparison;
-      request_.backend->save_failure = comparison.save_failure;
-    }
+    preparation.range_inputs = comparison.inputs;
+    preparation.range_values = comparison.values;
+    request_.backend_samples = comparison;
+    if (request_.backend) request_.backend->save_failure = comparison.save_failure;
     return Fit(*toolkit, {model, path_}, request_, comparison);
   }
 

@@ -12,12 +12,13 @@ class Show : public Command {
     arguments.Option("-o,--output", "FILE", picture_,
                      "Draw the graph instead: .dot, or with Graphviz .svg, .png, .pdf");
     dims_.Declare(arguments, "Fix a named dim, or carry its bounds through the model");
+    arguments.Flag("--ranges", ranges_, "List the numbers that each value may hold, and what it is used as");
     extensions_.Declare(arguments);
   }
 
   ExitCode Run() override {
     const std::unique_ptr<const Toolkit> toolkit = extensions_.MakeToolkit();
-    const std::string text = toolkit->ShowModel({toolkit->Load(path_), path_}, {dims_.Parse(), picture_});
+    const std::string text = toolkit->ShowModel({toolkit->Load(path_), path_}, {dims_.Parse(), picture_, ranges_});
     if (picture_.empty()) PrintLine(text);
     return ExitCode::kDone;
   }
@@ -25,6 +26,7 @@ class Show : public Command {
  private:
   std::string path_;
   std::string picture_;
+  bool ranges_ = false;
   DimOptions dims_;
   ExtensionOptions extensions_;
 };

@@ -11,6 +11,7 @@ class VerifyModels : public Command {
     arguments.Required("original", "FILE", original_, "The model whose results are right");
     arguments.Required("rewritten", "FILE", rewritten_, "The model to check");
     dims_.Declare(arguments, "The size of a dim of the seeded inputs");
+    arguments.Option("--target", "NAME|FILE.toml", target_, "Also run it in the arithmetic of this target");
     comparison_.Declare(arguments);
     arguments.Flag("--json", json_, "Print JSON");
     extensions_.Declare(arguments);
@@ -22,7 +23,7 @@ class VerifyModels : public Command {
     const Model rewritten = toolkit->Load(rewritten_);
     const Verification verification =
         toolkit->VerifyModels({original, original_}, {rewritten, rewritten_},
-                              {comparison_.Parse(rewritten.graph), dims_.Parse(), {.progress = ShowProgress}});
+                              {comparison_.Parse(rewritten.graph), dims_.Parse(), {.progress = ShowProgress}, target_});
     if (!json_) return Conclude(verification);
     PrintLine(ToJson(verification));
     return ExitCodeOf(verification.verdict());
@@ -31,6 +32,7 @@ class VerifyModels : public Command {
  private:
   std::string original_;
   std::string rewritten_;
+  std::string target_;
   DimOptions dims_;
   ExtensionOptions extensions_;
   ComparisonOptions comparison_;

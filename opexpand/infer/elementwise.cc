@@ -84,8 +84,12 @@ void RegisterArithmetic(CppInfer& infer) {
   add("Div", [](const Dims& x, DType dtype) { return Quotient(x[0], x[1], dtype); });
   add("Neg", [](const Dims& x, DType dtype) { return Negated(x[0], dtype); });
   add("Abs", [](const Dims& x, DType dtype) { return x[0].min() >= 0 ? x[0] : Max(x[0], Negated(x[0], dtype)); });
-  add("Min", [](const Dims& x, DType) { return std::accumulate(x.begin() + 1, x.end(), x[0], Min); });
-  add("Max", [](const Dims& x, DType) { return std::accumulate(x.begin() + 1, x.end(), x[0], Max); });
+  add("Min", [](const Dims& x, DType) {
+    return std::accumulate(x.begin() + 1, x.end(), x[0], [](const Dim& a, const Dim& b) { return Min(a, b); });
+  });
+  add("Max", [](const Dims& x, DType) {
+    return std::accumulate(x.begin() + 1, x.end(), x[0], [](const Dim& a, const Dim& b) { return Max(a, b); });
+  });
   add("Equal", [](const Dims& x, DType) { return IsEqual(x[0], x[1]); });
   add("Less", [](const Dims& x, DType) { return IsLess(x[0], x[1]); });
   add("Greater", [](const Dims& x, DType) { return IsLess(x[1], x[0]); });

@@ -226,10 +226,12 @@ std::string internal::DimKey(const GraphValue& input, int64_t axis) {
   return name.empty() ? Format("{}[{}]", input.name, axis) : name;
 }
 
+bool internal::IsMask(const GraphValue& input, bool gates) { return gates && Mentions(input.name, "mask"); }
+
 bool internal::DescribesLayout(const GraphValue& input, bool gates) {
   const bool counts =
       Mentions(input.name, "position") || Mentions(input.name, "length") || Mentions(input.name, "seqlen");
-  return (gates && Mentions(input.name, "mask")) || (counts && IsInteger(input.abstract.dtype));
+  return IsMask(input, gates) || (counts && IsInteger(input.abstract.dtype));
 }
 
 Sample internal::StyledSample(const Model& model, const SampleStyle& style, DimSizes sizes, Feeds given,

@@ -29,7 +29,9 @@ inline constexpr SampleStyle kOddImage = {.seed = 40, .batch = 1, .length = 16, 
 // The key of an input's dim in DimSizes: its name or, if it has none, "input[axis]".
 std::string DimKey(const GraphValue& input, int64_t axis);
 
-// Whether it is positions or lengths by its name, or a mask both by its name and by its use.
+// Both by its name and by its use.
+bool IsMask(const GraphValue& input, bool gates);
+// Whether it is that, or positions or lengths by its name.
 bool DescribesLayout(const GraphValue& input, bool gates);
 
 // `sizes` gains all the dims that it lacks.

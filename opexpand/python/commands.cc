@@ -71,7 +71,7 @@ Object Check(const WorkshopHandle& shop, const ModelHandle& model, const Object&
 
 Object Verify(const WorkshopHandle& shop, const ModelHandle& original, const ModelHandle& rewritten,
               const Object& options) {
-  const VerifyRequest request = {ComparisonOf(options), DimsOf(options.Attr("dims"))};
+  const VerifyRequest request = {ComparisonOf(options), DimsOf(options.Attr("dims")), {}, FromPython<std::string>(options.Attr("target"))};
   const Verification verification = shop->Use(
       [&](const Toolkit& toolkit) { return toolkit.VerifyModels(original->subject(), rewritten->subject(), request); });
   return TupleOf(ToString(verification), ToJson(verification));

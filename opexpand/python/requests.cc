@@ -87,10 +87,9 @@ CheckRequest CheckRequestOf(const Object& options) {
   Read(options, "simplify", request.simplify);
   Read(options, "dump_passes", request.dump_passes);
   if (BackendRequest backend = BackendOf(options); !backend.name.empty()) request.backend = std::move(backend);
-  if (!request.preparation.conversions.empty()) {
-    request.preparation.range_inputs = request.backend_samples.inputs;
-    request.preparation.range_samples = request.backend_samples.samples;
-  }
+  Read(options, "min_snr", request.min_snr_db);
+  request.preparation.range_inputs = request.backend_samples.inputs;
+  request.preparation.range_samples = request.backend_samples.samples;
   if (FromPython<bool>(options.Attr("verbose"))) {
     request.observer.trace = [](const std::string& line) {
       const Locked lock;

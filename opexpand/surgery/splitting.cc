@@ -31,14 +31,14 @@ class Splitter {
   }
 
   // A part may be blocked where the whole was not, since it knows less of its inputs.
-  Split Run() {
+  Split Run(Labels failing) {
     for (const Node& node : source_.graph.nodes()) {
       if (node.op.effect() == Effect::kOrdered) {
         ThrowUnsupported("can't split a model with {}, whose order counts", source_.graph.Describe(node));
       }
     }
     const Rewritten whole = Rewrite(source_, target_, context_, options_);
-    const Labels failing = BlockedSources(whole);
+    failing.merge(BlockedSources(whole));
     for (NodeId id = 0; id < source_.graph.node_count(); ++id) Block(id, failing);
     // Each round blocks more nodes.
     while (backend_rounds_ < kMostBackendRounds) {
@@ -162,11 +162,10 @@ std::set<std::string> CustomOpsOnCpu(const Chain& chain) {
   return ops;
 }
 
-Split SplitModel(const Model& model, const Target& target, const Context& context, RewriteOptions options,
-                 const PartFitter& fit) {
-  RequireFixedInputs(model.graph, target);
+Split SplitModel(const Model& model, const Target& target, const Context& context, RewriteOptions options, const Labels& for_cpu, const PartFitter& fit) {
+ RequireFixedInputs(model.graph, target);
   options.partial = true;
-  return Splitter(model, target, context, options, fit).Run();
+  return Splitter(model, target, context, options, fit).Run(for_cpu);
 }
 
 }  // namespace opexpand::inline internal

@@ -14,10 +14,6 @@
 namespace opexpand {
 namespace {
 
-std::string Decibels(double snr) {
-  return snr >= kMostDecibels ? "exact" : snr <= -kMostDecibels ? "lost" : Format("{:.1f} dB", snr);
-}
-
 // An exact layer may still magnify what it inherits. That shows as a fall below all the layers before it.
 std::string SteepestFall(std::vector<LayerAccuracy> layers) {
   std::ranges::sort(layers, {}, &LayerAccuracy::depth);

@@ -5,6 +5,7 @@
 #include "opexpand/toolkit/input_files.h"
 #include "opexpand/toolkit/preparation.h"
 #include "opexpand/toolkit/toolkit.h"
+#include "opexpand/toolkit/numbers.h"
 
 namespace opexpand {
 namespace {
@@ -74,7 +75,9 @@ Verification Toolkit::VerifyModels(const Subject& original, const Subject& rewri
   files.ProtectFromFailure(request.comparison.save_failure);
   Model bounded = rewritten.model;
   options.sizes = BoundAndGetSizes(bounded, request.dims);
-  return Verify(original, {bounded, rewritten.path}, options);
+  Verification verification = Verify(original, {bounded, rewritten.path}, options);
+  if (const auto arithmetic = ArithmeticOf(original.model, rewritten.model, request, *this)) AddToVerdict(*arithmetic, verification);
+  return verification;
 }
 
 }  // namespace opexpand

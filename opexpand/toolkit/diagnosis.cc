@@ -7,6 +7,7 @@
 #include "opexpand/surgery/splitting.h"
 #include "opexpand/toolkit/preparation.h"
 #include "opexpand/toolkit/root_causes.h"
+#include "opexpand/toolkit/numbers.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -64,7 +65,7 @@ class Diagnoser {
   std::optional<Trial> Try(const Cure& more) const {
     try {
       Trial trial = {With(now_.options, more)};
-      trial.prepared = Prepare(model_, trial.options.preparation, target_, toolkit_).model;
+      trial.prepared = Prepare(model_, trial.options.preparation, target_, OptionsFor(trial.options), DryLab(toolkit_)).model;
       trial.rewritten = toolkit_.Rewrite(trial.prepared, target_, OptionsFor(trial.options));
       trial.blocked = BlockedLabels(trial.rewritten);
       return trial;
@@ -231,7 +232,7 @@ Diagnosis Diagnose(const Toolkit& toolkit, const Model& model, const ModelPrepar
   options.lowering.trace = nullptr;
   options.after_pass = nullptr;
   Trial first = {{preparation, options.opset, options.lowering.allow_approximate},
-                 Prepare(model, preparation, target, toolkit).model,
+                 Prepare(model, preparation, target, options, DryLab(toolkit)).model,
                  assessment.rewritten,
                  BlockedLabels(assessment.rewritten)};
   Diagnosis diagnosis = Diagnoser(toolkit, model, target, options, std::move(first)).Run();

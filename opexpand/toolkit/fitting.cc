@@ -17,6 +17,7 @@
 #include "opexpand/toolkit/input_files.h"
 #include "opexpand/toolkit/preparation.h"
 #include "opexpand/toolkit/wording.h"
+#include "opexpand/toolkit/numbers.h"
 
 namespace opexpand {
 namespace {
@@ -69,14 +70,19 @@ void Dump(const Model& model, const std::filesystem::path& file, const InputFile
   WriteSnapshot(model, file);
 }
 
+RewriteOptions PlainOptions(const CheckRequest& request) {
+  return {.opset = request.opset, .lowering = {.implicit_casts = request.implicit_casts, .allow_approximate = request.allow_approximate}, .simplify = request.simplify};
+}
+
+void AddFusions(const PreparedModel& prepared, Rewritten& rewritten) {
+  rewritten.fusions.insert(rewritten.fusions.begin(), prepared.fusions.begin(), prepared.fusions.end());
+}
+
 // It borrows its arguments.
 RewriteOptions MakeRewriteOptions(const CheckRequest& request, const InputFiles& files, const Model& prepared) {
   const CommandObserver& observer = request.observer;
-  RewriteOptions options = {.opset = request.opset,
-                            .lowering = {.implicit_casts = request.implicit_casts,
-                                         .allow_approximate = request.allow_approximate,
-                                         .trace = observer.trace},
-                            .simplify = request.simplify};
+  RewriteOptions options = PlainOptions(request);
+  options.lowering.trace = observer.trace;
   if (observer.progress) {
     options.lowering.progress = [&](size_t done, size_t total) { observer.progress("Rewriting", done, total); };
   }
@@ -161,7 +167,8 @@ CheckReport Toolkit::CheckModel(const Subject& model, const CheckRequest& reques
   if (consultation) consultation->Protect(files, target);
   CheckReport report = {model.path, target.name()};
   NamingFile(model.path, [&] {
-    const PreparedModel prepared = Prepare(model.model, request.preparation, target, *this);
+    const Lab lab = MakeLab(*this, request);
+    const PreparedModel prepared = Prepare(model.model, request.preparation, target, PlainOptions(request), lab);
     const RewriteOptions options = MakeRewriteOptions(request, files, prepared.model);
     if (consultation) {
       Fitted fitted = consultation->Fit(model, prepared, target, options);
@@ -174,6 +181,8 @@ CheckReport Toolkit::CheckModel(const Subject& model, const CheckRequest& reques
     report.assessment = Survey(*this, prepared.model, target, options);
     Diagnosis diagnosis = Diagnose(*this, model.model, request.preparation, target, options, report.assessment);
     report.causes = std::move(diagnosis.causes);
+    AddFusions(prepared, report.assessment.rewritten);
+    if (report.assessment.blocked_nodes == 0) report.arithmetic = ArithmeticOf(prepared, report.assessment.rewritten.model, nullptr, target, lab);
     if (diagnosis.cure && !consultation) report.command = CommandText(*this, model.path, request, *diagnosis.cure);
   });
   report.notes = target.NotesFor(report.assessment.rewritten.model.graph);
@@ -191,8 +200,10 @@ RewriteReport Toolkit::RewriteModel(const Subject& model, const RewriteRequest& 
   if (request.verify) files.Add(*request.verify);
   if (consultation) consultation->Protect(files, target);
   CheckDestinations(files, request);
-  const PreparedModel prepared =
-      NamingFile(model.path, [&] { return Prepare(model.model, request.fit.preparation, target, *this); });
+  const Lab lab = MakeLab(*this, request.fit);
+  const PreparedModel prepared = NamingFile(model.path, [&] { return Prepare(model.model, request.fit.preparation, target, PlainOptions(request.fit), lab); });
+  // Samples that nothing needs must still be samples.
+  if (lab.for_each_given && !prepared.conversion && !prepared.outlook) lab.for_each_given(prepared.model.graph, [](const Sample&) {});
   RewriteOptions options = MakeRewriteOptions(request.fit, files, prepared.model);
   options.partial = request.partial;
   RewriteReport report = {.target = target.name(),
@@ -202,8 +213,8 @@ RewriteReport Toolkit::RewriteModel(const Subject& model, const RewriteRequest& 
   std::string learnt_target;
   NamingFile(model.path, [&] {
     if (request.split) {
-      Split split = consultation ? consultation->FitParts(prepared.model, target, options, report.part_backends)
-                                 : SplitModel(prepared.model, target, context(), options);
+      const Labels for_cpu = prepared.outlook ? prepared.outlook->hopeless : Labels();
+      Split split = consultation ? consultation->FitParts(prepared.model, target, options, for_cpu, report.part_backends) : SplitModel(prepared.model, target, context(), options, for_cpu);
       ProtectFromChain(files, split.chain, request);
       report.chain = std::move(split.chain);
       report.rewritten = std::move(split.joined);
@@ -223,7 +234,12 @@ RewriteReport Toolkit::RewriteModel(const Subject& model, const RewriteRequest& 
     if (!LearnPath(request.fit).empty()) learnt_target = consultation->TargetFile(fitted.lessons, target);
   });
   report.kept_wide = prepared.kept_wide;
+  AddFusions(prepared, report.rewritten);
   Summarise(report);
+  NamingFile(model.path, [&] {
+    report.arithmetic = ArithmeticOf(prepared, report.rewritten.model, report.chain ? &*report.chain : nullptr, target, lab);
+    ActOnArithmetic(report, request);
+  });
   if (request.lists_nodes || !request.report.empty()) {
     report.keep_in_float32 = NodesToKeepInFloat32(report.rewritten.model.graph, rules_);
   }
@@ -237,6 +253,7 @@ RewriteReport Toolkit::RewriteModel(const Subject& model, const RewriteRequest& 
     comparison.progress = request.fit.observer.progress;
     comparison.frozen_inputs = prepared.frozen_inputs;
     report.verification = Verify(prepared.cut_original ? Subject{*prepared.cut_original} : model, {result}, comparison);
+    if (report.arithmetic) AddToVerdict(*report.arithmetic, *report.verification);
   }
   announce("Writing");
   if (report.accepted()) WriteFiles(report, request, learnt_target);

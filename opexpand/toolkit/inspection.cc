@@ -6,14 +6,40 @@
 #include "opexpand/toolkit/picture.h"
 #include "opexpand/toolkit/preparation.h"
 #include "opexpand/toolkit/toolkit.h"
+#include "opexpand/analysis/intervals.h"
+#include "opexpand/analysis/roles.h"
+#include "opexpand/expander/unfold.h"
+#include "opexpand/toolkit/wording.h"
 
 namespace opexpand {
+
+namespace {
+
+std::string RangesText(const Graph& graph, const Context& context) {
+  const GraphFacts<Interval> intervals = TraceIntervals(graph, UnfoldingBy(context));
+  const GraphFacts<Role> roles = TraceRoles(graph, UnfoldingBy(context));
+  Table rows = {{"value", "from", "type", "interval", "leads to"}};
+  const auto add = [&](ValueId id, const std::string& source) {
+    const GraphValue& value = graph.value(id);
+    const Role::Kind role = roles[id].kind;
+    rows.push_back({value.name, source, ToString(value.abstract.dtype), ToString(intervals[id]), role == Role::Kind::kData ? "" : ToString(role)});
+  };
+  for (const GraphInput& input : graph.inputs) add(input.value, "input");
+  for (const Node& node : graph.nodes()) {
+    for (const ValueId output : Present(node.outputs)) add(output, node.op.name());
+  }
+  return TableText(rows, "lllll");
+}
+
+}  // namespace
 
 std::string Toolkit::ShowModel(const Subject& model, const ShowRequest& request) const {
   InputFiles(*this, model).Protect(request.picture);
   Model bounded = model.model;
   ApplyDims(bounded, request.dims);
   const Model inferred = NamingFile(model.path, [&] { return Inferred(bounded); });
+  if (request.ranges && !request.picture.empty()) ThrowInvalid("--ranges can't go with -o");
+  if (request.ranges) return RangesText(inferred.graph, context());
   if (request.picture.empty()) return ModelText(inferred, /*whole=*/false);
   WritePicture(inferred.graph, request.picture);
   return "";

@@ -5,11 +5,9 @@
 #include "opexpand/formats/file.h"
 #include "opexpand/formats/tensor_file.h"
 #include "opexpand/measure/given_inputs.h"
-#include "opexpand/measure/graph_probe.h"
 #include "opexpand/measure/stated_values.h"
-#include "opexpand/precision/conversion.h"
 #include "opexpand/surgery/interface.h"
-#include "opexpand/toolkit/comparison.h"
+#include "opexpand/arithmetic/narrowing.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -36,6 +34,12 @@ void Freeze(const InputValue& given, PreparedModel& prepared) {
   FreezeInput(prepared.model, given.name, value);
 }
 
+// Without them the rewrite is refused, so no run is worth its time.
+bool HasFixedInputs(const Graph& graph, const Target& target) {
+  const auto is_fixed = [&](const GraphInput& input) { return graph.value(input.value).abstract.shape.is_static(); };
+  return !target.demands().static_shapes || std::ranges::all_of(graph.inputs, is_fixed);
+}
+
 void FixShapes(Model& model, const ModelPreparation& preparation, bool of_cut_inputs) {
   for (const auto& shape : preparation.shapes) {
     if ((std::ranges::count(preparation.from, shape.first) > 0) != of_cut_inputs) continue;
@@ -45,10 +49,9 @@ void FixShapes(Model& model, const ModelPreparation& preparation, bool of_cut_in
 
 }  // namespace
 
-PreparedModel Prepare(const Model& original, const ModelPreparation& preparation, const Target& target,
-                      const Toolkit& toolkit) {
-  const Context context = toolkit.context();
-  PreparedModel prepared{original};
+PreparedModel Prepare(const Model& original, const ModelPreparation& preparation, const Target& target, const RewriteOptions& options, const Lab& lab) {
+  const Context& context = lab.context;
+PreparedModel prepared{original};
   Model& model = prepared.model;
   ApplyDims(model, preparation.dims);
   FixShapes(model, preparation, /*of_cut_inputs=*/false);
@@ -70,18 +73,17 @@ PreparedModel Prepare(const Model& original, const ModelPreparation& preparation
     InferGraph(prepared.cut_original->graph, context.infer);
   }
   if (!preparation.conversions.empty()) {
-    const auto convert = [&] {
-      const std::vector<Sample> samples = GivenSamples({.inputs = preparation.range_inputs,
-                                                        .samples = preparation.range_samples,
-                                                        .values = preparation.range_values},
-                                                       model);
-      const auto observe = [&](const Graph& graph) {
-        return LargestMagnitudes(
-            graph, samples, [&](const Model& part) { return OnExecutor(part, [&] { return toolkit.Compile(part); }); });
-      };
-      return ConvertSafely(model.graph, {preparation.conversions, target, observe}, context);
-    };
-    prepared.kept_wide = WithContext([] { return "--convert"; }, convert);
+    NarrowedModel narrowed = WithContext([] { return "--convert"; }, [&] { return ConvertModel(model, preparation.conversions, target, options, lab); });
+    model = std::move(narrowed.model);
+    prepared.kept_wide = std::move(narrowed.kept);
+    prepared.fusions = std::move(narrowed.fusions);
+    prepared.conversion = std::move(narrowed.report);
+  }
+  if (target.computes_in() == DType::kFloat16 && HasFixedInputs(model.graph, target)) {
+    Remedied remedied = RemedyForFloat16(model, target, options, lab);
+    prepared.outlook = OutlookOf(remedied, context);
+    if (remedied.is_changed) model = std::move(remedied.model);
+    std::ranges::move(remedied.fusions, std::back_inserter(prepared.fusions));
   }
   return prepared;
 }

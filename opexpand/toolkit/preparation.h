@@ -6,6 +6,7 @@
 #include "opexpand/ir/error.h"
 #include "opexpand/toolkit/requests.h"
 #include "opexpand/toolkit/toolkit.h"
+#include "opexpand/arithmetic/backend_arithmetic.h"
 
 namespace opexpand::inline internal {
 
@@ -15,10 +16,13 @@ struct PreparedModel {
   Feeds frozen_inputs;
   std::optional<Model> cut_original;
   std::vector<KeptWide> kept_wide;
+  std::vector<Fusion> fusions;
+  std::optional<ArithmeticReport> conversion;
+  std::optional<ArithmeticOutlook> outlook;  // If the target computes in float16.
 };
 
-PreparedModel Prepare(const Model& original, const ModelPreparation& preparation, const Target& target,
-                      const Toolkit& toolkit);
+// Also fits its numbers to the types that it is converted to, and to those that the target computes in.
+PreparedModel Prepare(const Model& original, const ModelPreparation& preparation, const Target& target, const RewriteOptions& options, const Lab& lab);
 
 // Fixes or bounds the model's dims.
 void ApplyDims(Model& model, const NamedBounds& dims);

@@ -60,6 +60,17 @@ Json BackendJson(const BackendReport& report) {
           {"saved_failure", report.saved_failure}};
 }
 
+Json ArithmeticJson(const ArithmeticReport& report) {
+  return {{"type", ToString(report.dtype)},
+          {"remedies", report.remedies},
+          {"samples", report.samples},
+          {"given", report.are_given},
+          {"snr_db", report.snr_db ? Json(*report.snr_db) : Json()},
+          {"assumption", report.assumption},
+          {"faults", report.faults},
+          {"notes", report.notes}};
+}
+
 // Names in a model need not be UTF-8.
 std::string Text(const Json& json) { return json.dump(2, ' ', false, Json::error_handler_t::replace); }
 
@@ -84,6 +95,7 @@ std::string ToJson(const CheckReport& report) {
   Json json = Header(assessment.rewritten, report.target);
   json["notes"] = report.notes;
   if (report.backend) json["backend"] = BackendJson(*report.backend);
+  if (report.arithmetic) json["arithmetic"] = ArithmeticJson(*report.arithmetic);
   json["illegal_nodes"] = assessment.rewritten.decisions.size();
   json["blocked_nodes"] = assessment.blocked_nodes;
   json["projected_nodes"] = assessment.rewritten.model.graph.node_count();
@@ -122,6 +134,7 @@ std::string ToJson(const RewriteReport& report) {
   }
   if (report.verification) json["verification"] = Json::parse(ToJson(*report.verification));
   if (report.backend) json["backend"] = BackendJson(*report.backend);
+  if (report.arithmetic) json["arithmetic"] = ArithmeticJson(*report.arithmetic);
   for (size_t index = 0, answer = 0; report.chain && index < report.chain->parts.size(); ++index) {
     const auto& [model, on_target, share] = report.chain->parts[index];
     Json& part = json["parts"].emplace_back(Json{{"file", PartFile(*report.chain, index)},

@@ -118,6 +118,18 @@ std::string OutcomeText(const BackendReport& report) {
 
 }  // namespace
 
+std::string ToString(const ArithmeticReport& report) {
+  Strings lines;
+  for (const std::string& remedy : report.remedies) lines.push_back(Format("  For the sake of {}, {}.", report.dtype, remedy));
+  if (report.snr_db) {
+    lines.push_back(Format("  In {}, on {}, the signal-to-noise ratio of the worst output is {}.", report.dtype,
+                           Count(report.samples, report.are_given ? "given sample" : "seeded sample"), Decibels(*report.snr_db)));
+  }
+  for (const std::string& note : report.notes) lines.push_back(Format("  In {}, {}.", report.dtype, note));
+  lines.push_back("  " + report.assumption);
+  return Join(lines, "\n");
+}
+
 std::string ToString(const BackendReport& report) {
   Strings lines = {Format("Backend {} {}", report.backend, OutcomeText(report))};
   if (report.accepted())
@@ -157,6 +169,10 @@ std::string ToString(const CheckReport& report) {
   for (const std::string& note : report.notes) lines.push_back("Note: " + note);
   lines.push_back(Format("Rewritten, it would have {} and take about {}.",
                          Count(result.model.graph.node_count(), "node"), Bytes(assessment.projected_bytes)));
+  if (report.arithmetic) {
+    lines.push_back(ToString(*report.arithmetic));
+    for (const std::string& fault : report.arithmetic->faults) lines.push_back(Format("  In {}, {}.", report.arithmetic->dtype, fault));
+  }
   if (report.backend) lines.push_back(ToString(*report.backend));
   return Join(lines, "\n");
 }
@@ -168,6 +184,7 @@ std::string ToString(const RewriteReport& report) {
   AddFusions(report.rewritten.fusions, lines);
   AddFindings(report.findings, /*with_reasons=*/false, lines);
   AddKeptWide(report.kept_wide, lines);
+  if (report.arithmetic) lines.push_back(ToString(*report.arithmetic));
   if (report.chain) AddParts(report, *report.chain, lines);
   if (report.backend) lines.push_back(ToString(*report.backend));
   return Join(lines, "\n");

@@ -47,7 +47,9 @@ struct CheckReport {
   std::vector<Cause> causes;
   std::string command;  // For a shell: a rewrite that was tried, and leaves nothing blocked. Empty if none was found.
 
-  bool accepted() const { return assessment.blocked_nodes == 0 && (!backend || backend->accepted()); }
+  std::optional<ArithmeticReport> arithmetic;
+
+  bool accepted() const { return assessment.blocked_nodes == 0 && (backend ? backend->accepted() : !arithmetic || !arithmetic->is_refused); }
 };
 
 struct RewriteReport {
@@ -65,6 +67,7 @@ struct RewriteReport {
   // With `split`. The model of `rewritten` is then the parts, joined.
   std::optional<Chain> chain;
   std::vector<BackendReport> part_backends;  // One for each part on the target.
+  std::optional<ArithmeticReport> arithmetic;  // If it will be computed in narrower floats than the original.
 
   // If not, nothing was written.
   bool accepted() const {
@@ -110,6 +113,8 @@ struct TargetList {
 };
 
 std::string ToString(const AccuracyReport& report);
+// Without its faults.
+std::string ToString(const ArithmeticReport& report);
 std::string ToString(const BackendReport& report);
 std::string ToString(const CheckReport& report);
 // Without the warnings and the verification.

@@ -29,7 +29,7 @@ struct ModelPreparation {
   Strings from;
   Strings to;
   TypeMap conversions;
-  // The ranges on these also decide what a conversion keeps: as ComparisonRequest::inputs and ::values.
+  // The samples that the model's numbers are fitted to: as ComparisonRequest::inputs and ::values.
   std::string range_inputs;
   std::vector<InputValue> range_values;
   bool const_defaults = false;  // After `constants`, freezes every input that still has a default.
@@ -71,6 +71,7 @@ struct CheckRequest {
   std::optional<BackendRequest> backend;
   ComparisonRequest backend_samples;  // Of this, the samples and ONNX Runtime's settings count.
   bool simplify = false;
+  std::optional<double> min_snr_db;  // That each output must reach in narrow arithmetic; 20 by default.
 };
 
 struct RewriteReport;
@@ -90,9 +91,11 @@ struct RewriteRequest {
 };
 
 struct VerifyRequest {
-  ComparisonRequest comparison;
-  NamedBounds dims;
-  CommandObserver observer;
+ ComparisonRequest comparison;
+ NamedBounds dims;
+ CommandObserver observer;
+  std::string target;  // If it computes in float16, the rewritten model is also run so.
+
 };
 
 struct CompareRequest {
@@ -128,6 +131,7 @@ struct BenchRequest {
 struct ShowRequest {
   NamedBounds dims;
   std::string picture;  // A file to draw into, in the place of the text.
+  bool ranges = false;  // List the interval and the role of each value, in the place of the text.
 };
 
 }  // namespace opexpand

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "opexpand/ir/text.h"
+#include "opexpand/measure/nearness.h"
 
 namespace opexpand::inline internal {
 
@@ -44,6 +45,10 @@ std::string Word(Decision::Outcome outcome) {
     case Decision::Outcome::kBlocked: break;
   }
   return "blocked";
+}
+
+std::string Decibels(double snr) {
+  return snr >= kMostDecibels ? "exact" : snr <= -kMostDecibels ? "lost" : Format("{:.1f} dB", snr);
 }
 
 }  // namespace opexpand::inline internal

@@ -22,4 +22,7 @@ std::string Bytes(int64_t bytes);
 std::string Duration(double seconds);
 std::string Word(Decision::Outcome outcome);
 
+// "41.2 dB", "exact" or "lost".
+std::string Decibels(double snr);
+
 }  // namespace opexpand::inline internal

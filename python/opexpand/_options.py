@@ -65,6 +65,7 @@ class CheckOptions(VerifyOptions, total=False):
     from_: str | Sequence[str]
     to: str | Sequence[str]
     convert: Mapping[DTypeLike, DTypeLike]
+    min_snr: float
     backend: Path
     backend_python: Path
     backend_timeout: float
