@@ -4,6 +4,7 @@
 #include "opexpand/infer/expander_infer.h"
 #include "opexpand/ir/error.h"
 #include "opexpand/precision/retype.h"
+#include "opexpand/precision/float_policy.h"
 
 namespace opexpand::inline internal {
 namespace {

@@ -10,6 +10,7 @@
 #include "opexpand/precision/plan.h"
 #include "opexpand/target/replaced_types.h"
 #include "opexpand/analysis/magnitudes.h"
+#include "opexpand/ir/text.h"
 
 namespace opexpand::inline internal {
 

@@ -94,13 +94,13 @@ class Toolkit:
         with toolkit._loaded(model) as source:
             return CheckReport(*_native.check(toolkit._handle, source, request))
 
-    def verify(self, original: Model, rewritten: Model, **options: Unpack[VerifyOptions]) -> Verdict:
+    def verify(self, original: Model, rewritten: Model, *, target: str | os.PathLike[str] = "", **options: Unpack[VerifyOptions]) -> Verdict:
         """Compares the two on ONNX Runtime, end to end and piece by piece.
 
         `inputs` adds samples: a dict of arrays, a list of such, or a path. `outputs` gives what they must lead to,
-        which is the reference for an op that ONNX Runtime lacks.
+        which is the reference for an op that ONNX Runtime lacks. With `target`, it also runs in that one's arithmetic.
         """
-        request = _options.resolve(options, _options.VerifyOptions)
+        request = _options.resolve(options, _options.VerifyOptions, target)
         toolkit = self._extended(request)
         with toolkit._loaded(original, as_file=True) as first, toolkit._loaded(rewritten, as_file=True) as second:
             return Verdict(*_native.verify(toolkit._handle, first, second, request))
