@@ -18,11 +18,15 @@ struct Lab {
   std::function<void(const Graph& graph, const SampleVisitor& visit)> for_each_given;
   double min_snr_db = kDefaultMinSnrDb;
   std::function<void(std::string_view activity, size_t done, size_t total)> progress;
+  std::function<void(const std::string& line)> trace;
   // It is asked only for what the executor can't compile.
   std::function<OrtHost&()> host;
   bool runs_models = true;  // Not for a draft whose numbers nobody will see.
 
   Compiler compiler(bool fuse) const;
+  void Trace(const std::string& line) const {
+ if (trace) trace(line);
+}
   void Announce(std::string_view activity, size_t done = 0, size_t total = 0) const {
     if (progress) progress(activity, done, total);
   }

@@ -25,11 +25,9 @@ class WideOpFuser {
     std::optional<GraphFacts<Hazard>> hazards;
     const auto approves = [&](const Graph& graph, const std::vector<NodeId>& nodes, const Graph& patch) {
       if (!hazards) hazards = TraceHazards({graph, UnfoldingBy(context_)}, {{DType::kFloat32, DType::kFloat16}});
-      const auto grows = [&](NodeId id) {
-        const Node& node = graph.node(id);
-        return DegreeOf(graph.CallOf(node)) > 1 && (*hazards)[node.outputs[0]].risk >= Hazard::Risk::kMayOverflow;
-      };
-      return std::ranges::any_of(nodes, grows) && (ReachesLegality(patch) || IsSpeltBetter(patch));
+      const auto grows = [&](NodeId id) { return DegreeOf(graph.CallOf(graph.node(id))) > 1; };
+      const auto is_wide = [&](NodeId id) { return (*hazards)[graph.node(id).outputs[0]].is_wide(); };
+      return std::ranges::any_of(nodes, grows) && std::ranges::any_of(nodes, is_wide) && (ReachesLegality(patch) || IsSpeltBetter(patch));
     };
     FuseIf(rewriter, approves, fusions);
   }

@@ -163,7 +163,8 @@ TrialResult RunTrial(const Graph& reference, const std::vector<Sample>& samples,
         mishap.snr_db = snr;
         mishap.text = Format("on {}, output '{}' {}, since {}", samples[index].label, name,
                              snr > -kMostDecibels ? Format("is at {:.1f} dB", snr) : "differs", mishap.text.empty() ? "roundings pile up" : mishap.text);
-        if (mishap.kind == kTipped) continue;
+        lab.Trace(mishap.text);
+ if (mishap.kind == kTipped) continue;
       }
       if (IsFloat(expected.dtype())) result.snr_db = std::min(snr, result.snr_db.value_or(snr));
     }

@@ -38,7 +38,7 @@ bool IsSquare(const Call& call) {
 
 std::optional<double> DegreeOf(const Call& call) {
   const Operation& op = call.op;
-  if (op.Is(kMovesData)) return 1;
+  if (op.Is(kMovesData) || (op.Is(kCasts) && call.Input(0).dtype == call.Output(0).dtype)) return 1;
   if (IsSquare(call)) return 2;
   // A scatter that multiplies.
   if (const Attribute* reduction = op.Find("reduction"); reduction != nullptr && *reduction == Attribute("mul")) return std::nullopt;

@@ -132,7 +132,7 @@ class HazardAnalysis {
     if (fit.vanishes) Raise(hazard, kDigits, "a constant is too small");
     for (const double number : FewNumbersOf(constant)) {
       const double rounded = Rounded(number, narrow);
-      if (std::abs(rounded - number) > std::abs(1 - std::abs(number)) / 16 && constant.element_count() == 1) {
+      if (std::isfinite(rounded) && std::abs(rounded - number) > std::abs(1 - std::abs(number)) / 16 && constant.element_count() == 1) {
         Raise(hazard, kDigits, "a constant is too near to 1");
       }
       const auto merges = [&](double other) { return other != number && Rounded(other, narrow) == rounded; };
@@ -214,7 +214,7 @@ class HazardAnalysis {
     if (degree > 1 || (op.Is(kGrowsFast) && !degree)) Raise(result, kMayOverflow, "a power may overflow");
     if (op.Is(kAccumulates) && result.reach.largest() > std::pow(limit, 1.5)) Raise(result, kMayOverflow, "a long sum may overflow");
     // A divisor that is kept from 0 by an epsilon is expected to come near it.
-    if (op.Is(kDivides) || degree < 0) {
+    if (op.Is(kDivides) || degree.value_or(0) < 0) {
       const ValueId divisor = node.inputs[op.Is(kDivides) ? 1 : 0];
       const double least = facts[divisor].reach.least();
       const bool is_guarded = !graph.value(divisor).abstract.constant && ((least > 0 && least < 1 / std::sqrt(limit)) || facts[divisor].risk == kDigits);

@@ -23,7 +23,7 @@ enum class Law { kLinear, kProduct, kInvariant, kOther };
 bool IsData(const Call& call, size_t input) {
   if (!call.Has(input) || call.Input(input).dtype != DType::kFloat32) return false;
   const OpSignature& op = call.op.signature();
-  return call.op.Is(kMovesData) ? input < DataInputCount(call) : op.InputAt(input)->group == op.OutputAt(0)->group;
+  return call.op.Is(kMovesData) || call.op.Is(kCasts) ? input < DataInputCount(call) : op.InputAt(input)->group == op.OutputAt(0)->group;
 }
 
 Law LawOf(const Call& call) {

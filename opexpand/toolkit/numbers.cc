@@ -29,7 +29,7 @@ std::optional<DType> HalfTypeOf(const Graph& graph) {
 Lab DryLab(const Toolkit& toolkit) { return {.context = toolkit.context(), .kernels = toolkit.kernels(), .runs_models = false}; }
 
 Lab MakeLab(const Toolkit& toolkit, const CheckRequest& request) {
-  Lab lab = {.context = toolkit.context(), .kernels = toolkit.kernels(), .min_snr_db = request.min_snr_db.value_or(kDefaultMinSnrDb), .progress = request.observer.progress};
+  Lab lab = {.context = toolkit.context(), .kernels = toolkit.kernels(), .min_snr_db = request.min_snr_db.value_or(kDefaultMinSnrDb), .progress = request.observer.progress, .trace = request.observer.trace};
   lab.host = [&given = request.backend_samples, host = std::make_shared<std::unique_ptr<OrtHost>>()]() -> OrtHost& {
     if (!*host) *host = std::make_unique<OrtHost>(given.ort, given.ort_ops);
     return **host;

@@ -67,7 +67,7 @@ def check(model: Model, target: str = "", **options: Unpack[CheckOptions]) -> Ch
     return _builtin().check(model, target, **options)
 
 
-def verify(original: Model, rewritten: Model, *, target: str | os.PathLike[str] = "", **options: Unpack[VerifyOptions]) -> Verdict:
+def verify(original: Model, rewritten: Model, *, target: str = "", **options: Unpack[VerifyOptions]) -> Verdict:
     """Compares two models; the verdict is true if they agree. See `Toolkit.verify`."""
     return _builtin().verify(original, rewritten, target=target, **options)
 

@@ -94,7 +94,7 @@ class Toolkit:
         with toolkit._loaded(model) as source:
             return CheckReport(*_native.check(toolkit._handle, source, request))
 
-    def verify(self, original: Model, rewritten: Model, *, target: str | os.PathLike[str] = "", **options: Unpack[VerifyOptions]) -> Verdict:
+    def verify(self, original: Model, rewritten: Model, *, target: str = "", **options: Unpack[VerifyOptions]) -> Verdict:
         """Compares the two on ONNX Runtime, end to end and piece by piece.
 
         `inputs` adds samples: a dict of arrays, a list of such, or a path. `outputs` gives what they must lead to,
