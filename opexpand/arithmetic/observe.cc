@@ -72,6 +72,8 @@ void ObserveSeeded(const Model& model, const Lab& lab, SampleRuns& runs) {
   }
 }
 
+}  // namespace
+
 AssumedInputs MasksOf(const Graph& graph, const Observations& seen) {
   const GraphFacts<char> gates = TraceGates(graph);
   AssumedInputs masks;
@@ -83,7 +85,6 @@ AssumedInputs MasksOf(const Graph& graph, const Observations& seen) {
   return masks;
 }
 
-}  // namespace
 
 SampleRuns Observe(const Model& model, const Lab& lab) {
   SampleRuns runs = {{.largest = std::vector<double>(model.graph.value_count(), -1), .are_given = bool{lab.for_each_given}}};

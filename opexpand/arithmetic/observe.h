@@ -19,6 +19,9 @@ struct SampleRuns {
 // The graph is inferred, and its values are named apart. Throws if it takes none of the user's samples.
 SampleRuns Observe(const Model& model, const Lab& lab);
 
+// The inputs that are masks by their names and their use, unless they were seen to hold more than 1.
+AssumedInputs MasksOf(const Graph& graph, const Observations& seen);
+
 // One line on what is taken for granted of the inputs.
 std::string AssumptionText(const Graph& graph, const SampleRuns& runs);
 

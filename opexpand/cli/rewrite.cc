@@ -109,6 +109,7 @@ class RewriteModel : public FittingCommand {
   void Declare(Arguments& arguments) override {
     arguments.Required("-o,--output", "FILE", request_.output, "Where to write the result; .onnxtxt gives ONNX text");
     FittingCommand::Declare(arguments);
+    arguments.Option("--quantize", "int8|int16|auto", quantize_, "Quantise it as the target wants, on the samples of --inputs");
     arguments.Flag("--partial", request_.partial, "Leave the nodes that can't be lowered, instead of failing");
     arguments.Flag("--split", request_.split,
                    "Write parts for the target and for the CPU, into the folder that -o names");
@@ -124,6 +125,7 @@ class RewriteModel : public FittingCommand {
     if (request_.output.empty()) ThrowInvalid("-o needs the name of a file");
     request_.fit = fit;
     request_.lists_nodes = json_;
+    if (!quantize_.empty()) request_.quantize = QuantizationNamed(quantize_);
     if (verify_) request_.verify = comparison;
     if (!verify_) RefuseUnused(comparison, fit);
     ExitCode code = ExitCode::kDone;
@@ -136,18 +138,20 @@ class RewriteModel : public FittingCommand {
     };
     request_.before_replacing = summarise;
     const RewriteReport report = toolkit.RewriteModel(model, request_);
+    const bool is_poor = report.quantization && !report.quantization->accepted();
     if (report.accepted() && !json_) PrintIfPossible("Wrote " + request_.output);
     if (!report.accepted()) {
       summarise(report);
       PrintError(Format("{} was not written, since {}", request_.output,
-                        code == ExitCode::kDone     ? "the backend fails it"
+                        is_poor ? "it is not accurate enough" : code == ExitCode::kDone ? "the backend fails it"
                         : code == ExitCode::kFailed ? "its results differ"
                                                     : "it could not be verified"));
     }
-    return report.backend && !report.backend->accepted() ? ExitCode::kFailed : code;
+    return is_poor || (report.backend && !report.backend->accepted()) ? ExitCode::kFailed : code;
   }
 
   RewriteRequest request_;
+  std::string quantize_;
   bool json_ = false;
   bool verify_ = false;
 };

@@ -21,6 +21,7 @@ struct BuiltinFile {
 
 constexpr BuiltinFile kBuiltinFiles[] = {
 #include "builtin_targets.inc"
+#include "opexpand/target/quantization_scheme.h"
 };
 
 bool NamesFile(std::string_view name) {
@@ -259,7 +260,7 @@ class TargetReader {
                      "boundary_types",
                      "empty_tensors",
                      "external_data",
-                     "computed_outputs", "computes_in", "fused_rules"});
+                     "computed_outputs", "computes_in", "fused_rules", "quantization"});
     Target target = file.contains("extends") ? Base(*file.get("extends"), path) : Target();
     target.name_ = path.stem().string();
     Apply(file, target);
@@ -300,11 +301,55 @@ class TargetReader {
       target.hopeless_.erase(op);
       target.forms_.erase(op);
     }
+    if (const toml::node* scheme = file.get("quantization")) ReadScheme(AsTable(*scheme), target);
     ReadRefusals(file, target);
-    ReadForms(file, target);
+ ReadForms(file, target);
     Strings preferred;
     for (const toml::node* rule : Items(file.get("prefer"))) preferred.push_back(AsString(*rule));
     target.preferred_rules_.insert(target.preferred_rules_.begin(), preferred.begin(), preferred.end());
+  }
+
+  void ReadScheme(const toml::table& table, Target& target) const {
+    CheckKeys(table, {"units", "activations", "wide_activations", "symmetric", "per_channel", "largest_weight", "integer_bias",
+                      "symmetric_wide_factor", "residual_sums", "lone_floats", "quantized_results", "float_ops", "fixed_ranges"});
+    QuantizationScheme scheme = target.quantization_ ? *target.quantization_ : QuantizationScheme();
+    const auto choice = [&](const char* key, const Strings& known) -> std::optional<std::string> {
+      const toml::node* node = table.get(key);
+      if (node == nullptr) return std::nullopt;
+      RequireKnown(node->source(), key, AsString(*node), known);
+      return AsString(*node);
+    };
+    if (const auto units = choice("units", {"all", "products"})) scheme.every_op = *units == "all";
+    if (const auto type = choice("activations", {"uint8", "int8"})) scheme.narrow = AsDType(table.source(), *type);
+    if (const auto type = choice("wide_activations", {"uint16", "int16", "float"})) {
+      scheme.wide = DTypeFromName(*type).value_or(DType::kUnknown);
+    }
+    Read(table, "symmetric", scheme.symmetric);
+    Read(table, "per_channel", scheme.per_channel);
+    Read(table, "integer_bias", scheme.integer_bias);
+    Read(table, "symmetric_wide_factor", scheme.symmetric_wide_factor);
+    Read(table, "residual_sums", scheme.residual_sums);
+    Read(table, "lone_floats", scheme.lone_floats);
+    std::optional<int64_t> largest;
+    Read(table, "largest_weight", largest, 1, INT8_MAX);
+    scheme.largest_weight = largest.value_or(scheme.largest_weight);
+    for (const auto& [key, ops] : {std::pair("quantized_results", &scheme.quantized_results), {"float_ops", &scheme.float_ops}}) {
+      if (table.contains(key)) ops->clear();
+      for (const toml::node* op : Items(table.get(key))) {
+        SignatureOf(*op);
+        ops->insert(AsString(*op));
+      }
+    }
+    for (const toml::node* ranges : Items(table.get("fixed_ranges"))) {
+      for (const auto& [op, range] : AsTable(*ranges)) {
+        if (ops_ != nullptr) RequireKnown(op.source(), "op", op.str(), ops_->Names());
+        const std::vector<const toml::node*> ends = Items(&range);
+        const auto end = [&](size_t i) { return ends.size() == 2 ? ends[i]->value_or(std::nan("")) : std::nan(""); };
+        if (!(end(0) < end(1) && std::isfinite(end(1) - end(0)))) Refuse(range.source(), "a range is [low, high]");
+        scheme.fixed_ranges[std::string(op.str())] = Interval::Between(end(0), end(1));
+      }
+    }
+    target.quantization_ = std::make_shared<const QuantizationScheme>(std::move(scheme));
   }
 
   void ReadRefusals(const toml::table& file, Target& target) const {

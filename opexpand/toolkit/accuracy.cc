@@ -77,11 +77,7 @@ std::string ToString(const AccuracyReport& report) {
   constexpr size_t kMostListed = 10;
   Strings lines = {Format("The other model on {}, against the original on {}, over {}:", report.runner,
                           report.reference, Count(report.samples, "sample"))};
-  Table outputs = {{"output", "signal to noise", "cosine", "agreement"}};
-  for (const auto& [name, snr, cosine, agreement] : report.outputs) {
-    outputs.push_back({name, Decibels(snr), Format("{:.5f}", cosine), Format("{:.1f}%", 100 * agreement)});
-  }
-  lines.push_back(TableText(outputs, "lrrr"));
+  lines.push_back(AccuracyTable(report.outputs));
   Table layers = {{"layer", "op", "alone", "with what it inherits"}};
   for (const LayerAccuracy& layer : report.layers) {
     if (layers.size() > kMostListed || layer.own_snr_db >= kMostDecibels) break;

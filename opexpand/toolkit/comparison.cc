@@ -40,6 +40,13 @@ std::vector<Sample> internal::GivenSamples(const ComparisonRequest& request, con
   return samples;
 }
 
+ComparisonRequest internal::WithSamples(ComparisonRequest request, std::vector<Sample> samples) {
+  request.inputs.clear();
+  request.values.clear();
+  request.samples = std::move(samples);
+  return request;
+}
+
 Sample internal::SampleOf(const std::vector<InputValue>& values) {
   Sample sample = {.label = "the given inputs"};
   for (const auto& [name, tensor, file] : values) {

@@ -14,6 +14,8 @@ namespace fs = std::filesystem;
 Consultation::Consultation(const Toolkit& toolkit, const CheckRequest& request)
     : toolkit_(toolkit), request_(request), wishes_(request.backend.value()), backend_(wishes_) {}
 
+void Consultation::AskOn(std::vector<Sample> samples) { samples_ = WithSamples(samples_, std::move(samples)); }
+
 void Consultation::Protect(InputFiles& files, const Target& target) const {
   if (HasExtension(wishes_.name, ".py")) files.Add(wishes_.name, "the adapter");
   files.Add(request_.backend_samples);
@@ -36,7 +38,7 @@ Fitted Consultation::Fit(const Subject& original, const PreparedModel& prepared,
                          const RewriteOptions& options) {
   RequireFixedInputs(prepared.model.graph, target);
   if (request_.observer.progress) request_.observer.progress("Running the original", 0, 0);
-  VerifyOptions comparison = MakeVerifyOptions(request_.backend_samples, prepared.model);
+  VerifyOptions comparison = MakeVerifyOptions(samples_, prepared.model);
   comparison.frozen_inputs = prepared.frozen_inputs;
   OrtHost host(comparison.ort_library, comparison.ort_op_libraries);
   const Context context = toolkit_.context();
@@ -63,7 +65,7 @@ Split Consultation::FitParts(const Model& model, const Target& target, const Rew
 
 Fitted Consultation::FitPart(const Model& whole, const Chain& chain, size_t index, const Target& target,
                              const RewriteOptions& options) {
-  VerifyOptions comparison = MakeVerifyOptions(request_.backend_samples, whole);
+  VerifyOptions comparison = MakeVerifyOptions(samples_, whole);
   OrtHost host(comparison.ort_library, comparison.ort_op_libraries);
   const Context context = toolkit_.context();
   const Runtimes runtimes = {context, toolkit_.kernels(), host};

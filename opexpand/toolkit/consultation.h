@@ -20,6 +20,9 @@ class Consultation {
   // Adds what it reads, and throws if it would write over any of the files.
   void Protect(InputFiles& files, const Target& target) const;
 
+  // In the place of the request's samples.
+  void AskOn(std::vector<Sample> samples);
+
   Fitted Fit(const Subject& original, const PreparedModel& prepared, const Target& target,
              const RewriteOptions& options);
   // Each of the target's parts is asked about on the values that the earlier parts give it too.
@@ -36,6 +39,7 @@ class Consultation {
   const Toolkit& toolkit_;
   const CheckRequest& request_;
   const BackendRequest& wishes_;
+  ComparisonRequest samples_ = request_.backend_samples;
   Backend backend_;
 };
 

@@ -18,6 +18,7 @@
 #include "opexpand/toolkit/preparation.h"
 #include "opexpand/toolkit/wording.h"
 #include "opexpand/toolkit/numbers.h"
+#include "opexpand/toolkit/quantising.h"
 
 namespace opexpand {
 namespace {
@@ -74,8 +75,12 @@ RewriteOptions PlainOptions(const CheckRequest& request) {
   return {.opset = request.opset, .lowering = {.implicit_casts = request.implicit_casts, .allow_approximate = request.allow_approximate}, .simplify = request.simplify};
 }
 
-void AddFusions(const PreparedModel& prepared, Rewritten& rewritten) {
-  rewritten.fusions.insert(rewritten.fusions.begin(), prepared.fusions.begin(), prepared.fusions.end());
+// What steps before the last rewrite have done.
+void AddEarlier(const Rewritten& earlier, Rewritten& rewritten) {
+  const auto prepend = [](const auto& from, auto& to) { to.insert(to.begin(), from.begin(), from.end()); };
+  prepend(earlier.decisions, rewritten.decisions);
+  prepend(earlier.warnings, rewritten.warnings);
+  prepend(earlier.fusions, rewritten.fusions);
 }
 
 // It borrows its arguments.
@@ -181,7 +186,7 @@ CheckReport Toolkit::CheckModel(const Subject& model, const CheckRequest& reques
     report.assessment = Survey(*this, prepared.model, target, options);
     Diagnosis diagnosis = Diagnose(*this, model.model, request.preparation, target, options, report.assessment);
     report.causes = std::move(diagnosis.causes);
-    AddFusions(prepared, report.assessment.rewritten);
+    AddEarlier({.fusions = prepared.fusions}, report.assessment.rewritten);
     if (report.assessment.blocked_nodes == 0) report.arithmetic = ArithmeticOf(prepared, report.assessment.rewritten.model, nullptr, target, lab);
     if (diagnosis.cure && !consultation) report.command = CommandText(*this, model.path, request, *diagnosis.cure);
   });
@@ -201,10 +206,16 @@ RewriteReport Toolkit::RewriteModel(const Subject& model, const RewriteRequest& 
   if (consultation) consultation->Protect(files, target);
   CheckDestinations(files, request);
   const Lab lab = MakeLab(*this, request.fit);
-  const PreparedModel prepared = NamingFile(model.path, [&] { return Prepare(model.model, request.fit.preparation, target, PlainOptions(request.fit), lab); });
+  std::optional<QuantizedPreparation> quantized;
+  const PreparedModel prepared = NamingFile(model.path, [&] {
+    if (!request.quantize) return Prepare(model.model, request.fit.preparation, target, PlainOptions(request.fit), lab);
+    return std::move(quantized.emplace(PrepareQuantized(model.model, request, target, PlainOptions(request.fit), *this)).prepared);
+  });
+  if (quantized && consultation) consultation->AskOn(quantized->samples);
   // Samples that nothing needs must still be samples.
-  if (lab.for_each_given && !prepared.conversion && !prepared.outlook) lab.for_each_given(prepared.model.graph, [](const Sample&) {});
+  if (lab.for_each_given && !quantized && !prepared.conversion && !prepared.outlook) lab.for_each_given(prepared.model.graph, [](const Sample&) {});
   RewriteOptions options = MakeRewriteOptions(request.fit, files, prepared.model);
+  options.simplify &= !quantized;
   options.partial = request.partial;
   RewriteReport report = {.target = target.name(),
                           .original_nodes = model.model.graph.node_count(),
@@ -234,7 +245,11 @@ RewriteReport Toolkit::RewriteModel(const Subject& model, const RewriteRequest& 
     if (!LearnPath(request.fit).empty()) learnt_target = consultation->TargetFile(fitted.lessons, target);
   });
   report.kept_wide = prepared.kept_wide;
-  AddFusions(prepared, report.rewritten);
+  if (quantized) {
+    report.quantization = std::move(quantized->report);
+    AddEarlier(quantized->lowering, report.rewritten);
+  }
+  AddEarlier({.fusions = prepared.fusions}, report.rewritten);
   Summarise(report);
   NamingFile(model.path, [&] {
     report.arithmetic = ArithmeticOf(prepared, report.rewritten.model, report.chain ? &*report.chain : nullptr, target, lab);
@@ -249,7 +264,7 @@ RewriteReport Toolkit::RewriteModel(const Subject& model, const RewriteRequest& 
     const std::optional<Model> joined =
         report.chain ? std::optional(AsWritten(*this, *report.chain, folder.emplace())) : std::nullopt;
     const Model& result = joined ? *joined : report.rewritten.model;
-    VerifyOptions comparison = MakeVerifyOptions(*request.verify, result);
+    VerifyOptions comparison = MakeVerifyOptions(quantized ? WithSamples(*request.verify, quantized->samples) : *request.verify, result);
     comparison.progress = request.fit.observer.progress;
     comparison.frozen_inputs = prepared.frozen_inputs;
     report.verification = Verify(prepared.cut_original ? Subject{*prepared.cut_original} : model, {result}, comparison);

@@ -35,9 +35,10 @@ Lab MakeLab(const Toolkit& toolkit, const CheckRequest& request) {
     return **host;
   };
   const ModelPreparation& given = request.preparation;
-  if (given.range_samples.empty() && given.range_inputs.empty() && given.range_values.empty()) return lab;
+  if (given.range_samples.empty() && given.range_inputs.empty() && given.range_values.empty() && !given.next_sample) return lab;
   lab.for_each_given = [&given](const Graph& graph, const SampleVisitor& visit) {
     std::ranges::for_each(given.range_samples, visit);
+    while (std::optional<Sample> sample = given.next_sample ? given.next_sample() : std::nullopt) visit(*std::move(sample));
     if (!given.range_inputs.empty()) ForEachSample(graph, given.range_inputs, visit);
     if (!given.range_values.empty()) visit(SampleOf(given.range_values));
   };

@@ -71,6 +71,31 @@ Json ArithmeticJson(const ArithmeticReport& report) {
           {"notes", report.notes}};
 }
 
+Json OutputsJson(const std::vector<OutputAccuracy>& outputs) {
+  Json json = Json::array();
+  for (const auto& [name, snr, cosine, agreement] : outputs) {
+    json.push_back({{"name", name}, {"snr_db", snr}, {"cosine", cosine}, {"agreement", agreement}});
+  }
+  return json;
+}
+
+Json QuantizationJson(const QuantizationReport& report) {
+  Json json = {{"accepted", report.accepted()},
+               {"given_samples", report.given_samples},
+               {"calibration_samples", report.calibration_samples},
+               {"held_out_samples", report.held_out_samples},
+               {"outputs", OutputsJson(report.outputs)},
+               {"work", Json::object()},
+               {"steps", Json::array()},
+               {"widened", Json::array()}};
+  for (const auto& [bits, share] : report.work) json["work"][Format("{}", bits)] = share;
+  for (const auto& [name, before, after, kept] : report.steps) {
+    json["steps"].push_back({{"name", name}, {"before_db", before}, {"after_db", after}, {"kept", kept}});
+  }
+  for (const auto& [name, gain] : report.widened) json["widened"].push_back({{"name", name}, {"gain_db", gain}});
+  return json;
+}
+
 // Names in a model need not be UTF-8.
 std::string Text(const Json& json) { return json.dump(2, ' ', false, Json::error_handler_t::replace); }
 
@@ -78,11 +103,8 @@ std::string Text(const Json& json) { return json.dump(2, ' ', false, Json::error
 
 std::string ToJson(const AccuracyReport& report) {
   Json json = {{"reference", report.reference}, {"runner", report.runner},  {"samples", report.samples},
-               {"accepted", report.accepted()}, {"outputs", Json::array()}, {"layers", Json::array()},
+               {"accepted", report.accepted()}, {"outputs", OutputsJson(report.outputs)}, {"layers", Json::array()},
                {"notes", report.notes}};
-  for (const auto& [name, snr, cosine, agreement] : report.outputs) {
-    json["outputs"].push_back({{"name", name}, {"snr_db", snr}, {"cosine", cosine}, {"agreement", agreement}});
-  }
   for (const auto& [name, op, depth, own, total] : report.layers) {
     json["layers"].push_back(
         {{"name", name}, {"op", op}, {"depth", depth}, {"own_snr_db", own}, {"total_snr_db", total}});
@@ -145,6 +167,7 @@ std::string ToJson(const RewriteReport& report) {
       part["backend"] = BackendJson(report.part_backends[answer++]);
     }
   }
+  if (report.quantization) json["quantization"] = QuantizationJson(*report.quantization);
   json["kept_wide"] = Json::array();
   for (const auto& [name, op, why] : report.kept_wide) {
     json["kept_wide"].push_back({{"name", name}, {"op", op}, {"why", why}});

@@ -185,6 +185,7 @@ std::string ToString(const RewriteReport& report) {
   AddFindings(report.findings, /*with_reasons=*/false, lines);
   AddKeptWide(report.kept_wide, lines);
   if (report.arithmetic) lines.push_back(ToString(*report.arithmetic));
+  if (report.quantization) lines.push_back(ToString(*report.quantization));
   if (report.chain) AddParts(report, *report.chain, lines);
   if (report.backend) lines.push_back(ToString(*report.backend));
   return Join(lines, "\n");

@@ -13,6 +13,7 @@
 #include "opexpand/precision/report.h"
 #include "opexpand/testing/rule_tester.h"
 #include "opexpand/verify/verify.h"
+#include "opexpand/quantize/report.h"
 
 namespace opexpand {
 
@@ -69,9 +70,11 @@ struct RewriteReport {
   std::vector<BackendReport> part_backends;  // One for each part on the target.
   std::optional<ArithmeticReport> arithmetic;  // If it will be computed in narrower floats than the original.
 
+  std::optional<QuantizationReport> quantization;
+
   // If not, nothing was written.
   bool accepted() const {
-    return (!verification || verification->verdict() == Verdict::kPassed) &&
+ return (!quantization || partial || quantization->accepted()) && (!verification || verification->verdict() == Verdict::kPassed) &&
            (!backend || partial || backend->accepted());
   }
 };
@@ -117,6 +120,7 @@ std::string ToString(const AccuracyReport& report);
 std::string ToString(const ArithmeticReport& report);
 std::string ToString(const BackendReport& report);
 std::string ToString(const CheckReport& report);
+std::string ToString(const QuantizationReport& report);
 // Without the warnings and the verification.
 std::string ToString(const RewriteReport& report);
 std::string ToString(const RunReport& report);

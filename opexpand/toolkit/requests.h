@@ -11,6 +11,7 @@
 #include "opexpand/backends/report.h"
 #include "opexpand/measure/samples.h"
 #include "opexpand/passes/rewrite.h"
+#include "opexpand/quantize/report.h"
 
 namespace opexpand {
 
@@ -34,6 +35,8 @@ struct ModelPreparation {
   std::vector<InputValue> range_values;
   bool const_defaults = false;  // After `constants`, freezes every input that still has a default.
   std::vector<Sample> range_samples;
+  // More of them, for `quantize`: it is called until it gives none, and only some are kept.
+  std::function<std::optional<Sample>()> next_sample;
 };
 
 // Told what a long command is doing. Any may be unset.
@@ -88,6 +91,7 @@ struct RewriteRequest {
   bool split = false;        // Leave what is blocked for the CPU. `output` is then a folder.
   // Called once the files are ready, but before they replace any. If it throws, all stays as it was.
   std::function<void(const RewriteReport& report)> before_replacing;
+  std::optional<Quantization> quantize;  // On the samples of `fit.preparation`.
 };
 
 struct VerifyRequest {

@@ -51,4 +51,12 @@ std::string Decibels(double snr) {
   return snr >= kMostDecibels ? "exact" : snr <= -kMostDecibels ? "lost" : Format("{:.1f} dB", snr);
 }
 
+std::string AccuracyTable(const std::vector<OutputAccuracy>& outputs) {
+  Table rows = {{"output", "signal to noise", "cosine", "agreement"}};
+  for (const auto& [name, snr, cosine, agreement] : outputs) {
+    rows.push_back({name, Decibels(snr), Format("{:.5f}", cosine), Format("{:.1f}%", 100 * agreement)});
+  }
+  return TableText(rows, "lrrr");
+}
+
 }  // namespace opexpand::inline internal

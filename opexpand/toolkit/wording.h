@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "opexpand/expander/lower.h"
+#include "opexpand/accuracy/report.h"
 
 namespace opexpand::inline internal {
 
@@ -24,5 +25,7 @@ std::string Word(Decision::Outcome outcome);
 
 // "41.2 dB", "exact" or "lost".
 std::string Decibels(double snr);
+
+std::string AccuracyTable(const std::vector<OutputAccuracy>& outputs);
 
 }  // namespace opexpand::inline internal

@@ -1,0 +1,180 @@
+#include "opexpand/quantize/range_search.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "opexpand/analysis/unfolding.h"
+#include "opexpand/emitter/emitter.h"
+#include "opexpand/ir/readers.h"
+#include "opexpand/ops/scaling.h"
+
+namespace opexpand::inline internal {
+
+namespace {
+
+using enum OpTrait;
+
+constexpr int64_t kBins = 4096;
+
+int64_t CountOf(const Batch& batch) {
+  int64_t count = 0;
+  for (const Tensor& tensor : batch) count += tensor.element_count();
+  return count;
+}
+
+// With the value of a function in the middle of each bin.
+struct Histogram {
+  Histogram(const Batch& batch, const Interval& range) : low(range.low), width((range.high - range.low) / kBins) {
+    constexpr int64_t kMostCounted = 2 << 20;
+    // Odd, so that it does not keep to the same places of an image.
+    const int64_t stride = CountOf(batch) / kMostCounted * 2 + 1;
+    for (const Tensor& tensor : batch) {
+      const float* numbers = tensor.data<float>();
+      for (int64_t i = 0, count = tensor.element_count(); i < count; i += stride) {
+        if (std::isfinite(numbers[i]) && numbers[i] != 0) ++counts[BinOf(numbers[i])];
+      }
+    }
+    for (int64_t bin = 0; bin < kBins; ++bin) results[bin] = Middle(bin);
+  }
+
+  int64_t BinOf(double number) const { return static_cast<int64_t>(std::clamp((number - low) / width, 0.0, kBins - 1.0)); }
+  double Middle(int64_t bin) const { return low + (static_cast<double>(bin) + 0.5) * width; }
+
+  double ResultAt(double number) const {
+    const int64_t bin = std::min(BinOf(number - width / 2), kBins - 2);
+    return results[bin] + (results[bin + 1] - results[bin]) * (number - Middle(bin)) / width;
+  }
+
+  double ErrorOf(const Grid& grid) const {
+    const Interval range = grid.range();
+    double error = 0;
+    for (int64_t bin = 0; bin < kBins; ++bin) {
+      if (counts[bin] == 0) continue;
+      const double snapped = std::clamp(std::nearbyint(Middle(bin) / grid.scale) * grid.scale, range.low, range.high);
+      const double miss = ResultAt(snapped) - results[bin];
+      error += counts[bin] * miss * miss;
+    }
+    return error;
+  }
+
+  double low;
+  double width;
+  std::vector<double> counts = std::vector<double>(kBins);  // Without zeros, which every grid holds.
+  std::vector<double> results = std::vector<double>(kBins);
+};
+
+// Draws in each end in turn, by steps of `ratio`, and keeps what lowers the error by more than `margin`.
+Grid DrawIn(Interval range, DType dtype, bool symmetric, double ratio, int steps, double margin, const std::function<double(const Grid&)>& error_of) {
+  if (symmetric) range = Interval::Between(-range.largest(), range.largest());
+  Grid best = Grid::Over(range, dtype, symmetric);
+  double least = error_of(best);
+  for (const bool is_low : {true, false}) {
+    const Interval from = range;
+    const double before = least;
+    for (int step = 1; step <= steps + 1 && (is_low ? from.low < 0 && !symmetric : from.high > 0); ++step) {
+      const double factor = step > steps ? 0 : std::pow(ratio, step);
+      const Interval trial = Interval::Between(is_low || symmetric ? from.low * factor : from.low, is_low ? from.high : from.high * factor);
+      const Grid grid = Grid::Over(trial, dtype, symmetric);
+      const double error = trial.largest() > 0 ? error_of(grid) : least;
+      if (error < least && error < (1 - margin) * before) std::tie(best, least, range) = std::tuple(grid, error, trial);
+      // Clipping only gets worse from here.
+      if (error > 4 * least) break;
+    }
+  }
+  return best;
+}
+
+bool IsRowwise(const Call& call) { return DegreeOf(call) == 0 || (call.op.Is(kFlattensOut) && call.op.Is(kAlongAxis)); }
+
+}  // namespace
+
+RangeSearch::RangeSearch(const Model& model, const Lab& lab) : model_(model), graph_(model.graph), lab_(lab), readers_(Readers(graph_)) {}
+
+RangeSearch::Sequel RangeSearch::SequelOf(ValueId id) const {
+  constexpr size_t kLongest = 6;
+  Sequel sequel;
+  std::set<ValueId> inside = {id};
+  std::set<NodeId> pending(readers_[id].begin(), readers_[id].end());
+  while (!pending.empty() && sequel.nodes.size() < kLongest) {
+    const NodeId next = pending.extract(pending.begin()).value();
+    if (next == kNoNode) continue;
+    const Node& node = graph_.node(next);
+    const Call call = graph_.CallOf(node);
+    const auto is_known = [&](ValueId operand) { return inside.contains(operand) || graph_.value(operand).abstract.constant; };
+    if (!std::ranges::all_of(node.Operands(), is_known) || !call.HasOutput(0) || call.Output(0).dtype != DType::kFloat32) continue;
+    if (!IsRowwise(call) && !node.op.Is(kElementwise) && !node.op.Is(kOnlyReshapes)) continue;
+    sequel.nodes.push_back(next);
+    // What the others make of it counts for less: they pass it on to more of the same.
+    if (IsRowwise(call)) return {sequel.nodes, {node.outputs[0]}, false};
+    const auto is_table = [](const Abstract* input) { return input != nullptr && input->constant && input->constant.element_count() > 1; };
+    sequel.is_pointwise &= node.op.Is(kOnlyReshapes) || std::ranges::none_of(call.inputs, is_table);
+    inside.insert(node.outputs[0]);
+    pending.insert(readers_[node.outputs[0]].begin(), readers_[node.outputs[0]].end());
+  }
+  for (const ValueId value : inside) {
+    const auto is_outside = [&](NodeId reader) { return std::ranges::count(sequel.nodes, reader) == 0; };
+    if (std::ranges::any_of(readers_[value], is_outside)) sequel.exits.push_back(value);
+  }
+  const auto is_linear = [&](NodeId each) {
+    const Node& node = graph_.node(each);
+    return node.op.Is(kOnlyReshapes) || node.op.Is(kAdds) || (node.op.Is(kMultiplies) && !IsSquare(graph_.CallOf(node)));
+  };
+  if (sequel.exits.size() != 1 || sequel.exits[0] == id || std::ranges::all_of(sequel.nodes, is_linear)) return {};
+  return sequel;
+}
+
+Tensor RangeSearch::Tabulate(ValueId id, const Sequel& sequel, const Tensor& points) const {
+  Emitter e(lab_.context.ops, lab_.context.infer);
+  std::map<ValueId, Value> values = {{id, e.Input("x", Abstract::Of(points).type())}};
+  for (const NodeId each : sequel.nodes) {
+    const Node& node = graph_.node(each);
+    std::vector<Operand> operands;
+    for (const ValueId input : node.inputs) {
+      const Tensor constant = input == kNoValue ? Tensor() : graph_.value(input).abstract.constant;
+      operands.emplace_back(constant ? e.Constant(constant) : values[input]);
+    }
+    values[node.outputs[0]] = node.op.Is(kOnlyReshapes) ? operands[0].value : e.Emit(node.op, operands, {}, 1)[0];
+  }
+  Attempt attempt = lab_.compiler(/*fuse=*/false)({e.Finish(values.at(sequel.exits[0]), {"y"})})({{"x", points}});
+  return attempt.refusal ? points : attempt.outputs.at("y");
+}
+
+Grid RangeSearch::Measure(const Sequel& sequel, const Batch& batch, const Grid& start, bool symmetric) const {
+  constexpr int64_t kMostElements = 1 << 20;
+  const auto count = std::clamp<size_t>(batch.size() * kMostElements / std::max<int64_t>(CountOf(batch), 1), 2, batch.size());
+  const Batch some(batch.begin(), batch.begin() + static_cast<int64_t>(count));
+  const NodeProgram program(model_, sequel.nodes, lab_, {}, sequel.exits);
+  const auto results_of = [&](const Batch& values) { return program.Run([&](ValueId) -> const Batch& { return values; }, count)[0]; };
+  const Batch exact = results_of(some);
+  const auto error_of = [&](const Grid& grid) {
+    const Batch rounded = results_of(grid.Snap(some));
+    double error = 0;
+    for (size_t sample = 0; sample < count; ++sample) error += SquaredDistance(rounded[sample], exact[sample]);
+    return error;
+  };
+  return DrawIn(start.range(), start.dtype, symmetric, 0.8, 20, count < batch.size() ? 0.15 : 0.02, error_of);
+}
+
+Grid RangeSearch::Choose(ValueId id, const Batch& batch, DType dtype, bool symmetric, bool heeds_readers) const {
+  const Interval range = Either(RangeOf(batch), Interval::Of(0));
+  if (range.largest() < 1e-12) return Grid::Over(range, dtype, symmetric);
+  const Sequel sequel = heeds_readers ? SequelOf(id) : Sequel();
+  Histogram histogram(batch, range);
+  if (!sequel.nodes.empty() && sequel.is_pointwise) {
+    const std::vector<double> results = Tabulate(id, sequel, Tensor::FromDoubles(DType::kFloat32, {kBins}, histogram.results)).ToDoubles();
+    if (std::ranges::all_of(results, [](double result) { return std::isfinite(result); })) histogram.results = results;
+  }
+  const auto first = histogram.results.begin();
+  const auto zero = first + histogram.BinOf(0);
+  const bool ignores_negatives = !symmetric && zero > first && range.high > 0 && std::all_of(first, zero, [&](double result) { return result == *first; });
+  const Interval heeded = Interval::Between(ignores_negatives ? 0 : range.low, range.high);
+  if (BitWidth(dtype) > 8) {
+    // So fine a grid can spare a bit for the inputs that no sample was.
+    return Grid::Over(heeded * Interval::Of(2), dtype, symmetric);
+  }
+  if (!sequel.is_pointwise) return Measure(sequel, batch, Grid::Over(range, dtype, symmetric), symmetric);
+  return DrawIn(heeded, dtype, symmetric, 0.94, 64, 0, [&](const Grid& grid) { return histogram.ErrorOf(grid); });
+}
+
+}  // namespace opexpand::inline internal

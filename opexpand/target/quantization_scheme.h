@@ -1,0 +1,31 @@
+// How a backend wants a model quantised: the table `[quantization]` of a target. See docs/quantising.md.
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+
+#include "opexpand/ir/dtype.h"
+#include "opexpand/ir/interval.h"
+
+namespace opexpand {
+
+struct QuantizationScheme {
+  using Ops = std::set<std::string, std::less<>>;
+
+  bool every_op = false;  // Otherwise only products read codes.
+  DType narrow = DType::kUInt8;
+  DType wide = DType::kUnknown;  // Of 16 bits. Without one, what needs more than 8 bits stays in floats.
+  bool symmetric = false;        // Of activations. Weights always are.
+  bool per_channel = true;
+  int64_t largest_weight = 127;
+  bool integer_bias = true;
+  bool symmetric_wide_factor = false;  // The second factor of a product of two 16-bit activations.
+  bool residual_sums = false;          // The sum after a convolution reads codes too.
+  bool lone_floats = true;             // One op between two units can stay in floats.
+  Ops quantized_results;               // The products that give codes, though not every op does.
+  Ops float_ops;
+  std::map<std::string, Interval, std::less<>> fixed_ranges;
+};
+
+}  // namespace opexpand
