@@ -62,7 +62,7 @@ opexpand_folder(testing 1)
 opexpand_folder(backends 1 ${onnx} nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus)
 opexpand_folder(accuracy 1)
 opexpand_folder(quantize 2)
-target_compile_options(opexpand_quantize PRIVATE -fopenmp-simd)
+target_compile_options(opexpand_quantize PRIVATE -fopenmp-simd -fno-trapping-math)
 opexpand_folder(toolkit 1 nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 
 # Boost.Graph's writer is slow to optimise, and Graphviz takes the time anyway.

@@ -18,9 +18,9 @@ namespace {
 using enum OpTrait;
 using Scales = std::vector<float>;
 
-// The values from one node's result on, in each channel of which that node's scale carries through.
+// Values through which a scale for each channel carries, from the nodes that give it to those that take it back.
 struct Stretch {
-  NodeId source = kNoNode;
+  std::vector<NodeId> sources;
   int64_t channels = 0;
   std::map<ValueId, int64_t> axes;                 // Of the channels, for each value.
   std::vector<NodeId> sinks;                       // Weighted products.
@@ -71,19 +71,46 @@ class StretchFinder {
     return call.op.Is(kAlongLastAxes) && shape.rank() > 0 && call.Has(1) && is_vector(1) && (!call.Has(2) || is_vector(2));
   }
 
+  bool IsSource(const Node& node, int64_t axis) const {
+    const Call call = graph_.CallOf(node);
+    const int64_t rank = call.Output(0).shape.rank();
+    const std::optional<WeightedProduct> product = WeightedProduct::Of(graph_, node);
+    return product ? product->ChannelAxis(rank) == axis : IsAffineNorm(call) && axis == rank - 1;
+  }
+
   std::optional<Stretch> From(NodeId id) const {
     const Node& node = graph_.node(id);
     const Call call = graph_.CallOf(node);
     if (!call.HasOutput(0) || call.Output(0).dtype != DType::kFloat32 || !call.Output(0).shape.has_rank()) return std::nullopt;
     const Shape& shape = call.Output(0).shape;
-    const std::optional<WeightedProduct> product = WeightedProduct::Of(graph_, node);
-    if (!product && !IsAffineNorm(call)) return std::nullopt;
-    const int64_t axis = product ? product->ChannelAxis(shape.rank()) : shape.rank() - 1;
-    Stretch stretch = {id, product ? product->all_channels() : shape[axis].size(), {{node.outputs[0], axis}}};
-    if (stretch.channels < 2 || !Follow(node.outputs[0], stretch) || stretch.sinks.empty()) return std::nullopt;
+    const int64_t axis = node.op.Is(kConvolves) ? 1 : shape.rank() - 1;
+    if (!IsSource(node, axis) || shape[axis].min() < 2) return std::nullopt;
+    Stretch stretch = {.channels = shape[axis].size()};
+    if (!Reach(node.outputs[0], axis, stretch) || stretch.sinks.empty()) return std::nullopt;
     // Elsewhere, the op that undoes the scales would round more than they save.
     const auto is_gate = [&](const auto& other) { return graph_.node(other.first).op.Is(kBounded) && graph_.node(other.first).op.Is(kElementwise); };
-    return !product || std::ranges::all_of(stretch.others, is_gate) ? std::optional(stretch) : std::nullopt;
+    return IsAffineNorm(call) || std::ranges::all_of(stretch.others, is_gate) ? std::optional(stretch) : std::nullopt;
+  }
+
+  // Takes in a value with what gives it, back to a source. False if that can't be.
+  bool Reach(ValueId value, int64_t axis, Stretch& stretch) const {
+    if (stretch.axes.contains(value)) return true;
+    const NodeId id = graph_.value(value).producer;
+    if (id == kNoNode || graph_.node(id).outputs[0] != value) return false;
+    const Node& node = graph_.node(id);
+    if (IsSource(node, axis)) {
+      stretch.sources.push_back(id);
+      stretch.axes.emplace(value, axis);
+      return Follow(value, stretch);
+    }
+    const Call call = graph_.CallOf(node);
+    const bool carries = node.op.Is(kElementwise) && (IsSumOfEquals(call) || AxisAfter(call, 0, axis) == axis);
+    return carries && Reach(node.inputs[0], axis, stretch) && stretch.axes.contains(value);
+  }
+
+  static bool IsSumOfEquals(const Call& call) {
+    const auto is_whole = [&](const Abstract* input) { return !input->constant && ProvablyEqual(input->shape, call.Output(0).shape); };
+    return call.op.Is(kAdds) && std::ranges::all_of(call.inputs, is_whole);
   }
 
   bool Follow(ValueId value, Stretch& stretch) const {
@@ -96,6 +123,10 @@ class StretchFinder {
       const std::optional<WeightedProduct> product = WeightedProduct::Of(graph_, node);
       if (product && product->ChannelAxis(graph_.value(value).abstract.shape.rank()) == axis) {
         stretch.sinks.push_back(reader);
+      } else if (IsSumOfEquals(graph_.CallOf(node)) && !IsAffineNorm(graph_.CallOf(graph_.node(stretch.sources[0])))) {
+        if (!stretch.axes.emplace(node.outputs[0], axis).second) continue;
+        const auto reaches = [&](ValueId term) { return Reach(term, axis, stretch); };
+        if (!std::ranges::all_of(node.inputs, reaches) || !Follow(node.outputs[0], stretch)) return false;
       } else if (const std::optional<int64_t> next = AxisAfter(graph_.CallOf(node), input, axis)) {
         if (node.op.Is(kAdds) && node.inputs.size() == 2) stretch.addends.emplace_back(reader, 1 - input);
         // Two of its values that are multiplied would carry the scale twice.
@@ -167,10 +198,12 @@ class Equaliser {
   Equaliser(Graph& graph, const OpRegistry& ops) : graph_(graph), ops_(ops) {}
 
   void Divide(const Stretch& stretch, const Scales& scales) {
-    Node& source = graph_.node(stretch.source);
-    const std::optional<WeightedProduct> product = WeightedProduct::Of(graph_, source);
-    DivideConstant(source.inputs[1], product ? product->weights_axis : 0, scales);
-    if (source.inputs.size() > 2 && source.inputs[2] != kNoValue) DivideConstant(source.inputs[2], ConstantAt(source.inputs[2]).rank() - 1, scales);
+    for (const NodeId id : stretch.sources) {
+      Node& source = graph_.node(id);
+      const std::optional<WeightedProduct> product = WeightedProduct::Of(graph_, source);
+      DivideConstant(source.inputs[1], product ? product->weights_axis : 0, scales);
+      if (source.inputs.size() > 2 && source.inputs[2] != kNoValue) DivideConstant(source.inputs[2], ConstantAt(source.inputs[2]).rank() - 1, scales);
+    }
     for (const auto& [id, place] : stretch.addends) {
       Node& sum = graph_.node(id);
       Scales addends = scales;
@@ -234,9 +267,10 @@ class Equaliser {
 
 // The channels' sizes to the power that leaves the least noise; empty if that is 0.
 Scales ScalesFor(const Graph& graph, const Stretch& stretch, const std::map<ValueId, ChannelSizes>& sizes, double activation_steps, double weight_steps) {
-  // The product that reads the most elements says how large a channel is; another may read its means.
-  const auto largest_of = [&](NodeId sink) { return std::ranges::max(sizes.at(graph.node(sink).inputs[0]).largest); };
-  Scales largest = sizes.at(graph.node(std::ranges::max(stretch.sinks, {}, largest_of)).inputs[0]).largest;
+  Scales largest(stretch.channels);
+  for (const NodeId sink : stretch.sinks) {
+    std::ranges::transform(largest, sizes.at(graph.node(sink).inputs[0]).largest, largest.begin(), [](float a, float b) { return std::max(a, b); });
+  }
   Scales sorted = largest;
   std::ranges::sort(sorted);
   // A channel that was quiet on the samples needs room too.

@@ -262,7 +262,7 @@ class Quantizer {
       Outcome outcome = Try(draft, calibration_, steps_, held_out_);
       const double snr_db = outcome.snr_db();
       lab_.Trace(Format("with {} of {} tensors wide: {:.1f} dB", count, steps.size(), snr_db));
-      (snr_db >= goal_db ? enough : short_of) = {count, NoiseAt(snr_db)};
+      (snr_db >= goal_db ? enough : short_of) = std::pair(count, NoiseAt(snr_db));
       if (snr_db >= goal_db || (!has_reached && snr_db > best.snr_db())) std::tie(best, chosen) = std::pair(std::move(outcome), count);
       if (snr_db >= goal_db && snr_db < goal_db + 1.5) break;
     }

@@ -8,6 +8,9 @@
 #include "opexpand/emitter/emitter.h"
 #include "opexpand/ir/readers.h"
 #include "opexpand/ops/scaling.h"
+#include <numeric>
+#include <array>
+#include "opexpand/loops/parallel.h"
 
 namespace opexpand::inline internal {
 
@@ -26,16 +29,31 @@ int64_t CountOf(const Batch& batch) {
 // With the value of a function in the middle of each bin.
 struct Histogram {
   Histogram(const Batch& batch, const Interval& range) : low(range.low), width((range.high - range.low) / kBins) {
-    constexpr int64_t kMostCounted = 2 << 20;
-    // Odd, so that it does not keep to the same places of an image.
-    const int64_t stride = CountOf(batch) / kMostCounted * 2 + 1;
-    for (const Tensor& tensor : batch) {
-      const float* numbers = tensor.data<float>();
-      for (int64_t i = 0, count = tensor.element_count(); i < count; i += stride) {
-        if (std::isfinite(numbers[i]) && numbers[i] != 0) ++counts[BinOf(numbers[i])];
-      }
-    }
+    std::vector<std::array<int32_t, kBins + 1>> own(batch.size());
+    ParallelFor(std::ssize(batch), std::ssize(batch[0].bytes()), [&](int64_t begin, int64_t end) {
+      for (int64_t sample = begin; sample < end; ++sample) Count(batch[sample], own[sample]);
+    });
+    for (const auto& each : own) std::transform(counts.begin(), counts.end(), each.begin(), counts.begin(), std::plus());
     for (int64_t bin = 0; bin < kBins; ++bin) results[bin] = Middle(bin);
+  }
+
+  // Zeros, and what is not finite, go into the entry after the bins.
+  void Count(const Tensor& tensor, std::array<int32_t, kBins + 1>& bins) const {
+    constexpr int64_t kBlock = 1024;
+    const auto start = static_cast<float>(low);
+    const auto density = static_cast<float>(0.999999 / width);
+    std::array<int32_t, kBlock> places{};
+    for (int64_t first = 0, count = tensor.element_count(); first < count; first += kBlock) {
+      const float* numbers = tensor.data<float>() + first;
+      const int64_t size = std::min(kBlock, count - first);
+#pragma omp simd
+      for (int64_t i = 0; i < size; ++i) {
+        const float place = (numbers[i] - start) * density;
+        const float inside = place >= 0 ? place : kBins;
+        places[i] = static_cast<int32_t>(numbers[i] != 0 && inside < kBins ? inside : kBins);
+      }
+      for (int64_t i = 0; i < size; ++i) bins[places[i]] += 1;
+    }
   }
 
   int64_t BinOf(double number) const { return static_cast<int64_t>(std::clamp((number - low) / width, 0.0, kBins - 1.0)); }
@@ -46,14 +64,19 @@ struct Histogram {
     return results[bin] + (results[bin + 1] - results[bin]) * (number - Middle(bin)) / width;
   }
 
-  double ErrorOf(const Grid& grid) const {
+  // If all its numbers were so many times as large.
+  double ErrorOf(const Grid& grid, const Interval& growth) const {
+    // Clipping errs the same way everywhere, and on the numbers that say most. Roundings cancel in the next sum.
+    const double clipping_weight = Tune("K", 16);
     const Interval range = grid.range();
     double error = 0;
     for (int64_t bin = 0; bin < kBins; ++bin) {
       if (counts[bin] == 0) continue;
-      const double snapped = std::clamp(std::nearbyint(Middle(bin) / grid.scale) * grid.scale, range.low, range.high);
-      const double miss = ResultAt(snapped) - results[bin];
-      error += counts[bin] * miss * miss;
+      const double number = Middle(bin) * (Middle(bin) < 0 ? growth.low : growth.high);
+      const double nearest = std::nearbyint(number / grid.scale) * grid.scale;
+      const double snapped = std::clamp(nearest, range.low, range.high);
+      const double miss = ResultAt(snapped) - ResultAt(number);
+      error += counts[bin] * miss * miss * (std::abs(snapped - nearest) > grid.scale / 2 ? clipping_weight : 1);
     }
     return error;
   }
@@ -64,20 +87,21 @@ struct Histogram {
   std::vector<double> results = std::vector<double>(kBins);
 };
 
-// Draws in each end in turn, by steps of `ratio`, and keeps what lowers the error by more than `margin`.
-Grid DrawIn(Interval range, DType dtype, bool symmetric, double ratio, int steps, double margin, const std::function<double(const Grid&)>& error_of) {
+// Draws in each end in turn, to where the error is least.
+Grid DrawIn(Interval range, DType dtype, bool symmetric, const std::function<double(const Grid&)>& error_of) {
+  constexpr double kRatio = 0.94;
+  constexpr int kSteps = 96;
   if (symmetric) range = Interval::Between(-range.largest(), range.largest());
   Grid best = Grid::Over(range, dtype, symmetric);
   double least = error_of(best);
   for (const bool is_low : {true, false}) {
     const Interval from = range;
-    const double before = least;
-    for (int step = 1; step <= steps + 1 && (is_low ? from.low < 0 && !symmetric : from.high > 0); ++step) {
-      const double factor = step > steps ? 0 : std::pow(ratio, step);
+    for (int step = 1; step <= kSteps && (is_low ? from.low < 0 && !symmetric : from.high > 0); ++step) {
+      const double factor = std::pow(kRatio, step);
       const Interval trial = Interval::Between(is_low || symmetric ? from.low * factor : from.low, is_low ? from.high : from.high * factor);
       const Grid grid = Grid::Over(trial, dtype, symmetric);
-      const double error = trial.largest() > 0 ? error_of(grid) : least;
-      if (error < least && error < (1 - margin) * before) std::tie(best, least, range) = std::tuple(grid, error, trial);
+      const double error = error_of(grid);
+      if (error < least) std::tie(best, least, range) = std::tuple(grid, error, trial);
       // Clipping only gets worse from here.
       if (error > 4 * least) break;
     }
@@ -85,7 +109,16 @@ Grid DrawIn(Interval range, DType dtype, bool symmetric, double ratio, int steps
   return best;
 }
 
-bool IsRowwise(const Call& call) { return DegreeOf(call) == 0 || (call.op.Is(kFlattensOut) && call.op.Is(kAlongAxis)); }
+bool IsRowwise(const Call& call) { return call.op.Is(kFlattensOut) && call.op.Is(kAlongAxis); }
+
+// By what share of itself an extreme grows when there are e times as many samples, if its tail is exponential.
+double TailOf(std::vector<double> extremes) {
+  std::ranges::sort(extremes, std::greater());
+  const size_t count = std::max<size_t>(1, extremes.size() / 4);
+  if (count >= extremes.size() || extremes[0] <= 0) return 0;
+  const double mean = std::accumulate(extremes.begin(), extremes.begin() + static_cast<int64_t>(count), 0.0) / static_cast<double>(count);
+  return Tune("TAIL", 1) * std::min(0.5, (mean - extremes[count]) / extremes[0]);
+}
 
 }  // namespace
 
@@ -140,7 +173,7 @@ Tensor RangeSearch::Tabulate(ValueId id, const Sequel& sequel, const Tensor& poi
   return attempt.refusal ? points : attempt.outputs.at("y");
 }
 
-Grid RangeSearch::Measure(const Sequel& sequel, const Batch& batch, const Grid& start, bool symmetric) const {
+Grid RangeSearch::RaiseLowEnd(const Sequel& sequel, const Batch& batch, const Grid& start) const {
   constexpr int64_t kMostElements = 1 << 20;
   const auto count = std::clamp<size_t>(batch.size() * kMostElements / std::max<int64_t>(CountOf(batch), 1), 2, batch.size());
   const Batch some(batch.begin(), batch.begin() + static_cast<int64_t>(count));
@@ -153,11 +186,28 @@ Grid RangeSearch::Measure(const Sequel& sequel, const Batch& batch, const Grid& 
     for (size_t sample = 0; sample < count; ++sample) error += SquaredDistance(rounded[sample], exact[sample]);
     return error;
   };
-  return DrawIn(start.range(), start.dtype, symmetric, 0.8, 20, count < batch.size() ? 0.15 : 0.02, error_of);
+  Grid best = start;
+  double least = error_of(best);
+  Interval range = start.range();
+  for (int step = 0; step < 24 && range.low < -start.scale; ++step) {
+    range.low *= 0.8;
+    const Grid grid = Grid::Over(range, start.dtype, false);
+    const double error = error_of(grid);
+    if (error > 2 * least) break;
+    if (error < 0.95 * least) std::tie(best, least) = std::pair(grid, error);
+  }
+  return best;
 }
 
 Grid RangeSearch::Choose(ValueId id, const Batch& batch, DType dtype, bool symmetric, bool heeds_readers) const {
-  const Interval range = Either(RangeOf(batch), Interval::Of(0));
+  std::vector<double> lows;
+  std::vector<double> highs;
+  for (const Tensor& tensor : batch) {
+    const Interval own = Either(RangeOf({tensor}), Interval::Of(0));
+    lows.push_back(-own.low);
+    highs.push_back(own.high);
+  }
+  const Interval range = Interval::Between(-std::ranges::max(lows), std::ranges::max(highs));
   if (range.largest() < 1e-12) return Grid::Over(range, dtype, symmetric);
   const Sequel sequel = heeds_readers ? SequelOf(id) : Sequel();
   Histogram histogram(batch, range);
@@ -173,8 +223,12 @@ Grid RangeSearch::Choose(ValueId id, const Batch& batch, DType dtype, bool symme
     // So fine a grid can spare a bit for the inputs that no sample was.
     return Grid::Over(heeded * Interval::Of(2), dtype, symmetric);
   }
-  if (!sequel.is_pointwise) return Measure(sequel, batch, Grid::Over(range, dtype, symmetric), symmetric);
-  return DrawIn(heeded, dtype, symmetric, 0.94, 64, 0, [&](const Grid& grid) { return histogram.ErrorOf(grid); });
+  const auto growth = [low = TailOf(lows), high = TailOf(highs)](double tails) { return Interval::Between(1 + tails * low, 1 + tails * high); };
+  const Interval widest = Interval::Between(heeded.low * growth(3).low, heeded.high * growth(3).high);
+  const Grid grid = DrawIn(widest, dtype, symmetric, [&](const Grid& each) {
+    return histogram.ErrorOf(each, growth(0)) + 0.5 * histogram.ErrorOf(each, growth(1)) + 0.1 * histogram.ErrorOf(each, growth(3));
+  });
+  return sequel.is_pointwise || symmetric ? grid : RaiseLowEnd(sequel, batch, Grid::Over(Interval::Between(widest.low, grid.range().high), dtype, false));
 }
 
 }  // namespace opexpand::inline internal

@@ -23,7 +23,7 @@ class RangeSearch {
 
   Sequel SequelOf(ValueId id) const;
   Tensor Tabulate(ValueId id, const Sequel& sequel, const Tensor& points) const;
-  Grid Measure(const Sequel& sequel, const Batch& batch, const Grid& start, bool symmetric) const;
+  Grid RaiseLowEnd(const Sequel& sequel, const Batch& batch, const Grid& start) const;
 
   const Model& model_;
   const Graph& graph_;

@@ -122,6 +122,9 @@ std::vector<WideningStep> RankWidenings(const Model& model, const Units& units, 
   if (candidates.empty()) return {};
   const double total = std::accumulate(work.begin(), work.end(), 1.0);
   MeasureNoises(model, candidates, total, samples, lab);
+  for (const Candidate& each : candidates) {
+    lab.Trace(Format("'{}' on {} alone leaves {:.1f} dB", model.graph.value(each.value).name, each.grid.range(), -10 * std::log10(each.noise)));
+  }
   // A node without products is not free either: it moves twice the bytes.
   const double least_cost = 0.05 * total / model.graph.node_count();
   std::vector<bool> wide = units.wide;

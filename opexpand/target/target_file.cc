@@ -6,6 +6,7 @@
 #include "opexpand/ir/error.h"
 #include "opexpand/ir/limits.h"
 #include "opexpand/target/target.h"
+#include "opexpand/target/quantization_scheme.h"
 #include "opexpand/target/toml_library.h"
 
 namespace opexpand {
@@ -21,7 +22,6 @@ struct BuiltinFile {
 
 constexpr BuiltinFile kBuiltinFiles[] = {
 #include "builtin_targets.inc"
-#include "opexpand/target/quantization_scheme.h"
 };
 
 bool NamesFile(std::string_view name) {
