@@ -23,6 +23,7 @@ constexpr Pass kPipeline[] = {
     {"merge-axes", passes::MergeAxes},
     {"explicit-broadcasts", passes::MakeBroadcastsExplicit},
     {"computed-outputs", passes::ComputeOutputs},
+    {"byte-inputs", passes::DequantizeByteInputs},
     {"bypass-types", passes::BypassTypes},
     {"replace-types", passes::ReplaceTypes},
     {"legalise-fitted", passes::LegaliseFitted},

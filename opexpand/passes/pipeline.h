@@ -22,6 +22,7 @@ bool Guard(RewriteState& state);
 bool MergeAxes(RewriteState& state);
 bool MakeBroadcastsExplicit(RewriteState& state);
 bool ComputeOutputs(RewriteState& state);
+bool DequantizeByteInputs(RewriteState& state);
 bool BypassTypes(RewriteState& state);
 bool ReplaceTypes(RewriteState& state);
 bool LegaliseFitted(RewriteState& state);

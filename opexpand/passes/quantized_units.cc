@@ -22,8 +22,21 @@ std::string FirstFew(const std::set<std::string>& labels) {
 
 bool HasZeroPoint(const Node& node) { return node.inputs.size() > 2 && node.inputs[2] != kNoValue; }
 
+bool WidensByteInput(const Graph& graph, const Node& node) {
+  const auto is_number = [&](ValueId id, double number) {
+    const Tensor& constant = graph.value(id).abstract.constant;
+    return IsCompute(constant.dtype()) && constant.element_count() == 1 && constant.DoubleAt(0) == number;
+  };
+  const bool widens = node.op.Is(OpTrait::kCasts) ? IsFloat(node.op.DTypeAttr("to"))
+                                                  : node.op.name() == kDequantize && is_number(node.inputs[1], 1) &&
+                                                        (!HasZeroPoint(node) || is_number(node.inputs[2], 0));
+  return widens && graph.value(node.inputs[0]).abstract.dtype == DType::kUInt8 &&
+         std::ranges::count(graph.inputs, node.inputs[0], &GraphInput::value) > 0;
+}
+
 bool IsQuantized(const Graph& graph) {
-  return std::ranges::any_of(graph.nodes(), [](const Node& node) { return node.op.name() == kDequantize; });
+  return std::ranges::any_of(
+      graph.nodes(), [&](const Node& node) { return node.op.name() == kDequantize && !WidensByteInput(graph, node); });
 }
 
 Strings QuantizationWarnings(const Graph& result, const std::vector<Decision>& decisions) {

@@ -11,6 +11,9 @@ namespace opexpand::inline internal {
 inline constexpr std::string_view kQuantize = "QuantizeLinear";
 inline constexpr std::string_view kDequantize = "DequantizeLinear";
 
+// Whether it makes floats of the same values from an input of uint8: by a Cast, or as codes with a scale of 1.
+bool WidensByteInput(const Graph& graph, const Node& node);
+// Such a node does not count.
 bool IsQuantized(const Graph& graph);
 
 bool HasZeroPoint(const Node& node);

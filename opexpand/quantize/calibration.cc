@@ -7,6 +7,7 @@
 #include "opexpand/analysis/intervals.h"
 #include "opexpand/ops/queries.h"
 #include "opexpand/ops/scaling.h"
+#include "opexpand/passes/quantized_units.h"
 #include "opexpand/quantize/range_search.h"
 #include "opexpand/quantize/weight_rounding.h"
 #include <array>
@@ -115,6 +116,9 @@ class Calibrator {
     const NodeProgram exact(model_, {id}, lab_);
     exact_.Run(exact);
     const DType dtype = TypeOf(id);
+    if (scheme_.every_op && !scheme_.symmetric && WidensByteInput(graph_, node)) {
+      homes_[node.outputs[0]] = Grid{scheme_.narrow, 1, static_cast<int32_t>(LowestValue(scheme_.narrow))};
+    }
     if (dtype == DType::kUnknown) return rounded_.Run(exact);
 
     NodePlan& plan = plan_[id];

@@ -66,6 +66,10 @@ class UnitWriter {
   void Write(NodeId id, const NodePlan& plan) {
     Node node = source_.node(id);
     const std::string label = source_.Label(node);
+    // The bytes of a frame are its codes already.
+    if (node.op.name() == kDequantize && WidensByteInput(source_, node)) {
+      twins_[node.outputs[0]].emplace_back(Grid{DType::kUInt8, 1, 0}, node.outputs[0]);
+    }
     for (const auto& [place, grid] : plan.inputs) node.inputs[place] = OnGrid(node.inputs[place], grid);
     if (plan.is_idle) {
       twins_[node.outputs[0]].emplace_back(plan.inputs.at(0), node.outputs[0]);

@@ -30,6 +30,7 @@ struct GraphDemands {
   bool computed_outputs = false;  // No output of floats is just an input.
   bool empty_tensors = true;      // Whether a computed tensor may have an axis of size 0.
   bool external_data = true;      // Whether it reads weights from a file beside the model.
+  bool casts_byte_inputs = true;  // If not, a DequantizeLinear makes floats of an input of uint8.
 };
 
 // What is known of one exact form of a node. It outranks what the target says of the op.

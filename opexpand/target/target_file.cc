@@ -260,7 +260,7 @@ class TargetReader {
                      "boundary_types",
                      "empty_tensors",
                      "external_data",
-                     "computed_outputs", "computes_in", "fused_rules", "quantization"});
+                     "computed_outputs", "casts_byte_inputs", "computes_in", "fused_rules", "quantization"});
     Target target = file.contains("extends") ? Base(*file.get("extends"), path) : Target();
     target.name_ = path.stem().string();
     Apply(file, target);
@@ -287,6 +287,7 @@ class TargetReader {
     for (const toml::node* rule : Items(file.get("fused_rules"))) target.fused_rules_.push_back(AsString(*rule));
     Read(file, "safe_names", target.demands_.safe_names);
     Read(file, "computed_outputs", target.demands_.computed_outputs);
+    Read(file, "casts_byte_inputs", target.demands_.casts_byte_inputs);
     Read(file, "empty_tensors", target.demands_.empty_tensors);
     Read(file, "external_data", target.demands_.external_data);
     std::optional<DTypeSet> boundary_types = target.demands_.boundary_types;
