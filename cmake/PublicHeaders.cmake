@@ -19,6 +19,7 @@ set(OPEXPAND_PUBLIC_HEADERS
     passes/fuse.h passes/pass.h passes/rewrite.h
     precision/report.h
     runtime/ort_session.h
+    surgery/request.h
     target/op_limits.h target/target.h
     testing/rule_tester.h
     toolkit/plugin.h toolkit/reports.h toolkit/requests.h toolkit/toolkit.h

@@ -2,6 +2,7 @@
 #include "opexpand/cli/commands.h"
 #include "opexpand/cli/options.h"
 #include "opexpand/cli/print.h"
+#include "opexpand/cli/surgery_options.h"
 #include "opexpand/formats/counts.h"
 
 namespace opexpand::cli {
@@ -55,6 +56,7 @@ class FittingCommand : public Command {
     arguments.Flag("--const-defaults", request_.preparation.const_defaults, "Freeze every input that has a default");
     arguments.Option("--from", "TENSOR", request_.preparation.from, "Cut the graph: make this tensor an input");
     arguments.Option("--to", "TENSOR", request_.preparation.to, "Cut the graph: make these tensors the outputs");
+    surgery_.Declare(arguments);
     arguments.Option("--convert", "TYPE=TYPE", conversions_,
                      "Change a dtype in weights, inputs and outputs, as int64=int32");
     arguments.Decibels("--min-snr", request_.min_snr_db, "The signal-to-noise ratio that each output must reach in narrow numbers (default: 20)");
@@ -78,6 +80,7 @@ class FittingCommand : public Command {
       preparation.shapes.emplace_back(input, *sizes);
     }
     preparation.constants = ParseInputValues(constants_, model.graph);
+    preparation.surgery = surgery_.Parse();
     preparation.conversions = ParseConversions(conversions_);
     request_.observer = verbose_ ? CommandObserver{.trace = Trace} : CommandObserver{.progress = ShowProgress};
     const ComparisonRequest comparison = comparison_.Parse(model.graph);
@@ -97,6 +100,7 @@ class FittingCommand : public Command {
   DimOptions dims_;
   Strings shapes_;
   Strings constants_;
+  SurgeryOptions surgery_;
   Strings conversions_;
   ExtensionOptions extensions_;
   BackendOptions backend_;

@@ -35,6 +35,18 @@ BackendRequest BackendOf(const Object& options) {
   return backend;
 }
 
+SurgeryRequest SurgeryOf(const Object& options) {
+  SurgeryRequest surgery;
+  Read(options, "then", surgery.then);
+  Read(options, "connect", surgery.connect);
+  Read(options, "batch", surgery.batch);
+  Read(options, "pixels", surgery.pixels);
+  Read(options, "mean", surgery.mean);
+  Read(options, "std", surgery.std_dev);
+  Read(options, "bgr", surgery.bgr);
+  return surgery;
+}
+
 ModelPreparation PreparationOf(const Object& options) {
   ModelPreparation preparation = {.dims = DimsOf(options.Attr("dims")),
                                   .constants = InputValuesOf(options.Attr("const"))};
@@ -44,6 +56,7 @@ ModelPreparation PreparationOf(const Object& options) {
   Read(options, "const_defaults", preparation.const_defaults);
   Read(options, "from_", preparation.from);
   Read(options, "to", preparation.to);
+  preparation.surgery = SurgeryOf(options);
   Read(options, "convert", preparation.conversions);
   return preparation;
 }

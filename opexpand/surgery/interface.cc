@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "opexpand/ir/error.h"
 #include "opexpand/ir/excerpt.h"
@@ -59,6 +60,14 @@ Graph CutAt(const Graph& graph, const ValueIds& starts) {
   return std::move(cut.graph);
 }
 
+// For sizes that the shape has but for its first.
+std::string BatchAdvice(const Shape& shape, Ints sizes) {
+  if (sizes.empty() || shape.rank() == 0 || !shape[0].is_static()) return "";
+  const int64_t rows = std::exchange(sizes[0], shape[0].size());
+  const bool is_multiple = sizes[0] > 0 && rows > sizes[0] && rows % sizes[0] == 0;
+  return is_multiple && Both(shape, Shape::OfSizes(sizes)) ? Format("; --batch {} gives it more rows", rows) : "";
+}
+
 void DropBoundsOfLostDims(Model& model) {
   const Strings names = DimNames(model.graph);
   std::erase_if(model.bounds, [&](const auto& entry) { return std::ranges::count(names, entry.first) == 0; });
@@ -86,7 +95,9 @@ void FixInputShape(Model& model, const std::string& input, const Ints& sizes) {
     const DimBounds size{sizes[axis], sizes[axis]};
     if (!shape[axis].symbol().empty()) fits = named.emplace(shape[axis].symbol(), size).first->second == size;
   }
-  if (!fits) ThrowInvalid("input '{}' has shape {}, which can't be {}", input, shape, fixed);
+  if (!fits) {
+    ThrowInvalid("input '{}' has shape {}, which can't be {}{}", input, shape, fixed, BatchAdvice(shape, sizes));
+  }
   SetDims(model, named);
   shape = fixed;
 }

@@ -35,6 +35,16 @@ class Words {
     if (condition) words_.push_back(std::move(flag));
   }
 
+  void Add(const SurgeryRequest& surgery) {
+    if (!surgery.then.empty()) Add("--then", surgery.then);
+    for (const auto& [output, input] : surgery.connect) Add("--connect", Format("{}={}", output, input));
+    if (!surgery.batch.empty()) Add("--batch", surgery.batch);
+    AddEach("--pixels", surgery.pixels);
+    if (!surgery.mean.empty()) Add("--mean", Join(surgery.mean, ","));
+    if (!surgery.std_dev.empty()) Add("--std", Join(surgery.std_dev, ","));
+    AddIf(surgery.bgr, "--bgr");
+  }
+
   void Add(const ModelPreparation& preparation) {
     for (const auto& [name, bounds] : preparation.dims) {
       Add("--dim", bounds.min == bounds.max ? Format("{}={}", name, bounds.min)
@@ -47,6 +57,7 @@ class Words {
     AddIf(preparation.const_defaults, "--const-defaults");
     AddEach("--from", preparation.from);
     AddEach("--to", preparation.to);
+    Add(preparation.surgery);
     for (const auto& [from, to] : preparation.conversions) Add("--convert", Format("{}={}", from, to));
     if (!preparation.range_inputs.empty()) Add("--inputs", preparation.range_inputs);
     for (const InputValue& value : preparation.range_values) Add("-i", value.name + "=" + value.text.value_or("FILE"));

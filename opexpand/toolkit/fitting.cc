@@ -15,6 +15,7 @@
 #include "opexpand/toolkit/consultation.h"
 #include "opexpand/toolkit/diagnosis.h"
 #include "opexpand/toolkit/input_files.h"
+#include "opexpand/toolkit/operating.h"
 #include "opexpand/toolkit/preparation.h"
 #include "opexpand/toolkit/wording.h"
 #include "opexpand/toolkit/numbers.h"
@@ -41,6 +42,7 @@ InputFiles FilesOf(const Toolkit& toolkit, const Subject& model, const Target& t
   InputFiles files(toolkit, model);
   for (const std::string& path : target.files()) files.Add(path, "the target");
   files.Add(request.preparation.constants);
+  files.Add(request.preparation.surgery.then, "the model to append");
   files.Add({.inputs = request.preparation.range_inputs, .values = request.preparation.range_values});
   return files;
 }
@@ -184,6 +186,7 @@ CheckReport Toolkit::CheckModel(const Subject& model, const CheckRequest& reques
       report.backend = std::move(fitted.report);
     }
     report.assessment = Survey(*this, prepared.model, target, options);
+    AddSurgeryWarnings(prepared, report.assessment.rewritten.warnings);
     Diagnosis diagnosis = Diagnose(*this, model.model, request.preparation, target, options, report.assessment);
     report.causes = std::move(diagnosis.causes);
     AddEarlier({.fusions = prepared.fusions}, report.assessment.rewritten);
@@ -214,6 +217,7 @@ RewriteReport Toolkit::RewriteModel(const Subject& model, const RewriteRequest& 
   if (quantized && consultation) consultation->AskOn(quantized->samples);
   // Samples that nothing needs must still be samples.
   if (lab.for_each_given && !quantized && !prepared.conversion && !prepared.outlook) lab.for_each_given(prepared.model.graph, [](const Sample&) {});
+  ProtectAppended(prepared, {request.output, request.report}, *this);
   RewriteOptions options = MakeRewriteOptions(request.fit, files, prepared.model);
   options.simplify &= !quantized;
   options.partial = request.partial;
@@ -251,6 +255,7 @@ RewriteReport Toolkit::RewriteModel(const Subject& model, const RewriteRequest& 
   }
   AddEarlier({.fusions = prepared.fusions}, report.rewritten);
   Summarise(report);
+  AddSurgeryWarnings(prepared, report.warnings);
   NamingFile(model.path, [&] {
     report.arithmetic = ArithmeticOf(prepared, report.rewritten.model, report.chain ? &*report.chain : nullptr, target, lab);
     ActOnArithmetic(report, request);
@@ -269,6 +274,7 @@ RewriteReport Toolkit::RewriteModel(const Subject& model, const RewriteRequest& 
     comparison.frozen_inputs = prepared.frozen_inputs;
     report.verification = Verify(prepared.cut_original ? Subject{*prepared.cut_original} : model, {result}, comparison);
     if (report.arithmetic) AddToVerdict(*report.arithmetic, *report.verification);
+    VerifySurgery(prepared, model.path, comparison, *this, *report.verification);
   }
   announce("Writing");
   if (report.accepted()) WriteFiles(report, request, learnt_target);

@@ -8,6 +8,7 @@
 #include "opexpand/measure/stated_values.h"
 #include "opexpand/surgery/interface.h"
 #include "opexpand/arithmetic/narrowing.h"
+#include "opexpand/toolkit/operating.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -47,11 +48,8 @@ void FixShapes(Model& model, const ModelPreparation& preparation, bool of_cut_in
   }
 }
 
-}  // namespace
-
-PreparedModel Prepare(const Model& original, const ModelPreparation& preparation, const Target& target, const RewriteOptions& options, const Lab& lab) {
-  const Context& context = lab.context;
-PreparedModel prepared{original};
+PreparedModel FixAndCut(const Context& context, const Model& original, const ModelPreparation& preparation) {
+  PreparedModel prepared{original};
   Model& model = prepared.model;
   ApplyDims(model, preparation.dims);
   FixShapes(model, preparation, /*of_cut_inputs=*/false);
@@ -72,6 +70,17 @@ PreparedModel prepared{original};
     prepared.cut_original = model;
     InferGraph(prepared.cut_original->graph, context.infer);
   }
+  return prepared;
+}
+
+}  // namespace
+
+PreparedModel Prepare(const Model& original, const ModelPreparation& preparation, const Target& target, const RewriteOptions& options, const Lab& lab) {
+  const Context& context = lab.context;
+  const Preparer fix_and_cut = std::bind_front(FixAndCut, context);
+  PreparedModel prepared = AsksForSurgery(preparation.surgery) ? Operate(original, preparation, fix_and_cut, target, context)
+                                                               : fix_and_cut(original, preparation);
+  Model& model = prepared.model;
   if (!preparation.conversions.empty()) {
     NarrowedModel narrowed = WithContext([] { return "--convert"; }, [&] { return ConvertModel(model, preparation.conversions, target, options, lab); });
     model = std::move(narrowed.model);

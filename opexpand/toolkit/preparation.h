@@ -10,6 +10,8 @@
 
 namespace opexpand::inline internal {
 
+struct Surgery;
+
 struct PreparedModel {
   Model model;
   // To verify against: the values of the inputs that became constants, or the part of the original that a cut left.
@@ -19,6 +21,8 @@ struct PreparedModel {
   std::vector<Fusion> fusions;
   std::optional<ArithmeticReport> conversion;
   std::optional<ArithmeticOutlook> outlook;  // If the target computes in float16.
+  // If there was any, `cut_original` is the model with its new interface, and nothing folded.
+  std::shared_ptr<const Surgery> surgery;
 };
 
 // Also fits its numbers to the types that it is converted to, and to those that the target computes in.

@@ -12,6 +12,7 @@
 #include "opexpand/measure/samples.h"
 #include "opexpand/passes/rewrite.h"
 #include "opexpand/quantize/report.h"
+#include "opexpand/surgery/request.h"
 
 namespace opexpand {
 
@@ -37,6 +38,7 @@ struct ModelPreparation {
   std::vector<Sample> range_samples;
   // More of them, for `quantize`: it is called until it gives none, and only some are kept.
   std::function<std::optional<Sample>()> next_sample;
+  SurgeryRequest surgery;  // After the cut, and before the conversions.
 };
 
 // Told what a long command is doing. Any may be unset.

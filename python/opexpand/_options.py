@@ -64,6 +64,13 @@ class CheckOptions(VerifyOptions, total=False):
     const_defaults: bool
     from_: str | Sequence[str]
     to: str | Sequence[str]
+    then: Model
+    connect: Mapping[str, str] | Sequence[tuple[str, str]]
+    batch: int | str
+    pixels: str | Sequence[str]
+    mean: ArrayLike
+    std: ArrayLike
+    bgr: bool
     convert: Mapping[DTypeLike, DTypeLike]
     min_snr: float
     backend: Path
@@ -86,7 +93,7 @@ class RewriteOptions(CheckOptions, total=False):
 # A flag that may be repeated has its own spelling as a keyword too.
 _FLAGS = {"dim": "dims", "shape": "shapes", "plugin": "plugins", "input": "inputs", "from": "from_"}
 _PATHS = ("ort", "save_failure", "backend", "backend_python", "learn", "dump_passes", "output", "report")
-_LISTS = ("rules", "plugins", "ort_ops", "expand", "keep", "from_", "to")
+_LISTS = ("rules", "plugins", "ort_ops", "expand", "keep", "from_", "to", "pixels")
 _MAPPINGS = ("dims", "shapes", "const", "convert")
 
 
@@ -101,6 +108,14 @@ def _constant(value: Any) -> Any:
     if isinstance(value, (bool, int, float, list, tuple)):
         return json.dumps(value)
     return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _numbers(value: Any) -> list[float]:
+    if value is None:
+        return []
+    import numpy as np
+
+    return [float(each) for each in np.ravel(value)]
 
 
 def resolve(given: Mapping[str, Any], known: type, target: Any = "") -> SimpleNamespace:
@@ -121,6 +136,12 @@ def resolve(given: Mapping[str, Any], known: type, target: Any = "") -> SimpleNa
     resolved.backend_python = resolved.backend_python or sys.executable
     resolved.dims = {name: size if isinstance(size, Sequence) else (size, size) for name, size in resolved.dims.items()}
     resolved.const = {name: _constant(value) for name, value in resolved.const.items()}
+    resolved.batch = "" if resolved.batch is None else str(resolved.batch)
+    resolved.mean, resolved.std = _numbers(resolved.mean), _numbers(resolved.std)
+    resolved.connect = list(
+        resolved.connect.items() if isinstance(resolved.connect, Mapping) else resolved.connect or ()
+    )
+    resolved.appended, resolved.then = resolved.then, ""
     if isinstance(resolved.inputs, (str, os.PathLike)):
         resolved.inputs_path, resolved.inputs = os.fspath(resolved.inputs), None
     inputs = as_list(resolved.inputs)

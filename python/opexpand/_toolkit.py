@@ -68,7 +68,7 @@ class Toolkit:
         if request.split and not request.output:
             raise InvalidError("split needs a folder as the output")
         toolkit = self._extended(request, needs_target=True)
-        with toolkit._loaded(model, as_file=bool(request.verify or request.backend)) as source:
+        with _appending(request), toolkit._loaded(model, as_file=bool(request.verify or request.backend)) as source:
             models, notes, verification, backend_fault = _native.rewrite(toolkit._handle, source, request)
         for note in notes:
             warnings.warn(note, stacklevel=2)
@@ -91,10 +91,12 @@ class Toolkit:
         """Does the rewrite in memory, and tells what is illegal, what mends it, and why anything is blocked."""
         request = _options.resolve(options, _options.CheckOptions, target)
         toolkit = self._extended(request, needs_target=True)
-        with toolkit._loaded(model) as source:
+        with _appending(request), toolkit._loaded(model) as source:
             return CheckReport(*_native.check(toolkit._handle, source, request))
 
-    def verify(self, original: Model, rewritten: Model, *, target: str = "", **options: Unpack[VerifyOptions]) -> Verdict:
+    def verify(
+        self, original: Model, rewritten: Model, *, target: str = "", **options: Unpack[VerifyOptions]
+    ) -> Verdict:
         """Compares the two on ONNX Runtime, end to end and piece by piece.
 
         `inputs` adds samples: a dict of arrays, a list of such, or a path. `outputs` gives what they must lead to,
@@ -292,6 +294,19 @@ class Toolkit:
             except Error as error:
                 error.args = (error.args[0].removeprefix(f"{file}: "),)
                 raise
+
+
+@contextlib.contextmanager
+def _appending(request: SimpleNamespace) -> Iterator[None]:
+    """The extension takes the model to append as a file."""
+    if request.appended is None or isinstance(request.appended, (str, os.PathLike)):
+        request.then = os.fspath(request.appended or "")
+        yield
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        request.then = os.path.join(folder, "then.onnx")
+        Path(request.then).write_bytes(_bytes_of(request.appended))
+        yield
 
 
 def _bytes_of(model: object) -> bytes:

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnxruntime
 from numpy.typing import NDArray
 
 OPEXPAND = os.environ["OPEXPAND"]
@@ -28,6 +29,13 @@ HEADER = '<ir_version: 10, opset_import: ["" : 20, "local" : 1]> '
 
 def parse(graph: str) -> onnx.ModelProto:
     return onnx.parser.parse_model(HEADER + graph)
+
+
+def on_ort(model: onnx.ModelProto, inputs: dict[str, NDArray[Any]]) -> list[NDArray[Any]]:
+    settings = onnxruntime.SessionOptions()
+    settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    settings.log_severity_level = 3
+    return list(onnxruntime.InferenceSession(model.SerializeToString(), settings).run(None, inputs))
 
 
 def make_external(tensor: onnx.TensorProto, location: str, offset: int = 0) -> None:

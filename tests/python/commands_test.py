@@ -45,6 +45,19 @@ class Rewrite(Test):
         with self.assertRaisesRegex(TypeError, "did you mean 'simplify'"):
             opexpand.rewrite(GELU, "core", simplfy=True)
 
+    def test_a_model_is_joined_batched_and_takes_frames(self):
+        first = parse("g (float[1,3,2,2] x) => (float[1,3,2,2] y) { m = ReduceMean(x)  y = Sub(x, m) }")
+        second = parse("g (float[1,3,2,2] a) => (float[1,3,2,2] b) { b = Relu(a) }")
+        mean = np.array([0.5, 0.4, 0.3]) * 255
+        options = {"connect": {"y": "a"}, "batch": 2, "pixels": "x", "mean": mean, "std": 64, "bgr": True}
+        result = opexpand.rewrite(first, "onnx", then=second, verify=True, **options)
+        frames = np.random.default_rng(0).integers(0, 256, (2, 2, 2, 3), np.uint8)
+        x = ((frames[..., ::-1] - mean) / 64).transpose(0, 3, 1, 2)
+        expected = np.maximum(x - x.mean((1, 2, 3), keepdims=True), 0)
+        np.testing.assert_allclose(on_ort(result, {"x": frames})[0], expected, atol=1e-6)
+        onnx.save(second, self.folder / "second.onnx")
+        self.assertTrue(opexpand.check(first, "qnn", then=self.folder / "second.onnx", **options))
+
     def test_the_interface_can_be_changed(self):
         model = parse(
             "g (float[n,4] x, float k, int64[1] at) => (float[n,1] y) { a = Mul(x, k)  "
