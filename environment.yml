@@ -20,6 +20,9 @@ dependencies:
   - mimalloc
   - fmt
   - miniz
+  - libjpeg-turbo >=3
+  - libpng
+  - zlib  # CMake looks for its headers with those of libpng.
   - cli11
   - tomlplusplus
   - nlohmann_json

@@ -8,6 +8,8 @@ endif()
 find_package(TBB REQUIRED)
 find_package(mimalloc QUIET)  # Without it, the program rewrites more slowly.
 find_package(miniz REQUIRED)
+find_package(libjpeg-turbo 3 CONFIG REQUIRED)
+find_package(PNG 1.6 REQUIRED)
 find_package(CLI11 REQUIRED)
 find_package(tomlplusplus REQUIRED)
 find_package(nlohmann_json REQUIRED)

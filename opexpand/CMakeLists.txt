@@ -50,6 +50,7 @@ target_compile_options(opexpand_kernels PRIVATE -fopenmp-simd)
 opexpand_folder(executor 2 TBB::tbb)
 opexpand_folder(distributed 2 ${CMAKE_DL_LIBS})
 opexpand_folder(formats 2 ${onnx} opexpand_boost miniz::miniz nlohmann_json::nlohmann_json)
+opexpand_folder(images 2 libjpeg-turbo::turbojpeg PNG::PNG)
 opexpand_folder(rules 1)
 opexpand_folder(runtime 2 ${onnx} TBB::tbb opexpand_ort_headers opexpand_boost ${CMAKE_DL_LIBS})
 # Boost.Process's first version is the one that needs no compiled library. It overlooks the vfork of today's glibc.

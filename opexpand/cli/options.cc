@@ -69,8 +69,8 @@ NamedBounds DimOptions::Parse() const {
 void ComparisonOptions::Declare(Arguments& arguments, Use use) {
   ComparisonRequest& request = request_;
   arguments.Option("--inputs", "DIR|FILE.npz", request.inputs,
-                   use == Use::kJudging ? "Real samples: .npz, NAME.npy or input_N.pb files, with any outputs"
-                                        : "The samples: .npz, NAME.npy or input_N.pb files (default: seeded ones)");
+                   use == Use::kJudging ? "Real samples: .npz, NAME.npy or input_N.pb files, or photos"
+                                        : "The samples: .npz, NAME.npy, input_N.pb or photos (default: seeded ones)");
   arguments.Option("-i,--input", "NAME=FILE", files_, "One input of one more sample, from a .npy or .pb file");
   arguments.Option("--ort", "LIB", request.ort, "Another ONNX Runtime library than the one that comes with opexpand");
   arguments.Option("--ort-ops", "LIB", request.ort_ops, "A library of custom ops for ONNX Runtime");

@@ -13,6 +13,7 @@
 #include "opexpand/formats/tensor_file.h"
 #include "opexpand/ir/error.h"
 #include "opexpand/measure/compare.h"
+#include "opexpand/measure/photos.h"
 #include "opexpand/measure/samples.h"
 
 namespace opexpand {
@@ -153,7 +154,8 @@ Tensor internal::AsInput(const Tensor& tensor, const GraphValue& input) {
 
 Sample internal::ReadOneSample(const Graph& graph, const std::string& folder) {
   std::vector<Sample> samples;
-  if (ForEachNumPySample(graph, folder, [&](Sample sample) { samples.push_back(std::move(sample)); })) {
+  const SampleVisitor keep = [&](Sample sample) { samples.push_back(std::move(sample)); };
+  if (ForEachNumPySample(graph, folder, keep) || ForEachPhotoSample(graph, folder, keep)) {
     if (samples.size() > 1) ThrowInvalid("{}: has {} samples, but a run takes one", folder, samples.size());
     return std::move(samples[0]);
   }
@@ -174,7 +176,7 @@ Sample internal::ReadOneSample(const Graph& graph, const std::string& folder) {
 Feeds ReadInputs(const Graph& graph, const std::string& folder) { return ReadOneSample(graph, folder).inputs; }
 
 void internal::ForEachSample(const Graph& graph, const std::string& folder, const SampleVisitor& visit) {
-  if (ForEachNumPySample(graph, folder, visit)) return;
+  if (ForEachNumPySample(graph, folder, visit) || ForEachPhotoSample(graph, folder, visit)) return;
   Strings outputs;
   for (const GraphOutput& output : graph.outputs) outputs.push_back(output.name);
   const auto read = [&](const std::string& set) {

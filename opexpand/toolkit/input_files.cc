@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "opexpand/formats/chain_folder.h"
+#include "opexpand/images/image.h"
 #include "opexpand/ir/error.h"
 #include "opexpand/runtime/ort_session.h"
 
@@ -39,7 +40,7 @@ void InputFiles::Add(const std::string& path, std::string role) {
     const std::string name = entry.path().filename();
     const bool is_tensor = HasExtension(name, ".npy") || HasExtension(name, ".npz") ||
                            (name.starts_with("input_") && HasExtension(name, ".pb"));
-    if (is_tensor || name.starts_with("test_data_set_")) Add(entry.path(), role);
+    if (is_tensor || IsImageName(name) || name.starts_with("test_data_set_")) Add(entry.path(), role);
   }
 }
 
