@@ -145,6 +145,7 @@ class StretchFinder {
 struct ChannelSizes {
   Scales largest;
   Scales mean_square;
+  Scales largest_at_first;  // On the first half of the samples.
 };
 
 ChannelSizes SizesOf(const Batch& batch, int64_t axis) {
@@ -163,7 +164,8 @@ ChannelSizes SizesOf(const Batch& batch, int64_t axis) {
       }
       sizes.largest[channel] = largest;
       sizes.mean_square[channel] += squares;
-    });
+ });
+    if (&tensor == &batch[(batch.size() - 1) / 2]) sizes.largest_at_first = sizes.largest;
   }
   for (float& sum : sizes.mean_square) sum /= std::max(count, 1.0F);
   return sizes;
@@ -265,29 +267,32 @@ class Equaliser {
   const OpRegistry& ops_;
 };
 
-// The channels' sizes to the power that leaves the least noise; empty if that is 0.
+// A power of the channels' sizes; empty if none helps. The sizes are those on half the samples, and the noise is that on
+// all: a channel that was quiet may not stay so, and then the ranges that are calibrated later show it too.
 Scales ScalesFor(const Graph& graph, const Stretch& stretch, const std::map<ValueId, ChannelSizes>& sizes, double activation_steps, double weight_steps) {
   Scales largest(stretch.channels);
   for (const NodeId sink : stretch.sinks) {
-    std::ranges::transform(largest, sizes.at(graph.node(sink).inputs[0]).largest, largest.begin(), [](float a, float b) { return std::max(a, b); });
+    std::ranges::transform(largest, sizes.at(graph.node(sink).inputs[0]).largest_at_first, largest.begin(), [](float a, float b) { return std::max(a, b); });
   }
   Scales sorted = largest;
   std::ranges::sort(sorted);
-  // A channel that was quiet on the samples needs room too.
-  const float room = std::max(Tune("ROOM", 0.25F) * sorted[sorted.size() / 2], sorted.back() * 0x1p-8F);
-  if (!(room > 0 && std::isfinite(room))) return {};
-  Scales best;
-  double least = Interval::kEndless;
-  for (const float power : {0.0F, 0.25F, 0.5F, 0.75F, 1.0F}) {
-    Scales scales = largest;
-    // In steps of 1/255, so that the op which undoes them has exact codes.
-    for (float& scale : scales) scale = std::ceil(255 * std::pow((scale + room) / (sorted.back() + room), power)) / 255;
+  const float usual = std::max(sorted[sorted.size() / 2], sorted.back() * 0x1p-6F);
+  if (!(usual > 0 && std::isfinite(sorted.back()))) return {};
+  const auto noise_with = [&](const Scales& scales) {
     double noise = 0;
     for (const NodeId sink : stretch.sinks) {
       const Node& node = graph.node(sink);
       if (const auto product = WeightedProduct::Of(graph, node)) noise += NoiseOf(*product, sizes.at(node.inputs[0]), scales, activation_steps, weight_steps);
     }
-    if (noise < 0.9 * least) std::tie(best, least) = std::pair(power > 0 ? scales : Scales(), noise);
+    return noise;
+  };
+  Scales best;
+  double least = Tune("WORTH", 0.7F) * noise_with(Scales(stretch.channels, 1));
+  for (const auto& [power, room] : {std::pair(0.5F, 1.0F), {0.5F, 0.25F}, {1.0F, 1.0F}, {0.75F, 0.25F}, {1.0F, 0.25F}, {1.0F, 0.06F}}) {
+    Scales scales = largest;
+    // In steps of 1/255, so that the op which undoes them has exact codes.
+    for (float& scale : scales) scale = std::ceil(255 * std::pow((scale + room * usual) / (sorted.back() + room * usual), power)) / 255;
+    if (const double noise = noise_with(scales); noise < 0.9 * least) std::tie(best, least) = std::pair(scales, noise);
   }
   return best;
 }

@@ -122,7 +122,7 @@ class Quantizer {
 
  private:
   // Enough to tell which of two forms is better.
-  std::span<const Sample> Some() const { return calibration_.first(std::min<size_t>(12, calibration_.size())); }
+  std::span<const Sample> Some() const { return calibration_.first(std::min<size_t>(16, calibration_.size() * 2 / 3)); }
 
   // Infers it, and makes initializers of its constants.
   void Tidy(Model& model) const {
@@ -211,7 +211,8 @@ class Quantizer {
 
   // Each form is calibrated quickly on some samples, and measured on others.
   Draft ChooseForm(Model model) {
-    const Yardstick yardstick(original_, calibration_.last(Some().size()), lab_);
+    const size_t others = std::min(Some().size(), calibration_.size() / 3);
+    const Yardstick yardstick(original_, calibration_.last(others), lab_);
     const auto figure_of = [&](const Draft& draft) { return Try(draft, Some(), {.feeds_errors_back = false}, yardstick).snr_db(); };
     Draft best = MakeDraft(model);
     double best_db = figure_of(best);
@@ -223,7 +224,7 @@ class Quantizer {
     }
     const auto consider = [&](std::string name, Model form, double worth_db) {
       Tidy(form);
-      if (!EqualiseChannels(form, calibration_, scheme_, mode_ == Quantization::kInt16 ? 16 : 8, legality_, lab_)) return;
+      if (!EqualiseChannels(form, calibration_.first(calibration_.size() - others), scheme_, mode_ == Quantization::kInt16 ? 16 : 8, legality_, lab_)) return;
       Draft draft = MakeDraft(std::move(form));
       const double snr_db = figure_of(draft);
       if (Record(std::move(name), best_db, snr_db, worth_db)) std::tie(best, best_db) = std::pair(std::move(draft), snr_db);

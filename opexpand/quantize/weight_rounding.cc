@@ -143,7 +143,7 @@ Tensor FeedbackRounder::Round(const WeightedProduct& product, const WeightGrid& 
   Tensor residuals = Multiply(weights, misses, false);  // [groups, channels, rows].
 
   // The fewer rows there are for each weight, the more of what they show is chance.
-  const float damping = Tune("D0", 0.003F) + Tune("D1", 0.3F) * static_cast<float>(depth) / static_cast<float>(count);
+  const float damping = Tune("D0", 0.003F) + Tune("D1", 0.15F) * static_cast<float>(depth) / static_cast<float>(count);
   const int64_t blocks = groups > 1 ? 1 : (depth + kLongestBlock - 1) / kLongestBlock;
   for (int64_t index = 0; index < blocks; ++index) {
     const int64_t start = index * depth / blocks;
