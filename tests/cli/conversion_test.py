@@ -51,7 +51,7 @@ class Float16(Converting):
         graph = """g (float[2,2] x) => (float[2,2] y) <float tiny = {1e-12}, int64[1] last = {-1}> {
             squares = Mul(x, x)  mean = ReduceMean(squares, last)
             safe = Add(mean, tiny)  root = Sqrt(safe)  y = Div(x, root) }"""
-        result = self.expect_same(graph, HALVE, x=[[3000, -4000], [0, 0]])
+        result = self.expect_same(graph, [*HALVE, "--opset", "20"], x=[[3000, -4000], [0, 0]])
         self.assertEqual([node.op_type for node in result.graph.node].count("Cast"), 2)
         self.assertLessEqual({"Mul", "Add"}, set(self.kept()))
 
@@ -100,9 +100,62 @@ class Float16(Converting):
             <float[2,2] up = {300, 0, 0, 300}, float[2,2] down = {0.01, 0, 0, 0.01}> {
             large = MatMul(x, up)  y = MatMul(large, down) }"""
         x = np.array([[900, 1]], "f")
-        self.assertFalse(np.isfinite(evaluate(self.rewritten(parse(graph), *HALVE), {"x": x})[0]).all())
+        result = self.expect_same(graph, [*HALVE, "-i", "x=" + self.write("x.npy", x)], x=x)
+        # A power of two in the weights is all that it takes.
+        self.assertEqual([node.op_type for node in result.graph.node], ["MatMul", "MatMul"])
+
+    def test_an_output_that_is_large_on_the_samples_stays_wide(self):
+        graph = "g (float[1,2] x) => (float[1,1] y) <float[2,1] w = {300, 900}> { y = MatMul(x, w) }"
+        x = np.array([[900, 1]], "f")
         self.expect_same(graph, [*HALVE, "-i", "x=" + self.write("x.npy", x)], x=x)
-        self.assertIn("MatMul", self.kept())
+        self.assertIn("output", self.kept())
+
+    def test_a_spelt_out_norm_becomes_the_fused_op_at_a_higher_opset(self):
+        graph = """g (float[1,2] x) => (float[1,2] y) <float tiny = {1e-6}, int64[1] last = {-1}> {
+            squares = Mul(x, x)  mean = ReduceMean(squares, last)
+            safe = Add(mean, tiny)  root = Sqrt(safe)  y = Div(x, root) }"""
+        result = self.rewritten(parse(graph), *HALVE)
+        self.assertEqual([node.op_type for node in result.graph.node], ["RMSNormalization"])
+        self.assertEqual(result.opset_import[0].version, 23)
+
+    def test_a_limit_near_one_stays_below_it(self):
+        graph = """g (float[2] p) => (float[2] y) <float most = {0.9999}, float one = {1}> {
+            below = Min(p, most)  rest = Sub(one, below)  y = Log(rest) }"""
+        self.expect_same(graph, HALVE, p=[0.5, 1])
+
+    def test_an_index_keeps_its_digits_from_the_input_on(self):
+        graph = """g (float[2] row, float[6400] image) => (float[2] y) <float width = {81}> {
+            place = Mul(row, width)  index = Cast<to = 7>(place)  y = Gather(image, index) }"""
+        self.expect_same(graph, HALVE, row=[61, 77], image=np.arange(6400) % 7)
+        self.assertIn("input", self.kept())
+
+    def test_a_loop_counts_past_2048(self):
+        graph = """g (float start) => (float y) <int64 steps = {2100}, bool yes = {1}, float one = {1}> {
+            y = Loop(steps, yes, start) <body = b (int64 i, bool go, float time) => (bool on, float next) {
+                on = Identity(go)  next = Add(time, one) }> }"""
+        self.expect_same(graph, HALVE, start=0)
+
+    def test_constants_that_are_compared_keep_their_order(self):
+        graph = """g (bool[2] shown, float[2] x) => (float[2] y) <float fill = {-1e9}, float edge = {-1e8}> {
+            scores = Where(shown, x, fill)  hidden = Less(scores, edge)  y = Cast<to = 1>(hidden) }"""
+        self.expect_same(graph, HALVE, shown=[True, False], x=[1, 2])
+
+    def test_three_masks_add_up_to_a_finite_number(self):
+        graph = """g (bool[2] a, float[2] x) => (float[2] y) <float fill = {-1e9}, float zero = {0}> {
+            mask = Where(a, zero, fill)  scores = Sum(x, mask, mask, mask)  y = Softmax(scores) }"""
+        self.expect_same(graph, HALVE, a=[False, False], x=[1, 1])
+
+    def test_exponentials_stay_wide_until_their_sum_divides_them(self):
+        graph = """g (float[1,2] s, float[2,1] v) => (float[1,1] y) {
+            e = Exp(s)  weighted = MatMul(e, v)  total = ReduceSum(e)  y = Div(weighted, total) }"""
+        result = self.expect_same(graph, HALVE, s=[[12, 13]], v=[[1], [3]])
+        self.assertEqual(result.graph.output[0].type.tensor_type.elem_type, onnx.TensorProto.FLOAT16)
+
+    def test_a_difference_that_a_run_shows_to_cancel_is_kept(self):
+        graph = """g (float[64] x) => (float[64] y) <float shift = {1000.3}> {
+            t = Tanh(x)  up = Add(t, shift)  y = Sub(up, shift) }"""
+        self.expect_same(graph, HALVE, x=np.linspace(-2, 2, 64))
+        self.assertLessEqual({"Add", "Sub"}, set(self.kept()))
 
 
 class ForbiddenTypes(Converting):

@@ -1,0 +1,1 @@
+opexpand_tests(quantize test_support)
