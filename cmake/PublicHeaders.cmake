@@ -18,9 +18,10 @@ set(OPEXPAND_PUBLIC_HEADERS
     opexpand.h
     passes/fuse.h passes/pass.h passes/rewrite.h
     precision/report.h
+    quantize/report.h
     runtime/ort_session.h
     surgery/request.h
-    target/op_limits.h target/target.h
+    target/op_limits.h target/quantization_scheme.h target/target.h
     testing/rule_tester.h
     toolkit/plugin.h toolkit/reports.h toolkit/requests.h toolkit/toolkit.h
     toolkit/version.h

@@ -40,9 +40,11 @@ Object Rewrite(const WorkshopHandle& shop, const ModelHandle& model, const Objec
                             .report = FromPython<std::string>(options.Attr("report")),
                             .split = FromPython<bool>(options.Attr("split"))};
   if (FromPython<bool>(options.Attr("verify"))) request.verify = request.fit.backend_samples;
+  if (const auto mode = FromPython<std::string>(options.Attr("quantize")); !mode.empty()) request.quantize = QuantizationNamed(mode);
   Strings models;
   const RewriteReport report = shop->Use([&](const Toolkit& toolkit) {
     RewriteReport made = toolkit.RewriteModel(model->subject(), request);
+    if (made.quantization && !made.quantization->accepted() && !request.partial) ThrowUnsupported("{}", *made.quantization);
     if (!made.accepted() || !request.output.empty()) return made;
     if (!made.chain) models.push_back(Toolkit::SaveBytes(made.rewritten.model));
     for (size_t i = 0; made.chain && i < made.chain->parts.size(); ++i) {

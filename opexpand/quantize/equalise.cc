@@ -142,35 +142,6 @@ class StretchFinder {
   std::vector<std::vector<NodeId>> readers_;
 };
 
-struct ChannelSizes {
-  Scales largest;
-  Scales mean_square;
-  Scales largest_at_first;  // On the first half of the samples.
-};
-
-ChannelSizes SizesOf(const Batch& batch, int64_t axis) {
-  const int64_t channels = batch[0].sizes()[axis];
-  ChannelSizes sizes = {Scales(channels), Scales(channels)};
-  float count = 0;
-  for (const Tensor& tensor : batch) {
-    count += static_cast<float>(tensor.element_count()) / static_cast<float>(channels);
-    ForEachChannelRun(tensor, axis, [&](int64_t channel, const float* numbers, int64_t run) {
-      float largest = sizes.largest[channel];
-      float squares = 0;
-#pragma omp simd reduction(max : largest) reduction(+ : squares)
-      for (int64_t i = 0; i < run; ++i) {
-        largest = std::abs(numbers[i]) > largest ? std::abs(numbers[i]) : largest;
-        squares += numbers[i] * numbers[i];
-      }
-      sizes.largest[channel] = largest;
-      sizes.mean_square[channel] += squares;
- });
-    if (&tensor == &batch[(batch.size() - 1) / 2]) sizes.largest_at_first = sizes.largest;
-  }
-  for (float& sum : sizes.mean_square) sum /= std::max(count, 1.0F);
-  return sizes;
-}
-
 // Of a product's results, from rounding its input and its weights once the input's channels are divided by `scales`.
 double NoiseOf(const WeightedProduct& product, const ChannelSizes& sizes, const Scales& scales, double activation_steps, double weight_steps) {
   double range = 0;
@@ -319,7 +290,7 @@ bool EqualiseChannels(Model& model, std::span<const Sample> samples, const Quant
   }
   std::map<ValueId, ChannelSizes> sizes;
   ForEachBatch(model, samples, lab, [&](ValueId id, const Batch& batch) {
-    if (axes.contains(id)) sizes[id] = SizesOf(batch, axes[id]);
+    if (axes.contains(id)) sizes[id] = ChannelSizesOf(batch, axes[id]);
   });
 
   // Error feedback takes back about half of a weight's rounding.

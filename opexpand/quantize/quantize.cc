@@ -14,6 +14,7 @@
 #include "opexpand/quantize/widening.h"
 #include "opexpand/surgery/cutting.h"
 #include <array>
+#include "opexpand/quantize/loud_channels.h"
 
 namespace opexpand {
 namespace {
@@ -222,16 +223,25 @@ class Quantizer {
       Record("ranges", a, b);
       Record("bias", b, best_db);
     }
-    const auto consider = [&](std::string name, Model form, double worth_db) {
-      Tidy(form);
-      if (!EqualiseChannels(form, calibration_.first(calibration_.size() - others), scheme_, mode_ == Quantization::kInt16 ? 16 : 8, legality_, lab_)) return;
-      Draft draft = MakeDraft(std::move(form));
+    const auto consider = [&](std::string name, const Model& form, double worth_db) {
+      Draft draft = MakeDraft(form);
       const double snr_db = figure_of(draft);
-      if (Record(std::move(name), best_db, snr_db, worth_db)) std::tie(best, best_db) = std::pair(std::move(draft), snr_db);
+      const bool is_kept = Record(std::move(name), best_db, snr_db, worth_db);
+      if (is_kept) std::tie(best, best_db) = std::pair(std::move(draft), snr_db);
+      return is_kept;
     };
-    consider("scales for each channel", model, 0);
-    // It costs two more ops for each activation.
-    if (SpellGates(model.graph, legality_, lab_.context)) consider("the same across gated activations", model, 1);
+    const std::span<const Sample> seen = calibration_.first(calibration_.size() - others);
+    const auto equalise = [&](Model& form) {
+      Tidy(form);
+      return EqualiseChannels(form, seen, scheme_, mode_ == Quantization::kInt16 ? 16 : 8, legality_, lab_);
+    };
+    // What adds ops must gain more than nothing.
+    constexpr double kWorthOpsDb = 0.5;
+    if (Model form = model; mode_ != Quantization::kInt16 && SeparateLoudChannels(form, seen, legality_, lab_) && consider("a path for loud channels", form, kWorthOpsDb)) {
+      model = best.model;
+    }
+    if (Model form = model; equalise(form)) consider("scales for each channel", form, 0);
+    if (SpellGates(model.graph, legality_, lab_.context) && equalise(model)) consider("scales across gated activations", model, kWorthOpsDb);
     return best;
   }
 

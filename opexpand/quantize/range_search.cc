@@ -67,7 +67,7 @@ struct Histogram {
   // If all its numbers were so many times as large.
   double ErrorOf(const Grid& grid, const Interval& growth) const {
     // Clipping errs the same way everywhere, and on the numbers that say most. Roundings cancel in the next sum.
-    const double clipping_weight = Tune("K", 16);
+    const double clipping_weight = Tune("K", 4);
     const Interval range = grid.range();
     double error = 0;
     for (int64_t bin = 0; bin < kBins; ++bin) {
@@ -117,7 +117,7 @@ double TailOf(std::vector<double> extremes) {
   const size_t count = std::max<size_t>(1, extremes.size() / 4);
   if (count >= extremes.size() || extremes[0] <= 0) return 0;
   const double mean = std::accumulate(extremes.begin(), extremes.begin() + static_cast<int64_t>(count), 0.0) / static_cast<double>(count);
-  return Tune("TAIL", 1) * std::min(0.5, (mean - extremes[count]) / extremes[0]);
+  return Tune("TAIL", 0.5F) * std::min(0.5, (mean - extremes[count]) / extremes[0]);
 }
 
 }  // namespace

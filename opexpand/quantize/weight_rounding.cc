@@ -133,7 +133,7 @@ Tensor FeedbackRounder::Round(const WeightedProduct& product, const WeightGrid& 
   Tensor misses = product.Rows(exact_inputs, most_rows);
   const int64_t count = rows.sizes().back();
   if (count < 2 || misses.sizes() != rows.sizes()) return RoundToNearest(product, grid);
-  std::transform(misses.data<float>(), misses.data<float>() + misses.element_count(), rows.data<float>(), misses.mutable_data<float>(), [m = Tune("MISS", 1)](float a, float b) { return m * (a - b); });
+  std::transform(misses.data<float>(), misses.data<float>() + misses.element_count(), rows.data<float>(), misses.mutable_data<float>(), [m = Tune("MISS", 0.5F)](float a, float b) { return m * (a - b); });
   if (product.takes_bias()) {
     Centre(rows);
     Centre(misses);

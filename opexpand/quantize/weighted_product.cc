@@ -107,4 +107,28 @@ Tensor WeightedProduct::Rows(const Batch& inputs, int64_t most) const {
   return matrix;
 }
 
+ChannelSizes ChannelSizesOf(const Batch& batch, int64_t axis) {
+  const int64_t channels = batch[0].sizes()[axis];
+  ChannelSizes sizes = {std::vector<float>(channels), std::vector<float>(channels)};
+  float count = 0;
+  for (const Tensor& tensor : batch) {
+    count += static_cast<float>(tensor.element_count()) / static_cast<float>(channels);
+    ForEachChannelRun(tensor, axis, [&](int64_t channel, const float* numbers, int64_t run) {
+      float largest = sizes.largest[channel];
+      float squares = 0;
+#pragma omp simd reduction(max : largest) reduction(+ : squares)
+      for (int64_t i = 0; i < run; ++i) {
+        largest = std::abs(numbers[i]) > largest ? std::abs(numbers[i]) : largest;
+        squares += numbers[i] * numbers[i];
+      }
+      sizes.largest[channel] = largest;
+      sizes.mean_square[channel] += squares;
+ });
+    if (&tensor == &batch[(batch.size() - 1) / 2]) sizes.largest_at_first = sizes.largest;
+  }
+  for (float& sum : sizes.mean_square) sum /= std::max(count, 1.0F);
+  return sizes;
+}
+
+
 }  // namespace opexpand::inline internal

@@ -46,4 +46,12 @@ void ForEachChannelRun(const Tensor& tensor, int64_t axis, const Visit& visit) {
   }
 }
 
+struct ChannelSizes {
+  std::vector<float> largest;
+  std::vector<float> mean_square;
+  std::vector<float> largest_at_first;  // On the first half of the samples.
+};
+
+ChannelSizes ChannelSizesOf(const Batch& batch, int64_t axis);
+
 }  // namespace opexpand::inline internal

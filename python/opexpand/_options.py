@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import difflib
+import functools
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, TypedDict
 
@@ -31,7 +32,7 @@ class CompileOptions(ExtensionOptions, total=False):
 
 class VerifyOptions(ExtensionOptions, total=False):
     dims: Mapping[str, int | tuple[int, int]]
-    inputs: Path | Feeds | Sequence[Feeds]
+    inputs: Path | Feeds | Iterable[Feeds]
     outputs: Feeds | Sequence[Feeds]
     rtol: float
     atol: float
@@ -42,7 +43,7 @@ class VerifyOptions(ExtensionOptions, total=False):
 
 class CompareOptions(ExtensionOptions, total=False):
     dims: Mapping[str, int | tuple[int, int]]
-    inputs: Path | Feeds | Sequence[Feeds]
+    inputs: Path | Feeds | Iterable[Feeds]
     ort: Path
     ort_ops: Path | Sequence[Path]
     backend: Path
@@ -86,6 +87,7 @@ class RewriteOptions(CheckOptions, total=False):
     output: Path
     verify: bool
     partial: bool
+    quantize: str
     split: bool
     report: Path
 
@@ -144,6 +146,9 @@ def resolve(given: Mapping[str, Any], known: type, target: Any = "") -> SimpleNa
     resolved.appended, resolved.then = resolved.then, ""
     if isinstance(resolved.inputs, (str, os.PathLike)):
         resolved.inputs_path, resolved.inputs = os.fspath(resolved.inputs), None
+    resolved.quantize, resolved.next_sample = resolved.quantize or "", None
+    if resolved.quantize and isinstance(resolved.inputs, Iterable) and not isinstance(resolved.inputs, Mapping):
+        resolved.next_sample, resolved.inputs = functools.partial(next, iter(resolved.inputs), None), None
     inputs = as_list(resolved.inputs)
     resolved.samples = list(zip(inputs, as_list(resolved.outputs) or [{}] * len(inputs), strict=True))
     return resolved

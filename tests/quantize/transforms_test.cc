@@ -10,6 +10,7 @@
 #include "opexpand/quantize/range_search.h"
 #include "opexpand/surgery/interface.h"
 #include "opexpand/toolkit/numbers.h"
+#include "opexpand/quantize/loud_channels.h"
 
 namespace opexpand::test {
 namespace {
@@ -121,6 +122,16 @@ TEST_F(Transforms, AGateLetsScalesCrossItsActivation) {
   ASSERT_TRUE(EqualiseChannels(gated, calibration(), scheme_, 8, anything_, lab_));
   EXPECT_GT(SnrOf(gated, model), 100);
   EXPECT_GT(QuantisedSnr(gated, {}), QuantisedSnr(model, {}) + 10);
+}
+
+TEST_F(Transforms, LoudChannelsGetAPathOfTheirOwn) {
+  const auto loud = [](int64_t channel) { return channel % 32 == 0 ? 100.0 : 1.0; };
+  const Model model = Read("g (float[32,8] x, float[8,32] u, float[32] b, float[32,8] w) => (y) { a = Gemm(x, u, b)  h = Gelu(a)  y = Gemm(h, w) }",
+                           {{"u", [&](int64_t i) { return loud(i) * random_.Normal(); }}, {"b", Normal()}, {"w", [&](int64_t i) { return random_.Normal() / loud(i / 8); }}}, Normal());
+  Model apart = model;
+  ASSERT_TRUE(SeparateLoudChannels(apart, calibration(), anything_, lab_));
+  EXPECT_GT(SnrOf(apart, model), 100);
+  EXPECT_GT(QuantisedSnr(apart, {}), QuantisedSnr(model, {}) + 10);
 }
 
 TEST_F(Transforms, ASumAfterAProductBecomesItsBias) {
