@@ -306,6 +306,12 @@ TEST(VendorsCode, IsWhatTheTargetsFollow) {
             "multiple"},
            {"qnn", "g (bool[2] x) => (y) <int64[1,1] i = {0}> { y = GatherND(x, i) }", "input 0 is bool"},
            {"qnn", "g (float[2] x) => (y) { y = SimplifiedLayerNormalization(x, x) }", ""},
+           {"webgpu", "g (float[2,3] x, float[1] w) => (y) { y = LayerNormalization(x, w) }", "normalised axes"},
+           {"webgpu", "g (float[2,3] x, float[3] w) => (y) { y = LayerNormalization<axis = 0>(x, w) }",
+            "normalised axes"},
+           {"webgpu", "g (float[2,n] x, float[3] w) => (y) { y = LayerNormalization(x, w, w) }", ""},
+           {"webgpu", "g (float[3] x, int64[2] i) => (y) { y = Gather(x, i) }", ""},
+           {"webgpu", "g (int64[3] x, int64[2] i) => (y) { y = Gather(x, i) }", "forbidden type"},
        }) {
     const Graph graph = SharedToolkit().Inferred(Parse(text)).graph;
     const std::string found = Target::Builtin(name).WhyIllegal(graph.CallOf(graph.nodes().back())).value_or("");
