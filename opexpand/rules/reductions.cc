@@ -77,6 +77,15 @@ void AddSumRules(RuleRegistry& rules) {
     AddSamples(rules.Add(op, name, std::move(body), where).ComputeInFloat32());
   };
   add("ReduceMean", "sum", Mean);
+  rules.Add("ReduceMean", "pooled", [](Emitter& e, const Op& op) {
+    const Value x = op.Input(0);
+    if (!op.Has(1) || x.rank() < 3 || !IsFloat(x.dtype()) || x.shape().element_count().Is(0)) Decline("it is no mean of an image");
+    Ints axes = NormalizeAxes(op.Input(1).ints(), x.rank());
+    std::ranges::sort(axes);
+    if (axes != AxesFrom(2, x)) Decline("it is not over the axes after the channels");
+    const Value mean = e.Emit("GlobalAveragePool", {x});
+    return op.Flag("keepdims") ? mean : e.Squeeze(mean, axes);
+  }).Priority(-1).Sample("# T is float\n(T[n,2,3,4] x) => (y) <int64[2] axes = {-1, 2}> { y = ReduceMean<keepdims = 0>(x, axes) }");
   add("ReduceLogSumExp", "shifted", LogSumExp);
   add("ReduceL1", "sum", [](Emitter& e, const Op& op) { return Reduce(e, op, "ReduceSum", e.Abs(op.Input(0))); });
   add("ReduceSumSquare", "sum",
