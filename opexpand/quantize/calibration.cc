@@ -262,7 +262,7 @@ class Calibrator {
   const Lab& lab_;
   Stepper exact_;
   Stepper rounded_;
-  const RangeSearch search_{model_, lab_};
+  const RangeSearch search_{model_, lab_, steps_.clips_boldly};
   const FeedbackRounder rounder_{lab_};
   QuantizationPlan plan_ = QuantizationPlan(graph_.node_count());
   std::vector<std::optional<Grid>> homes_ = std::vector<std::optional<Grid>>(graph_.value_count());  // That values are given on.

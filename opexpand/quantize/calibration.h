@@ -11,6 +11,7 @@ struct CalibrationSteps {
   bool searches_ranges = true;  // Otherwise a grid spans all that was seen.
   bool corrects_biases = true;
   bool feeds_errors_back = true;
+  bool clips_boldly = false;
 };
 
 // The model is inferred, and its values are named apart.

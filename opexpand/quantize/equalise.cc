@@ -20,7 +20,7 @@ using Scales = std::vector<float>;
 
 // Values through which a scale for each channel carries, from the nodes that give it to those that take it back.
 struct Stretch {
-  std::vector<NodeId> sources;
+  std::vector<NodeId> sources;  // With none, a Mul is put before its one sink.
   int64_t channels = 0;
   std::map<ValueId, int64_t> axes;                 // Of the channels, for each value.
   std::vector<NodeId> sinks;                       // Weighted products.
@@ -52,7 +52,8 @@ class StretchFinder {
  public:
   explicit StretchFinder(const Graph& graph) : graph_(graph), readers_(Readers(graph)) {}
 
-  std::vector<Stretch> Run() {
+  // With `has_floats`, what comes before a product of matrices is computed in floats, where one more Mul loses nothing.
+  std::vector<Stretch> Run(bool has_floats) {
     std::vector<Stretch> stretches;
     std::set<ValueId> taken;
     for (NodeId id = 0; id < graph_.node_count(); ++id) {
@@ -60,6 +61,12 @@ class StretchFinder {
       if (!stretch || std::ranges::any_of(stretch->axes, [&](const auto& entry) { return taken.contains(entry.first); })) continue;
       for (const auto& [value, axis] : stretch->axes) taken.insert(value);
       stretches.push_back(*std::move(stretch));
+    }
+    for (NodeId id = 0; has_floats && id < graph_.node_count(); ++id) {
+      const Node& node = graph_.node(id);
+      const std::optional<WeightedProduct> product = node.op.Is(kMultipliesMatrices) ? WeightedProduct::Of(graph_, node) : std::nullopt;
+      const Shape shape = product ? graph_.value(node.inputs[0]).abstract.shape : Shape();
+      if (product && shape.has_rank() && !taken.contains(node.inputs[0])) stretches.push_back({{}, product->depth, {{node.inputs[0], shape.rank() - 1}}, {id}});
     }
     return stretches;
   }
@@ -171,8 +178,9 @@ class Equaliser {
   Equaliser(Graph& graph, const OpRegistry& ops) : graph_(graph), ops_(ops) {}
 
   void Divide(const Stretch& stretch, const Scales& scales) {
+    if (stretch.sources.empty()) return DivideBefore(stretch, scales);
     for (const NodeId id : stretch.sources) {
-      Node& source = graph_.node(id);
+ Node& source = graph_.node(id);
       const std::optional<WeightedProduct> product = WeightedProduct::Of(graph_, source);
       DivideConstant(source.inputs[1], product ? product->weights_axis : 0, scales);
       if (source.inputs.size() > 2 && source.inputs[2] != kNoValue) DivideConstant(source.inputs[2], ConstantAt(source.inputs[2]).rank() - 1, scales);
@@ -201,6 +209,15 @@ class Equaliser {
   }
 
  private:
+  void DivideBefore(const Stretch& stretch, Scales scales) {
+    Node& sink = graph_.node(stretch.sinks[0]);
+    MultiplyInputChannels(sink, scales);
+    for (float& scale : scales) scale = 1 / scale;
+    const ValueId value = sink.inputs[0];
+    sink.inputs[0] = graph_.AddValue({graph_.value(value).name + "/equalised", graph_.value(value).abstract});
+    graph_.AddNode({Operation(ops_.Get("Mul")), {value, AlongChannels(scales, value, stretch)}, {}, {sink.inputs[0]}, graph_.Label(sink) + "/equalise"});
+  }
+
   const Tensor& ConstantAt(ValueId id) const { return graph_.value(id).abstract.constant; }
 
   ValueId AlongChannels(const Scales& numbers, ValueId like, const Stretch& stretch) {
@@ -258,7 +275,7 @@ Scales ScalesFor(const Graph& graph, const Stretch& stretch, const std::map<Valu
     return noise;
   };
   Scales best;
-  double least = Tune("WORTH", 0.7F) * noise_with(Scales(stretch.channels, 1));
+  double least = 0.7 * noise_with(Scales(stretch.channels, 1));
   for (const auto& [power, room] : {std::pair(0.5F, 1.0F), {0.5F, 0.25F}, {1.0F, 1.0F}, {0.75F, 0.25F}, {1.0F, 0.25F}, {1.0F, 0.06F}}) {
     Scales scales = largest;
     // In steps of 1/255, so that the op which undoes them has exact codes.
@@ -272,7 +289,7 @@ Scales ScalesFor(const Graph& graph, const Stretch& stretch, const std::map<Valu
 
 bool EqualiseChannels(Model& model, std::span<const Sample> samples, const QuantizationScheme& scheme, int bits, const Legality& legality, const Lab& lab) {
   Graph& graph = model.graph;
-  std::vector<Stretch> stretches = StretchFinder(graph).Run();
+  std::vector<Stretch> stretches = StretchFinder(graph).Run(!scheme.every_op);
   const Operation multiply(lab.context.ops.Get("Mul"));
   std::erase_if(stretches, [&](const Stretch& stretch) {
     return std::ranges::any_of(stretch.others, [&](const auto& other) {
@@ -294,7 +311,7 @@ bool EqualiseChannels(Model& model, std::span<const Sample> samples, const Quant
   });
 
   // Error feedback takes back about half of a weight's rounding.
-  const double weight_steps = Tune("WS", 2.0F) * static_cast<double>(scheme.largest_weight);
+  const double weight_steps = 2 * static_cast<double>(scheme.largest_weight);
   Equaliser equaliser(graph, lab.context.ops);
   bool changed = false;
   // From the last on, so that a product's results are weighed as the scales after it leave them.

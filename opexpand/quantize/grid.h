@@ -6,7 +6,6 @@
 
 namespace opexpand::inline internal {
 
-inline float Tune(const char* name, float usual) { const char* v = getenv(name); return v ? atof(v) : usual; }  // TUNING
 // A tensor for each sample.
 using Batch = std::vector<Tensor>;
 

@@ -104,8 +104,8 @@ class Quantizer {
     if (SoftenMasks(model, Some(), lab_)) Tidy(model);
     if (GiveProductsBiases(model.graph, legality_, context)) Tidy(model);
     Draft draft = ChooseForm(std::move(model));
-    Outcome best = Try(draft, calibration_, {}, held_out_);
-    Outcome plain = Try(draft, Some(), {.feeds_errors_back = false}, held_out_);
+    Outcome best = Try(draft, calibration_, steps_, held_out_);
+    Outcome plain = Try(draft, Some(), {.feeds_errors_back = false, .clips_boldly = steps_.clips_boldly}, held_out_);
     steps_.feeds_errors_back = Record("error feedback, on all samples", plain.snr_db(), best.snr_db());
     if (!steps_.feeds_errors_back) best = std::move(plain);
     if (mode_ == Quantization::kAuto && best.snr_db() < lab_.min_snr_db) best = Widen(draft, std::move(best));
@@ -214,15 +214,16 @@ class Quantizer {
   Draft ChooseForm(Model model) {
     const size_t others = std::min(Some().size(), calibration_.size() / 3);
     const Yardstick yardstick(original_, calibration_.last(others), lab_);
-    const auto figure_of = [&](const Draft& draft) { return Try(draft, Some(), {.feeds_errors_back = false}, yardstick).snr_db(); };
+    // Forms are judged as they will be used: where 8 bits fall short, what costs no multiply-adds is widened first.
+    bool widens = false;
+    const auto figure_of = [&](Draft draft, bool clips_boldly = false) {
+      for (size_t id = 0; widens && id < draft.work.size(); ++id) draft.units.wide[id] = draft.work[id] == 0;
+      return Try(draft, Some(), {.feeds_errors_back = false, .clips_boldly = clips_boldly}, yardstick).snr_db();
+    };
     Draft best = MakeDraft(model);
     double best_db = figure_of(best);
-    if (Tune("ABLATE", 0) != 0) {
-      const double a = Try(best, Some(), {false, false, false}, yardstick).snr_db();
-      const double b = Try(best, Some(), {true, false, false}, yardstick).snr_db();
-      Record("ranges", a, b);
-      Record("bias", b, best_db);
-    }
+    widens = mode_ == Quantization::kAuto && scheme_.every_op && best_db < lab_.min_snr_db - 3;
+    if (widens) best_db = figure_of(best);
     const auto consider = [&](std::string name, const Model& form, double worth_db) {
       Draft draft = MakeDraft(form);
       const double snr_db = figure_of(draft);
@@ -242,6 +243,9 @@ class Quantizer {
     }
     if (Model form = model; equalise(form)) consider("scales for each channel", form, 0);
     if (SpellGates(model.graph, legality_, lab_.context) && equalise(model)) consider("scales across gated activations", model, kWorthOpsDb);
+    // It is a gamble on unseen inputs, which only a poor result is worth.
+    constexpr double kPoorDb = 25;
+    if (mode_ != Quantization::kInt16 && best_db < kPoorDb) steps_.clips_boldly = Record("bolder clipping", best_db, figure_of(best, true), 1);
     return best;
   }
 

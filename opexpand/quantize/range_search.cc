@@ -65,9 +65,7 @@ struct Histogram {
   }
 
   // If all its numbers were so many times as large.
-  double ErrorOf(const Grid& grid, const Interval& growth) const {
-    // Clipping errs the same way everywhere, and on the numbers that say most. Roundings cancel in the next sum.
-    const double clipping_weight = Tune("K", 4);
+  double ErrorOf(const Grid& grid, const Interval& growth, double clipping_weight) const {
     const Interval range = grid.range();
     double error = 0;
     for (int64_t bin = 0; bin < kBins; ++bin) {
@@ -109,20 +107,18 @@ Grid DrawIn(Interval range, DType dtype, bool symmetric, const std::function<dou
   return best;
 }
 
-bool IsRowwise(const Call& call) { return call.op.Is(kFlattensOut) && call.op.Is(kAlongAxis); }
-
 // By what share of itself an extreme grows when there are e times as many samples, if its tail is exponential.
 double TailOf(std::vector<double> extremes) {
   std::ranges::sort(extremes, std::greater());
   const size_t count = std::max<size_t>(1, extremes.size() / 4);
   if (count >= extremes.size() || extremes[0] <= 0) return 0;
   const double mean = std::accumulate(extremes.begin(), extremes.begin() + static_cast<int64_t>(count), 0.0) / static_cast<double>(count);
-  return Tune("TAIL", 0.5F) * std::min(0.5, (mean - extremes[count]) / extremes[0]);
+  return  std::min(0.5, (mean - extremes[count]) / extremes[0]);
 }
 
 }  // namespace
 
-RangeSearch::RangeSearch(const Model& model, const Lab& lab) : model_(model), graph_(model.graph), lab_(lab), readers_(Readers(graph_)) {}
+RangeSearch::RangeSearch(const Model& model, const Lab& lab, bool is_bold) : model_(model), graph_(model.graph), lab_(lab), is_bold_(is_bold), readers_(Readers(graph_)) {}
 
 RangeSearch::Sequel RangeSearch::SequelOf(ValueId id) const {
   constexpr size_t kLongest = 6;
@@ -136,10 +132,11 @@ RangeSearch::Sequel RangeSearch::SequelOf(ValueId id) const {
     const Call call = graph_.CallOf(node);
     const auto is_known = [&](ValueId operand) { return inside.contains(operand) || graph_.value(operand).abstract.constant; };
     if (!std::ranges::all_of(node.Operands(), is_known) || !call.HasOutput(0) || call.Output(0).dtype != DType::kFloat32) continue;
-    if (!IsRowwise(call) && !node.op.Is(kElementwise) && !node.op.Is(kOnlyReshapes)) continue;
+    const bool is_rowwise = (node.op.Is(kFlattensOut) && node.op.Is(kAlongAxis)) || (is_bold_ && DegreeOf(call) == 0);
+    if (!is_rowwise && !node.op.Is(kElementwise) && !node.op.Is(kOnlyReshapes)) continue;
     sequel.nodes.push_back(next);
     // What the others make of it counts for less: they pass it on to more of the same.
-    if (IsRowwise(call)) return {sequel.nodes, {node.outputs[0]}, false};
+    if (is_rowwise) return {sequel.nodes, {node.outputs[0]}, false};
     const auto is_table = [](const Abstract* input) { return input != nullptr && input->constant && input->constant.element_count() > 1; };
     sequel.is_pointwise &= node.op.Is(kOnlyReshapes) || std::ranges::none_of(call.inputs, is_table);
     inside.insert(node.outputs[0]);
@@ -173,7 +170,7 @@ Tensor RangeSearch::Tabulate(ValueId id, const Sequel& sequel, const Tensor& poi
   return attempt.refusal ? points : attempt.outputs.at("y");
 }
 
-Grid RangeSearch::RaiseLowEnd(const Sequel& sequel, const Batch& batch, const Grid& start) const {
+Grid RangeSearch::DrawInByRuns(const Sequel& sequel, const Batch& batch, const Grid& start) const {
   constexpr int64_t kMostElements = 1 << 20;
   const auto count = std::clamp<size_t>(batch.size() * kMostElements / std::max<int64_t>(CountOf(batch), 1), 2, batch.size());
   const Batch some(batch.begin(), batch.begin() + static_cast<int64_t>(count));
@@ -188,13 +185,17 @@ Grid RangeSearch::RaiseLowEnd(const Sequel& sequel, const Batch& batch, const Gr
   };
   Grid best = start;
   double least = error_of(best);
-  Interval range = start.range();
-  for (int step = 0; step < 24 && range.low < -start.scale; ++step) {
-    range.low *= 0.8;
-    const Grid grid = Grid::Over(range, start.dtype, false);
-    const double error = error_of(grid);
-    if (error > 2 * least) break;
-    if (error < 0.95 * least) std::tie(best, least) = std::pair(grid, error);
+  // The largest numbers are too rare for a few samples to speak for them, unless the search is bold.
+  for (const bool is_low : is_bold_ ? std::vector{true, false} : std::vector{true}) {
+    Interval range = best.range();
+    double& end = is_low ? range.low : range.high;
+    for (int step = 0; step < 24 && std::abs(end) > best.scale; ++step) {
+      end *= 0.8;
+      const Grid grid = Grid::Over(range, start.dtype, false);
+      const double error = error_of(grid);
+      if (error > 2 * least) break;
+      if (error < 0.95 * least) std::tie(best, least) = std::pair(grid, error);
+    }
   }
   return best;
 }
@@ -224,11 +225,14 @@ Grid RangeSearch::Choose(ValueId id, const Batch& batch, DType dtype, bool symme
     return Grid::Over(heeded * Interval::Of(2), dtype, symmetric);
   }
   const auto growth = [low = TailOf(lows), high = TailOf(highs)](double tails) { return Interval::Between(1 + tails * low, 1 + tails * high); };
-  const Interval widest = Interval::Between(heeded.low * growth(3).low, heeded.high * growth(3).high);
+  const Interval widest = Interval::Between(heeded.low * growth(1.5).low, heeded.high * growth(1.5).high);
+  // Clipping errs the same way everywhere, and on the numbers that say most. Roundings cancel in the next sum.
+  const double clipping_weight = is_bold_ ? 1 : 4;
   const Grid grid = DrawIn(widest, dtype, symmetric, [&](const Grid& each) {
-    return histogram.ErrorOf(each, growth(0)) + 0.5 * histogram.ErrorOf(each, growth(1)) + 0.1 * histogram.ErrorOf(each, growth(3));
+    const auto error_at = [&](double tails) { return histogram.ErrorOf(each, growth(tails), clipping_weight); };
+    return error_at(0) + (is_bold_ ? 0 : 0.5 * error_at(0.5) + 0.1 * error_at(1.5));
   });
-  return sequel.is_pointwise || symmetric ? grid : RaiseLowEnd(sequel, batch, Grid::Over(Interval::Between(widest.low, grid.range().high), dtype, false));
+  return sequel.is_pointwise || symmetric ? grid : DrawInByRuns(sequel, batch, Grid::Over(Interval::Between(widest.low, grid.range().high), dtype, false));
 }
 
 }  // namespace opexpand::inline internal

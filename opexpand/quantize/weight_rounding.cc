@@ -14,6 +14,8 @@ namespace {
 
 // Feedback within a block costs its square for each channel. Later blocks still see what earlier ones have left.
 constexpr int64_t kLongestBlock = 576;
+// Part of what the samples show of an input's error is chance, and to fit all of it measures worse.
+constexpr float kShareOfMisses = 0.5F;
 // So many channels are rounded side by side.
 constexpr int64_t kLanes = 32;
 
@@ -133,7 +135,7 @@ Tensor FeedbackRounder::Round(const WeightedProduct& product, const WeightGrid& 
   Tensor misses = product.Rows(exact_inputs, most_rows);
   const int64_t count = rows.sizes().back();
   if (count < 2 || misses.sizes() != rows.sizes()) return RoundToNearest(product, grid);
-  std::transform(misses.data<float>(), misses.data<float>() + misses.element_count(), rows.data<float>(), misses.mutable_data<float>(), [m = Tune("MISS", 0.5F)](float a, float b) { return m * (a - b); });
+  std::transform(misses.data<float>(), misses.data<float>() + misses.element_count(), rows.data<float>(), misses.mutable_data<float>(), [](float exact, float rounded) { return kShareOfMisses * (exact - rounded); });
   if (product.takes_bias()) {
     Centre(rows);
     Centre(misses);
@@ -143,7 +145,7 @@ Tensor FeedbackRounder::Round(const WeightedProduct& product, const WeightGrid& 
   Tensor residuals = Multiply(weights, misses, false);  // [groups, channels, rows].
 
   // The fewer rows there are for each weight, the more of what they show is chance.
-  const float damping = Tune("D0", 0.003F) + Tune("D1", 0.15F) * static_cast<float>(depth) / static_cast<float>(count);
+  const float damping = 0.003F + 0.15F * static_cast<float>(depth) / static_cast<float>(count);
   const int64_t blocks = groups > 1 ? 1 : (depth + kLongestBlock - 1) / kLongestBlock;
   for (int64_t index = 0; index < blocks; ++index) {
     const int64_t start = index * depth / blocks;

@@ -27,7 +27,9 @@ QuantizedPreparation internal::PrepareQuantized(const Model& original, const Rew
   lab.for_each_given = [&](const Graph&, const SampleVisitor& visit) { std::ranges::for_each(result.samples, visit); };
   PreparedModel& prepared = result.prepared = Prepare(original, preparation, target, options, lab);
 
-  prepared.model.opset = std::max(prepared.model.opset, least_opset);
+  // It has a fused op for each normalisation and activation that exporters spell out.
+  constexpr int kWithFusedOps = 21;
+  prepared.model.opset = std::max({prepared.model.opset, least_opset, kWithFusedOps});
   options.simplify = true;
   options.partial = request.partial || request.split;
   result.lowering = toolkit.Rewrite(prepared.model, target, options);
