@@ -57,6 +57,8 @@ class FittingCommand : public Command {
     arguments.Option("--from", "TENSOR", request_.preparation.from, "Cut the graph: make this tensor an input");
     arguments.Option("--to", "TENSOR", request_.preparation.to, "Cut the graph: make these tensors the outputs");
     surgery_.Declare(arguments);
+    arguments.Option("--pad-nms", "BOXES", request_.preparation.pad_nms,
+                     "Give NonMaxSuppression a fixed result, of at most so many boxes for each class");
     arguments.Option("--convert", "TYPE=TYPE", conversions_,
                      "Change a dtype in weights, inputs and outputs, as int64=int32");
     arguments.Decibels("--min-snr", request_.min_snr_db, "The signal-to-noise ratio that each output must reach in narrow numbers (default: 20)");

@@ -10,8 +10,10 @@ namespace {
 constexpr Pass kPipeline[] = {
     // Bring the source into the forms that the target has.
     {"fold", passes::Fold},
+    {"count-loops", passes::CountLoops},
     {"sequences", passes::DissolveSequences},
     {"masked-selections", passes::MaskSelections},
+    {"float-indices", passes::HoldIndicesInFloats},
     {"float-products", passes::MultiplyInFloats},
     {"signed-bytes", passes::PreferSignedBytes},
     {"fuse", passes::Fuse},

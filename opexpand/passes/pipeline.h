@@ -11,8 +11,10 @@ namespace opexpand::inline internal {
 // Each returns false if it had nothing to do.
 namespace passes {
 bool Fold(RewriteState& state);
+bool CountLoops(RewriteState& state);
 bool DissolveSequences(RewriteState& state);
 bool MaskSelections(RewriteState& state);
+bool HoldIndicesInFloats(RewriteState& state);
 bool MultiplyInFloats(RewriteState& state);
 bool PreferSignedBytes(RewriteState& state);
 bool Fuse(RewriteState& state);

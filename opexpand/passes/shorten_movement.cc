@@ -34,6 +34,13 @@ std::optional<Ints> ConstantShape(const Shape& from, const Shape& to, const Dims
   return sizes;
 }
 
+// Other nodes may be legal only for what is known of a size, as a Loop is if its body keeps a shape.
+bool ForgetsSize(const Shape& before, const Shape& after) {
+  return !std::ranges::equal(before.dims(), after.dims(), [](const Dim& old, const Dim& now) {
+    return !ProvablyEqual(old, old) || ProvablyEqual(now, now);
+  });
+}
+
 class Movement {
  public:
   Movement(Rewriter& rewriter, const Legality& legality)
@@ -147,7 +154,8 @@ class Movement {
     for (const ValueId source : sources) {
       if (ProvablyEqual(TypeOf(source).shape, result)) return patch.Read(source);
       if (const std::optional<Ints> sizes = ConstantShape(TypeOf(source).shape, result, stated)) {
-        return patch.e.Emit("Reshape", {patch.Read(source), patch.e.List(*sizes)});
+        const Value reshaped = patch.e.Emit("Reshape", {patch.Read(source), patch.e.List(*sizes)});
+        if (!ForgetsSize(result, reshaped.shape())) return reshaped;
       }
     }
     Decline("no constant gives its shape");

@@ -57,6 +57,7 @@ ModelPreparation PreparationOf(const Object& options) {
   Read(options, "from_", preparation.from);
   Read(options, "to", preparation.to);
   preparation.surgery = SurgeryOf(options);
+  Read(options, "pad_nms", preparation.pad_nms);
   Read(options, "convert", preparation.conversions);
   return preparation;
 }

@@ -18,8 +18,11 @@ void RegisterBuiltinRules(RuleRegistry& rules) {
   AddShapeRules(rules);
   AddMovementRules(rules);
   AddIndexingRules(rules);
+  AddPlainMovementRules(rules);
+  AddRankingPartRules(rules);
 
   // Windows, sampling, sequences and linear algebra.
+  AddWindowPartRules(rules);
   AddConvolutionRules(rules);
   AddPoolingRules(rules);
   AddResizeRules(rules);
@@ -28,6 +31,7 @@ void RegisterBuiltinRules(RuleRegistry& rules) {
   AddRecurrentRules(rules);
   AddLinearAlgebraRules(rules);
   AddSelectionRules(rules);
+  AddSuppressionRules(rules);
   AddControlFlowRules(rules);
   AddRandomRules(rules);
 
@@ -48,11 +52,14 @@ void RegisterBuiltinRules(RuleRegistry& rules) {
   AddOrtTwinRules(rules);
   AddQuantizedUnitRules(rules);
 
+  AddOpenMmLabRules(rules);
+
   AddSubstituteRules(rules);
   AddGuardRules(rules);
   rules.SetOpset(kBaseOpset);
   for (const std::string& op : rules.Ops()) {
-    if (rules.ops().Get(op)->domain == "com.microsoft") rules.MakeProvisional(op);
+    const OpSignature& signature = *rules.ops().Get(op);
+    if (!signature.standard && !signature.domain.empty() && signature.domain != "opexpand") rules.MakeProvisional(op);
   }
 }
 

@@ -18,8 +18,11 @@ void AddReductionRules(RuleRegistry& rules);
 void AddShapeRules(RuleRegistry& rules);
 void AddMovementRules(RuleRegistry& rules);
 void AddIndexingRules(RuleRegistry& rules);
+void AddRankingPartRules(RuleRegistry& rules);
+void AddPlainMovementRules(RuleRegistry& rules);
 
 // Windows, sampling, sequences and linear algebra.
+void AddWindowPartRules(RuleRegistry& rules);
 void AddConvolutionRules(RuleRegistry& rules);
 void AddPoolingRules(RuleRegistry& rules);
 void AddResizeRules(RuleRegistry& rules);
@@ -28,6 +31,7 @@ void AddSignalRules(RuleRegistry& rules);
 void AddRecurrentRules(RuleRegistry& rules);
 void AddLinearAlgebraRules(RuleRegistry& rules);
 void AddSelectionRules(RuleRegistry& rules);
+void AddSuppressionRules(RuleRegistry& rules);
 void AddControlFlowRules(RuleRegistry& rules);
 void AddRandomRules(RuleRegistry& rules);
 
@@ -51,5 +55,8 @@ void AddOrtExpertRules(RuleRegistry& rules);
 void AddOrtGatedRules(RuleRegistry& rules);
 void AddOrtTwinRules(RuleRegistry& rules);
 void AddQuantizedUnitRules(RuleRegistry& rules);
+
+// The custom ops of OpenMMLab's exporters.
+void AddOpenMmLabRules(RuleRegistry& rules);
 
 }  // namespace opexpand::inline internal

@@ -5,6 +5,7 @@
 #include "opexpand/emitter/helpers.h"
 #include "opexpand/expander/rule.h"
 #include "opexpand/rules/coordinates.h"
+#include "opexpand/rules/unit_steps.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -20,6 +21,19 @@ int64_t CountableSize(Value x, int64_t axis) {
   return size;
 }
 
+// Another step than 1 takes several nodes, so it serves only for a long run.
+SliceRange FirstRun(std::span<const int64_t> indices, bool may_step) {
+  constexpr int64_t kShortestStepped = 8;
+  const auto with_step = [&](int64_t step) {
+    SliceRange run = {indices[0], step, 1};
+    while (run.count < std::ssize(indices) && indices[run.count] - indices[run.count - 1] == step) ++run.count;
+    return run;
+  };
+  if (!may_step || indices.size() < 2 || indices[1] == indices[0]) return with_step(1);
+  const SliceRange stepped = with_step(indices[1] - indices[0]);
+  return stepped.count >= kShortestStepped ? stepped : with_step(1);
+}
+
 Value GatherBySlices(Emitter& e, const Op& op) {
   const Value x = op.Input(0);
   if (x.is_constant()) Decline("a gather from a constant is folded");
@@ -28,10 +42,11 @@ Value GatherBySlices(Emitter& e, const Op& op) {
   Ints indices = op.Input(1).ints();
   for (int64_t& index : indices) index += index < 0 ? x.static_size(axis) : 0;
   Values runs;
-  for (size_t begin = 0, end = 0; begin < indices.size(); begin = end) {
-    for (end = begin + 1; end < indices.size() && indices[end] == indices[end - 1] + 1;) ++end;
+  for (std::span<const int64_t> rest = indices; !rest.empty();) {
     if (std::ssize(runs) == kMostParts) Decline("it would take more than {} slices", kMostParts);
-    runs.push_back(e.Slice(x, axis, indices[begin], indices[end - 1] + 1));
+    const SliceRange run = FirstRun(rest, x.dim(axis).is_static());
+    runs.push_back(InUnitSteps(x, axis, run));
+    rest = rest.subspan(run.count);
   }
   if (runs.empty()) Decline("there is no index");
   return e.ReshapeAxes(e.Concat(runs, axis), axis, axis + 1, e.ShapeOf(op.Input(1)));
@@ -297,7 +312,9 @@ Value ReshapeScalar(Emitter& e, const Op& op) {
 
 void AddSubstituteRules(RuleRegistry& rules) {
   rules.Add("Gather", "slices", GatherBySlices)
-      .Sample("(T[2,5] x) => (y) <int64[2,3] i = {0, 1, -3, 4, 4, 1}> { y = Gather<axis = 1>(x, i) }");
+      .Sample("(T[2,5] x) => (y) <int64[2,3] i = {0, 1, -3, 4, 4, 1}> { y = Gather<axis = 1>(x, i) }")
+      .Sample(R"((T[n,23,2] x) => (y) <int64[20] i = {22,20,18,16,14,12,10,8,6,4,2,0, 1,4,7,10,13,16,19,22}> {
+        y = Gather<axis = 1>(x, i) })");
   rules.Add("Tile", "joined", TileByJoining);
   rules.Add("Transpose", "gather", TransposeByGathering)
       .Sample("(T[2,3,4] x) => (y) { y = Transpose<perm = [2, 0, 1]>(x) }");

@@ -58,6 +58,7 @@ class Words {
     AddEach("--from", preparation.from);
     AddEach("--to", preparation.to);
     Add(preparation.surgery);
+    if (preparation.pad_nms) Add("--pad-nms", Format("{}", *preparation.pad_nms));
     for (const auto& [from, to] : preparation.conversions) Add("--convert", Format("{}={}", from, to));
     if (!preparation.range_inputs.empty()) Add("--inputs", preparation.range_inputs);
     for (const InputValue& value : preparation.range_values) Add("-i", value.name + "=" + value.text.value_or("FILE"));

@@ -183,6 +183,7 @@ class Diagnoser {
       frozen.preparation.constants.push_back({.name = now_.prepared.graph.value(input->value).name, .text = "VALUE"});
     }
     if (!frozen.preparation.constants.empty()) advice.push_back("freeze an input: " + OptionsText(frozen));
+    if (root.op == "NonMaxSuppression") advice.emplace_back("give it a result of a fixed size: --pad-nms BOXES");
     advice.emplace_back("supply a rule: --rules FILE.onnxtxt or --plugin LIB");
     advice.push_back("if your backend has the op after all: " + KeepText(root.op));
   }

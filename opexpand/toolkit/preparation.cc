@@ -7,6 +7,7 @@
 #include "opexpand/measure/given_inputs.h"
 #include "opexpand/measure/stated_values.h"
 #include "opexpand/surgery/interface.h"
+#include "opexpand/surgery/padded_suppression.h"
 #include "opexpand/arithmetic/narrowing.h"
 #include "opexpand/toolkit/operating.h"
 
@@ -39,6 +40,14 @@ void Freeze(const InputValue& given, PreparedModel& prepared) {
 bool HasFixedInputs(const Graph& graph, const Target& target) {
   const auto is_fixed = [&](const GraphInput& input) { return graph.value(input.value).abstract.shape.is_static(); };
   return !target.demands().static_shapes || std::ranges::all_of(graph.inputs, is_fixed);
+}
+
+void PadNms(PreparedModel& prepared, int64_t most, const Context& context) {
+  Model reference = prepared.cut_original.value_or(prepared.model);
+  PadSuppressions(reference, most, context.ops);
+  prepared.cut_original = WithStandardSuppressions(std::move(reference), context);
+  prepared.frozen_inputs.clear();
+  PadSuppressions(prepared.model, most, context.ops);
 }
 
 void FixShapes(Model& model, const ModelPreparation& preparation, bool of_cut_inputs) {
@@ -81,6 +90,9 @@ PreparedModel Prepare(const Model& original, const ModelPreparation& preparation
   PreparedModel prepared = AsksForSurgery(preparation.surgery) ? Operate(original, preparation, fix_and_cut, target, context)
                                                                : fix_and_cut(original, preparation);
   Model& model = prepared.model;
+  if (preparation.pad_nms) {
+    WithContext([] { return "--pad-nms"; }, [&] { PadNms(prepared, *preparation.pad_nms, context); });
+  }
   if (!preparation.conversions.empty()) {
     NarrowedModel narrowed = WithContext([] { return "--convert"; }, [&] { return ConvertModel(model, preparation.conversions, target, options, lab); });
     model = std::move(narrowed.model);

@@ -39,6 +39,7 @@ struct ModelPreparation {
   // More of them, for `quantize`: it is called until it gives none, and only some are kept.
   std::function<std::optional<Sample>()> next_sample;
   SurgeryRequest surgery;  // After the cut, and before the conversions.
+  std::optional<int> pad_nms;  // After the surgery.
 };
 
 // Told what a long command is doing. Any may be unset.

@@ -72,6 +72,7 @@ class CheckOptions(VerifyOptions, total=False):
     mean: ArrayLike
     std: ArrayLike
     bgr: bool
+    pad_nms: int
     convert: Mapping[DTypeLike, DTypeLike]
     min_snr: float
     backend: Path
