@@ -118,6 +118,7 @@ Json Pose(const Question& question, const fs::path& folder, std::optional<double
           {"unused", unused},
           {"outputs", outputs},
           {"samples", question.samples.size()},
+          {"wants_compiled", question.wants_compiled},
           {"timeout", timeout.value_or(UsualTimeout(question, folder))}};
 }
 
@@ -127,6 +128,10 @@ Answer ReadAnswer(const Json& message, const fs::path& folder) {
   }
   Answer answer;
   for (const Json& node : message["on_cpu"]) answer.on_cpu.push_back({node[0], node[1]});
+  for (const Json& name : message.value("compiled", Json::array())) {
+    answer.compiled.push_back(
+        {name, std::string(MappedFile(folder / "answer/compiled" / name.get<std::string>()).text())});
+  }
   for (const size_t count : message["counts"]) {
     std::vector<Tensor>& outputs = answer.results.emplace_back();
     for (size_t i = 0; i < count; ++i) {

@@ -18,6 +18,7 @@ using Results = std::vector<std::vector<Tensor>>;
 struct Question {
   Model model;
   std::vector<Feeds> samples;
+  bool wants_compiled = false;  // Then the cache does not answer.
 };
 
 struct Answer {
@@ -26,6 +27,7 @@ struct Answer {
   bool is_late = false;                  // The search ran out of time first, so nothing is known.
   Results results;
   std::vector<CpuNode> on_cpu;
+  std::vector<CompiledFile> compiled;
 };
 
 class Backend {

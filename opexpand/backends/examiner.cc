@@ -1,6 +1,7 @@
 #include "opexpand/backends/examiner.h"
 
 #include <algorithm>
+#include <set>
 
 #include "opexpand/formats/model_file.h"
 #include "opexpand/ops/queries.h"
@@ -25,6 +26,14 @@ std::string ToString(const Grade& grade) {
 bool Examiner::MovesData(const CpuNode& node) const {
   const auto op = ops_.Find(node.op);
   return op && op->traits.contains(OpTrait::kMovesData);
+}
+
+Strings Examiner::Unlisted(const std::vector<CpuNode>& nodes, const Target& target) const {
+  std::set<std::string> names;
+  for (const CpuNode& node : nodes) {
+    if (const auto op = ops_.Find(node.op); op && !IsTrivial(*op) && !target.Has(*op)) names.insert(node.op);
+  }
+  return {names.begin(), names.end()};
 }
 
 void Examiner::Trace(const std::string& line) const {
@@ -61,6 +70,20 @@ Grade Examiner::Whole(const Model& model) {
                           .value();
   Trace(Format("the whole model of {} nodes: {}", model.graph.node_count(), grade));
   return grade;
+}
+
+std::vector<CompiledFile> Examiner::Compiled(const Model& model) {
+  const Exam exam = {{model, samples_.inputs, true}, samples_.expected, samples_.kinds, samples_.chances};
+  if (observer_.progress) observer_.progress("Compiling", 0, 0);
+  std::vector<CompiledFile> files;
+  Grade grade;
+  backend_.Ask({&exam.question, 1}, std::nullopt, [&](size_t, const Answer& answer) {
+    grade = GradeOf(answer, exam, backend_, Extent::kWhole);
+    files = answer.compiled;
+  });
+  if (grade.fails()) ThrowUnsupported("--save-compiled: as backend {} compiles the model, {}", backend_.name(), grade);
+  if (files.empty()) ThrowInvalid("--save-compiled: backend {} builds no file of its own", backend_.name());
+  return files;
 }
 
 std::optional<Grade> Examiner::SetInTime(const std::function<std::optional<Exam>()>& exam, const std::string& subject) {

@@ -21,6 +21,8 @@ class Examiner {
       : backend_(backend), samples_(samples), ops_(ops), observer_(observer), seconds_left_(std::move(seconds_left)) {}
 
   Grade Whole(const Model& model);
+  // Asks about the whole anew, for the files that the backend builds. Throws unless there are some, and they are right.
+  std::vector<CompiledFile> Compiled(const Model& model);
   // Nullopt if its values can't be computed, or there is no time.
   std::optional<Grade> Part(Parts& parts, const Nodes& nodes);
   // How it is wrong on larger values than it meets in the model; empty if it is not.
@@ -37,6 +39,8 @@ class Examiner {
   // The nodes whose forms are still to be asked about, one for each.
   Nodes Unseen(const Parts& parts, const Nodes& nodes) const;
   bool MovesData(const CpuNode& node) const;
+  // The ops of those nodes that opexpand knows, and the target lacks.
+  Strings Unlisted(const std::vector<CpuNode>& nodes, const Target& target) const;
   void Trace(const std::string& line) const;
 
  private:

@@ -16,6 +16,13 @@ struct BackendRequest {
   std::string save_failure;       // A folder for the smallest model that the backend fails.
   std::optional<double> timeout;  // In seconds, for one question.
   std::optional<double> budget;   // In seconds, for the whole search.
+  std::string save_compiled;      // A folder for the backend's own files, which only a rewrite writes.
+};
+
+// What a backend has built from a model.
+struct CompiledFile {
+  std::string name;
+  std::string bytes;
 };
 
 // As the backend calls it, which need not be a node of the model.
@@ -52,7 +59,8 @@ struct BackendReport {
   std::string smallest_fault;
   std::string saved_failure;
 
-  bool knows_placement = false;  // If not, `on_cpu` says nothing.
+  bool knows_placement = false;        // If not, `on_cpu` says nothing.
+  std::vector<CompiledFile> compiled;  // If they were asked for, and the backend is accepted.
 
   bool accepted() const { return outcome == Outcome::kRight || outcome == Outcome::kTaken; }
 };

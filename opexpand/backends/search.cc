@@ -413,6 +413,12 @@ class Search {
                                                          : "larger values than those of the samples",
                                     grade.strain));
     }
+    if (const Strings ops = examiner_.Unlisted(grade.on_cpu, start_); !ops.empty()) {
+      report.notes.push_back(
+          Format("Target {} does not list {}, which ran on this machine's CPU. A board may fail on that.",
+                 start_.name(), Join(ops)));
+    }
+    if (!grade.fails() && !request_.save_compiled.empty()) report.compiled = examiner_.Compiled(draft->rewritten.model);
     report.questions = backend_.asked() - earlier_questions_;
     report.cached_questions = backend_.cached() - earlier_cached_;
     report.seconds = Spent();

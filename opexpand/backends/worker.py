@@ -51,6 +51,8 @@ class Question:
         self.unused_inputs: list[str] = request["unused"]
         self.output_names: list[str] = request["outputs"]
         self.on_cpu: list[tuple[str, str]] = []
+        self.wants_compiled: bool = request.get("wants_compiled", False)
+        self.compiled: list[str] = []
 
 
 def last_words(log: bytes) -> str:
@@ -71,6 +73,16 @@ def described(error: BaseException) -> str:
     return " ".join((" ".join(lines) or type(error).__name__).split())[:800]
 
 
+def hand_over(paths: list[str], folder: Path) -> list[str]:
+    names = [os.path.basename(path) for path in paths]
+    if len(set(names)) < len(names):
+        raise RuntimeError("two of its compiled files have the same name")
+    folder.mkdir()
+    for path, name in zip(paths, names):
+        shutil.copyfile(path, folder / name)
+    return names
+
+
 def answer_here(adapter: types.ModuleType, folder: Path, request: dict[str, Any]) -> None:
     import numpy
 
@@ -88,6 +100,8 @@ def answer_here(adapter: types.ModuleType, folder: Path, request: dict[str, Any]
             "counts": [len(outputs) for outputs in runs],
             "on_cpu": [[str(op), str(name)] for op, name in question.on_cpu],
         }
+        if question.wants_compiled:
+            answer["compiled"] = hand_over(question.compiled, folder / "answer" / "compiled")
     except (Exception, SystemExit) as error:
         is_passing = isinstance(error, (ImportError, MemoryError, OSError))
         answer = {"outcome": "failed" if is_passing else "rejected", "words": described(error)}
@@ -234,7 +248,7 @@ def answer_all(adapter: types.ModuleType, batch: dict[str, Any], jobs: int, cach
         is_late = time.monotonic() > deadline
         if waiting and len(running) < jobs:
             index, request = waiting.pop(0)
-            entry = cache.entry(Path(request["folder"]))
+            entry = None if request.get("wants_compiled", False) else cache.entry(Path(request["folder"]))
             answer = cache.recall(entry, Path(request["folder"])) if entry else None
             if answer or is_late:
                 yield {**(answer or {"outcome": "late", "words": "", "seconds": 0}), "index": index}

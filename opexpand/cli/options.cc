@@ -90,14 +90,15 @@ ComparisonRequest ComparisonOptions::Parse(const Graph& graph) const {
 void BackendOptions::Declare(Arguments& arguments, Use use) {
   arguments.Option("--backend", "NAME|ADAPTER.py", request_.name,
                    Format("{}: {}",
-                          use == Use::kJudging ? "Rewrite until this backend is seen to compute the model right"
-                                               : "Run the other model on this backend",
+                          use == Use::kJudging   ? "Rewrite until this backend is seen to compute the model right"
+                          : use == Use::kPlacing ? "Mark the nodes that this backend leaves to the CPU"
+                                                 : "Run the other model on this backend",
                           Join(BuiltinBackendNames())));
   arguments.Option("--backend-python", "PYTHON", request_.python,
                    Format("The interpreter that has its package (default: {})", TheHost().python));
   arguments.Option("--backend-timeout", "SECONDS", request_.timeout,
                    "How long it may take over one model (default: by the model's size)");
-  if (use == Use::kMeasuring) return;
+  if (use != Use::kJudging) return;
   arguments.Option("--backend-budget", "SECONDS", request_.budget,
                    "How long the search may take (default: at least 75 of the backend's)");
   arguments.Option("--learn", "FILE.toml", request_.learn,

@@ -40,7 +40,7 @@ class DimOptions {
 };
 
 // A command that only measures takes fewer options than one that gives a verdict.
-enum class Use { kJudging, kMeasuring };
+enum class Use { kJudging, kMeasuring, kPlacing };
 
 // How results are compared: --inputs, -i, --rtol, --atol, --ort, --ort-ops and --save-failure.
 class ComparisonOptions {

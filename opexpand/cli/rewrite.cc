@@ -121,6 +121,7 @@ class RewriteModel : public FittingCommand {
                    "Write parts for the target and for the CPU, into the folder that -o names");
     arguments.Option("--report", "FILE.json", request_.report,
                      "List what each node became, and which must stay in float32");
+    arguments.Option("--save-compiled", "DIR", save_compiled_, "Keep the backend's own file, as it was judged, there");
     arguments.Flag("--verify", verify_, "Write the result only if it computes what the original does");
     arguments.Flag("--json", json_, "Print the report, with the verification, as JSON");
   }
@@ -130,6 +131,8 @@ class RewriteModel : public FittingCommand {
                const ComparisonRequest& comparison) override {
     if (request_.output.empty()) ThrowInvalid("-o needs the name of a file");
     request_.fit = fit;
+    if (!save_compiled_.empty() && !fit.backend) ThrowInvalid("--save-compiled needs --backend");
+    if (request_.fit.backend) request_.fit.backend->save_compiled = save_compiled_;
     request_.lists_nodes = json_;
     if (!quantize_.empty()) request_.quantize = QuantizationNamed(quantize_);
     if (verify_) request_.verify = comparison;
@@ -158,6 +161,7 @@ class RewriteModel : public FittingCommand {
 
   RewriteRequest request_;
   std::string quantize_;
+  std::string save_compiled_;
   bool json_ = false;
   bool verify_ = false;
 };

@@ -13,12 +13,15 @@ class Show : public Command {
                      "Draw the graph instead: .dot, or with Graphviz .svg, .png, .pdf");
     dims_.Declare(arguments, "Fix a named dim, or carry its bounds through the model");
     arguments.Flag("--ranges", ranges_, "List the numbers that each value may hold, and what it is used as");
+    arguments.Flag("--all-nodes", all_nodes_, "Draw each node of a large model, and not its blocks");
+    backend_.Declare(arguments, Use::kPlacing);
     extensions_.Declare(arguments);
   }
 
   ExitCode Run() override {
     const std::unique_ptr<const Toolkit> toolkit = extensions_.MakeToolkit();
-    const std::string text = toolkit->ShowModel({toolkit->Load(path_), path_}, {dims_.Parse(), picture_, ranges_});
+    const std::string text = toolkit->ShowModel({toolkit->Load(path_), path_},
+                                                {dims_.Parse(), picture_, ranges_, all_nodes_, backend_.Parse()});
     if (picture_.empty()) PrintLine(text);
     return ExitCode::kDone;
   }
@@ -27,6 +30,8 @@ class Show : public Command {
   std::string path_;
   std::string picture_;
   bool ranges_ = false;
+  bool all_nodes_ = false;
+  BackendOptions backend_;
   DimOptions dims_;
   ExtensionOptions extensions_;
 };

@@ -34,6 +34,7 @@ constexpr Pass kPipeline[] = {
     {"fold-emitted", passes::FoldEmitted},
     {"simplify-emitted", passes::Simplify},
     {"restore-units", passes::RestoreUnits},
+    {"pin-layouts", passes::PinLayouts},
     {"safe-names", passes::MakeNamesSafe},
 };
 

@@ -31,6 +31,7 @@ bool LegaliseFitted(RewriteState& state);
 bool CleanUp(RewriteState& state);
 bool FoldEmitted(RewriteState& state);
 bool RestoreUnits(RewriteState& state);
+bool PinLayouts(RewriteState& state);
 bool MakeNamesSafe(RewriteState& state);
 }  // namespace passes
 

@@ -30,6 +30,7 @@ BackendRequest BackendOf(const Object& options) {
   Read(options, "backend_python", backend.python);
   Read(options, "learn", backend.learn);
   Read(options, "save_failure", backend.save_failure);
+  Read(options, "save_compiled", backend.save_compiled);
   Read(options, "backend_timeout", backend.timeout);
   Read(options, "backend_budget", backend.budget);
   return backend;

@@ -6,6 +6,7 @@
 
 #include "opexpand/ir/error.h"
 #include "opexpand/ir/graph.h"
+#include "opexpand/ops/queries.h"
 #include "opexpand/target/op_limits.h"
 
 namespace opexpand {
@@ -246,6 +247,14 @@ bool HasEqualBatches(const Call& call) {
                            }));
 }
 
+bool HasEqualShapes(const Call& call) { return !BroadcastsImplicitly(call); }
+
+bool HasOneWholeInput(const Call& call) {
+  return std::ranges::any_of(call.inputs, [&](const Abstract* input) {
+    return input != nullptr && ProvablyEqual(input->shape.element_count(), call.Output(0).shape.element_count());
+  });
+}
+
 bool HasWholeLastInput(const Call& call) {
   const Shape& last = call.inputs.back()->shape;
   return last.element_count().Is(1) || ProvablyEqual(last.element_count(), call.Output(0).shape.element_count()) ||
@@ -315,6 +324,7 @@ constexpr Condition kConditions[] = {
     {"constant_scales_or_all_axes", HasConstantScalesOrAllAxes, "scales that are not constant must cover all axes"},
     {"equal_batches", HasEqualBatches, "the second factor must be a matrix, or have the batch axes of the first"},
     {"equal_pads", HasEqualPads, "all pads must be the same"},
+    {"equal_shapes", HasEqualShapes, "its inputs must have one shape"},
     {"exact_scales", HasExactScales, "each scale must give a whole size"},
     {"fixed_loop_shapes", HasFixedLoopShapes, "carried shapes and the length of scan outputs must be fixed"},
     {"fractional_exponent", HasFractionalExponent, "the exponent must be a constant that is not whole"},
@@ -327,6 +337,7 @@ constexpr Condition kConditions[] = {
     {"lower_case_einsum", IsLowerCaseEinsum, "the equation must have no capital letter"},
     {"nearly_symmetric_pads", HasNearlySymmetricPads, "the pad after an axis must be that before it, or 1 more"},
     {"no_vectors", HasNoVectors, "no input may have rank 1"},
+    {"one_whole_input", HasOneWholeInput, "one input must be as large as the result"},
     {"ordered_bounds", HasOrderedBounds, "min must not exceed max"},
     {"pads_within_axes", HasPadsWithinAxes, "each pad must be less than the fixed size of its axis"},
     {"plain_einsum", IsPlainEinsum, "the equation must have no ellipsis, diagonal or broadcast"},

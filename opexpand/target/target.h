@@ -31,6 +31,7 @@ struct GraphDemands {
   bool empty_tensors = true;      // Whether a computed tensor may have an axis of size 0.
   bool external_data = true;      // Whether it reads weights from a file beside the model.
   bool casts_byte_inputs = true;  // If not, a DequantizeLinear makes floats of an input of uint8.
+  bool pinned_layouts = false;    // An Identity keeps a converter from transposing an input or output.
 };
 
 // What is known of one exact form of a node. It outranks what the target says of the op.

@@ -258,6 +258,7 @@ class TargetReader {
                      "prefer",
                      "safe_names",
                      "boundary_types",
+                     "pinned_layouts",
                      "empty_tensors",
                      "external_data",
                      "computed_outputs", "casts_byte_inputs", "computes_in", "fused_rules", "quantization"});
@@ -288,6 +289,7 @@ class TargetReader {
     Read(file, "safe_names", target.demands_.safe_names);
     Read(file, "computed_outputs", target.demands_.computed_outputs);
     Read(file, "casts_byte_inputs", target.demands_.casts_byte_inputs);
+    Read(file, "pinned_layouts", target.demands_.pinned_layouts);
     Read(file, "empty_tensors", target.demands_.empty_tensors);
     Read(file, "external_data", target.demands_.external_data);
     std::optional<DTypeSet> boundary_types = target.demands_.boundary_types;

@@ -24,6 +24,10 @@ void Consultation::Protect(InputFiles& files, const Target& target) const {
       files.Protect(fs::path(wishes_.save_failure) / name);
     }
   }
+  if (std::error_code error;
+      fs::exists(wishes_.save_compiled, error) && !fs::is_directory(wishes_.save_compiled, error)) {
+    ThrowInvalid("--save-compiled names a folder, which {} is not", wishes_.save_compiled);
+  }
   if (wishes_.learn.empty()) return;
   if (!HasExtension(wishes_.learn, ".toml")) {
     ThrowInvalid("--learn takes a name that ends in .toml, not '{}'", wishes_.learn);

@@ -12,6 +12,7 @@
 #include "opexpand/toolkit/assessment.h"
 #include "opexpand/toolkit/command_text.h"
 #include "opexpand/toolkit/comparison.h"
+#include "opexpand/toolkit/compiled_files.h"
 #include "opexpand/toolkit/consultation.h"
 #include "opexpand/toolkit/diagnosis.h"
 #include "opexpand/toolkit/input_files.h"
@@ -157,6 +158,7 @@ void WriteFiles(RewriteReport& report, const RewriteRequest& request, const std:
       report.warnings.push_back(
           Format("{} does not use {}; delete what no other model needs", request.output, Join(unused)));
     }
+    AddCompiled(report, request, files);
     if (!learnt_target.empty()) files.Add(LearnPath(request.fit), learnt_target);
     if (!request.report.empty()) files.Add(request.report, ToJson(report) + "\n");
     files.Sync();
@@ -248,6 +250,7 @@ RewriteReport Toolkit::RewriteModel(const Subject& model, const RewriteRequest& 
     report.backend = std::move(fitted.report);
     if (!LearnPath(request.fit).empty()) learnt_target = consultation->TargetFile(fitted.lessons, target);
   });
+  ProtectFromCompiled(files, report, request);
   report.kept_wide = prepared.kept_wide;
   if (quantized) {
     report.quantization = std::move(quantized->report);

@@ -1,7 +1,9 @@
 // The commands that show what there is: a model, the rules and the targets.
 #include <algorithm>
 
+#include "opexpand/formats/chain_folder.h"
 #include "opexpand/formats/model_file.h"
+#include "opexpand/toolkit/cpu_marks.h"
 #include "opexpand/toolkit/input_files.h"
 #include "opexpand/toolkit/picture.h"
 #include "opexpand/toolkit/preparation.h"
@@ -39,9 +41,15 @@ std::string Toolkit::ShowModel(const Subject& model, const ShowRequest& request)
   ApplyDims(bounded, request.dims);
   const Model inferred = NamingFile(model.path, [&] { return Inferred(bounded); });
   if (request.ranges && !request.picture.empty()) ThrowInvalid("--ranges can't go with -o");
+  if (request.picture.empty() && (request.backend || request.all_nodes)) {
+    ThrowInvalid("--backend and --all-nodes need -o");
+  }
   if (request.ranges) return RangesText(inferred.graph, context());
   if (request.picture.empty()) return ModelText(inferred, /*whole=*/false);
-  WritePicture(inferred.graph, request.picture);
+  DrawingOptions drawing = {.all_nodes = request.all_nodes};
+  if (IsChainFolder(model.path)) MarkCpuParts(ReadChain(model.path, ops_), drawing);
+  if (request.backend) MarkFallbacks(inferred, *request.backend, drawing);
+  WritePicture(inferred.graph, drawing, request.picture);
   return "";
 }
 

@@ -24,13 +24,13 @@ void RunDot(const Strings& command) {
 
 }  // namespace
 
-void WritePicture(const Graph& graph, const std::string& path) {
-  if (HasExtension(path, ".dot")) return WriteWholeFile(path, GraphvizText(graph));
+void WritePicture(const Graph& graph, const DrawingOptions& options, const std::string& path) {
+  if (HasExtension(path, ".dot")) return WriteWholeFile(path, GraphvizText(graph, options));
   constexpr std::array<std::string_view, 3> kEndings = {".svg", ".png", ".pdf"};
   const auto* ending = std::ranges::find_if(kEndings, [&](std::string_view each) { return HasExtension(path, each); });
   if (ending == kEndings.end()) ThrowInvalid("{}: a picture's name must end in .dot, .svg, .png or .pdf", path);
   const TemporaryFolder folder;
-  WriteWholeFile(folder.File("graph.dot"), GraphvizText(graph));
+  WriteWholeFile(folder.File("graph.dot"), GraphvizText(graph, options));
   RunDot({"dot", Format("-T{}", ending->substr(1)), "-o", folder.File("picture"), folder.File("graph.dot")});
   WriteWholeFile(path, MappedFile(folder.File("picture")).text());
 }

@@ -41,6 +41,8 @@ Json BackendJson(const BackendReport& report) {
   constexpr auto kOutcomes = std::to_array<const char*>({"right", "taken", "wrong", "rejected"});
   Json on_cpu = Json::array();
   for (const auto& [op, name] : report.on_cpu) on_cpu.push_back({{"op", op}, {"name", name}});
+  Strings compiled;
+  for (const CompiledFile& file : report.compiled) compiled.push_back(file.name);
   return {{"name", report.backend},
           {"outcome", kOutcomes.at(static_cast<size_t>(report.outcome))},
           {"fault", report.fault},
@@ -50,6 +52,7 @@ Json BackendJson(const BackendReport& report) {
           {"largest_error", report.largest_error},
           {"on_cpu", on_cpu},
           {"knows_placement", report.knows_placement},
+          {"compiled", compiled},
           {"notes", report.notes},
           {"questions", report.questions},
           {"cached_questions", report.cached_questions},

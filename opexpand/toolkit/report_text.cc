@@ -137,6 +137,7 @@ std::string ToString(const BackendReport& report) {
   lines.push_back(Format("  {} ({} from the cache) took it {}, and taught the target {}.",
                          Count(report.questions, "question"), report.cached_questions, Duration(report.seconds),
                          Count(std::ssize(report.lessons), "thing")));
+  for (const CompiledFile& file : report.compiled) lines.push_back(Format("  It has built {}.", file.name));
   for (const std::string& note : report.notes) lines.push_back("  " + note);
   if (report.accepted()) return Join(lines, "\n");
   constexpr int64_t kMostShownLines = 60;

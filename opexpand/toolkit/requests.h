@@ -137,8 +137,10 @@ struct BenchRequest {
 
 struct ShowRequest {
   NamedBounds dims;
-  std::string picture;  // A file to draw into, in the place of the text.
-  bool ranges = false;  // List the interval and the role of each value, in the place of the text.
+  std::string picture;                    // A file to draw into, in the place of the text.
+  bool ranges = false;                    // List the interval and the role of each value, in the place of the text.
+  bool all_nodes = false;                 // Draw each node even of a large model, and not its blocks.
+  std::optional<BackendRequest> backend;  // Tells which nodes the picture marks as the CPU's.
 };
 
 }  // namespace opexpand

@@ -91,11 +91,22 @@ class RewriteOptions(CheckOptions, total=False):
     quantize: str
     split: bool
     report: Path
+    save_compiled: Path
 
 
 # A flag that may be repeated has its own spelling as a keyword too.
 _FLAGS = {"dim": "dims", "shape": "shapes", "plugin": "plugins", "input": "inputs", "from": "from_"}
-_PATHS = ("ort", "save_failure", "backend", "backend_python", "learn", "dump_passes", "output", "report")
+_PATHS = (
+    "ort",
+    "save_failure",
+    "backend",
+    "backend_python",
+    "learn",
+    "dump_passes",
+    "output",
+    "report",
+    "save_compiled",
+)
 _LISTS = ("rules", "plugins", "ort_ops", "expand", "keep", "from_", "to", "pixels")
 _MAPPINGS = ("dims", "shapes", "const", "convert")
 
@@ -136,6 +147,8 @@ def resolve(given: Mapping[str, Any], known: type, target: Any = "") -> SimpleNa
     options |= {name: [os.fspath(each) for each in as_list(options[name])] for name in _LISTS}
     options |= {name: dict(options[name] or {}) for name in _MAPPINGS}
     resolved = SimpleNamespace(**options, target=os.fspath(target), inputs_path="")
+    if resolved.save_compiled and not resolved.backend:
+        raise TypeError("save_compiled needs a backend")
     resolved.backend_python = resolved.backend_python or sys.executable
     resolved.dims = {name: size if isinstance(size, Sequence) else (size, size) for name, size in resolved.dims.items()}
     resolved.const = {name: _constant(value) for name, value in resolved.const.items()}

@@ -66,6 +66,43 @@ class Scripted(BackendTest):
         self.assertEqual(self.ops(), ["Tanh", "Softsign", "Neg", "Abs", "Sin"])
         self.assertEqual(self.rewrite({"Erf": "lie"})["cached_questions"], 0)
 
+    def test_the_compiled_file_is_that_of_the_written_model_also_with_a_warm_cache(self):
+        os.environ["COMPILES"] = "soundly"
+        for folder in ("cold", "warm/inner"):
+            self.assertEqual(self.rewrite({"Softsign": "lie"}, "--save-compiled", folder)["compiled"], ["model.ops"])
+            self.assertEqual((self.folder / folder / "model.ops").read_text().split(), self.ops())
+        self.assertNotIn("Softsign", self.ops())
+
+    def test_each_part_of_a_split_has_its_compiled_file(self):
+        os.environ.update(COMPILES="soundly", FAULTS=json.dumps({"Atan": "reject"}))
+        self.write("three.onnx", parse("g (float[8] x) => (float[8] y) { a = Relu(x) b = Atan(a) y = Neg(b) }"))
+        target = self.write("t.toml", 'format = 1\nops = ["Relu", "Neg"]\n')
+        self.succeed(
+            "rewrite", "three.onnx", "-o", "parts", "--split", "--target", target, *SCRIPTED, "--save-compiled", "built"
+        )
+        built = {name: text for name, text in self.files().items() if name.startswith("built")}
+        self.assertEqual(built, {"built/0-target/model.ops": b"Relu", "built/2-target/model.ops": b"Neg"})
+
+    def test_nothing_is_written_without_a_compiled_file_that_is_right(self):
+        before = self.files()
+        self.expect_refusal(self.arguments({}, "--save-compiled", "built"), 2, "builds no file")
+        os.environ["COMPILES"] = "lie"
+        self.expect_refusal(self.arguments({}, "--save-compiled", "built"), 1, "as backend", "wrong values")
+        os.environ["COMPILES"] = "soundly"
+        self.expect_refusal(self.arguments({}, "--save-compiled", self.model), 2, "names a folder")
+        self.expect_refusal(self.arguments({}, "--save-compiled", ".", "--report", "model.ops"), 2, "would write")
+        self.expect_refusal(
+            ["rewrite", self.model, "-o", "o.onnx", "--target", "core", "--save-compiled", "b"], 2, "needs --backend"
+        )
+        self.assertEqual(self.files(), before)
+
+    def test_an_unlisted_op_on_the_cpu_gets_a_note(self):
+        self.write(self.model, parse("g (float[8] x) => (float[8] y) { y = Atan(x) }"))
+        for listed, notes in (("Relu", 1), ("Atan", 0)):
+            target = self.write("t.toml", f'format = 1\nops = ["{listed}"]\n')
+            report = self.rewrite({"Atan": "cpu"}, "--target", target)
+            self.assertEqual(sum("does not list Atan" in note for note in report["notes"]), notes)
+
     def test_an_op_that_fails_in_any_way_is_expanded(self):
         for fault, words in {"lie": "wrong", "reject": "no kernel", "crash": "SIGABRT", "flood": "flooded"}.items():
             with self.subTest(fault):

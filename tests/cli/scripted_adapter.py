@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -43,6 +44,10 @@ def ask(question):
             met.add(FAULTS.get(feature))
         if FAULTS.get(node.op_type) == "cpu":
             question.on_cpu.append((node.op_type, node.name))
+    if "COMPILES" in os.environ:
+        Path("model.ops").write_text(" ".join(node.op_type for node in model.graph.node))
+        question.compiled.append("model.ops")
+        met.add(os.environ["COMPILES"] if question.wants_compiled else None)
     if PRECISION == "none":
         return None
     session = onnxruntime.InferenceSession(question.model)

@@ -58,6 +58,15 @@ class Rewrite(Test):
         onnx.save(second, self.folder / "second.onnx")
         self.assertTrue(opexpand.check(first, "qnn", then=self.folder / "second.onnx", **options))
 
+    def test_nms_can_be_padded(self):
+        model = parse(
+            "g (float[1,5,4] b, float[1,2,5] s, int64 k) => (int64[n,3] y) { y = NonMaxSuppression(b, s, k) }"
+        )
+        padded = opexpand.rewrite(model, "qnn", pad_nms=3, const={"k": 9}, verify=True)
+        self.assertEqual([output.name for output in padded.graph.output], ["y", "y_count"])
+        with self.assertRaisesRegex(TypeError, "needs a backend"):
+            opexpand.rewrite(GELU, "core", save_compiled=self.folder)
+
     def test_the_interface_can_be_changed(self):
         model = parse(
             "g (float[n,4] x, float k, int64[1] at) => (float[n,1] y) { a = Mul(x, k)  "

@@ -28,10 +28,11 @@ def to_mnn(array: Any) -> Any:
 
 
 def ask(question: Any) -> list[Any]:
-    _tools.mnnconvert(["", "-f", "ONNX", "--modelFile", question.model, "--MNNModel", "out.mnn", "--bizCode", "none"])
-    if not os.path.isfile("out.mnn"):
+    _tools.mnnconvert(["", "-f", "ONNX", "--modelFile", question.model, "--MNNModel", "model.mnn", "--bizCode", "none"])
+    if not os.path.isfile("model.mnn"):
         raise RuntimeError("the converter wrote nothing")
-    module = MNN.nn.load_module_from_file("out.mnn", list(question.samples[0]), question.output_names, thread_num=1)
+    question.compiled.append("model.mnn")
+    module = MNN.nn.load_module_from_file("model.mnn", list(question.samples[0]), question.output_names, thread_num=1)
     runs = []
     for sample in question.samples:
         results = module.forward([to_mnn(array) for array in sample.values()])

@@ -67,5 +67,6 @@ def ask(question: Any) -> list[Any]:
         setattr(net.opt, option, False)
     if net.load_param("model.ncnn.param") != 0 or net.load_model("model.ncnn.bin") != 0:
         raise RuntimeError("ncnn can't load what pnnx wrote")
+    question.compiled += ["model.ncnn.param", "model.ncnn.bin"]
     usage = Path("model_ncnn.py").read_text().splitlines()
     return [run(net, usage, sample, question.unused_inputs) for sample in question.samples]

@@ -17,7 +17,11 @@ PARALLEL = True
 
 def ask(question: Any) -> list[Any]:
     settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
-    compiled = openvino.Core().compile_model(question.model, "CPU", settings)
+    core = openvino.Core()
+    if question.wants_compiled:
+        openvino.save_model(core.read_model(question.model), "model.xml", compress_to_fp16=False)
+        question.compiled += ["model.xml", "model.bin"]
+    compiled = core.compile_model("model.xml" if question.wants_compiled else question.model, "CPU", settings)
     known = {name for port in compiled.inputs for name in port.get_names()}
     runs = []
     for sample in question.samples:

@@ -6,6 +6,7 @@ OPEXPAND_QNN_SOC and OPEXPAND_QNN_HTP choose the provider's soc_model and htp_ar
 
 from __future__ import annotations
 
+import glob
 import os
 from typing import Any
 
@@ -29,6 +30,10 @@ def ask(question: Any) -> list[Any]:
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = 1
     settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    if question.wants_compiled:
+        os.mkdir("context")
+        settings.add_session_config_entry("ep.context_enable", "1")
+        settings.add_session_config_entry("ep.context_file_path", "context/model_ctx.onnx")
     settings.add_provider_for_devices(
         [device for device in onnxruntime.get_ep_devices() if device.ep_name == PROVIDER],
         {
@@ -42,4 +47,5 @@ def ask(question: Any) -> list[Any]:
     for partition in session.get_provider_graph_assignment_info():
         if partition.ep_name != PROVIDER:
             question.on_cpu += [(node.op_type, node.name) for node in partition.get_nodes()]
+    question.compiled += sorted(glob.glob("context/*"))
     return [session.run(None, sample) for sample in question.samples]

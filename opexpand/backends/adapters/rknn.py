@@ -46,6 +46,7 @@ def ask(question: Any) -> list[Any]:
     require("load_onnx", toolkit.load_onnx(question.model))
     require("build", toolkit.build(do_quantization=False))
     require("export_rknn", toolkit.export_rknn("model.rknn"))
+    question.compiled.append("model.rknn")
     for op, name in re.findall(r"\] \d+ +(\w+) +\w+ +CPU .* \w+:(\S*) *$", read_log(), re.M):
         if op not in ("InputOperator", "OutputOperator"):
             question.on_cpu.append((op, name))

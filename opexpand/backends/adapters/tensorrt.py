@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
+from pathlib import Path
 from typing import Any
 
 PACKAGES = ("tensorrt", "tensorrt_rtx", "tensorrt_rtx_bindings")
@@ -43,5 +44,9 @@ def ask(question: Any) -> None:
         raise RuntimeError("; ".join(parser.get_error(index).desc() for index in range(parser.num_errors)))
     config = builder.create_builder_config()
     cover_samples(builder, network, config, question.samples)
-    if builder.build_serialized_network(network, config) is None:
+    engine = builder.build_serialized_network(network, config)
+    if engine is None:
         raise RuntimeError("no engine was built")
+    if question.wants_compiled:
+        Path("model.engine").write_bytes(engine)
+        question.compiled.append("model.engine")
