@@ -80,7 +80,8 @@ struct MatterAnalysis {
   Fact Start(const Graph& graph, ValueId id, bool in_body) const {
     const Fill& fill = (*fills.at(&graph))[id];
     if (fill.size > 2 * FiniteMaskFill(DType::kFloat16)) return 1;
-    return static_cast<char>(!fill.only_hides && !in_body && std::ranges::count(graph.outputs, id, &GraphOutput::value) > 0);
+    return static_cast<char>(!fill.only_hides && !in_body &&
+                             std::ranges::count(graph.outputs, id, &GraphOutput::value) > 0);
   }
   static Fact Join(Fact a, Fact b, int /*round*/) { return std::max(a, b); }
 
@@ -104,7 +105,8 @@ struct MatterAnalysis {
       // Any other factor than a mask's would overflow float32 too.
       const auto is_gate = [&](ValueId other) {
         const Interval& factor = (*intervals.at(&graph))[other];
-        return (factor.whole && factor.largest() <= 1) || (own[input].largest >= kNearFloat32Limit && !graph.value(other).abstract.constant);
+        return (factor.whole && factor.largest() <= 1) ||
+               (own[input].largest >= kNearFloat32Limit && !graph.value(other).abstract.constant);
       };
       return !std::ranges::all_of(others, is_gate);
     }

@@ -7,10 +7,10 @@
 namespace opexpand::inline internal {
 
 struct Fill {
-  double size = 0;        // The most that its fills add up to, once each is cut to FiniteMaskFill() of float16.
-  double largest = 0;     // Of the fills as they are.
+  double size = 0;         // The most that its fills add up to, once each is cut to FiniteMaskFill() of float16.
+  double largest = 0;      // Of the fills as they are.
   bool only_hides = true;  // They are negative.
-  bool matters = false;   // Something that reads it tells one huge number from another.
+  bool matters = false;    // Something that reads it tells one huge number from another.
 
   bool is_harmless() const { return size > 0 && !matters; }
   bool operator==(const Fill&) const = default;

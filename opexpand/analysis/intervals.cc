@@ -27,7 +27,8 @@ Interval InType(const Interval& bounds, DType dtype) {
   if (bounds.empty() || std::isnan(bounds.low) || std::isnan(bounds.high)) return all;
   if (IsFloat(dtype)) return {-RoundedUp(-bounds.low, dtype), RoundedUp(bounds.high, dtype), bounds.whole};
   // Beyond its type, an integer wraps around.
-  return bounds.low >= all.low && bounds.high <= all.high ? Interval{std::floor(bounds.low), std::ceil(bounds.high)} : all;
+  return bounds.low >= all.low && bounds.high <= all.high ? Interval{std::floor(bounds.low), std::ceil(bounds.high)}
+                                                          : all;
 }
 
 Interval OfElements(const Dims& elements) {
@@ -95,7 +96,8 @@ struct IntervalAnalysis {
     const Intervals results = is_linked ? Intervals() : IntervalsOf(graph.CallOf(node), inputs, unfolding);
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       const ValueId output = node.outputs[i];
-      if (output != kNoValue) facts[output] = is_linked ? InType(facts[output], graph.value(output).abstract.dtype) : results[i];
+      if (output != kNoValue)
+        facts[output] = is_linked ? InType(facts[output], graph.value(output).abstract.dtype) : results[i];
     }
   }
 

@@ -49,7 +49,9 @@ struct RoleAnalysis {
   static constexpr bool kForwards = false;
 
   static Fact Start(const Graph& /*graph*/, ValueId /*id*/, bool /*in_body*/) { return {}; }
-  static Fact Join(const Fact& a, const Fact& b, int /*round*/ = 0) { return {std::max(a.kind, b.kind), std::max(a.rows, b.rows)}; }
+  static Fact Join(const Fact& a, const Fact& b, int /*round*/ = 0) {
+    return {std::max(a.kind, b.kind), std::max(a.rows, b.rows)};
+  }
 
   void Step(const Graph& graph, const Node& node, GraphFacts<Fact>& facts) const {
     if (node.op.Is(kReadsOnlyShape) || node.op.HasSubgraphs()) return;

@@ -16,7 +16,9 @@ struct ArithmeticOutlook {
 
 ArithmeticOutlook OutlookOf(const Remedied& remedied, const Context& context);
 
-// Runs the rewritten model with each op rounded, beside itself in float32. `on_cpu` are nodes that it leaves as they are.
-ArithmeticReport CheckArithmetic(const Model& rewritten, const Target& target, const ArithmeticOutlook& outlook, const Labels& on_cpu, const Lab& lab);
+// Runs the rewritten model with each op rounded, beside itself in float32. `on_cpu` are nodes that it leaves as they
+// are.
+ArithmeticReport CheckArithmetic(const Model& rewritten, const Target& target, const ArithmeticOutlook& outlook,
+                                 const Labels& on_cpu, const Lab& lab);
 
 }  // namespace opexpand::inline internal

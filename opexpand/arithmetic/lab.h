@@ -25,8 +25,8 @@ struct Lab {
 
   Compiler compiler(bool fuse) const;
   void Trace(const std::string& line) const {
- if (trace) trace(line);
-}
+    if (trace) trace(line);
+  }
   void Announce(std::string_view activity, size_t done = 0, size_t total = 0) const {
     if (progress) progress(activity, done, total);
   }

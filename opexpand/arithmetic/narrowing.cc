@@ -25,7 +25,8 @@ bool KeepDigitsAround(const Mishap& mishap, const Graph& graph, std::map<ValueId
 
 }  // namespace
 
-NarrowedModel ConvertModel(const Model& model, const TypeMap& types, const Target& target, const RewriteOptions& options, const Lab& lab) {
+NarrowedModel ConvertModel(const Model& model, const TypeMap& types, const Target& target,
+                           const RewriteOptions& options, const Lab& lab) {
   // Float16 gives 50 dB and more where nothing is amiss.
   constexpr double kWorthMendingDb = 30;
   constexpr int kMostRounds = 4;
@@ -53,14 +54,16 @@ NarrowedModel ConvertModel(const Model& model, const TypeMap& types, const Targe
     result.kept = std::move(converted.kept);
     if (narrowing == types.end()) return result;
 
-    const TrialResult trial = RunTrial(graph, runs.samples, runs.watched, result.model, std::max(kWorthMendingDb, lab.min_snr_db), lab);
+    const TrialResult trial =
+        RunTrial(graph, runs.samples, runs.watched, result.model, std::max(kWorthMendingDb, lab.min_snr_db), lab);
     bool has_news = false;
     for (const Mishap& mishap : trial.mishaps) has_news |= KeepDigitsAround(mishap, graph, delicate);
     if (has_news && round < kMostRounds) {
       evidence.roles = TraceRoles(graph, evidence.unfolding, delicate);
       continue;
     }
-    ArithmeticReport report = {.dtype = narrowing->second, .remedies = std::move(source.remedies), .assumption = AssumptionText(graph, runs)};
+    ArithmeticReport report = {
+        .dtype = narrowing->second, .remedies = std::move(source.remedies), .assumption = AssumptionText(graph, runs)};
     JudgeTrial(trial, runs.seen.are_given, lab.min_snr_db, report);
     result.report = std::move(report);
     return result;

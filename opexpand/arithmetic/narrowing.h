@@ -12,6 +12,7 @@ struct NarrowedModel {
   std::optional<ArithmeticReport> report;  // If floats became narrower.
 };
 
-NarrowedModel ConvertModel(const Model& model, const TypeMap& types, const Target& target, const RewriteOptions& options, const Lab& lab);
+NarrowedModel ConvertModel(const Model& model, const TypeMap& types, const Target& target,
+                           const RewriteOptions& options, const Lab& lab);
 
 }  // namespace opexpand::inline internal

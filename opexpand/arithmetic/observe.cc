@@ -35,7 +35,10 @@ void ObserveGiven(const Model& model, const Lab& lab, SampleRuns& runs) {
   std::optional<Error> misfit;
   lab.for_each_given(model.graph, [&](Sample sample) {
     lab.Announce(Format("Running sample {}", runs.count + runs.left_out + 1));
-    Watched watched = {.refusal = Try([&] { CheckInputs(model, sample.inputs); return Feeds(); }).refusal};
+    Watched watched = {.refusal = Try([&] {
+                                    CheckInputs(model, sample.inputs);
+                                    return Feeds();
+                                  }).refusal};
     if (!watched.refusal) watched = watcher.Watch(sample.inputs);
     if (!watched.refusal) return Add(model.graph, std::move(sample), std::move(watched), runs);
     ++runs.left_out;
@@ -68,7 +71,8 @@ void ObserveSeeded(const Model& model, const Lab& lab, SampleRuns& runs) {
     lab.Announce(Format("Running seeded sample {}", index + 1));
     std::optional<SoughtSample> sought = source.Seek({UsualStyle(index)});
     if (sought && sought->reference.refusal) runs.why_none = sought->reference.refusal->what();
-    if (sought && !sought->reference.refusal) Add(model.graph, std::move(sought->sample), std::exchange(latest, {}), runs);
+    if (sought && !sought->reference.refusal)
+      Add(model.graph, std::move(sought->sample), std::exchange(latest, {}), runs);
   }
 }
 
@@ -85,11 +89,12 @@ AssumedInputs MasksOf(const Graph& graph, const Observations& seen) {
   return masks;
 }
 
-
 SampleRuns Observe(const Model& model, const Lab& lab) {
-  SampleRuns runs = {{.largest = std::vector<double>(model.graph.value_count(), -1), .are_given = bool{lab.for_each_given}}};
+  SampleRuns runs = {
+      {.largest = std::vector<double>(model.graph.value_count(), -1), .are_given = bool{lab.for_each_given}}};
   if (lab.runs_models && runs.seen.are_given) {
- ObserveGiven(model, lab, runs); } else if (lab.runs_models) {
+    ObserveGiven(model, lab, runs);
+  } else if (lab.runs_models) {
     try {
       ObserveSeeded(model, lab, runs);
     } catch (const Overdue&) {
@@ -108,13 +113,17 @@ std::string AssumptionText(const Graph& graph, const SampleRuns& runs) {
   for (const GraphInput& input : graph.inputs) {
     const GraphValue& value = graph.value(input.value);
     if (IsFloat(value.abstract.dtype)) largest = std::max(largest, runs.seen.LargestOf(input.value).value_or(0));
-    if (runs.seen.masks.contains(input.value) && value.abstract.dtype != DType::kBool) masks.push_back(Format("'{}'", value.name));
+    if (runs.seen.masks.contains(input.value) && value.abstract.dtype != DType::kBool)
+      masks.push_back(Format("'{}'", value.name));
   }
   std::string text = runs.count == 0 ? Format("its values fit, though it could not be run ({})", runs.why_none)
-                                     : Format("other inputs lead to values like those of the {} samples", runs.seen.are_given ? "given" : "seeded");
-  if (runs.count > 0 && runs.left_out > 0) text += Format(" (without {} that it refuses; {})", runs.left_out, runs.why_none);
+                                     : Format("other inputs lead to values like those of the {} samples",
+                                              runs.seen.are_given ? "given" : "seeded");
+  if (runs.count > 0 && runs.left_out > 0)
+    text += Format(" (without {} that it refuses; {})", runs.left_out, runs.why_none);
   if (largest > 0) text += Format(", whose floats reach {:.3g}", largest);
-  if (!masks.empty()) text += Format(", and that {} {} only 0 and 1", Join(masks), masks.size() == 1 ? "holds" : "hold");
+  if (!masks.empty())
+    text += Format(", and that {} {} only 0 and 1", Join(masks), masks.size() == 1 ? "holds" : "hold");
   return Format("It is assumed that {}{}.", text, runs.seen.are_given ? "" : "; give real ones with --inputs");
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "opexpand/expander/lower.h"
+#include "opexpand/expander/rule.h"
 #include "opexpand/expander/unfold.h"
 #include "opexpand/ops/scaling.h"
 #include "opexpand/passes/lazy_patch.h"
@@ -10,7 +11,6 @@
 #include "opexpand/precision/hazards.h"
 #include "opexpand/precision/rescale.h"
 #include "opexpand/surgery/cutting.h"
-#include "opexpand/expander/rule.h"
 
 namespace opexpand::inline internal {
 
@@ -27,7 +27,8 @@ class WideOpFuser {
       if (!hazards) hazards = TraceHazards({graph, UnfoldingBy(context_)}, {{DType::kFloat32, DType::kFloat16}});
       const auto grows = [&](NodeId id) { return DegreeOf(graph.CallOf(graph.node(id))) > 1; };
       const auto is_wide = [&](NodeId id) { return (*hazards)[graph.node(id).outputs[0]].is_wide(); };
-      return std::ranges::any_of(nodes, grows) && std::ranges::any_of(nodes, is_wide) && (ReachesLegality(patch) || IsSpeltBetter(patch));
+      return std::ranges::any_of(nodes, grows) && std::ranges::any_of(nodes, is_wide) &&
+             (ReachesLegality(patch) || IsSpeltBetter(patch));
     };
     FuseIf(rewriter, approves, fusions);
   }
@@ -50,9 +51,12 @@ class WideOpFuser {
 
   bool IsSpeltBetter(const Graph& patch) const {
     const auto is_better = [&](const Rule* rule) {
-      return (rule->bears_float16 && target_.computes_in() == DType::kFloat16) || std::ranges::count(target_.preferred_rules(), rule->id()) > 0;
+      return (rule->bears_float16 && target_.computes_in() == DType::kFloat16) ||
+             std::ranges::count(target_.preferred_rules(), rule->id()) > 0;
     };
-    return std::ranges::any_of(patch.nodes(), [&](const Node& node) { return std::ranges::any_of(context_.rules.RulesFor(node.op.name()), is_better); });
+    return std::ranges::any_of(patch.nodes(), [&](const Node& node) {
+      return std::ranges::any_of(context_.rules.RulesFor(node.op.name()), is_better);
+    });
   }
 
   const Target& target_;
@@ -66,10 +70,12 @@ void FuseWideOps(Remedied& remedied, const Target& target, std::optional<int> op
   if (!MayFuse(model.graph, context)) return;
   const int first = opset.value_or(std::clamp(model.opset, kOldestOpset, target.opset_ceiling()));
   WideOpFuser fuser(target, first, opset.value_or(target.opset_ceiling()), context);
-  remedied.is_changed = RewriteThroughout(model.graph, context, [&](Rewriter& rewriter) { fuser.Run(rewriter, remedied.fusions); });
+  remedied.is_changed =
+      RewriteThroughout(model.graph, context, [&](Rewriter& rewriter) { fuser.Run(rewriter, remedied.fusions); });
   if (fuser.opset() == first) return;
   model.opset = fuser.opset();
-  remedied.remedies.push_back(Format("the opset rises from {} to {}, for fused ops that are wide inside", first, model.opset));
+  remedied.remedies.push_back(
+      Format("the opset rises from {} to {}, for fused ops that are wide inside", first, model.opset));
 }
 
 }  // namespace
@@ -78,7 +84,10 @@ Remedied RemedyForFloat16(const Model& model, const Target& target, const Rewrit
   const Context& context = lab.context;
   Remedied remedied = {model};
   Graph& graph = remedied.model.graph;
-  graph = Lower(graph, context, {.legality = [](const Call&) { return std::nullopt; }, .implicit_casts = options.lowering.implicit_casts}).graph;
+  graph =
+      Lower(graph, context,
+            {.legality = [](const Call&) { return std::nullopt; }, .implicit_casts = options.lowering.implicit_casts})
+          .graph;
   // What stands between the nodes of a quantised unit would break it.
   const bool is_quantized = IsQuantized(graph);
   if (!is_quantized) FuseWideOps(remedied, target, options.opset, context);

@@ -3,9 +3,9 @@
 
 #include "opexpand/arithmetic/observe.h"
 #include "opexpand/passes/fuse.h"
+#include "opexpand/passes/rewrite.h"
 #include "opexpand/precision/report.h"
 #include "opexpand/target/target.h"
-#include "opexpand/passes/rewrite.h"
 
 namespace opexpand::inline internal {
 
@@ -17,8 +17,8 @@ struct Remedied {
   bool is_changed = false;
 };
 
-// Puts fused ops, which are wide inside, in the place of spelt-out ones that may overflow; unless one is asked for, it raises
-// the model's opset to reach them. Then rescales what the samples show to be large.
+// Puts fused ops, which are wide inside, in the place of spelt-out ones that may overflow; unless one is asked for, it
+// raises the model's opset to reach them. Then rescales what the samples show to be large.
 Remedied RemedyForFloat16(const Model& model, const Target& target, const RewriteOptions& options, const Lab& lab);
 
 }  // namespace opexpand::inline internal

@@ -5,12 +5,12 @@
 #include <set>
 
 #include "opexpand/analysis/magnitudes.h"
+#include "opexpand/analysis/sources.h"
 #include "opexpand/expander/unfold.h"
 #include "opexpand/measure/compare.h"
 #include "opexpand/measure/nearness.h"
 #include "opexpand/measure/ranges.h"
 #include "opexpand/precision/plan.h"
-#include "opexpand/analysis/sources.h"
 
 namespace opexpand::inline internal {
 
@@ -35,7 +35,8 @@ double SnrOf(const Tensor& actual, const Tensor& expected) {
   if (small_actual.empty()) return whole.snr_db();
   Nearness small;
   const Ints sizes = {std::ssize(small_actual)};
-  small.Add(Tensor::FromDoubles(DType::kFloat32, sizes, small_actual), Tensor::FromDoubles(DType::kFloat32, sizes, small_expected));
+  small.Add(Tensor::FromDoubles(DType::kFloat32, sizes, small_actual),
+            Tensor::FromDoubles(DType::kFloat32, sizes, small_expected));
   return std::min(whole.snr_db(), small.snr_db());
 }
 
@@ -48,7 +49,8 @@ bool IsNearOnItsScale(const Tensor& actual, const Tensor& expected, const Interv
 // Walks back from an output along the worst operands, to the node whose result is far worse than they are.
 class Inquest {
  public:
-  Inquest(const Graph& graph, const Watched& reference, const Watched& tested) : graph_(graph), reference_(reference), tested_(tested) {}
+  Inquest(const Graph& graph, const Watched& reference, const Watched& tested)
+      : graph_(graph), reference_(reference), tested_(tested) {}
 
   Mishap Run(ValueId value) const {
     constexpr double kSteepDrop = 15;
@@ -58,8 +60,10 @@ class Inquest {
       if (producer == kNoNode) return Overflows(value) ? Blame(kOverflow, value) : Mishap();
       const Node& node = graph_.node(producer);
       ValueId worst = kNoValue;
-      for (const ValueId operand : node.op.Is(OpTrait::kReadsOnlyShape) && own > -kMostDecibels ? ValueIds() : node.Operands()) {
-        if (!graph_.value(operand).abstract.constant && (worst == kNoValue || Rank(operand) < Rank(worst))) worst = operand;
+      for (const ValueId operand :
+           node.op.Is(OpTrait::kReadsOnlyShape) && own > -kMostDecibels ? ValueIds() : node.Operands()) {
+        if (!graph_.value(operand).abstract.constant && (worst == kNoValue || Rank(operand) < Rank(worst)))
+          worst = operand;
       }
       // The next rounding is about this far down.
       const double before = std::min(worst == kNoValue ? kMostDecibels : Rank(worst), 60.0);
@@ -79,7 +83,8 @@ class Inquest {
   bool Overflows(ValueId id) const {
     const Glimpse* exact = Find(reference_, id);
     const Glimpse* rounded = Find(tested_, id);
-    return exact != nullptr && rounded != nullptr && exact->count == rounded->count && rounded->infinite > exact->infinite && exact->largest < kBeyondData * kBeyondData;
+    return exact != nullptr && rounded != nullptr && exact->count == rounded->count &&
+           rounded->infinite > exact->infinite && exact->largest < kBeyondData * kBeyondData;
   }
 
   std::optional<double> SnrAt(ValueId id) const {
@@ -98,7 +103,8 @@ class Inquest {
     if (const std::optional<double> own = SnrAt(id)) return *own - (Overflows(id) ? 1 : 0);
     double least = kMostDecibels;
     const NodeId producer = graph_.value(id).producer;
-    for (const ValueId operand : producer == kNoNode || depth == kFurthest ? ValueIds() : graph_.node(producer).Operands()) {
+    for (const ValueId operand :
+         producer == kNoNode || depth == kFurthest ? ValueIds() : graph_.node(producer).Operands()) {
       least = std::min(least, Rank(operand, depth + 1));
     }
     return least;
@@ -108,9 +114,11 @@ class Inquest {
   bool Tips(const Node& node) const {
     const auto holds_large_ids = [&](ValueId id) {
       const Glimpse* exact = Find(reference_, id);
-      return exact != nullptr && exact->picks && exact->largest > LargestWhole(DType::kFloat16) && Interval::Of(exact->picks).whole;
+      return exact != nullptr && exact->picks && exact->largest > LargestWhole(DType::kFloat16) &&
+             Interval::Of(exact->picks).whole;
     };
-    const bool decides = node.op.Is(OpTrait::kDiscontinuous) || !IsFloat(graph_.value(Present(node.outputs)[0]).abstract.dtype);
+    const bool decides =
+        node.op.Is(OpTrait::kDiscontinuous) || !IsFloat(graph_.value(Present(node.outputs)[0]).abstract.dtype);
     return decides && std::ranges::none_of(node.Operands(), holds_large_ids);
   }
 
@@ -119,14 +127,19 @@ class Inquest {
     std::string place = Format("input '{}'", value.name);
     if (value.producer != kNoNode) {
       const Node& node = graph_.node(value.producer);
-      place = graph_.Describe(node) + (node.origin ? Format(", from '{}' ({}),", node.origin->node, node.origin->op) : "");
+      place =
+          graph_.Describe(node) + (node.origin ? Format(", from '{}' ({}),", node.origin->node, node.origin->op) : "");
     }
     const double largest = Find(reference_, id)->largest;
     const std::string text = kind == kTipped       ? "a rounding tips " + place
                              : kind == kLostDigits ? Format("{} needs more digits for '{}'", place, value.name)
-                             : largest > kNearFloat16Limit ? Format("{} overflows: '{}' reaches {:.6g}", place, value.name, largest)
-                                                           : Format("{} overflows, or divides by 0, in '{}'", place, value.name);
-    return {.kind = kind, .node = value.producer, .value = id, .text = text.ends_with(',') ? text.substr(0, text.size() - 1) : text};
+                             : largest > kNearFloat16Limit
+                                 ? Format("{} overflows: '{}' reaches {:.6g}", place, value.name, largest)
+                                 : Format("{} overflows, or divides by 0, in '{}'", place, value.name);
+    return {.kind = kind,
+            .node = value.producer,
+            .value = id,
+            .text = text.ends_with(',') ? text.substr(0, text.size() - 1) : text};
   }
 
   const Graph& graph_;
@@ -151,7 +164,8 @@ TrialResult RunTrial(const Graph& reference, const std::vector<Sample>& samples,
     }
     ++result.samples;
     for (const auto& [value, name, declared, extras] : reference.outputs) {
-      if (!run.outputs.contains(name) || !watched[index].outputs.contains(name) || (sources[value] & kFromChance) != 0) continue;
+      if (!run.outputs.contains(name) || !watched[index].outputs.contains(name) || (sources[value] & kFromChance) != 0)
+        continue;
       const Tensor& actual = run.outputs.at(name);
       const Tensor& expected = watched[index].outputs.at(name);
       const double snr = SnrOf(actual, expected);
@@ -162,9 +176,10 @@ TrialResult RunTrial(const Graph& reference, const std::vector<Sample>& samples,
         mishap.sample = index;
         mishap.snr_db = snr;
         mishap.text = Format("on {}, output '{}' {}, since {}", samples[index].label, name,
-                             snr > -kMostDecibels ? Format("is at {:.1f} dB", snr) : "differs", mishap.text.empty() ? "roundings pile up" : mishap.text);
+                             snr > -kMostDecibels ? Format("is at {:.1f} dB", snr) : "differs",
+                             mishap.text.empty() ? "roundings pile up" : mishap.text);
         lab.Trace(mishap.text);
- if (mishap.kind == kTipped) continue;
+        if (mishap.kind == kTipped) continue;
       }
       if (IsFloat(expected.dtype())) result.snr_db = std::min(snr, result.snr_db.value_or(snr));
     }
@@ -176,14 +191,16 @@ void JudgeTrial(const TrialResult& result, bool are_given, double min_snr_db, Ar
   report.samples = result.samples;
   report.are_given = are_given;
   report.snr_db = result.snr_db;
-  if (result.samples == 0 && !result.why_none.empty()) report.notes.push_back("it could not be run so: " + result.why_none);
+  if (result.samples == 0 && !result.why_none.empty())
+    report.notes.push_back("it could not be run so: " + result.why_none);
   std::set<std::pair<Mishap::Kind, ValueId>> told;
   std::set<size_t> overflowing;
   for (const Mishap& mishap : result.mishaps) {
     if (mishap.snr_db >= min_snr_db) continue;
     if (mishap.kind == kOverflow) overflowing.insert(mishap.sample);
     report.is_refused |= are_given && mishap.kind != kTipped;
-    if (told.emplace(mishap.kind, mishap.value).second) (mishap.kind == kTipped ? report.notes : report.faults).push_back(mishap.text);
+    if (told.emplace(mishap.kind, mishap.value).second)
+      (mishap.kind == kTipped ? report.notes : report.faults).push_back(mishap.text);
   }
   report.is_refused |= result.samples > 0 && std::ssize(overflowing) == result.samples;
 }

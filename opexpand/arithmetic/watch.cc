@@ -73,7 +73,8 @@ void Watcher::Collect(const Feeds& inputs, Watched& watched) {
     for (const auto& [key, tensor] : probe.At(i)) {
       const ValueId id = std::stoi(key);
       watched.values[graph_.value(id).name] = GlimpseOf(tensor);
-      for (auto [output, end] = outputs.equal_range(id); output != end; ++output) watched.outputs[*output->second] = tensor;
+      for (auto [output, end] = outputs.equal_range(id); output != end; ++output)
+        watched.outputs[*output->second] = tensor;
     }
     if (const std::optional<Error>& refusal = probe.refusal()) throw Error(*refusal);
   }

@@ -9,10 +9,10 @@ namespace opexpand::inline internal {
 
 struct Glimpse {
   int64_t count = 0;
-  double largest = 0;   // Without what stands for infinity in float32.
+  double largest = 0;    // Without what stands for infinity in float32.
   int64_t infinite = 0;  // How many elements are that, or NaN.
-  Tensor picks;         // Of floats: some elements, evenly spread, in float32.
-  size_t hash = 0;      // Of the others: all elements, whatever their width.
+  Tensor picks;          // Of floats: some elements, evenly spread, in float32.
+  size_t hash = 0;       // Of the others: all elements, whatever their width.
 };
 
 struct Watched {

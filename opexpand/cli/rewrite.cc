@@ -31,7 +31,7 @@ void RefuseUnused(const ComparisonRequest& comparison, const CheckRequest& reque
   if (!comparison.ort.empty() || !comparison.ort_ops.empty() || !comparison.save_failure.empty()) {
     ThrowInvalid("--ort, --ort-ops and --save-failure need --verify or --backend");
   }
-  }
+}
 
 class FittingCommand : public Command {
  public:
@@ -61,7 +61,8 @@ class FittingCommand : public Command {
                      "Give NonMaxSuppression a fixed result, of at most so many boxes for each class");
     arguments.Option("--convert", "TYPE=TYPE", conversions_,
                      "Change a dtype in weights, inputs and outputs, as int64=int32");
-    arguments.Decibels("--min-snr", request_.min_snr_db, "The signal-to-noise ratio that each output must reach in narrow numbers (default: 20)");
+    arguments.Decibels("--min-snr", request_.min_snr_db,
+                       "The signal-to-noise ratio that each output must reach in narrow numbers (default: 20)");
     extensions_.Declare(arguments);
     arguments.Flag("-v,--verbose", verbose_, "Trace each decision and each pass on standard error");
     arguments.Option("--dump-passes", "DIR", request_.dump_passes, "Write the model there after each pass");
@@ -115,7 +116,8 @@ class RewriteModel : public FittingCommand {
   void Declare(Arguments& arguments) override {
     arguments.Required("-o,--output", "FILE", request_.output, "Where to write the result; .onnxtxt gives ONNX text");
     FittingCommand::Declare(arguments);
-    arguments.Option("--quantize", "int8|int16|auto", quantize_, "Quantise it as the target wants, on the samples of --inputs");
+    arguments.Option("--quantize", "int8|int16|auto", quantize_,
+                     "Quantise it as the target wants, on the samples of --inputs");
     arguments.Flag("--partial", request_.partial, "Leave the nodes that can't be lowered, instead of failing");
     arguments.Flag("--split", request_.split,
                    "Write parts for the target and for the CPU, into the folder that -o names");
@@ -152,7 +154,8 @@ class RewriteModel : public FittingCommand {
     if (!report.accepted()) {
       summarise(report);
       PrintError(Format("{} was not written, since {}", request_.output,
-                        is_poor ? "it is not accurate enough" : code == ExitCode::kDone ? "the backend fails it"
+                        is_poor                     ? "it is not accurate enough"
+                        : code == ExitCode::kDone   ? "the backend fails it"
                         : code == ExitCode::kFailed ? "its results differ"
                                                     : "it could not be verified"));
     }

@@ -5,7 +5,6 @@
 
 namespace opexpand::inline internal {
 
-
 Unfolding UnfoldingBy(const Context& context) {
   return {[&rules = context.rules, &infer = context.infer](const Call& call) -> std::shared_ptr<const Graph> {
     std::vector<bool> wanted;

@@ -25,7 +25,7 @@ Feeds ProbedGraph::Known(const Feeds& inputs) const {
 double ProbedGraph::WeightBytesOf(const std::string& value) const {
   const NodeId producer = ProducerOf(value);
   double bytes = 0;
-  for (const ValueId operand : spares_memory_ && producer != kNoNode ? graph_.node(producer).Operands() : ValueIds()) {
+  for (const ValueId operand : spares_memory_&& producer != kNoNode ? graph_.node(producer).Operands() : ValueIds()) {
     bytes += static_cast<double>(graph_.value(operand).abstract.constant.bytes().size());
   }
   return bytes;

@@ -75,10 +75,8 @@ Runner OnEither(const Model& model, const Context& context, const KernelRegistry
   try {
     return Running(model.graph, StrictExecutor(model, context, kernels, fuse));
   } catch (const Error&) {
-    return [hosted = std::make_shared<HostedModel>(host(), ModelBytes(model)),
-            interface = InterfaceOf(model.graph)](const Feeds& inputs) {
-      return hosted->Run(InputsFor(interface, inputs));
-    };
+    return [hosted = std::make_shared<HostedModel>(host(), ModelBytes(model)), interface = InterfaceOf(model.graph)](
+               const Feeds& inputs) { return hosted->Run(InputsFor(interface, inputs)); };
   }
 }
 

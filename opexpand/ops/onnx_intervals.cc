@@ -51,8 +51,8 @@ Interval Power(const Call& call, const Intervals& inputs, size_t /*output*/) {
   const Interval base = Abs(inputs[0]);
   const auto [low, high] = std::minmax({std::pow(base.low, exponent.low), std::pow(base.low, exponent.high),
                                         std::pow(base.high, exponent.low), std::pow(base.high, exponent.high)});
-  const Interval result = {inputs[0].low > 0 || is_even || (inputs[0].low == 0 && exponent.low >= 0) ? low : -high, high,
-                           base.whole && exponent.whole && exponent.low >= 0};
+  const Interval result = {inputs[0].low > 0 || is_even || (inputs[0].low == 0 && exponent.low >= 0) ? low : -high,
+                           high, base.whole && exponent.whole && exponent.low >= 0};
   return IsInteger(call.Input(0).dtype) ? Truncated(result) : result;
 }
 
@@ -62,7 +62,9 @@ void AddArithmetic(Functions& all) {
   all["Max"] = Folding(Max);
   all["Min"] = Folding(Min);
   all["Mean"] = Folding([](const Interval& a, const Interval& b) { return Fractions(Either(a, b)); });
-  all["Mul"] = [](const Call& call, const Intervals& x, size_t) { return IsSquare(call) ? Abs(x[0]) * Abs(x[0]) : x[0] * x[1]; };
+  all["Mul"] = [](const Call& call, const Intervals& x, size_t) {
+    return IsSquare(call) ? Abs(x[0]) * Abs(x[0]) : x[0] * x[1];
+  };
   all["Div"] = [](const Call& call, const Intervals& x, size_t) {
     if (!IsInteger(call.Input(0).dtype)) return x[0] / x[1];
     const Interval quotient = x[0] / x[1];
@@ -118,7 +120,8 @@ void AddFunctions(Functions& all) {
 Interval Normalized(const Call& call, const Intervals& inputs, size_t output) {
   const Shape& shape = call.Input(0).shape;
   if (output > 0 || !shape.has_rank() || call.op.Float("epsilon") < 0) return Interval::Any();
-  const int64_t first = call.op.Is(OpTrait::kAlongLastAxes) ? NormalizeAxis(call.op.Int("axis"), shape.rank()) : std::min<int64_t>(1, shape.rank());
+  const int64_t first = call.op.Is(OpTrait::kAlongLastAxes) ? NormalizeAxis(call.op.Int("axis"), shape.rank())
+                                                            : std::min<int64_t>(1, shape.rank());
   const int64_t count = Shape(Dims(shape.dims().begin() + first, shape.dims().end())).element_count().max();
   const double most = count == Dim::kUnbounded ? kEndless : std::sqrt(static_cast<double>(count));
   return Interval::Between(-most, most) * inputs[1] + InputOr(call, inputs, 2, kZero);
@@ -141,11 +144,11 @@ void AddReductions(Functions& all) {
     return TermsOf(call).high > 0 ? x[0] : Interval();
   };
   all["AveragePool"] = OfFirst([](const Interval& x) { return Fractions(Either(x, kZero)); });
-  all["MaxPool"] = all["GlobalMaxPool"] = all["TopK"] = all["Unique"] = [](const Call& call, const Intervals& x, size_t output) {
-    return output == 0 ? x[0] : Places(call, x, output);
-  };
+  all["MaxPool"] = all["GlobalMaxPool"] = all["TopK"] = all["Unique"] =
+      [](const Call& call, const Intervals& x, size_t output) { return output == 0 ? x[0] : Places(call, x, output); };
   all["ArgMax"] = all["ArgMin"] = all["NonZero"] = Places;
-  for (const std::string_view op : {"GroupNormalization", "InstanceNormalization", "LayerNormalization", "RMSNormalization"}) {
+  for (const std::string_view op :
+       {"GroupNormalization", "InstanceNormalization", "LayerNormalization", "RMSNormalization"}) {
     all[op] = Normalized;
   }
   all["LpNormalization"] = Always(Interval::Between(-1, 1));

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <string_view>
 #include <unordered_map>
+
 #include "opexpand/ops/onnx_intervals.h"
 
 namespace opexpand::inline internal {
@@ -155,7 +156,8 @@ void AddScaling(Table& table) {
   set_degree({"Abs", "Add", "Clip", "LeakyRelu", "Max", "Mean", "Min", "Neg", "Relu", "Sub", "Sum", "Where"}, 1);
   set_degree({"CumSum", "ReduceL1", "ReduceL2", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum"}, 1);
   set_degree({"Pad", "ScatterElements", "ScatterND", "Trilu"}, 1);
-  set_degree({"GroupNormalization", "InstanceNormalization", "LayerNormalization", "LpNormalization", "RMSNormalization"}, 0);
+  set_degree(
+      {"GroupNormalization", "InstanceNormalization", "LayerNormalization", "LpNormalization", "RMSNormalization"}, 0);
   set_degree({"Sqrt"}, 0.5);
   set_degree({"Reciprocal"}, -1);
   set_degree({"ReduceSumSquare"}, 2);

@@ -41,7 +41,8 @@ std::optional<double> DegreeOf(const Call& call) {
   if (op.Is(kMovesData) || (op.Is(kCasts) && call.Input(0).dtype == call.Output(0).dtype)) return 1;
   if (IsSquare(call)) return 2;
   // A scatter that multiplies.
-  if (const Attribute* reduction = op.Find("reduction"); reduction != nullptr && *reduction == Attribute("mul")) return std::nullopt;
+  if (const Attribute* reduction = op.Find("reduction"); reduction != nullptr && *reduction == Attribute("mul"))
+    return std::nullopt;
   if (!op.Is(kGrowsFast) || !op.Is(kBroadcasts) || !call.Has(1)) return op.traits().degree;
   const Tensor& exponent = call.Input(1).constant;
   return exponent && exponent.element_count() == 1 ? std::optional(exponent.DoubleAt(0)) : std::nullopt;
@@ -57,7 +58,8 @@ Interval TermsOf(const Call& call) {
     return SizesOf(shape[op.IntOr("transA", 0) != 0 && shape.rank() > 1 ? -2 : -1]);
   }
   Dim most = shape.element_count();
-  if (op.Is(kConvolves) && shape.rank() > 0) most = Shape(Dims(shape.dims().begin() + 1, shape.dims().end())).element_count();
+  if (op.Is(kConvolves) && shape.rank() > 0)
+    most = Shape(Dims(shape.dims().begin() + 1, shape.dims().end())).element_count();
   return {0, SizesOf(most).high};
 }
 

@@ -87,7 +87,8 @@ Strings SpellingOf(const Graph& graph, std::vector<NodeId> nodes) {
 }
 
 // An op with a preferred rule is fused in order to be spelt anew, in the way that the backend knows.
-bool WouldBeRespelt(const RewriteState& state, const Graph& graph, const std::vector<NodeId>& nodes, const Graph& patch) {
+bool WouldBeRespelt(const RewriteState& state, const Graph& graph, const std::vector<NodeId>& nodes,
+                    const Graph& patch) {
   const Strings& preferred = state.target.preferred_rules();
   const auto has_preferred_rule = [&](const Node& node) {
     return std::ranges::any_of(preferred,
@@ -103,7 +104,8 @@ bool WouldBeRespelt(const RewriteState& state, const Graph& graph, const std::ve
 }
 
 // From the last node to the first, so that the longest match wins. The fusions are listed in the graph's order.
-void FuseApproved(Rewriter& rewriter, const FusionApproval& approves, std::vector<Fusion>& fusions, NearestMisses* misses) {
+void FuseApproved(Rewriter& rewriter, const FusionApproval& approves, std::vector<Fusion>& fusions,
+                  NearestMisses* misses) {
   const Graph& graph = rewriter.graph();
   const Context& context = rewriter.context();
   const std::vector<int> uses = graph.UseCounts();
@@ -161,7 +163,9 @@ bool MayFuse(const Graph& graph, const Context& context) {
 }
 
 Graph Fuse(Graph graph, const Context& context, const Legality& legality, std::vector<Fusion>& fusions) {
-  const FusionApproval is_legal = [&](const Graph&, const std::vector<NodeId>&, const Graph& patch) { return IsLegal(patch, legality); };
+  const FusionApproval is_legal = [&](const Graph&, const std::vector<NodeId>&, const Graph& patch) {
+    return IsLegal(patch, legality);
+  };
   RewriteThroughout(graph, context, [&](Rewriter& rewriter) { FuseApproved(rewriter, is_legal, fusions, nullptr); });
   return graph;
 }

@@ -3,8 +3,8 @@
 #include "opexpand/expander/lower.h"
 #include "opexpand/infer/expander_infer.h"
 #include "opexpand/ir/error.h"
-#include "opexpand/precision/retype.h"
 #include "opexpand/precision/float_policy.h"
+#include "opexpand/precision/retype.h"
 
 namespace opexpand::inline internal {
 namespace {

@@ -16,7 +16,8 @@ using enum Hazard::Risk;
 
 class Planner {
  public:
-  Planner(const Graph& graph, const GraphFacts<Hazard>& hazards, const GraphFacts<Fill>& fills, const GraphFacts<Role>& roles, const TypeMap& types)
+  Planner(const Graph& graph, const GraphFacts<Hazard>& hazards, const GraphFacts<Fill>& fills,
+          const GraphFacts<Role>& roles, const TypeMap& types)
       : graph_(graph), hazards_(hazards), fills_(fills), roles_(roles), types_(types), readers_(Readers(graph)) {
     plan_.why_kept.resize(graph.node_count());
     plan_.saturates.resize(graph.node_count());
@@ -31,7 +32,8 @@ class Planner {
     for (const GraphInput& input : graph_.inputs) plan_.stays[input.value] = hazards_[input.value].is_wide();
     for (const GraphOutput& output : graph_.outputs) {
       const Tensor& constant = graph_.value(output.value).abstract.constant;
-      if (hazards_[output.value].risk >= kAllDigits || (constant && IsNarrowed(output.value) && !FitOf(constant, NarrowOf(output.value)).fits())) {
+      if (hazards_[output.value].risk >= kAllDigits ||
+          (constant && IsNarrowed(output.value) && !FitOf(constant, NarrowOf(output.value)).fits())) {
         plan_.stays[output.value] = true;
       }
     }
@@ -44,9 +46,11 @@ class Planner {
 
   // Runtimes add it in the type of the data, unless the op has a type for its statistics.
   bool HasTinyEpsilon(const Node& node) const {
-    const Attribute* epsilon = node.op.signature().FindAttribute("stash_type") == nullptr ? node.op.Find("epsilon") : nullptr;
+    const Attribute* epsilon =
+        node.op.signature().FindAttribute("stash_type") == nullptr ? node.op.Find("epsilon") : nullptr;
     const float* number = epsilon != nullptr ? epsilon->As<float>() : nullptr;
-    return number != nullptr && *number > 0 && *number < 0x1p-18 && IsNarrowed(node.outputs[0]) && NarrowOf(node.outputs[0]) == DType::kFloat16;
+    return number != nullptr && *number > 0 && *number < 0x1p-18 && IsNarrowed(node.outputs[0]) &&
+           NarrowOf(node.outputs[0]) == DType::kFloat16;
   }
 
   void PlanNode(NodeId id) {
@@ -59,7 +63,8 @@ class Planner {
     };
     for (const ValueId input : Present(node.inputs)) {
       // That another reader needs its digits is nothing to this one.
-      const bool is_for_others = hazards_[input].risk == kDigits && roles_[input].needs_digits() && !UsesDigits(node, call);
+      const bool is_for_others =
+          hazards_[input].risk == kDigits && roles_[input].needs_digits() && !UsesDigits(node, call);
       if (!MakesMask(node, fills_) && !is_for_others) consider(hazards_[input]);
     }
     for (const ValueId output : Present(node.outputs)) {
@@ -74,7 +79,8 @@ class Planner {
       const GraphFacts<Hazard>& inner = hazards_.bodies.at(place);
       for (const GraphInput& input : body.inputs) consider(inner[input.value]);
       for (const GraphOutput& output : body.outputs) consider(inner[output.value]);
-      plan_.subgraphs[place] = Planner(body, inner, fills_.bodies.at(place), roles_.bodies.at(place), types_).Run(false);
+      plan_.subgraphs[place] =
+          Planner(body, inner, fills_.bodies.at(place), roles_.bodies.at(place), types_).Run(false);
     }
     plan_.why_kept[id] = worst != nullptr ? worst->why : HasTinyEpsilon(node) ? "its epsilon is too small" : "";
 

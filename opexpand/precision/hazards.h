@@ -18,9 +18,9 @@ struct Hazard {
 
   Risk risk = Risk::kNone;
   std::string why;
-  Interval reach;       // If the values before it that are at no risk fit the narrower type.
-  int heavy_ops = 0;    // Since the risk of an overflow began.
-  int additions = 0;    // In a row.
+  Interval reach;         // If the values before it that are at no risk fit the narrower type.
+  int heavy_ops = 0;      // Since the risk of an overflow began.
+  int additions = 0;      // In a row.
   bool is_total = false;  // It is a sum over an axis, or a power of one, such as normalises a row.
 
   bool is_wide() const { return risk != Risk::kNone; }

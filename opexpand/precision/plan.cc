@@ -44,8 +44,8 @@ Fit FitOf(const Tensor& constant, DType narrow) {
   });
   fit.largest_excess = most > largest ? most : 0;
   fit.vanishes = any_vanishes && (count <= kFewElements || most < least);
-  fit.is_whole = IsHalf(narrow) && all_are_whole && count > kFewElements &&
-                 most > LargestWhole(narrow) && most < kLeastMaskFill;
+  fit.is_whole =
+      IsHalf(narrow) && all_are_whole && count > kFewElements && most > LargestWhole(narrow) && most < kLeastMaskFill;
   return fit;
 }
 

@@ -13,9 +13,9 @@ namespace opexpand::inline internal {
 
 // For one graph.
 struct PrecisionPlan {
-  Strings why_kept;  // By node; empty if it is converted.
-  std::vector<bool> saturates;             // By node: its constants that are too large stand for infinity.
-  std::vector<bool> stays;                 // By value: an input or an output that keeps its type.
+  Strings why_kept;             // By node; empty if it is converted.
+  std::vector<bool> saturates;  // By node: its constants that are too large stand for infinity.
+  std::vector<bool> stays;      // By value: an input or an output that keeps its type.
   std::vector<bool> unrounded;  // By value: a constant whose digits all count.
   std::map<std::pair<NodeId, std::string>, PrecisionPlan> subgraphs;
 };

@@ -1,8 +1,9 @@
 // What a change of precision tells its user.
 #pragma once
 
-#include <string>
 #include <optional>
+#include <string>
+
 #include "opexpand/ir/attribute.h"
 
 namespace opexpand {
@@ -17,9 +18,9 @@ struct KeptWide {
 // How a result fares in the narrow floats that it will be computed in. See docs/float16.md.
 struct ArithmeticReport {
   DType dtype = DType::kUnknown;
-  Strings remedies;        // What was changed for its sake.
-  int64_t samples = 0;     // That it was run on in that type.
-  bool are_given = false;  // They are the user's.
+  Strings remedies;              // What was changed for its sake.
+  int64_t samples = 0;           // That it was run on in that type.
+  bool are_given = false;        // They are the user's.
   std::optional<double> snr_db;  // Of the worst output of floats.
   std::string assumption;
   // Each names an output that is spoilt, and the node that is to blame.

@@ -23,7 +23,8 @@ enum class Law { kLinear, kProduct, kInvariant, kOther };
 bool IsData(const Call& call, size_t input) {
   if (!call.Has(input) || call.Input(input).dtype != DType::kFloat32) return false;
   const OpSignature& op = call.op.signature();
-  return call.op.Is(kMovesData) || call.op.Is(kCasts) ? input < DataInputCount(call) : op.InputAt(input)->group == op.OutputAt(0)->group;
+  return call.op.Is(kMovesData) || call.op.Is(kCasts) ? input < DataInputCount(call)
+                                                      : op.InputAt(input)->group == op.OutputAt(0)->group;
 }
 
 Law LawOf(const Call& call) {
@@ -43,14 +44,18 @@ Law LawOf(const Call& call) {
 // By value, the power of two that it is divided by.
 class Exponents {
  public:
-  explicit Exponents(const Evidence& evidence) : evidence_(evidence), graph_(evidence.graph), leaders_(graph_.value_count()) {
+  explicit Exponents(const Evidence& evidence)
+      : evidence_(evidence), graph_(evidence.graph), leaders_(graph_.value_count()) {
     std::iota(leaders_.begin(), leaders_.end(), 0);
     for (const Node& node : graph_.nodes()) JoinAround(node);
     for (ValueId id = 0; id < graph_.value_count(); ++id) {
-      if (IsComputed(id) && Seen(id) > kRoomyInFloat16 && Seen(id) > Seen(peaks_.try_emplace(Leader(id), id).first->second)) peaks_[Leader(id)] = id;
+      if (IsComputed(id) && Seen(id) > kRoomyInFloat16 &&
+          Seen(id) > Seen(peaks_.try_emplace(Leader(id), id).first->second))
+        peaks_[Leader(id)] = id;
     }
     for (ValueId id = 0; id < graph_.value_count(); ++id) {
-      if (IsComputed(id) && (evidence.fills[id].size > 0 || evidence.roles[id].needs_digits() || Seen(id) > std::ldexp(kRoomyInFloat16, kMostHalvings))) {
+      if (IsComputed(id) && (evidence.fills[id].size > 0 || evidence.roles[id].needs_digits() ||
+                             Seen(id) > std::ldexp(kRoomyInFloat16, kMostHalvings))) {
         peaks_.erase(Leader(id));
       }
     }
@@ -62,7 +67,8 @@ class Exponents {
   // Even, so that a root of it is exact too.
   int operator[](ValueId id) {
     const auto peak = id == kNoValue || !IsComputed(id) ? peaks_.end() : peaks_.find(Leader(id));
-    return peak == peaks_.end() ? 0 : 2 * static_cast<int>(std::ceil(std::log2(Seen(peak->second) / kRoomyInFloat16) / 2));
+    return peak == peaks_.end() ? 0
+                                : 2 * static_cast<int>(std::ceil(std::log2(Seen(peak->second) / kRoomyInFloat16) / 2));
   }
 
   // The largest value of each stretch.
@@ -112,7 +118,8 @@ class Exponents {
 // The old values keep their meaning. Each is computed from its scaled twin, for those that still read it.
 class Rescaler {
  public:
-  Rescaler(const Graph& graph, Exponents& exponents, const Context& context) : source_(graph), exponents_(exponents), rewriter_(graph, context) {}
+  Rescaler(const Graph& graph, Exponents& exponents, const Context& context)
+      : source_(graph), exponents_(exponents), rewriter_(graph, context) {}
 
   Graph Run() && {
     for (NodeId id = 0; id < source_.node_count(); ++id) Rescale(id);
@@ -122,7 +129,8 @@ class Rescaler {
  private:
   ValueId AddTwin(ValueId id, int exponent, Abstract abstract) {
     const std::string& name = source_.value(id).name;
-    return twins_[{id, exponent}] = rewriter_.AddValue({.name = name.empty() ? "" : Format("{}/scaled{}", name, exponent), .abstract = std::move(abstract)});
+    return twins_[{id, exponent}] = rewriter_.AddValue(
+               {.name = name.empty() ? "" : Format("{}/scaled{}", name, exponent), .abstract = std::move(abstract)});
   }
 
   void Multiply(ValueId from, int exponent, ValueId to, const std::string& label) {
@@ -141,7 +149,8 @@ class Rescaler {
     const GraphValue& value = source_.value(id);
     if (const Tensor& constant = value.abstract.constant) {
       Tensor scaled = Tensor::Allocate(DType::kFloat32, constant.sizes());
-      std::transform(constant.data<float>(), constant.data<float>() + constant.element_count(), scaled.mutable_data<float>(),
+      std::transform(constant.data<float>(), constant.data<float>() + constant.element_count(),
+                     scaled.mutable_data<float>(),
                      [factor = std::ldexp(1.0F, -exponent)](float number) { return number * factor; });
       return AddTwin(id, exponent, Abstract::Of(std::move(scaled)));
     }
@@ -188,7 +197,8 @@ class Rescaler {
     } else if (law == Law::kInvariant || node.op.Is(kReadsOnlyShape)) {
       const int exponent = exponents_[node.inputs[0]];
       node.inputs[0] = At(node.inputs[0], exponent);
-      if (node.op.HasAttr("epsilon")) node.op.attributes().Set("epsilon", std::ldexp(node.op.Float("epsilon"), -2 * exponent));
+      if (node.op.HasAttr("epsilon"))
+        node.op.attributes().Set("epsilon", std::ldexp(node.op.Float("epsilon"), -2 * exponent));
     }
     if (node.inputs == source_.node(id).inputs) return;
     const ValueIds results = node.outputs;
@@ -217,8 +227,8 @@ std::optional<Rescaled> RescaleLargeValues(const Evidence& evidence, const Conte
   if (exponents.peaks().empty()) return std::nullopt;
   Rescaled rescaled = {Rescaler(evidence.graph, exponents, context).Run()};
   for (const auto& [leader, peak] : exponents.peaks()) {
-    rescaled.stretches.push_back(Format("'{}' reaches {:.0f}, so it is carried at 1/{} of its size", evidence.graph.value(peak).name,
-                                        exponents.Seen(peak), 1 << exponents[peak]));
+    rescaled.stretches.push_back(Format("'{}' reaches {:.0f}, so it is carried at 1/{} of its size",
+                                        evidence.graph.value(peak).name, exponents.Seen(peak), 1 << exponents[peak]));
   }
   return rescaled;
 }

@@ -123,8 +123,8 @@ class Converter {
   // Weights are halved even where their node keeps its type.
   bool IsStoredNarrow(ValueId constant) const {
     constexpr int64_t kLeastWeights = 1 << 14;
-    return plan_ != nullptr && !plan_->unrounded[constant] && graph_.value(constant).abstract.constant.element_count() >= kLeastWeights &&
-           Fits(constant);
+    return plan_ != nullptr && !plan_->unrounded[constant] &&
+           graph_.value(constant).abstract.constant.element_count() >= kLeastWeights && Fits(constant);
   }
 
   // A limit should hold back nothing.

@@ -19,8 +19,10 @@ using enum OpTrait;
 Tensor RoundedConstant(const Tensor& constant) {
   const auto limit = static_cast<float>(LargestValue(DType::kFloat16));
   Tensor rounded = Tensor::Allocate(DType::kFloat32, constant.sizes());
-  std::transform(constant.data<float>(), constant.data<float>() + constant.element_count(), rounded.mutable_data<float>(),
-                 [&](float number) { return std::isinf(number) ? number : static_cast<float>(Float16(std::clamp(number, -limit, limit))); });
+  std::transform(constant.data<float>(), constant.data<float>() + constant.element_count(),
+                 rounded.mutable_data<float>(), [&](float number) {
+                   return std::isinf(number) ? number : static_cast<float>(Float16(std::clamp(number, -limit, limit)));
+                 });
   return rounded;
 }
 
@@ -60,7 +62,8 @@ class Rounder {
     if (is(value.producer, kDequantizes)) return false;
     const auto is_narrow = [&](NodeId node) { return node != kNoNode && !is_wide_(graph_.node(node)); };
     const auto is_in_unit = [&](NodeId node) { return is(node, kRoundsToGrid) || is(node, kDequantizes); };
-    return !std::ranges::all_of(readers_[id], is_in_unit) && (is_narrow(value.producer) || std::ranges::any_of(readers_[id], is_narrow));
+    return !std::ranges::all_of(readers_[id], is_in_unit) &&
+           (is_narrow(value.producer) || std::ranges::any_of(readers_[id], is_narrow));
   }
 
   ValueId RoundedSource(ValueId id) {
@@ -83,14 +86,19 @@ class Rounder {
 
   void Round(ValueId from, ValueId to, bool saturates) {
     const auto add = [&](std::string_view op, Attributes attributes, ValueIds inputs, ValueId output) {
-      rewriter_.Insert({Operation(rewriter_.context().ops.Get(op), std::move(attributes)), std::move(inputs), {}, {output}});
+      rewriter_.Insert(
+          {Operation(rewriter_.context().ops.Get(op), std::move(attributes)), std::move(inputs), {}, {output}});
       return output;
     };
     if (saturates) {
-      const auto limit = [&](double number) { return rewriter_.AddConstant(Tensor::FromDoubles(DType::kFloat32, {}, {number})); };
-      from = add("Clip", {}, {from, limit(LowestValue(DType::kFloat16)), limit(LargestValue(DType::kFloat16))}, Twin(from, DType::kFloat32));
+      const auto limit = [&](double number) {
+        return rewriter_.AddConstant(Tensor::FromDoubles(DType::kFloat32, {}, {number}));
+      };
+      from = add("Clip", {}, {from, limit(LowestValue(DType::kFloat16)), limit(LargestValue(DType::kFloat16))},
+                 Twin(from, DType::kFloat32));
     }
-    add("Cast", {{"to", DType::kFloat32}}, {add("Cast", {{"to", DType::kFloat16}}, {from}, Twin(from, DType::kFloat16))}, to);
+    add("Cast", {{"to", DType::kFloat32}},
+        {add("Cast", {{"to", DType::kFloat16}}, {from}, Twin(from, DType::kFloat16))}, to);
   }
 
   Rewriter& rewriter_;

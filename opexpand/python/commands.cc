@@ -40,11 +40,13 @@ Object Rewrite(const WorkshopHandle& shop, const ModelHandle& model, const Objec
                             .report = FromPython<std::string>(options.Attr("report")),
                             .split = FromPython<bool>(options.Attr("split"))};
   if (FromPython<bool>(options.Attr("verify"))) request.verify = request.fit.backend_samples;
-  if (const auto mode = FromPython<std::string>(options.Attr("quantize")); !mode.empty()) request.quantize = QuantizationNamed(mode);
+  if (const auto mode = FromPython<std::string>(options.Attr("quantize")); !mode.empty())
+    request.quantize = QuantizationNamed(mode);
   Strings models;
   const RewriteReport report = shop->Use([&](const Toolkit& toolkit) {
     RewriteReport made = toolkit.RewriteModel(model->subject(), request);
-    if (made.quantization && !made.quantization->accepted() && !request.partial) ThrowUnsupported("{}", *made.quantization);
+    if (made.quantization && !made.quantization->accepted() && !request.partial)
+      ThrowUnsupported("{}", *made.quantization);
     if (!made.accepted() || !request.output.empty()) return made;
     if (!made.chain) models.push_back(Toolkit::SaveBytes(made.rewritten.model));
     for (size_t i = 0; made.chain && i < made.chain->parts.size(); ++i) {
@@ -73,7 +75,8 @@ Object Check(const WorkshopHandle& shop, const ModelHandle& model, const Object&
 
 Object Verify(const WorkshopHandle& shop, const ModelHandle& original, const ModelHandle& rewritten,
               const Object& options) {
-  const VerifyRequest request = {ComparisonOf(options), DimsOf(options.Attr("dims")), {}, FromPython<std::string>(options.Attr("target"))};
+  const VerifyRequest request = {
+      ComparisonOf(options), DimsOf(options.Attr("dims")), {}, FromPython<std::string>(options.Attr("target"))};
   const Verification verification = shop->Use(
       [&](const Toolkit& toolkit) { return toolkit.VerifyModels(original->subject(), rewritten->subject(), request); });
   return TupleOf(ToString(verification), ToJson(verification));

@@ -104,7 +104,8 @@ CheckRequest CheckRequestOf(const Object& options) {
   if (BackendRequest backend = BackendOf(options); !backend.name.empty()) request.backend = std::move(backend);
   Read(options, "min_snr", request.min_snr_db);
   if (const Object next = options.Attr("next_sample"); !next.is_none()) {
-    request.preparation.next_sample = [function = Shared(next), count = std::make_shared<int64_t>()]() -> std::optional<Sample> {
+    request.preparation.next_sample = [function = Shared(next),
+                                       count = std::make_shared<int64_t>()]() -> std::optional<Sample> {
       const Locked lock;
       const Object inputs = Invoke(*function);
       if (inputs.is_none()) return std::nullopt;

@@ -1,6 +1,7 @@
 #include "opexpand/quantize/calibration.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numeric>
 
@@ -10,7 +11,6 @@
 #include "opexpand/passes/quantized_units.h"
 #include "opexpand/quantize/range_search.h"
 #include "opexpand/quantize/weight_rounding.h"
-#include <array>
 
 namespace opexpand::inline internal {
 
@@ -48,8 +48,15 @@ CodedConstant CodedBy(const Tensor& constant, const std::vector<float>& scales, 
 
 class Calibrator {
  public:
-  Calibrator(const Model& model, const Units& units, const QuantizationScheme& scheme, std::span<const Sample> samples, const CalibrationSteps& steps, const Lab& lab)
-      : model_(model), units_(units), scheme_(scheme), steps_(steps), lab_(lab), exact_(graph_, samples), rounded_(graph_, samples) {}
+  Calibrator(const Model& model, const Units& units, const QuantizationScheme& scheme, std::span<const Sample> samples,
+             const CalibrationSteps& steps, const Lab& lab)
+      : model_(model),
+        units_(units),
+        scheme_(scheme),
+        steps_(steps),
+        lab_(lab),
+        exact_(graph_, samples),
+        rounded_(graph_, samples) {}
 
   QuantizationPlan Run() && {
     for (NodeId id = 0; id < graph_.node_count(); ++id) {
@@ -78,19 +85,23 @@ class Calibrator {
     const std::optional<Grid>& home = homes_[node.inputs[0]];
     if (units_.kinds[id] == UnitKind::kFloat) return home && IsIdleOn(node, *home) ? home->dtype : DType::kUnknown;
     if (home) return home->dtype;
-    const bool starts_codes = scheme_.every_op && (scheme_.wide != DType::kUnknown || graph_.value(node.inputs[0]).producer == kNoNode);
+    const bool starts_codes =
+        scheme_.every_op && (scheme_.wide != DType::kUnknown || graph_.value(node.inputs[0]).producer == kNoNode);
     return !starts_codes ? DType::kUnknown : units_.wide[id] ? scheme_.wide : scheme_.narrow;
   }
 
   bool IsIdleOn(const Node& node, const Grid& grid) const {
     const Call call = graph_.CallOf(node);
     if (node.op.Is(kIdentity) || (node.op.Is(kCasts) && DegreeOf(call) == 1)) return true;
-    if (!IsLimit(call) || DegreeOf(call) != 1 || !ProvablyEqual(call.Input(0).shape, call.Output(0).shape)) return false;
+    if (!IsLimit(call) || DegreeOf(call) != 1 || !ProvablyEqual(call.Input(0).shape, call.Output(0).shape))
+      return false;
     // Each end of the grid must be left as it is.
     return std::ranges::all_of(std::array{grid.range().low, grid.range().high}, [&](double end) {
       Intervals inputs = {Interval::Of(end)};
       for (size_t i = 1; i < call.inputs.size(); ++i) {
-        inputs.push_back(!call.Has(i) ? Interval() : call.Input(i).constant ? Interval::Of(call.Input(i).constant) : Interval::Any());
+        inputs.push_back(!call.Has(i)             ? Interval()
+                         : call.Input(i).constant ? Interval::Of(call.Input(i).constant)
+                                                  : Interval::Any());
       }
       const Interval result = IntervalsOf(call, inputs, {})[0];
       return result.low == end && result.high == end;
@@ -98,7 +109,8 @@ class Calibrator {
   }
 
   Grid Search(ValueId id, const Batch& batch, DType dtype, bool symmetric, bool heeds_readers) const {
-    return steps_.searches_ranges ? search_.Choose(id, batch, dtype, symmetric, heeds_readers) : Grid::Over(RangeOf(batch), dtype, symmetric);
+    return steps_.searches_ranges ? search_.Choose(id, batch, dtype, symmetric, heeds_readers)
+                                  : Grid::Over(RangeOf(batch), dtype, symmetric);
   }
 
   Grid GridToRead(ValueId id, DType dtype, bool symmetric) {
@@ -126,11 +138,14 @@ class Calibrator {
     Operands operands;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       if (!IsCodedInput(call, i) || call.Input(i).constant) continue;
-      const bool is_factor = scheme_.symmetric_wide_factor && i == 1 && node.op.Is(kAppliesWeights) && BitWidth(dtype) > 8;
+      const bool is_factor =
+          scheme_.symmetric_wide_factor && i == 1 && node.op.Is(kAppliesWeights) && BitWidth(dtype) > 8;
       const Grid grid = plan.inputs[i] = GridToRead(node.inputs[i], dtype, scheme_.symmetric || is_factor);
       if (grid != homes_[node.inputs[i]]) operands.values[node.inputs[i]] = grid.Snap(rounded_[node.inputs[i]]);
     }
-    const auto read = [&](ValueId value) -> const Batch& { return operands.values.contains(value) ? operands.values[value] : rounded_[value]; };
+    const auto read = [&](ValueId value) -> const Batch& {
+      return operands.values.contains(value) ? operands.values[value] : rounded_[value];
+    };
     if (plan.inputs.contains(0) && IsIdleOn(node, plan.inputs[0])) {
       plan.is_idle = plan.inherits = true;
       homes_[node.outputs[0]] = plan.result = plan.inputs[0];
@@ -144,7 +159,9 @@ class Calibrator {
     } else {
       CodeConstants(node, dtype, plan, operands);
     }
-    std::vector<Batch> results = (operands.constants.empty() ? exact : NodeProgram(model_, {id}, lab_, operands.constants)).Run(read, rounded_.samples());
+    std::vector<Batch> results =
+        (operands.constants.empty() ? exact : NodeProgram(model_, {id}, lab_, operands.constants))
+            .Run(read, rounded_.samples());
     if (product && product->takes_bias()) CodeBias(*product, results[0], plan);
 
     ChooseResultGrid(id, dtype, results[0], plan);
@@ -152,14 +169,17 @@ class Calibrator {
       const ValueId output = exact.results()[i];
       const bool is_coded = plan.result && graph_.value(output).abstract.dtype == DType::kFloat32;
       if (is_coded) homes_[output] = plan.result;
-      rounded_[output] = is_coded && units_.kinds[id] != UnitKind::kKeepsGrid ? plan.result->Snap(results[i]) : std::move(results[i]);
+      rounded_[output] =
+          is_coded && units_.kinds[id] != UnitKind::kKeepsGrid ? plan.result->Snap(results[i]) : std::move(results[i]);
     }
   }
 
   // Those of any unit but a weighted product.
   void CodeConstants(const Node& node, DType dtype, NodePlan& plan, Operands& operands) const {
     const Call call = graph_.CallOf(node);
-    const auto scale_of = [&](size_t i) { return plan.inputs.contains(i) ? plan.inputs[i].scale : plan.constants.at(i).scales[0]; };
+    const auto scale_of = [&](size_t i) {
+      return plan.inputs.contains(i) ? plan.inputs[i].scale : plan.constants.at(i).scales[0];
+    };
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       if (!IsCodedInput(call, i) || !call.Input(i).constant) continue;
       const Tensor& constant = call.Input(i).constant;
@@ -167,7 +187,9 @@ class Calibrator {
       if (is_bias && !scheme_.integer_bias) continue;
       const bool is_weights = i == 1 && node.op.Is(kAppliesWeights);
       Grid grid = Grid::Over(RangeOf({constant}), is_weights ? DType::kInt8 : dtype, scheme_.symmetric || is_weights);
-      if (is_bias) grid = {DType::kInt32, std::max(scale_of(0) * scale_of(1), static_cast<float>(RangeOf({constant}).largest() / kLargestBiasCode))};
+      if (is_bias)
+        grid = {DType::kInt32, std::max(scale_of(0) * scale_of(1),
+                                        static_cast<float>(RangeOf({constant}).largest() / kLargestBiasCode))};
       plan.constants[i] = {grid.Codes(constant), {grid.scale}, grid.zero_point};
       if (!is_bias) operands.constants[node.inputs[i]] = grid.Snap(constant);
     }
@@ -176,17 +198,20 @@ class Calibrator {
   Tensor CodeWeights(const WeightedProduct& product, const Batch& inputs, NodePlan& plan) {
     WeightGrid grid = {std::vector<float>(product.all_channels()), static_cast<float>(scheme_.largest_weight)};
     ForEachChannelRun(product.weights, product.weights_axis, [&](int64_t channel, const float* numbers, int64_t count) {
-      for (int64_t i = 0; i < count; ++i) grid.scales[channel] = std::max(grid.scales[channel], std::abs(numbers[i]) / grid.largest_code);
+      for (int64_t i = 0; i < count; ++i)
+        grid.scales[channel] = std::max(grid.scales[channel], std::abs(numbers[i]) / grid.largest_code);
     });
     const float largest = std::max(std::ranges::max(grid.scales), 1e-20F);
     if (!std::isfinite(largest)) ThrowUnsupported("its weights are not finite");
     for (int64_t channel = 0; channel < product.all_channels(); ++channel) {
       // Twice the bias must fit, since it may yet be corrected.
-      const double for_bias = product.bias ? 2 * std::abs(product.bias.DoubleAt(channel)) / (kLargestBiasCode * plan.inputs[0].scale) : 0;
+      const double for_bias =
+          product.bias ? 2 * std::abs(product.bias.DoubleAt(channel)) / (kLargestBiasCode * plan.inputs[0].scale) : 0;
       grid.scales[channel] = std::max({grid.scales[channel], static_cast<float>(for_bias), largest * 0x1p-16F});
     }
     if (!scheme_.per_channel) std::ranges::fill(grid.scales, std::ranges::max(grid.scales));
-    Tensor rounded = steps_.feeds_errors_back ? rounder_.Round(product, grid, inputs, exact_[product.node.inputs[0]]) : RoundToNearest(product, grid);
+    Tensor rounded = steps_.feeds_errors_back ? rounder_.Round(product, grid, inputs, exact_[product.node.inputs[0]])
+                                              : RoundToNearest(product, grid);
     if (!scheme_.per_channel) grid.scales.resize(1);
     plan.constants[1] = CodedBy(rounded, grid.scales, DType::kInt8, product.weights_axis);
     return rounded;
@@ -240,17 +265,21 @@ class Calibrator {
     const auto fixed = scheme_.fixed_ranges.find(node.op.name());
     if (units_.kinds[id] == UnitKind::kKeepsGrid) {
       plan.inherits = plan.inputs.contains(0);
-      plan.result = plan.inherits ? plan.inputs[0] : Grid{dtype, plan.constants[0].scales[0], plan.constants[0].zero_point};
-    } else if (!scheme_.every_op && !scheme_.quantized_results.contains(node.op.name()) && (node.op.Is(kAppliesWeights) || scheme_.quantized_results.empty())) {
+      plan.result =
+          plan.inherits ? plan.inputs[0] : Grid{dtype, plan.constants[0].scales[0], plan.constants[0].zero_point};
+    } else if (!scheme_.every_op && !scheme_.quantized_results.contains(node.op.name()) &&
+               (node.op.Is(kAppliesWeights) || scheme_.quantized_results.empty())) {
       return;
     } else if (fixed != scheme_.fixed_ranges.end()) {
       // The scale is a power of two, so the upper end is a step short.
       const double step = (fixed->second.high - fixed->second.low) / std::ldexp(1, BitWidth(dtype));
-      plan.result = Grid::Over(Interval::Between(fixed->second.low, fixed->second.high - step), dtype, scheme_.symmetric);
+      plan.result =
+          Grid::Over(Interval::Between(fixed->second.low, fixed->second.high - step), dtype, scheme_.symmetric);
     } else {
       plan.result = FollowingGrid(node, plan);
       plan.inherits = plan.result.has_value();
-      if (!plan.result) plan.result = Search(node.outputs[0], results, dtype, scheme_.symmetric, /*heeds_readers=*/true);
+      if (!plan.result)
+        plan.result = Search(node.outputs[0], results, dtype, scheme_.symmetric, /*heeds_readers=*/true);
     }
   }
 
@@ -265,13 +294,15 @@ class Calibrator {
   const RangeSearch search_{model_, lab_, steps_.clips_boldly};
   const FeedbackRounder rounder_{lab_};
   QuantizationPlan plan_ = QuantizationPlan(graph_.node_count());
-  std::vector<std::optional<Grid>> homes_ = std::vector<std::optional<Grid>>(graph_.value_count());  // That values are given on.
+  std::vector<std::optional<Grid>> homes_ =
+      std::vector<std::optional<Grid>>(graph_.value_count());  // That values are given on.
   std::map<std::tuple<ValueId, DType, bool>, Grid> read_grids_;
 };
 
 }  // namespace
 
-QuantizationPlan Calibrate(const Model& model, const Units& units, const QuantizationScheme& scheme, std::span<const Sample> samples, const CalibrationSteps& steps, const Lab& lab) {
+QuantizationPlan Calibrate(const Model& model, const Units& units, const QuantizationScheme& scheme,
+                           std::span<const Sample> samples, const CalibrationSteps& steps, const Lab& lab) {
   return Calibrator(model, units, scheme, samples, steps, lab).Run();
 }
 

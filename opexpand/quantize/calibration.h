@@ -15,6 +15,7 @@ struct CalibrationSteps {
 };
 
 // The model is inferred, and its values are named apart.
-QuantizationPlan Calibrate(const Model& model, const Units& units, const QuantizationScheme& scheme, std::span<const Sample> samples, const CalibrationSteps& steps, const Lab& lab);
+QuantizationPlan Calibrate(const Model& model, const Units& units, const QuantizationScheme& scheme,
+                           std::span<const Sample> samples, const CalibrationSteps& steps, const Lab& lab);
 
 }  // namespace opexpand::inline internal

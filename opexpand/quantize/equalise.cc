@@ -35,16 +35,21 @@ std::optional<int64_t> AxisAfter(const Call& call, size_t input, int64_t axis) {
   const Shape& to = call.Output(0).shape;
   const bool keeps_axes = to.rank() == from.rank() && ProvablyEqual(to[axis], from[axis]);
   if (op.Is(kMultiplies)) return keeps_axes && !IsSquare(call) ? std::optional(axis) : std::nullopt;
-  if (op.Is(kAdds) && call.inputs.size() == 2 && call.Input(1 - input).constant && call.Input(1 - input).constant.element_count() == 1) {
+  if (op.Is(kAdds) && call.inputs.size() == 2 && call.Input(1 - input).constant &&
+      call.Input(1 - input).constant.element_count() == 1) {
     return keeps_axes ? std::optional(axis) : std::nullopt;
   }
   if (input != 0 || DegreeOf(call) != 1) return std::nullopt;
-  if (op.Is(kPermutesAxes) && op.HasAttr("perm")) return std::ranges::find(op.IntList("perm"), axis) - op.IntList("perm").begin();
-  const auto rest = [](const Shape& shape, int64_t first) { return Shape(Dims(shape.dims().begin() + first, shape.dims().end())).element_count(); };
+  if (op.Is(kPermutesAxes) && op.HasAttr("perm"))
+    return std::ranges::find(op.IntList("perm"), axis) - op.IntList("perm").begin();
+  const auto rest = [](const Shape& shape, int64_t first) {
+    return Shape(Dims(shape.dims().begin() + first, shape.dims().end())).element_count();
+  };
   for (int64_t place = 0; op.Is(kOnlyReshapes) && place < to.rank(); ++place) {
     if (ProvablyEqual(to[place], from[axis]) && ProvablyEqual(rest(to, place), rest(from, axis))) return place;
   }
-  const bool acts_within = (op.Is(kElementwise) && call.inputs.size() == 1) || (op.Is(kPools) && axis == 1) || op.Is(kReduces);
+  const bool acts_within =
+      (op.Is(kElementwise) && call.inputs.size() == 1) || (op.Is(kPools) && axis == 1) || op.Is(kReduces);
   return keeps_axes && acts_within ? std::optional(axis) : std::nullopt;
 }
 
@@ -58,15 +63,19 @@ class StretchFinder {
     std::set<ValueId> taken;
     for (NodeId id = 0; id < graph_.node_count(); ++id) {
       std::optional<Stretch> stretch = From(id);
-      if (!stretch || std::ranges::any_of(stretch->axes, [&](const auto& entry) { return taken.contains(entry.first); })) continue;
+      if (!stretch ||
+          std::ranges::any_of(stretch->axes, [&](const auto& entry) { return taken.contains(entry.first); }))
+        continue;
       for (const auto& [value, axis] : stretch->axes) taken.insert(value);
       stretches.push_back(*std::move(stretch));
     }
     for (NodeId id = 0; has_floats && id < graph_.node_count(); ++id) {
       const Node& node = graph_.node(id);
-      const std::optional<WeightedProduct> product = node.op.Is(kMultipliesMatrices) ? WeightedProduct::Of(graph_, node) : std::nullopt;
+      const std::optional<WeightedProduct> product =
+          node.op.Is(kMultipliesMatrices) ? WeightedProduct::Of(graph_, node) : std::nullopt;
       const Shape shape = product ? graph_.value(node.inputs[0]).abstract.shape : Shape();
-      if (product && shape.has_rank() && !taken.contains(node.inputs[0])) stretches.push_back({{}, product->depth, {{node.inputs[0], shape.rank() - 1}}, {id}});
+      if (product && shape.has_rank() && !taken.contains(node.inputs[0]))
+        stretches.push_back({{}, product->depth, {{node.inputs[0], shape.rank() - 1}}, {id}});
     }
     return stretches;
   }
@@ -74,8 +83,11 @@ class StretchFinder {
  private:
   static bool IsAffineNorm(const Call& call) {
     const Shape& shape = call.Output(0).shape;
-    const auto is_vector = [&](size_t i) { return call.Input(i).constant && Shape::OfSizes(call.Input(i).constant.sizes()) == Shape(Dims{shape[-1]}); };
-    return call.op.Is(kAlongLastAxes) && shape.rank() > 0 && call.Has(1) && is_vector(1) && (!call.Has(2) || is_vector(2));
+    const auto is_vector = [&](size_t i) {
+      return call.Input(i).constant && Shape::OfSizes(call.Input(i).constant.sizes()) == Shape(Dims{shape[-1]});
+    };
+    return call.op.Is(kAlongLastAxes) && shape.rank() > 0 && call.Has(1) && is_vector(1) &&
+           (!call.Has(2) || is_vector(2));
   }
 
   bool IsSource(const Node& node, int64_t axis) const {
@@ -88,14 +100,17 @@ class StretchFinder {
   std::optional<Stretch> From(NodeId id) const {
     const Node& node = graph_.node(id);
     const Call call = graph_.CallOf(node);
-    if (!call.HasOutput(0) || call.Output(0).dtype != DType::kFloat32 || !call.Output(0).shape.has_rank()) return std::nullopt;
+    if (!call.HasOutput(0) || call.Output(0).dtype != DType::kFloat32 || !call.Output(0).shape.has_rank())
+      return std::nullopt;
     const Shape& shape = call.Output(0).shape;
     const int64_t axis = node.op.Is(kConvolves) ? 1 : shape.rank() - 1;
     if (!IsSource(node, axis) || shape[axis].min() < 2) return std::nullopt;
     Stretch stretch = {.channels = shape[axis].size()};
     if (!Reach(node.outputs[0], axis, stretch) || stretch.sinks.empty()) return std::nullopt;
     // Elsewhere, the op that undoes the scales would round more than they save.
-    const auto is_gate = [&](const auto& other) { return graph_.node(other.first).op.Is(kBounded) && graph_.node(other.first).op.Is(kElementwise); };
+    const auto is_gate = [&](const auto& other) {
+      return graph_.node(other.first).op.Is(kBounded) && graph_.node(other.first).op.Is(kElementwise);
+    };
     return IsAffineNorm(call) || std::ranges::all_of(stretch.others, is_gate) ? std::optional(stretch) : std::nullopt;
   }
 
@@ -116,7 +131,9 @@ class StretchFinder {
   }
 
   static bool IsSumOfEquals(const Call& call) {
-    const auto is_whole = [&](const Abstract* input) { return !input->constant && ProvablyEqual(input->shape, call.Output(0).shape); };
+    const auto is_whole = [&](const Abstract* input) {
+      return !input->constant && ProvablyEqual(input->shape, call.Output(0).shape);
+    };
     return call.op.Is(kAdds) && std::ranges::all_of(call.inputs, is_whole);
   }
 
@@ -150,7 +167,8 @@ class StretchFinder {
 };
 
 // Of a product's results, from rounding its input and its weights once the input's channels are divided by `scales`.
-double NoiseOf(const WeightedProduct& product, const ChannelSizes& sizes, const Scales& scales, double activation_steps, double weight_steps) {
+double NoiseOf(const WeightedProduct& product, const ChannelSizes& sizes, const Scales& scales, double activation_steps,
+               double weight_steps) {
   double range = 0;
   for (size_t c = 0; c < scales.size(); ++c) range = std::max<double>(range, sizes.largest[c] / scales[c]);
   constexpr int64_t kMostChannels = 128;
@@ -180,10 +198,11 @@ class Equaliser {
   void Divide(const Stretch& stretch, const Scales& scales) {
     if (stretch.sources.empty()) return DivideBefore(stretch, scales);
     for (const NodeId id : stretch.sources) {
- Node& source = graph_.node(id);
+      Node& source = graph_.node(id);
       const std::optional<WeightedProduct> product = WeightedProduct::Of(graph_, source);
       DivideConstant(source.inputs[1], product ? product->weights_axis : 0, scales);
-      if (source.inputs.size() > 2 && source.inputs[2] != kNoValue) DivideConstant(source.inputs[2], ConstantAt(source.inputs[2]).rank() - 1, scales);
+      if (source.inputs.size() > 2 && source.inputs[2] != kNoValue)
+        DivideConstant(source.inputs[2], ConstantAt(source.inputs[2]).rank() - 1, scales);
     }
     for (const auto& [id, place] : stretch.addends) {
       Node& sum = graph_.node(id);
@@ -197,7 +216,11 @@ class Equaliser {
       const auto [entry, added] = restored.try_emplace(value);
       if (added) {
         entry->second = graph_.AddValue({graph_.value(value).name, graph_.value(value).abstract});
-        graph_.AddNode({Operation(ops_.Get("Mul")), {value, AlongChannels(scales, value, stretch)}, {}, {entry->second}, graph_.value(value).name + "/restore"});
+        graph_.AddNode({Operation(ops_.Get("Mul")),
+                        {value, AlongChannels(scales, value, stretch)},
+                        {},
+                        {entry->second},
+                        graph_.value(value).name + "/restore"});
       }
       std::ranges::replace(graph_.node(reader).inputs, value, entry->second);
     }
@@ -215,7 +238,11 @@ class Equaliser {
     for (float& scale : scales) scale = 1 / scale;
     const ValueId value = sink.inputs[0];
     sink.inputs[0] = graph_.AddValue({graph_.value(value).name + "/equalised", graph_.value(value).abstract});
-    graph_.AddNode({Operation(ops_.Get("Mul")), {value, AlongChannels(scales, value, stretch)}, {}, {sink.inputs[0]}, graph_.Label(sink) + "/equalise"});
+    graph_.AddNode({Operation(ops_.Get("Mul")),
+                    {value, AlongChannels(scales, value, stretch)},
+                    {},
+                    {sink.inputs[0]},
+                    graph_.Label(sink) + "/equalise"});
   }
 
   const Tensor& ConstantAt(ValueId id) const { return graph_.value(id).abstract.constant; }
@@ -242,7 +269,8 @@ class Equaliser {
     for (int64_t channel = 0; channel < product->all_channels(); ++channel) {
       for (int64_t place = 0; place < product->depth; ++place) {
         const int64_t index = product->IndexOf(channel, place);
-        weights.mutable_data<float>()[index] = product->weights.data<float>()[index] * scales[product->InputChannelOf(channel, place)];
+        weights.mutable_data<float>()[index] =
+            product->weights.data<float>()[index] * scales[product->InputChannelOf(channel, place)];
       }
     }
     Replace(node.inputs[1], std::move(weights));
@@ -255,12 +283,14 @@ class Equaliser {
   const OpRegistry& ops_;
 };
 
-// A power of the channels' sizes; empty if none helps. The sizes are those on half the samples, and the noise is that on
-// all: a channel that was quiet may not stay so, and then the ranges that are calibrated later show it too.
-Scales ScalesFor(const Graph& graph, const Stretch& stretch, const std::map<ValueId, ChannelSizes>& sizes, double activation_steps, double weight_steps) {
+// A power of the channels' sizes; empty if none helps. The sizes are those on half the samples, and the noise is that
+// on all: a channel that was quiet may not stay so, and then the ranges that are calibrated later show it too.
+Scales ScalesFor(const Graph& graph, const Stretch& stretch, const std::map<ValueId, ChannelSizes>& sizes,
+                 double activation_steps, double weight_steps) {
   Scales largest(stretch.channels);
   for (const NodeId sink : stretch.sinks) {
-    std::ranges::transform(largest, sizes.at(graph.node(sink).inputs[0]).largest_at_first, largest.begin(), [](float a, float b) { return std::max(a, b); });
+    std::ranges::transform(largest, sizes.at(graph.node(sink).inputs[0]).largest_at_first, largest.begin(),
+                           [](float a, float b) { return std::max(a, b); });
   }
   Scales sorted = largest;
   std::ranges::sort(sorted);
@@ -270,16 +300,19 @@ Scales ScalesFor(const Graph& graph, const Stretch& stretch, const std::map<Valu
     double noise = 0;
     for (const NodeId sink : stretch.sinks) {
       const Node& node = graph.node(sink);
-      if (const auto product = WeightedProduct::Of(graph, node)) noise += NoiseOf(*product, sizes.at(node.inputs[0]), scales, activation_steps, weight_steps);
+      if (const auto product = WeightedProduct::Of(graph, node))
+        noise += NoiseOf(*product, sizes.at(node.inputs[0]), scales, activation_steps, weight_steps);
     }
     return noise;
   };
   Scales best;
   double least = 0.7 * noise_with(Scales(stretch.channels, 1));
-  for (const auto& [power, room] : {std::pair(0.5F, 1.0F), {0.5F, 0.25F}, {1.0F, 1.0F}, {0.75F, 0.25F}, {1.0F, 0.25F}, {1.0F, 0.06F}}) {
+  for (const auto& [power, room] :
+       {std::pair(0.5F, 1.0F), {0.5F, 0.25F}, {1.0F, 1.0F}, {0.75F, 0.25F}, {1.0F, 0.25F}, {1.0F, 0.06F}}) {
     Scales scales = largest;
     // In steps of 1/255, so that the op which undoes them has exact codes.
-    for (float& scale : scales) scale = std::ceil(255 * std::pow((scale + room * usual) / (sorted.back() + room * usual), power)) / 255;
+    for (float& scale : scales)
+      scale = std::ceil(255 * std::pow((scale + room * usual) / (sorted.back() + room * usual), power)) / 255;
     if (const double noise = noise_with(scales); noise < 0.9 * least) std::tie(best, least) = std::pair(scales, noise);
   }
   return best;
@@ -287,7 +320,8 @@ Scales ScalesFor(const Graph& graph, const Stretch& stretch, const std::map<Valu
 
 }  // namespace
 
-bool EqualiseChannels(Model& model, std::span<const Sample> samples, const QuantizationScheme& scheme, int bits, const Legality& legality, const Lab& lab) {
+bool EqualiseChannels(Model& model, std::span<const Sample> samples, const QuantizationScheme& scheme, int bits,
+                      const Legality& legality, const Lab& lab) {
   Graph& graph = model.graph;
   std::vector<Stretch> stretches = StretchFinder(graph).Run(!scheme.every_op);
   const Operation multiply(lab.context.ops.Get("Mul"));

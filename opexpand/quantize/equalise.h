@@ -8,6 +8,7 @@ namespace opexpand::inline internal {
 
 // The model is inferred, and computes the same afterwards. `bits` is the width that activations will have. Returns
 // whether it changed anything.
-bool EqualiseChannels(Model& model, std::span<const Sample> samples, const QuantizationScheme& scheme, int bits, const Legality& legality, const Lab& lab);
+bool EqualiseChannels(Model& model, std::span<const Sample> samples, const QuantizationScheme& scheme, int bits,
+                      const Legality& legality, const Lab& lab);
 
 }  // namespace opexpand::inline internal

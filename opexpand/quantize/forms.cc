@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "opexpand/analysis/magnitudes.h"
+#include "opexpand/arithmetic/observe.h"
 #include "opexpand/expander/rewriter.h"
 #include "opexpand/expander/unfold.h"
 #include "opexpand/ir/readers.h"
@@ -11,7 +12,6 @@
 #include "opexpand/passes/lazy_patch.h"
 #include "opexpand/precision/evidence.h"
 #include "opexpand/quantize/weighted_product.h"
-#include "opexpand/arithmetic/observe.h"
 
 namespace opexpand::inline internal {
 
@@ -32,7 +32,8 @@ ValueId BiasAfter(const Graph& graph, const WeightedProduct& product, const std:
 bool IsGated(const Graph& patch) {
   if (patch.inputs.size() != 1 || patch.node_count() != 2) return false;
   const Node& product = patch.node(1);
-  return patch.node(0).op.Is(kBounded) && product.op.Is(kMultiplies) && std::ranges::count(product.inputs, patch.inputs[0].value) == 1;
+  return patch.node(0).op.Is(kBounded) && product.op.Is(kMultiplies) &&
+         std::ranges::count(product.inputs, patch.inputs[0].value) == 1;
 }
 
 Tensor Softened(const Tensor& constant, double fill) {
@@ -71,10 +72,12 @@ bool SpellGates(Graph& graph, const Legality& legality, const Context& context) 
   Rewriter rewriter(graph, context);
   for (NodeId id = 0; id < graph.node_count(); ++id) {
     const Node& node = graph.node(id);
-    const Node* producer = node.op.Is(kElementwise) && node.inputs.size() == 1 ? ProducerOf(graph, node.inputs[0]) : nullptr;
+    const Node* producer =
+        node.op.Is(kElementwise) && node.inputs.size() == 1 ? ProducerOf(graph, node.inputs[0]) : nullptr;
     if (producer == nullptr || !WeightedProduct::Of(graph, *producer)) continue;
     const std::shared_ptr<const Graph> patch = UnfoldingBy(context)(graph.CallOf(node));
-    if (patch && IsGated(*patch) && IsLegal(*patch, legality)) rewriter.Splice(id, *patch, node.inputs, node.outputs, node.op.name() + "/gated");
+    if (patch && IsGated(*patch) && IsLegal(*patch, legality))
+      rewriter.Splice(id, *patch, node.inputs, node.outputs, node.op.name() + "/gated");
   }
   const bool changed = rewriter.changed();
   graph = std::move(rewriter).Finish();
@@ -95,7 +98,8 @@ bool SoftenMasks(Model& model, std::span<const Sample> samples, const Lab& lab) 
   }
   double scores = 0;
   ForEachBatch(model, samples, lab, [&](ValueId id, const Batch& batch) {
-    for (size_t i = 0; evidence.fills[id].size > 0 && i < batch.size(); ++i) scores = std::max(scores, LargestBelow(batch[i], kLeastMaskedScore / 2));
+    for (size_t i = 0; evidence.fills[id].size > 0 && i < batch.size(); ++i)
+      scores = std::max(scores, LargestBelow(batch[i], kLeastMaskedScore / 2));
   });
   // The largest score, hidden, is then still far below the least one.
   const double fill = 3 * scores + 20;

@@ -29,8 +29,11 @@ Grid Grid::Over(const Interval& range, DType dtype, bool symmetric) {
   const double steps = LargestValue(dtype) - lowest;
   const double low = std::min(range.low, 0.0);
   const double span = std::max(range.high, 0.0) - low;
-  if (span < kLeastSpan) return {dtype, static_cast<float>(1 / steps), static_cast<int32_t>(symmetric ? lowest + (steps + 1) / 2 : lowest)};
-  if (symmetric) return {dtype, static_cast<float>(range.largest() / ((steps - 1) / 2)), static_cast<int32_t>(lowest + (steps + 1) / 2)};
+  if (span < kLeastSpan)
+    return {dtype, static_cast<float>(1 / steps), static_cast<int32_t>(symmetric ? lowest + (steps + 1) / 2 : lowest)};
+  if (symmetric)
+    return {dtype, static_cast<float>(range.largest() / ((steps - 1) / 2)),
+            static_cast<int32_t>(lowest + (steps + 1) / 2)};
   return {dtype, static_cast<float>(span / steps), static_cast<int32_t>(lowest + std::round(-low / span * steps))};
 }
 
@@ -40,7 +43,8 @@ Interval Grid::range() const {
 }
 
 float Grid::Snap(float number) const {
-  return scale * Steps(number, scale, static_cast<float>(LowestValue(dtype) - zero_point), static_cast<float>(LargestValue(dtype) - zero_point));
+  return scale * Steps(number, scale, static_cast<float>(LowestValue(dtype) - zero_point),
+                       static_cast<float>(LargestValue(dtype) - zero_point));
 }
 
 Tensor Grid::Snap(const Tensor& floats) const {
@@ -70,9 +74,11 @@ Tensor Grid::Codes(const Tensor& floats) const {
   const double largest = LargestValue(dtype);
   Dispatch(dtype, [&]<class T>() {
     if constexpr (std::is_integral_v<T>) {
-      std::transform(floats.data<float>(), floats.data<float>() + floats.element_count(), codes.mutable_data<T>(), [&](float number) {
-        return static_cast<T>(std::clamp(std::nearbyint(double{number} / scale) + zero_point, lowest, largest));
-      });
+      std::transform(
+          floats.data<float>(), floats.data<float>() + floats.element_count(), codes.mutable_data<T>(),
+          [&](float number) {
+            return static_cast<T>(std::clamp(std::nearbyint(double{number} / scale) + zero_point, lowest, largest));
+          });
     }
   });
   return codes;

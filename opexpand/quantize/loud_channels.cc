@@ -1,12 +1,12 @@
 #include "opexpand/quantize/loud_channels.h"
 
 #include <algorithm>
+#include <array>
+#include <set>
 
 #include "opexpand/ir/readers.h"
 #include "opexpand/passes/lazy_patch.h"
 #include "opexpand/quantize/weighted_product.h"
-#include <array>
-#include <set>
 
 namespace opexpand::inline internal {
 
@@ -28,10 +28,13 @@ std::optional<Passage> PassageFrom(const Graph& graph, const std::vector<std::ve
   if (!IsDenseProduct(graph, graph.node(first))) return std::nullopt;
   const ValueId start = graph.node(first).outputs[0];
   Passage passage = {first};
-  for (ValueId value = start; readers[value].size() == 1 && readers[value][0] != kNoNode; value = graph.node(passage.last).outputs[0]) {
+  for (ValueId value = start; readers[value].size() == 1 && readers[value][0] != kNoNode;
+       value = graph.node(passage.last).outputs[0]) {
     passage.last = readers[value][0];
     const Node& node = graph.node(passage.last);
-    if (IsDenseProduct(graph, node) && ProvablyEqual(graph.value(value).abstract.shape, graph.value(start).abstract.shape)) return passage;
+    if (IsDenseProduct(graph, node) &&
+        ProvablyEqual(graph.value(value).abstract.shape, graph.value(start).abstract.shape))
+      return passage;
     if (node.op.Is(OpTrait::kOnlyReshapes)) continue;
     if (!node.op.Is(OpTrait::kElementwise) || node.inputs.size() != 1) break;
     passage.functions.push_back(passage.last);
@@ -56,14 +59,21 @@ Value Part(LazyPatch& patch, const Passage& passage, const Ints& channels, bool 
   Emitter& e = patch.e;
   const Graph& graph = patch.graph();
   const Value picked = e.List(channels);
-  const auto emit = [&](const Node& node, const Values& inputs) { return e.Emit(node.op.name(), inputs, node.op.attributes()); };
-  const auto channels_axis = [&](const Node& node) { return node.op.Is(OpTrait::kConvolves) || node.op.Flag("transB") ? 0 : 1; };
+  const auto emit = [&](const Node& node, const Values& inputs) {
+    return e.Emit(node.op.name(), inputs, node.op.attributes());
+  };
+  const auto channels_axis = [&](const Node& node) {
+    return node.op.Is(OpTrait::kConvolves) || node.op.Flag("transB") ? 0 : 1;
+  };
   const Node& first = graph.node(passage.first);
   const Value bias = patch.Read(InputOr(first, 2));
-  Value x = emit(first, {patch.Read(first.inputs[0]), e.Gather(patch.Read(first.inputs[1]), picked, channels_axis(first)), bias.present() ? e.Gather(bias, picked, -1) : bias});
+  Value x =
+      emit(first, {patch.Read(first.inputs[0]), e.Gather(patch.Read(first.inputs[1]), picked, channels_axis(first)),
+                   bias.present() ? e.Gather(bias, picked, -1) : bias});
   for (const NodeId id : passage.functions) x = emit(graph.node(id), x);
   const Node& last = graph.node(passage.last);
-  return emit(last, {x, e.Gather(patch.Read(last.inputs[1]), picked, 1 - channels_axis(last)), has_last_bias ? patch.Read(InputOr(last, 2)) : Value()});
+  return emit(last, {x, e.Gather(patch.Read(last.inputs[1]), picked, 1 - channels_axis(last)),
+                     has_last_bias ? patch.Read(InputOr(last, 2)) : Value()});
 }
 
 }  // namespace
@@ -87,7 +97,9 @@ bool SeparateLoudChannels(Model& model, std::span<const Sample> samples, const L
     if (found == passages.end()) return;
     const std::array<Ints, 2> parts = Divided(ChannelSizesOf(batch, 1).largest);
     if (parts[1].empty()) return;
-    const auto build = [&](LazyPatch& patch) { return Part(patch, found->second, parts[0], true) + Part(patch, found->second, parts[1], false); };
+    const auto build = [&](LazyPatch& patch) {
+      return Part(patch, found->second, parts[0], true) + Part(patch, found->second, parts[1], false);
+    };
     LazyPatch::TryReplace(rewriter, found->second.last, "loud-channels", build, legality);
   });
   const bool changed = rewriter.changed();

@@ -24,7 +24,9 @@ class UnitWriter {
     return rewriter_.AddValue({.name = std::move(name), .abstract = {.dtype = dtype, .shape = shape}});
   }
 
-  ValueId AddConstant(std::string name, Tensor tensor) { return rewriter_.AddValue({.name = std::move(name), .abstract = Abstract::Of(std::move(tensor))}); }
+  ValueId AddConstant(std::string name, Tensor tensor) {
+    return rewriter_.AddValue({.name = std::move(name), .abstract = Abstract::Of(std::move(tensor))});
+  }
 
   void AddNode(std::string_view op, ValueIds inputs, ValueId output, Attributes attributes = {}) {
     rewriter_.Insert({.op = Operation(rewriter_.context().ops.Get(op), std::move(attributes)),
@@ -57,7 +59,8 @@ class UnitWriter {
     const ValueId result = AddValue(name, DType::kFloat32, Shape::OfSizes(constant.codes.sizes()));
     AddNode(kDequantize,
             {AddConstant(name + "/codes", constant.codes),
-             AddConstant(name + "/scale", Tensor::FromDoubles(DType::kFloat32, sizes, {constant.scales.begin(), constant.scales.end()})),
+             AddConstant(name + "/scale",
+                         Tensor::FromDoubles(DType::kFloat32, sizes, {constant.scales.begin(), constant.scales.end()})),
              AddConstant(name + "/zero", Tensor::FromInts(constant.codes.dtype(), sizes, {constant.zero_point}))},
             result, sizes.empty() ? Attributes() : Attributes{{"axis", constant.axis}});
     return result;
@@ -79,7 +82,8 @@ class UnitWriter {
       node.inputs.resize(std::max(node.inputs.size(), place + 1), kNoValue);
       return node.inputs[place];
     };
-    for (const auto& [place, constant] : plan.constants) input_at(place) = Dequantized(Format("{}/input{}", label, place), constant);
+    for (const auto& [place, constant] : plan.constants)
+      input_at(place) = Dequantized(Format("{}/input{}", label, place), constant);
     if (plan.float_bias) input_at(2) = AddConstant(label + "/bias", plan.float_bias);
     const ValueIds results = node.outputs;
     for (ValueId& output : node.outputs) {
@@ -101,6 +105,8 @@ class UnitWriter {
 
 }  // namespace
 
-Graph WriteUnits(const Graph& graph, const QuantizationPlan& plan, const Context& context) { return UnitWriter(graph, context).Run(plan); }
+Graph WriteUnits(const Graph& graph, const QuantizationPlan& plan, const Context& context) {
+  return UnitWriter(graph, context).Run(plan);
+}
 
 }  // namespace opexpand::inline internal

@@ -1,6 +1,7 @@
 #include "opexpand/quantize/quantize.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numeric>
 
@@ -11,10 +12,9 @@
 #include "opexpand/passes/quantized_units.h"
 #include "opexpand/quantize/equalise.h"
 #include "opexpand/quantize/forms.h"
+#include "opexpand/quantize/loud_channels.h"
 #include "opexpand/quantize/widening.h"
 #include "opexpand/surgery/cutting.h"
-#include <array>
-#include "opexpand/quantize/loud_channels.h"
 
 namespace opexpand {
 namespace {
@@ -32,7 +32,8 @@ double NoiseAt(double snr_db) { return std::pow(10, -snr_db / 10); }
 // Measures models against the original, on some samples.
 class Yardstick {
  public:
-  Yardstick(const Model& original, std::span<const Sample> samples, const Lab& lab) : graph_(original.graph), samples_(samples), lab_(lab), expected_(Run(original)) {}
+  Yardstick(const Model& original, std::span<const Sample> samples, const Lab& lab)
+      : graph_(original.graph), samples_(samples), lab_(lab), expected_(Run(original)) {}
 
   std::vector<OutputAccuracy> Measure(const Model& model) const {
     const std::vector<Feeds> actual = Run(model);
@@ -50,7 +51,8 @@ class Yardstick {
         nearness.Add(found->second, expected);
         agreement.Add(found->second, expected);
       }
-      outputs.push_back({output.name, has_other_shape ? -kMostDecibels : nearness.snr_db(), nearness.cosine(), agreement.share()});
+      outputs.push_back(
+          {output.name, has_other_shape ? -kMostDecibels : nearness.snr_db(), nearness.cosine(), agreement.share()});
     }
     return outputs;
   }
@@ -92,9 +94,17 @@ struct Outcome {
 
 class Quantizer {
  public:
-  Quantizer(const Model& original, const Target& target, int opset, Quantization mode, const SampleSet& samples, const Lab& lab)
-      : original_(original), target_(target), opset_(opset), mode_(mode), lab_(lab), calibration_(samples.calibration), held_out_(original, samples.held_out, lab) {
-    report_ = {.given_samples = samples.given, .held_out_samples = std::ssize(samples.held_out), .min_snr_db = lab.min_snr_db};
+  Quantizer(const Model& original, const Target& target, int opset, Quantization mode, const SampleSet& samples,
+            const Lab& lab)
+      : original_(original),
+        target_(target),
+        opset_(opset),
+        mode_(mode),
+        lab_(lab),
+        calibration_(samples.calibration),
+        held_out_(original, samples.held_out, lab) {
+    report_ = {
+        .given_samples = samples.given, .held_out_samples = std::ssize(samples.held_out), .min_snr_db = lab.min_snr_db};
   }
 
   QuantizedModel Run(Model model) && {
@@ -116,7 +126,8 @@ class Quantizer {
     const double total = std::accumulate(draft.work.begin(), draft.work.end(), 0.0);
     for (size_t id = 0; id < draft.work.size(); ++id) {
       const auto& inputs = best.plan[id].inputs;
-      if (draft.work[id] > 0) report_.work[inputs.empty() ? 32 : BitWidth(inputs.begin()->second.dtype)] += draft.work[id] / total;
+      if (draft.work[id] > 0)
+        report_.work[inputs.empty() ? 32 : BitWidth(inputs.begin()->second.dtype)] += draft.work[id] / total;
     }
     return {std::move(best.model), std::move(report_)};
   }
@@ -129,7 +140,9 @@ class Quantizer {
   void Tidy(Model& model) const {
     Graph& graph = model.graph;
     for (ValueId id = 0; id < graph.value_count(); ++id) {
-      if (graph.value(id).producer == kNoNode || !graph.node(graph.value(id).producer).op.Is(OpTrait::kHoldsConstant) || !graph.value(id).abstract.constant) continue;
+      if (graph.value(id).producer == kNoNode || !graph.node(graph.value(id).producer).op.Is(OpTrait::kHoldsConstant) ||
+          !graph.value(id).abstract.constant)
+        continue;
       graph.node(graph.value(id).producer).outputs = {graph.AddValue({})};
       graph.value(id).producer = kNoNode;
     }
@@ -149,7 +162,9 @@ class Quantizer {
     ForEachBatch(model, calibration_.first(1), lab_, [&](ValueId id, const Batch& batch) {
       peak = std::max(peak, alive += bytes[id] = std::ssize(batch[0].bytes()));
       const NodeId producer = graph.value(id).producer;
-      for (const ValueId operand : producer != kNoNode && graph.node(producer).outputs[0] == id ? graph.node(producer).Operands() : ValueIds()) {
+      for (const ValueId operand : producer != kNoNode && graph.node(producer).outputs[0] == id
+                                       ? graph.node(producer).Operands()
+                                       : ValueIds()) {
         if (--uses[operand] == 0) alive -= bytes[operand];
       }
     });
@@ -174,7 +189,9 @@ class Quantizer {
     // On one grid, the scores of a detector would all be 0 beside its boxes.
     constexpr double kFarApart = 8;
     for (const NodeId id : draft.units.joins) {
-      const auto is_lost = [&](ValueId input) { return largest[input] > 0 && largest[input] * kFarApart < largest[graph.node(id).outputs[0]]; };
+      const auto is_lost = [&](ValueId input) {
+        return largest[input] > 0 && largest[input] * kFarApart < largest[graph.node(id).outputs[0]];
+      };
       if (draft.units.wide[id] || std::ranges::none_of(graph.node(id).inputs, is_lost)) continue;
       draft.units.wide[id] = true;
       draft.widened.push_back({graph.value(graph.node(id).outputs[0]).name});
@@ -190,12 +207,15 @@ class Quantizer {
       inputs.push_back({type.dtype, type.constant ? type.shape : Shape::OfSizes(sizes[input])});
     }
     const double terms = TermsOf({node.op, {inputs.data(), &inputs[1]}}).high;
-    if (node.op.Is(OpTrait::kConvolves) || node.op.Is(OpTrait::kMultipliesMatrices)) return terms * static_cast<double>(ElementCount(sizes[node.outputs[0]]));
+    if (node.op.Is(OpTrait::kConvolves) || node.op.Is(OpTrait::kMultipliesMatrices))
+      return terms * static_cast<double>(ElementCount(sizes[node.outputs[0]]));
     // Each element of the input meets the weights of its channel.
-    return terms * static_cast<double>(inputs[0].shape.element_count().size()) / static_cast<double>(std::max<int64_t>(1, inputs[1].shape[0].size()));
+    return terms * static_cast<double>(inputs[0].shape.element_count().size()) /
+           static_cast<double>(std::max<int64_t>(1, inputs[1].shape[0].size()));
   }
 
-  Outcome Try(const Draft& draft, std::span<const Sample> samples, const CalibrationSteps& steps, const Yardstick& yardstick) const {
+  Outcome Try(const Draft& draft, std::span<const Sample> samples, const CalibrationSteps& steps,
+              const Yardstick& yardstick) const {
     Outcome outcome = {Calibrate(draft.model, draft.units, scheme_, samples, steps, lab_), draft.model};
     outcome.model.graph = WriteUnits(draft.model.graph, outcome.plan, lab_.context);
     outcome.outputs = yardstick.Measure(outcome.model);
@@ -205,7 +225,8 @@ class Quantizer {
   // Returns whether the step is kept: it must gain more than that.
   bool Record(std::string name, double before_db, double after_db, double worth_db = 0) {
     const bool kept = after_db > before_db + worth_db;
-    lab_.Trace(Format("{}: from {:.1f} to {:.1f} dB, so it is {}", name, before_db, after_db, kept ? "kept" : "left out"));
+    lab_.Trace(
+        Format("{}: from {:.1f} to {:.1f} dB, so it is {}", name, before_db, after_db, kept ? "kept" : "left out"));
     report_.steps.push_back({std::move(name), before_db, after_db, kept});
     return kept;
   }
@@ -238,14 +259,17 @@ class Quantizer {
     };
     // What adds ops must gain more than nothing.
     constexpr double kWorthOpsDb = 0.5;
-    if (Model form = model; mode_ != Quantization::kInt16 && SeparateLoudChannels(form, seen, legality_, lab_) && consider("a path for loud channels", form, kWorthOpsDb)) {
+    if (Model form = model; mode_ != Quantization::kInt16 && SeparateLoudChannels(form, seen, legality_, lab_) &&
+                            consider("a path for loud channels", form, kWorthOpsDb)) {
       model = best.model;
     }
     if (Model form = model; equalise(form)) consider("scales for each channel", form, 0);
-    if (SpellGates(model.graph, legality_, lab_.context) && equalise(model)) consider("scales across gated activations", model, kWorthOpsDb);
+    if (SpellGates(model.graph, legality_, lab_.context) && equalise(model))
+      consider("scales across gated activations", model, kWorthOpsDb);
     // It is a gamble on unseen inputs, which only a poor result is worth.
     constexpr double kPoorDb = 25;
-    if (mode_ != Quantization::kInt16 && best_db < kPoorDb) steps_.clips_boldly = Record("bolder clipping", best_db, figure_of(best, true), 1);
+    if (mode_ != Quantization::kInt16 && best_db < kPoorDb)
+      steps_.clips_boldly = Record("bolder clipping", best_db, figure_of(best, true), 1);
     return best;
   }
 
@@ -254,7 +278,8 @@ class Quantizer {
     constexpr int kMostTrials = 6;
     // The samples that were held out are few.
     const double goal_db = lab_.min_snr_db + 0.5;
-    const std::vector<WideningStep> steps = RankWidenings(draft.model, draft.units, narrow.plan, draft.work, calibration_, lab_);
+    const std::vector<WideningStep> steps =
+        RankWidenings(draft.model, draft.units, narrow.plan, draft.work, calibration_, lab_);
     std::vector<double> left(steps.size() + 1);  // The noise after so many steps.
     for (size_t count = steps.size(); count-- > 0;) left[count] = left[count + 1] + steps[count].noise;
     const Units start = draft.units;
@@ -278,12 +303,14 @@ class Quantizer {
       const double snr_db = outcome.snr_db();
       lab_.Trace(Format("with {} of {} tensors wide: {:.1f} dB", count, steps.size(), snr_db));
       (snr_db >= goal_db ? enough : short_of) = std::pair(count, NoiseAt(snr_db));
-      if (snr_db >= goal_db || (!has_reached && snr_db > best.snr_db())) std::tie(best, chosen) = std::pair(std::move(outcome), count);
+      if (snr_db >= goal_db || (!has_reached && snr_db > best.snr_db()))
+        std::tie(best, chosen) = std::pair(std::move(outcome), count);
       if (snr_db >= goal_db && snr_db < goal_db + 1.5) break;
     }
     const double floor = NoiseAt(best.snr_db());
     for (size_t i = 0; i < chosen; ++i) {
-      draft.widened.push_back({steps[i].tensor, 10 * std::log10((left[i] - left[chosen] + floor) / (left[i + 1] - left[chosen] + floor))});
+      draft.widened.push_back(
+          {steps[i].tensor, 10 * std::log10((left[i] - left[chosen] + floor) / (left[i + 1] - left[chosen] + floor))});
     }
     return best;
   }
@@ -319,18 +346,24 @@ int internal::OpsetToQuantize(const Target& target, Quantization mode) {
   constexpr int kWithWideCodes = 21;
   const QuantizationScheme* scheme = target.quantization();
   if (scheme == nullptr) {
-    ThrowUnsupported("target {} does not say how it is quantised; give a file that extends it and has a table [quantization], as docs/quantising.md shows", target.name());
+    ThrowUnsupported(
+        "target {} does not say how it is quantised; give a file that extends it and has a table [quantization], as "
+        "docs/quantising.md shows",
+        target.name());
   }
   if (scheme->wide == DType::kUnknown && mode == Quantization::kInt16) {
-    ThrowUnsupported("target {} has no 16-bit integers; --quantize auto keeps floats where 8 bits are too few", target.name());
+    ThrowUnsupported("target {} has no 16-bit integers; --quantize auto keeps floats where 8 bits are too few",
+                     target.name());
   }
   return scheme->wide != DType::kUnknown ? kWithWideCodes : scheme->per_channel ? kWithAxes : kOldestOpset;
 }
 
-QuantizedModel internal::Quantize(const Model& original, const Model& rewritten, const Target& target, Quantization mode, const SampleSet& samples, const Lab& lab) {
+QuantizedModel internal::Quantize(const Model& original, const Model& rewritten, const Target& target,
+                                  Quantization mode, const SampleSet& samples, const Lab& lab) {
   if (IsQuantized(rewritten.graph)) ThrowUnsupported("the model is quantised already; give its float export");
   QuantizedModel result = Quantizer(original, target, rewritten.opset, mode, samples, lab).Run(rewritten);
-  if (!IsQuantized(result.model.graph) && result.report.widened.empty()) ThrowUnsupported("the model has no float32 op that target {} runs in integers", target.name());
+  if (!IsQuantized(result.model.graph) && result.report.widened.empty())
+    ThrowUnsupported("the model has no float32 op that target {} runs in integers", target.name());
   return result;
 }
 

@@ -16,6 +16,7 @@ struct QuantizedModel {
 int OpsetToQuantize(const Target& target, Quantization mode);
 
 // `original` is what the result is measured against, and has the same inputs and outputs.
-QuantizedModel Quantize(const Model& original, const Model& rewritten, const Target& target, Quantization mode, const SampleSet& samples, const Lab& lab);
+QuantizedModel Quantize(const Model& original, const Model& rewritten, const Target& target, Quantization mode,
+                        const SampleSet& samples, const Lab& lab);
 
 }  // namespace opexpand::inline internal

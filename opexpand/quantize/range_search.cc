@@ -1,16 +1,16 @@
 #include "opexpand/quantize/range_search.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <numeric>
 #include <set>
 
 #include "opexpand/analysis/unfolding.h"
 #include "opexpand/emitter/emitter.h"
 #include "opexpand/ir/readers.h"
-#include "opexpand/ops/scaling.h"
-#include <numeric>
-#include <array>
 #include "opexpand/loops/parallel.h"
+#include "opexpand/ops/scaling.h"
 
 namespace opexpand::inline internal {
 
@@ -33,7 +33,8 @@ struct Histogram {
     ParallelFor(std::ssize(batch), std::ssize(batch[0].bytes()), [&](int64_t begin, int64_t end) {
       for (int64_t sample = begin; sample < end; ++sample) Count(batch[sample], own[sample]);
     });
-    for (const auto& each : own) std::transform(counts.begin(), counts.end(), each.begin(), counts.begin(), std::plus());
+    for (const auto& each : own)
+      std::transform(counts.begin(), counts.end(), each.begin(), counts.begin(), std::plus());
     for (int64_t bin = 0; bin < kBins; ++bin) results[bin] = Middle(bin);
   }
 
@@ -56,7 +57,9 @@ struct Histogram {
     }
   }
 
-  int64_t BinOf(double number) const { return static_cast<int64_t>(std::clamp((number - low) / width, 0.0, kBins - 1.0)); }
+  int64_t BinOf(double number) const {
+    return static_cast<int64_t>(std::clamp((number - low) / width, 0.0, kBins - 1.0));
+  }
   double Middle(int64_t bin) const { return low + (static_cast<double>(bin) + 0.5) * width; }
 
   double ResultAt(double number) const {
@@ -96,7 +99,8 @@ Grid DrawIn(Interval range, DType dtype, bool symmetric, const std::function<dou
     const Interval from = range;
     for (int step = 1; step <= kSteps && (is_low ? from.low < 0 && !symmetric : from.high > 0); ++step) {
       const double factor = std::pow(kRatio, step);
-      const Interval trial = Interval::Between(is_low || symmetric ? from.low * factor : from.low, is_low ? from.high : from.high * factor);
+      const Interval trial = Interval::Between(is_low || symmetric ? from.low * factor : from.low,
+                                               is_low ? from.high : from.high * factor);
       const Grid grid = Grid::Over(trial, dtype, symmetric);
       const double error = error_of(grid);
       if (error < least) std::tie(best, least, range) = std::tuple(grid, error, trial);
@@ -112,13 +116,15 @@ double TailOf(std::vector<double> extremes) {
   std::ranges::sort(extremes, std::greater());
   const size_t count = std::max<size_t>(1, extremes.size() / 4);
   if (count >= extremes.size() || extremes[0] <= 0) return 0;
-  const double mean = std::accumulate(extremes.begin(), extremes.begin() + static_cast<int64_t>(count), 0.0) / static_cast<double>(count);
-  return  std::min(0.5, (mean - extremes[count]) / extremes[0]);
+  const double mean = std::accumulate(extremes.begin(), extremes.begin() + static_cast<int64_t>(count), 0.0) /
+                      static_cast<double>(count);
+  return std::min(0.5, (mean - extremes[count]) / extremes[0]);
 }
 
 }  // namespace
 
-RangeSearch::RangeSearch(const Model& model, const Lab& lab, bool is_bold) : model_(model), graph_(model.graph), lab_(lab), is_bold_(is_bold), readers_(Readers(graph_)) {}
+RangeSearch::RangeSearch(const Model& model, const Lab& lab, bool is_bold)
+    : model_(model), graph_(model.graph), lab_(lab), is_bold_(is_bold), readers_(Readers(graph_)) {}
 
 RangeSearch::Sequel RangeSearch::SequelOf(ValueId id) const {
   constexpr size_t kLongest = 6;
@@ -130,14 +136,20 @@ RangeSearch::Sequel RangeSearch::SequelOf(ValueId id) const {
     if (next == kNoNode) continue;
     const Node& node = graph_.node(next);
     const Call call = graph_.CallOf(node);
-    const auto is_known = [&](ValueId operand) { return inside.contains(operand) || graph_.value(operand).abstract.constant; };
-    if (!std::ranges::all_of(node.Operands(), is_known) || !call.HasOutput(0) || call.Output(0).dtype != DType::kFloat32) continue;
+    const auto is_known = [&](ValueId operand) {
+      return inside.contains(operand) || graph_.value(operand).abstract.constant;
+    };
+    if (!std::ranges::all_of(node.Operands(), is_known) || !call.HasOutput(0) ||
+        call.Output(0).dtype != DType::kFloat32)
+      continue;
     const bool is_rowwise = (node.op.Is(kFlattensOut) && node.op.Is(kAlongAxis)) || (is_bold_ && DegreeOf(call) == 0);
     if (!is_rowwise && !node.op.Is(kElementwise) && !node.op.Is(kOnlyReshapes)) continue;
     sequel.nodes.push_back(next);
     // What the others make of it counts for less: they pass it on to more of the same.
     if (is_rowwise) return {sequel.nodes, {node.outputs[0]}, false};
-    const auto is_table = [](const Abstract* input) { return input != nullptr && input->constant && input->constant.element_count() > 1; };
+    const auto is_table = [](const Abstract* input) {
+      return input != nullptr && input->constant && input->constant.element_count() > 1;
+    };
     sequel.is_pointwise &= node.op.Is(kOnlyReshapes) || std::ranges::none_of(call.inputs, is_table);
     inside.insert(node.outputs[0]);
     pending.insert(readers_[node.outputs[0]].begin(), readers_[node.outputs[0]].end());
@@ -148,7 +160,8 @@ RangeSearch::Sequel RangeSearch::SequelOf(ValueId id) const {
   }
   const auto is_linear = [&](NodeId each) {
     const Node& node = graph_.node(each);
-    return node.op.Is(kOnlyReshapes) || node.op.Is(kAdds) || (node.op.Is(kMultiplies) && !IsSquare(graph_.CallOf(node)));
+    return node.op.Is(kOnlyReshapes) || node.op.Is(kAdds) ||
+           (node.op.Is(kMultiplies) && !IsSquare(graph_.CallOf(node)));
   };
   if (sequel.exits.size() != 1 || sequel.exits[0] == id || std::ranges::all_of(sequel.nodes, is_linear)) return {};
   return sequel;
@@ -172,10 +185,13 @@ Tensor RangeSearch::Tabulate(ValueId id, const Sequel& sequel, const Tensor& poi
 
 Grid RangeSearch::DrawInByRuns(const Sequel& sequel, const Batch& batch, const Grid& start) const {
   constexpr int64_t kMostElements = 1 << 20;
-  const auto count = std::clamp<size_t>(batch.size() * kMostElements / std::max<int64_t>(CountOf(batch), 1), 2, batch.size());
+  const auto count =
+      std::clamp<size_t>(batch.size() * kMostElements / std::max<int64_t>(CountOf(batch), 1), 2, batch.size());
   const Batch some(batch.begin(), batch.begin() + static_cast<int64_t>(count));
   const NodeProgram program(model_, sequel.nodes, lab_, {}, sequel.exits);
-  const auto results_of = [&](const Batch& values) { return program.Run([&](ValueId) -> const Batch& { return values; }, count)[0]; };
+  const auto results_of = [&](const Batch& values) {
+    return program.Run([&](ValueId) -> const Batch& { return values; }, count)[0];
+  };
   const Batch exact = results_of(some);
   const auto error_of = [&](const Grid& grid) {
     const Batch rounded = results_of(grid.Snap(some));
@@ -213,18 +229,22 @@ Grid RangeSearch::Choose(ValueId id, const Batch& batch, DType dtype, bool symme
   const Sequel sequel = heeds_readers ? SequelOf(id) : Sequel();
   Histogram histogram(batch, range);
   if (!sequel.nodes.empty() && sequel.is_pointwise) {
-    const std::vector<double> results = Tabulate(id, sequel, Tensor::FromDoubles(DType::kFloat32, {kBins}, histogram.results)).ToDoubles();
+    const std::vector<double> results =
+        Tabulate(id, sequel, Tensor::FromDoubles(DType::kFloat32, {kBins}, histogram.results)).ToDoubles();
     if (std::ranges::all_of(results, [](double result) { return std::isfinite(result); })) histogram.results = results;
   }
   const auto first = histogram.results.begin();
   const auto zero = first + histogram.BinOf(0);
-  const bool ignores_negatives = !symmetric && zero > first && range.high > 0 && std::all_of(first, zero, [&](double result) { return result == *first; });
+  const bool ignores_negatives = !symmetric && zero > first && range.high > 0 &&
+                                 std::all_of(first, zero, [&](double result) { return result == *first; });
   const Interval heeded = Interval::Between(ignores_negatives ? 0 : range.low, range.high);
   if (BitWidth(dtype) > 8) {
     // So fine a grid can spare a bit for the inputs that no sample was.
     return Grid::Over(heeded * Interval::Of(2), dtype, symmetric);
   }
-  const auto growth = [low = TailOf(lows), high = TailOf(highs)](double tails) { return Interval::Between(1 + tails * low, 1 + tails * high); };
+  const auto growth = [low = TailOf(lows), high = TailOf(highs)](double tails) {
+    return Interval::Between(1 + tails * low, 1 + tails * high);
+  };
   const Interval widest = Interval::Between(heeded.low * growth(1.5).low, heeded.high * growth(1.5).high);
   // Clipping errs the same way everywhere, and on the numbers that say most. Roundings cancel in the next sum.
   const double clipping_weight = is_bold_ ? 1 : 4;
@@ -232,7 +252,9 @@ Grid RangeSearch::Choose(ValueId id, const Batch& batch, DType dtype, bool symme
     const auto error_at = [&](double tails) { return histogram.ErrorOf(each, growth(tails), clipping_weight); };
     return error_at(0) + (is_bold_ ? 0 : 0.5 * error_at(0.5) + 0.1 * error_at(1.5));
   });
-  return sequel.is_pointwise || symmetric ? grid : DrawInByRuns(sequel, batch, Grid::Over(Interval::Between(widest.low, grid.range().high), dtype, false));
+  return sequel.is_pointwise || symmetric
+             ? grid
+             : DrawInByRuns(sequel, batch, Grid::Over(Interval::Between(widest.low, grid.range().high), dtype, false));
 }
 
 }  // namespace opexpand::inline internal

@@ -7,7 +7,8 @@ namespace opexpand::inline internal {
 
 class RangeSearch {
  public:
-  // It borrows both. One that `is_bold` gives up outliers wherever that serves the rest, as seen through a normalisation too.
+  // It borrows both. One that `is_bold` gives up outliers wherever that serves the rest, as seen through a
+  // normalisation too.
   RangeSearch(const Model& model, const Lab& lab, bool is_bold = false);
 
   // With `heeds_readers`, the range ends where the activation function, softmax or normalisation after it stops caring.

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <set>
+#include <utility>
 
 #include "opexpand/measure/random.h"
-#include <utility>
 
 namespace opexpand::inline internal {
 
@@ -21,20 +21,23 @@ std::string HowToGive(const Graph& graph) {
     const GraphValue& value = graph.value(input.value);
     if (!input.default_value) inputs.push_back(Format("'{}' ({})", value.name, value.abstract));
   }
-  return Format("give at least {} real samples, and better 64, with --inputs: a folder of .npz files that each hold {}", kFewest, Join(inputs));
+  return Format("give at least {} real samples, and better 64, with --inputs: a folder of .npz files that each hold {}",
+                kFewest, Join(inputs));
 }
 
 void RequireFinite(const Feeds& inputs) {
   for (const auto& [name, tensor] : inputs) {
     if (!IsFloat(tensor.dtype())) continue;
     const std::vector<double> numbers = tensor.ToDoubles();
-    if (std::ranges::any_of(numbers, [](double number) { return std::isnan(number); })) ThrowInvalid("input '{}' holds NaN, which no range can", name);
+    if (std::ranges::any_of(numbers, [](double number) { return std::isnan(number); }))
+      ThrowInvalid("input '{}' holds NaN, which no range can", name);
   }
 }
 
 size_t HashOf(const Feeds& inputs) {
   size_t hash = 0;
-  for (const auto& [name, tensor] : inputs) hash = 31 * hash + std::hash<std::string_view>()({tensor.data<char>(), tensor.bytes().size()});
+  for (const auto& [name, tensor] : inputs)
+    hash = 31 * hash + std::hash<std::string_view>()({tensor.data<char>(), tensor.bytes().size()});
   return hash;
 }
 
@@ -49,11 +52,12 @@ SampleSet ChooseCalibrationSamples(const Model& model, const Lab& lab) {
   Random random(0);
   lab.for_each_given(model.graph, [&](const Sample& sample) {
     lab.Announce(Format("Reading sample {}", ++set.given));
-    Feeds inputs = WithContext([&] { return sample.label; }, [&] {
-      CheckInputs(model, sample.inputs);
-      RequireFinite(sample.inputs);
-      return InputsFor(model.graph, sample.inputs);
-    });
+    Feeds inputs = WithContext([&] { return sample.label; },
+                               [&] {
+                                 CheckInputs(model, sample.inputs);
+                                 RequireFinite(sample.inputs);
+                                 return InputsFor(model.graph, sample.inputs);
+                               });
     // A twin among those held out would flatter the result.
     if (!hashes.insert(HashOf(inputs)).second) return;
     int64_t bytes = 1;
@@ -67,8 +71,9 @@ SampleSet ChooseCalibrationSamples(const Model& model, const Lab& lab) {
   });
   if (kept.size() < kFewest) {
     const std::string found = std::cmp_equal(hashes.size(), set.given) ? Format("{} samples are too few", set.given)
-                              : hashes.size() == 1                     ? Format("the {} samples are all alike", set.given)
-                                                                       : Format("only {} of the {} samples differ", hashes.size(), set.given);
+                              : hashes.size() == 1
+                                  ? Format("the {} samples are all alike", set.given)
+                                  : Format("only {} of the {} samples differ", hashes.size(), set.given);
     ThrowInvalid("{}; {}", found, HowToGive(model.graph));
   }
   const auto first_held = kept.end() - std::ssize(kept) / 4;

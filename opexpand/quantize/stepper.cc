@@ -8,18 +8,20 @@
 
 namespace opexpand::inline internal {
 
-
-NodeProgram::NodeProgram(const Model& model, const std::vector<NodeId>& nodes, const Lab& lab, const std::map<ValueId, Tensor>& constants, ValueIds results)
+NodeProgram::NodeProgram(const Model& model, const std::vector<NodeId>& nodes, const Lab& lab,
+                         const std::map<ValueId, Tensor>& constants, ValueIds results)
     : results_(results.empty() ? Present(model.graph.node(nodes.back()).outputs) : std::move(results)) {
   Excerpt excerpt(model.graph, [&](Excerpt& part, ValueId id) {
     const Abstract& abstract = model.graph.value(id).abstract;
-    if (abstract.constant) return part.Adopt(id, {.abstract = constants.contains(id) ? Abstract::Of(constants.at(id)) : abstract});
+    if (abstract.constant)
+      return part.Adopt(id, {.abstract = constants.contains(id) ? Abstract::Of(constants.at(id)) : abstract});
     inputs_.push_back(id);
     return part.graph.inputs.emplace_back(part.Adopt(id, {ProbedGraph::Key(id), abstract.type()})).value;
   });
   for (const NodeId id : nodes) excerpt.Add(id);
   for (const ValueId id : results_) excerpt.graph.AddOutput(excerpt.Read(id), ProbedGraph::Key(id));
-  runner_ = lab.compiler(/*fuse=*/true)({.graph = std::move(excerpt.graph), .opset = model.opset, .other_opsets = model.other_opsets});
+  runner_ = lab.compiler(/*fuse=*/true)(
+      {.graph = std::move(excerpt.graph), .opset = model.opset, .other_opsets = model.other_opsets});
 }
 
 std::vector<Batch> NodeProgram::Run(const Reader& read, size_t samples) const {
@@ -38,7 +40,8 @@ std::vector<Batch> NodeProgram::Run(const Reader& read, size_t samples) const {
   return results;
 }
 
-Stepper::Stepper(const Graph& graph, std::span<const Sample> samples) : samples_(samples.size()), values_(graph.value_count()), uses_(graph.UseCounts()) {
+Stepper::Stepper(const Graph& graph, std::span<const Sample> samples)
+    : samples_(samples.size()), values_(graph.value_count()), uses_(graph.UseCounts()) {
   for (const Sample& sample : samples) {
     const Feeds inputs = InputsFor(graph, sample.inputs);
     for (const auto& [id, fallback] : graph.inputs) {
@@ -73,7 +76,8 @@ void ForEachBatch(const Model& model, std::span<const Sample> samples, const Lab
 }
 
 bool IsConstantNode(const Graph& graph, const Node& node) {
-  return std::ranges::all_of(Present(node.outputs), [&](ValueId id) { return bool{graph.value(id).abstract.constant}; });
+  return std::ranges::all_of(Present(node.outputs),
+                             [&](ValueId id) { return bool{graph.value(id).abstract.constant}; });
 }
 
 }  // namespace opexpand::inline internal

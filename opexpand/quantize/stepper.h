@@ -15,7 +15,8 @@ class NodeProgram {
   using Reader = std::function<const Batch&(ValueId id)>;
 
   // It reads `constants` in the place of the graph's. Without `results`, it gives those of its last node.
-  NodeProgram(const Model& model, const std::vector<NodeId>& nodes, const Lab& lab, const std::map<ValueId, Tensor>& constants = {}, ValueIds results = {});
+  NodeProgram(const Model& model, const std::vector<NodeId>& nodes, const Lab& lab,
+              const std::map<ValueId, Tensor>& constants = {}, ValueIds results = {});
 
   const ValueIds& results() const { return results_; }
   // A batch for each result. Throws a refusal.

@@ -16,7 +16,7 @@ enum class UnitKind : uint8_t {
 // By node.
 struct Units {
   std::vector<UnitKind> kinds;
-  std::vector<bool> wide;  // It has 16 bits, or stays in floats where the scheme has no such type.
+  std::vector<bool> wide;     // It has 16 bits, or stays in floats where the scheme has no such type.
   std::vector<NodeId> joins;  // Those that give an output, and join values.
 };
 

@@ -1,12 +1,12 @@
 #include "opexpand/quantize/weight_rounding.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numeric>
 
 #include "opexpand/emitter/emitter.h"
 #include "opexpand/loops/parallel.h"
-#include <array>
 
 namespace opexpand::inline internal {
 
@@ -81,7 +81,8 @@ struct Block {
       std::array<float, kLanes> error{};
       for (int64_t lane = 0; lane < lanes; ++lane) {
         float& weight = weights[(first + lane) * depth + i];
-        const float rounded = Nearest(weight + sums[i][lane] / factor[i * size + i], scales[first + lane], largest_code);
+        const float rounded =
+            Nearest(weight + sums[i][lane] / factor[i * size + i], scales[first + lane], largest_code);
         errors[(first + lane) * size + i] = error[lane] = weight - rounded;
         weight = rounded;
       }
@@ -117,7 +118,8 @@ Tensor RoundToNearest(const WeightedProduct& product, const WeightGrid& grid) {
   return rounded;
 }
 
-FeedbackRounder::FeedbackRounder(const Lab& lab) : plain_(CompileProduct(false, lab)), transposing_(CompileProduct(true, lab)) {}
+FeedbackRounder::FeedbackRounder(const Lab& lab)
+    : plain_(CompileProduct(false, lab)), transposing_(CompileProduct(true, lab)) {}
 
 Tensor FeedbackRounder::Multiply(const Tensor& a, const Tensor& b, bool transposes_b) const {
   Attempt attempt = (transposes_b ? transposing_ : plain_)({{"a", a}, {"b", b}});
@@ -125,17 +127,21 @@ Tensor FeedbackRounder::Multiply(const Tensor& a, const Tensor& b, bool transpos
   return attempt.outputs.at("y");
 }
 
-Tensor FeedbackRounder::Round(const WeightedProduct& product, const WeightGrid& grid, const Batch& inputs, const Batch& exact_inputs) const {
+Tensor FeedbackRounder::Round(const WeightedProduct& product, const WeightGrid& grid, const Batch& inputs,
+                              const Batch& exact_inputs) const {
   constexpr int64_t kMostElements = 16 << 20;
   const int64_t groups = product.groups;
   const int64_t channels = product.channels;
   const int64_t depth = product.depth;
-  const int64_t most_rows = std::min(std::max<int64_t>(32 * depth, 4096), kMostElements / (groups * std::max(depth, channels)));
+  const int64_t most_rows =
+      std::min(std::max<int64_t>(32 * depth, 4096), kMostElements / (groups * std::max(depth, channels)));
   Tensor rows = product.Rows(inputs, most_rows);
   Tensor misses = product.Rows(exact_inputs, most_rows);
   const int64_t count = rows.sizes().back();
   if (count < 2 || misses.sizes() != rows.sizes()) return RoundToNearest(product, grid);
-  std::transform(misses.data<float>(), misses.data<float>() + misses.element_count(), rows.data<float>(), misses.mutable_data<float>(), [](float exact, float rounded) { return kShareOfMisses * (exact - rounded); });
+  std::transform(misses.data<float>(), misses.data<float>() + misses.element_count(), rows.data<float>(),
+                 misses.mutable_data<float>(),
+                 [](float exact, float rounded) { return kShareOfMisses * (exact - rounded); });
   if (product.takes_bias()) {
     Centre(rows);
     Centre(misses);
@@ -150,28 +156,39 @@ Tensor FeedbackRounder::Round(const WeightedProduct& product, const WeightGrid& 
   for (int64_t index = 0; index < blocks; ++index) {
     const int64_t start = index * depth / blocks;
     const int64_t size = (index + 1) * depth / blocks - start;
-    const Tensor part(DType::kFloat32, {groups, size, count}, rows.storage(), rows.bytes().subspan(start * count * sizeof(float), groups * size * count * sizeof(float)));
+    const Tensor part(DType::kFloat32, {groups, size, count}, rows.storage(),
+                      rows.bytes().subspan(start * count * sizeof(float), groups * size * count * sizeof(float)));
     Tensor factors = Multiply(part, part, true);
     const Tensor pulls = Multiply(part, residuals, true);
     Tensor errors = Tensor::Allocate(DType::kFloat32, {groups, channels, size});
     ParallelFor(groups, size * size * size, [&](int64_t begin, int64_t end) {
-      for (int64_t group = begin; group < end; ++group) Factorise(factors.mutable_data<float>() + group * size * size, size, damping);
+      for (int64_t group = begin; group < end; ++group)
+        Factorise(factors.mutable_data<float>() + group * size * size, size, damping);
     });
     const int64_t tasks = (channels + kLanes - 1) / kLanes;
     ParallelFor(groups * tasks, size * size * kLanes, [&](int64_t begin, int64_t end) {
       for (int64_t task = begin; task < end; ++task) {
         const int64_t first = task / tasks * channels;
-        Block{size, channels, factors.data<float>() + task / tasks * size * size, pulls.data<float>() + first * size,
-              weights.mutable_data<float>() + first * depth + start, depth, errors.mutable_data<float>() + first * size,
-              grid.scales.data() + first, grid.largest_code}.RoundLanes(task % tasks * kLanes);
+        Block{size,
+              channels,
+              factors.data<float>() + task / tasks * size * size,
+              pulls.data<float>() + first * size,
+              weights.mutable_data<float>() + first * depth + start,
+              depth,
+              errors.mutable_data<float>() + first * size,
+              grid.scales.data() + first,
+              grid.largest_code}
+            .RoundLanes(task % tasks * kLanes);
       }
     });
     if (index + 1 == blocks) break;
     const Tensor added = Multiply(errors, part, false);
-    std::transform(added.data<float>(), added.data<float>() + added.element_count(), residuals.data<float>(), residuals.mutable_data<float>(), std::plus());
+    std::transform(added.data<float>(), added.data<float>() + added.element_count(), residuals.data<float>(),
+                   residuals.mutable_data<float>(), std::plus());
   }
   // Inputs that are not finite leave nothing to go by.
-  if (!std::all_of(weights.data<float>(), weights.data<float>() + weights.element_count(), [](float weight) { return std::isfinite(weight); })) {
+  if (!std::all_of(weights.data<float>(), weights.data<float>() + weights.element_count(),
+                   [](float weight) { return std::isfinite(weight); })) {
     return RoundToNearest(product, grid);
   }
   Tensor rounded = Tensor::Allocate(DType::kFloat32, product.weights.sizes());

@@ -21,7 +21,8 @@ class FeedbackRounder {
  public:
   explicit FeedbackRounder(const Lab& lab);
 
-  Tensor Round(const WeightedProduct& product, const WeightGrid& grid, const Batch& inputs, const Batch& exact_inputs) const;
+  Tensor Round(const WeightedProduct& product, const WeightGrid& grid, const Batch& inputs,
+               const Batch& exact_inputs) const;
 
  private:
   // Of matrices for each group.

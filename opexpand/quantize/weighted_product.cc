@@ -26,20 +26,25 @@ class InputRows {
     window_ = Window::Of(product.node.op, Ints(sizes.begin() + 2, sizes.end()));
     spatial_.assign(input.sizes().begin() + 2, input.sizes().end());
     pads_ = window_.PadsFor(spatial_);
-    for (int64_t axis = 0; axis < window_.rank(); ++axis) places_.push_back(window_.OutputSize(axis, spatial_[axis]).size());
+    for (int64_t axis = 0; axis < window_.rank(); ++axis)
+      places_.push_back(window_.OutputSize(axis, spatial_[axis]).size());
   }
 
-  int64_t count() const { return spatial_.empty() ? input_.element_count() / product_.depth : input_.sizes()[0] * ElementCount(places_); }
+  int64_t count() const {
+    return spatial_.empty() ? input_.element_count() / product_.depth : input_.sizes()[0] * ElementCount(places_);
+  }
 
   RowPlace At(int64_t row) const {
     if (spatial_.empty()) return {input_.data<float>() + row * product_.depth, 1, {0}};
     const int64_t plane = ElementCount(spatial_);
     const Ints strides = DenseStrides(spatial_);
-    RowPlace place = {input_.data<float>() + row / ElementCount(places_) * input_.sizes()[1] * plane, plane, Ints(product_.taps)};
+    RowPlace place = {input_.data<float>() + row / ElementCount(places_) * input_.sizes()[1] * plane, plane,
+                      Ints(product_.taps)};
     for (int64_t tap = 0; tap < product_.taps; ++tap) {
       int64_t& offset = place.offsets[tap];
       for (int64_t axis = window_.rank() - 1, rest = row, taps = tap; axis >= 0 && offset >= 0; --axis) {
-        const int64_t at = rest % places_[axis] * window_.strides[axis] + taps % window_.kernel[axis] * window_.dilations[axis] - pads_[axis];
+        const int64_t at = rest % places_[axis] * window_.strides[axis] +
+                           taps % window_.kernel[axis] * window_.dilations[axis] - pads_[axis];
         offset = at < 0 || at >= spatial_[axis] ? -1 : offset + at * strides[axis];
         rest /= places_[axis];
         taps /= window_.kernel[axis];
@@ -66,8 +71,13 @@ std::optional<WeightedProduct> WeightedProduct::Of(const Graph& graph, const Nod
   const Tensor& weights = call.Input(1).constant;
   if (weights.dtype() != DType::kFloat32 || weights.element_count() == 0 || call.Input(0).constant) return std::nullopt;
   const auto is_one = [&](const char* factor) { return !op.HasAttr(factor) || op.Float(factor) == 1; };
-  if (op.Is(kMultipliesMatrices) && (weights.rank() != 2 || op.IntOr("transA", 0) != 0 || !is_one("alpha") || !is_one("beta"))) return std::nullopt;
-  WeightedProduct product = {.node = node, .weights = weights, .groups = op.IntOr("group", 1), .weights_axis = op.Is(kConvolves) || op.IntOr("transB", 0) != 0 ? 0 : 1};
+  if (op.Is(kMultipliesMatrices) &&
+      (weights.rank() != 2 || op.IntOr("transA", 0) != 0 || !is_one("alpha") || !is_one("beta")))
+    return std::nullopt;
+  WeightedProduct product = {.node = node,
+                             .weights = weights,
+                             .groups = op.IntOr("group", 1),
+                             .weights_axis = op.Is(kConvolves) || op.IntOr("transB", 0) != 0 ? 0 : 1};
   const int64_t all = weights.sizes()[product.weights_axis];
   product.channels = all / product.groups;
   product.depth = weights.element_count() / all;
@@ -86,7 +96,8 @@ Tensor WeightedProduct::Rows(const Batch& inputs, int64_t most) const {
     const int64_t all = rows.count();
     const int64_t count = std::min(all, std::max<int64_t>(1, most / std::ssize(inputs)));
     // An even stride might keep to one column of the images.
-    for (int64_t i = 0; i < count; ++i) places.push_back(rows.At(i * all / count + (i * 7919 + static_cast<int64_t>(sample) * 104729) % (all / count)));
+    for (int64_t i = 0; i < count; ++i)
+      places.push_back(rows.At(i * all / count + (i * 7919 + static_cast<int64_t>(sample) * 104729) % (all / count)));
   }
   const int64_t count = std::ssize(places);
   Tensor matrix = Tensor::Allocate(DType::kFloat32, {groups, depth, count});
@@ -123,12 +134,11 @@ ChannelSizes ChannelSizesOf(const Batch& batch, int64_t axis) {
       }
       sizes.largest[channel] = largest;
       sizes.mean_square[channel] += squares;
- });
+    });
     if (&tensor == &batch[(batch.size() - 1) / 2]) sizes.largest_at_first = sizes.largest;
   }
   for (float& sum : sizes.mean_square) sum /= std::max(count, 1.0F);
   return sizes;
 }
-
 
 }  // namespace opexpand::inline internal

@@ -1,13 +1,13 @@
 #include "opexpand/quantize/widening.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <set>
 
 #include "opexpand/analysis/unfolding.h"
 #include "opexpand/ir/readers.h"
 #include "opexpand/measure/nearness.h"
-#include <cmath>
 
 namespace opexpand::inline internal {
 
@@ -36,7 +36,8 @@ std::vector<Candidate> CandidatesOf(const Graph& graph, const QuantizationPlan& 
     const std::optional<Grid>& grid = plan[id].result;
     if (!grid || BitWidth(grid->dtype) > 8) continue;
     if (!plan[id].inherits) candidates.push_back({node.outputs[0], *grid, {id}});
-    for (const ValueId output : Present(node.outputs)) origins[output] = plan[id].inherits ? inherited.value_or(0) : candidates.size() - 1;
+    for (const ValueId output : Present(node.outputs))
+      origins[output] = plan[id].inherits ? inherited.value_or(0) : candidates.size() - 1;
   }
   return candidates;
 }
@@ -78,7 +79,8 @@ class NoiseMeter {
     }
     for (size_t i = 0; i < outputs.size(); ++i) {
       const ValueId id = graph_.outputs[i].value;
-      if (!(*exact_)[id].empty() && read(id)[0].sizes() == (*exact_)[id][0].sizes()) outputs[i].Add(read(id)[0], (*exact_)[id][0]);
+      if (!(*exact_)[id].empty() && read(id)[0].sizes() == (*exact_)[id][0].sizes())
+        outputs[i].Add(read(id)[0], (*exact_)[id][0]);
     }
   }
 
@@ -88,7 +90,8 @@ class NoiseMeter {
   std::unique_ptr<Stepper> exact_;
 };
 
-void MeasureNoises(const Model& model, std::vector<Candidate>& candidates, double work, std::span<const Sample> samples, const Lab& lab) {
+void MeasureNoises(const Model& model, std::vector<Candidate>& candidates, double work, std::span<const Sample> samples,
+                   const Lab& lab) {
   // Of multiply-adds: about half a minute. Past it, there are fewer samples, and then neighbours are rounded together.
   constexpr double kBudget = 2e12;
   // A node takes this long to start.
@@ -98,7 +101,9 @@ void MeasureNoises(const Model& model, std::vector<Candidate>& candidates, doubl
   const auto used = std::min(samples.size(), static_cast<size_t>(std::clamp(runs / count, 2.0, 16.0)));
   const auto together = static_cast<size_t>(std::ceil(count * static_cast<double>(used) / runs));
   const size_t parts = (candidates.size() + together - 1) / together;
-  const auto part_at = [&](size_t part) { return std::span(candidates).subspan(part * together, std::min(together, candidates.size() - part * together)); };
+  const auto part_at = [&](size_t part) {
+    return std::span(candidates).subspan(part * together, std::min(together, candidates.size() - part * together));
+  };
   std::vector outputs(parts, std::vector<Nearness>(model.graph.outputs.size()));
   NoiseMeter meter(model, lab);
   for (size_t sample = 0; sample < used; ++sample) {
@@ -117,13 +122,16 @@ void MeasureNoises(const Model& model, std::vector<Candidate>& candidates, doubl
 
 }  // namespace
 
-std::vector<WideningStep> RankWidenings(const Model& model, const Units& units, const QuantizationPlan& plan, const std::vector<double>& work, std::span<const Sample> samples, const Lab& lab) {
+std::vector<WideningStep> RankWidenings(const Model& model, const Units& units, const QuantizationPlan& plan,
+                                        const std::vector<double>& work, std::span<const Sample> samples,
+                                        const Lab& lab) {
   std::vector<Candidate> candidates = CandidatesOf(model.graph, plan);
   if (candidates.empty()) return {};
   const double total = std::accumulate(work.begin(), work.end(), 1.0);
   MeasureNoises(model, candidates, total, samples, lab);
   for (const Candidate& each : candidates) {
-    lab.Trace(Format("'{}' on {} alone leaves {:.1f} dB", model.graph.value(each.value).name, each.grid.range(), -10 * std::log10(each.noise)));
+    lab.Trace(Format("'{}' on {} alone leaves {:.1f} dB", model.graph.value(each.value).name, each.grid.range(),
+                     -10 * std::log10(each.noise)));
   }
   // A node without products is not free either: it moves twice the bytes.
   const double least_cost = 0.05 * total / model.graph.node_count();
@@ -148,14 +156,17 @@ std::vector<WideningStep> RankWidenings(const Model& model, const Units& units, 
 
 void WidenAroundLoneFloats(const Graph& graph, const std::vector<double>& work, Units& units) {
   const std::vector<std::vector<NodeId>> readers = Readers(graph);
-  const auto is_narrow = [&](NodeId id) { return id != kNoNode && units.kinds[id] != UnitKind::kFloat && !units.wide[id]; };
+  const auto is_narrow = [&](NodeId id) {
+    return id != kNoNode && units.kinds[id] != UnitKind::kFloat && !units.wide[id];
+  };
   for (NodeId id = 0; id < graph.node_count(); ++id) {
     if (!units.wide[id] || units.kinds[id] != UnitKind::kComputes) continue;
     std::vector<NodeId> neighbours = readers[graph.node(id).outputs[0]];
     for (const ValueId operand : graph.node(id).Operands()) {
       if (!graph.value(operand).abstract.constant) neighbours.push_back(graph.value(operand).producer);
     }
-    if (std::ranges::all_of(neighbours, is_narrow)) units.wide[std::ranges::min(neighbours, {}, [&](NodeId each) { return work[each]; })] = true;
+    if (std::ranges::all_of(neighbours, is_narrow))
+      units.wide[std::ranges::min(neighbours, {}, [&](NodeId each) { return work[each]; })] = true;
   }
 }
 

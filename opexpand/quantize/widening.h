@@ -13,7 +13,9 @@ struct WideningStep {
 
 // `plan` has all tensors narrow but those of `units.wide`. Each is rounded alone, to see what that does to the outputs.
 // `work` has each node's multiply-adds. After all steps, every unit is wide.
-std::vector<WideningStep> RankWidenings(const Model& model, const Units& units, const QuantizationPlan& plan, const std::vector<double>& work, std::span<const Sample> samples, const Lab& lab);
+std::vector<WideningStep> RankWidenings(const Model& model, const Units& units, const QuantizationPlan& plan,
+                                        const std::vector<double>& work, std::span<const Sample> samples,
+                                        const Lab& lab);
 
 // For a backend that would quantise such a node anyway: widens the cheapest neighbour of each float between units.
 void WidenAroundLoneFloats(const Graph& graph, const std::vector<double>& work, Units& units);

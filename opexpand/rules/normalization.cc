@@ -4,8 +4,8 @@
 
 #include "opexpand/emitter/helpers.h"
 #include "opexpand/expander/rule.h"
-#include "opexpand/rules/operands.h"
 #include "opexpand/rules/halves.h"
+#include "opexpand/rules/operands.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -85,7 +85,8 @@ Value LayerNormalizationByLargest(Emitter& e, const Op& op) {
 Value InstanceNormalizationByLargest(Emitter& e, const Op& op) {
   const Value x = op.Input(0);
   if (x.rank() < 2) ThrowInvalid("the input has shape {}, with no channel axis", x.shape());
-  return StandardizedByLargest(e, op, x, AxisRange(2, x.rank())) * PerChannel(op.Input(1), x) + PerChannel(op.Input(2), x);
+  return StandardizedByLargest(e, op, x, AxisRange(2, x.rank())) * PerChannel(op.Input(1), x) +
+         PerChannel(op.Input(2), x);
 }
 
 Value InstanceNormalization(Emitter& e, const Op& op) {

@@ -77,15 +77,21 @@ void AddSumRules(RuleRegistry& rules) {
     AddSamples(rules.Add(op, name, std::move(body), where).ComputeInFloat32());
   };
   add("ReduceMean", "sum", Mean);
-  rules.Add("ReduceMean", "pooled", [](Emitter& e, const Op& op) {
-    const Value x = op.Input(0);
-    if (!op.Has(1) || x.rank() < 3 || !IsFloat(x.dtype()) || x.shape().element_count().Is(0)) Decline("it is no mean of an image");
-    Ints axes = NormalizeAxes(op.Input(1).ints(), x.rank());
-    std::ranges::sort(axes);
-    if (axes != AxesFrom(2, x)) Decline("it is not over the axes after the channels");
-    const Value mean = e.Emit("GlobalAveragePool", {x});
-    return op.Flag("keepdims") ? mean : e.Squeeze(mean, axes);
-  }).Priority(-1).Sample("# T is float\n(T[n,2,3,4] x) => (y) <int64[2] axes = {-1, 2}> { y = ReduceMean<keepdims = 0>(x, axes) }");
+  rules
+      .Add("ReduceMean", "pooled",
+           [](Emitter& e, const Op& op) {
+             const Value x = op.Input(0);
+             if (!op.Has(1) || x.rank() < 3 || !IsFloat(x.dtype()) || x.shape().element_count().Is(0))
+               Decline("it is no mean of an image");
+             Ints axes = NormalizeAxes(op.Input(1).ints(), x.rank());
+             std::ranges::sort(axes);
+             if (axes != AxesFrom(2, x)) Decline("it is not over the axes after the channels");
+             const Value mean = e.Emit("GlobalAveragePool", {x});
+             return op.Flag("keepdims") ? mean : e.Squeeze(mean, axes);
+           })
+      .Priority(-1)
+      .Sample(
+          "# T is float\n(T[n,2,3,4] x) => (y) <int64[2] axes = {-1, 2}> { y = ReduceMean<keepdims = 0>(x, axes) }");
   add("ReduceLogSumExp", "shifted", LogSumExp);
   add("ReduceL1", "sum", [](Emitter& e, const Op& op) { return Reduce(e, op, "ReduceSum", e.Abs(op.Input(0))); });
   add("ReduceSumSquare", "sum",
@@ -94,14 +100,20 @@ void AddSumRules(RuleRegistry& rules) {
     const Value x = AsReal(e, op.Input(0));
     return e.CastLike(e.Sqrt(Reduce(e, op, "ReduceSum", x * x)), op.Input(0));
   });
-  rules.Add("ReduceL2", "by-largest", [](Emitter& e, const Op& op) {
-    const Value x = op.Input(0);
-    if (!IsFloat(x.dtype()) || !HasKnownAxes(op) || x.shape().element_count().MayBe(0)) Decline("it may have no floats, or its axes are not constant");
-    const Value largest = AsHalfDivisor(e.Emit("ReduceMax", {e.Abs(x), op.Input(1)}, Attributes(op.attributes()).Set("keepdims", 1)));
-    const Value unit = x / largest;
-    const Value root = e.Sqrt(Reduce(e, op, "ReduceSum", unit * unit));
-    return root * e.Reshape(largest, e.ShapeOf(root));
-  }).ComputeInFloat32().BearsFloat16();
+  rules
+      .Add("ReduceL2", "by-largest",
+           [](Emitter& e, const Op& op) {
+             const Value x = op.Input(0);
+             if (!IsFloat(x.dtype()) || !HasKnownAxes(op) || x.shape().element_count().MayBe(0))
+               Decline("it may have no floats, or its axes are not constant");
+             const Value largest = AsHalfDivisor(
+                 e.Emit("ReduceMax", {e.Abs(x), op.Input(1)}, Attributes(op.attributes()).Set("keepdims", 1)));
+             const Value unit = x / largest;
+             const Value root = e.Sqrt(Reduce(e, op, "ReduceSum", unit * unit));
+             return root * e.Reshape(largest, e.ShapeOf(root));
+           })
+      .ComputeInFloat32()
+      .BearsFloat16();
   add("ReduceLogSum", "sum", [](Emitter& e, const Op& op) {
     return e.CastLike(e.Log(Reduce(e, op, "ReduceSum", AsReal(e, op.Input(0)))), op.Input(0));
   });

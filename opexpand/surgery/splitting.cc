@@ -162,8 +162,9 @@ std::set<std::string> CustomOpsOnCpu(const Chain& chain) {
   return ops;
 }
 
-Split SplitModel(const Model& model, const Target& target, const Context& context, RewriteOptions options, const Labels& for_cpu, const PartFitter& fit) {
- RequireFixedInputs(model.graph, target);
+Split SplitModel(const Model& model, const Target& target, const Context& context, RewriteOptions options,
+                 const Labels& for_cpu, const PartFitter& fit) {
+  RequireFixedInputs(model.graph, target);
   options.partial = true;
   return Splitter(model, target, context, options, fit).Run(for_cpu);
 }

@@ -26,7 +26,8 @@ struct FittedPart {
 using PartFitter = std::function<FittedPart(const Model& whole, const Chain& chain, size_t index)>;
 
 // Throws if no part fits the target.
-Split SplitModel(const Model& model, const Target& target, const Context& context, RewriteOptions options, const Labels& for_cpu = {}, const PartFitter& fit = nullptr);
+Split SplitModel(const Model& model, const Target& target, const Context& context, RewriteOptions options,
+                 const Labels& for_cpu = {}, const PartFitter& fit = nullptr);
 
 // The ops of the CPU's parts that are not ONNX's own.
 std::set<std::string> CustomOpsOnCpu(const Chain& chain);

@@ -5,8 +5,8 @@
 
 #include "opexpand/ir/error.h"
 #include "opexpand/ir/limits.h"
-#include "opexpand/target/target.h"
 #include "opexpand/target/quantization_scheme.h"
+#include "opexpand/target/target.h"
 #include "opexpand/target/toml_library.h"
 
 namespace opexpand {
@@ -261,7 +261,11 @@ class TargetReader {
                      "pinned_layouts",
                      "empty_tensors",
                      "external_data",
-                     "computed_outputs", "casts_byte_inputs", "computes_in", "fused_rules", "quantization"});
+                     "computed_outputs",
+                     "casts_byte_inputs",
+                     "computes_in",
+                     "fused_rules",
+                     "quantization"});
     Target target = file.contains("extends") ? Base(*file.get("extends"), path) : Target();
     target.name_ = path.stem().string();
     Apply(file, target);
@@ -306,15 +310,16 @@ class TargetReader {
     }
     if (const toml::node* scheme = file.get("quantization")) ReadScheme(AsTable(*scheme), target);
     ReadRefusals(file, target);
- ReadForms(file, target);
+    ReadForms(file, target);
     Strings preferred;
     for (const toml::node* rule : Items(file.get("prefer"))) preferred.push_back(AsString(*rule));
     target.preferred_rules_.insert(target.preferred_rules_.begin(), preferred.begin(), preferred.end());
   }
 
   void ReadScheme(const toml::table& table, Target& target) const {
-    CheckKeys(table, {"units", "activations", "wide_activations", "symmetric", "per_channel", "largest_weight", "integer_bias",
-                      "symmetric_wide_factor", "residual_sums", "lone_floats", "quantized_results", "float_ops", "fixed_ranges"});
+    CheckKeys(table, {"units", "activations", "wide_activations", "symmetric", "per_channel", "largest_weight",
+                      "integer_bias", "symmetric_wide_factor", "residual_sums", "lone_floats", "quantized_results",
+                      "float_ops", "fixed_ranges"});
     QuantizationScheme scheme = target.quantization_ ? *target.quantization_ : QuantizationScheme();
     const auto choice = [&](const char* key, const Strings& known) -> std::optional<std::string> {
       const toml::node* node = table.get(key);
@@ -336,7 +341,8 @@ class TargetReader {
     std::optional<int64_t> largest;
     Read(table, "largest_weight", largest, 1, INT8_MAX);
     scheme.largest_weight = largest.value_or(scheme.largest_weight);
-    for (const auto& [key, ops] : {std::pair("quantized_results", &scheme.quantized_results), {"float_ops", &scheme.float_ops}}) {
+    for (const auto& [key, ops] :
+         {std::pair("quantized_results", &scheme.quantized_results), {"float_ops", &scheme.float_ops}}) {
       if (table.contains(key)) ops->clear();
       for (const toml::node* op : Items(table.get(key))) {
         SignatureOf(*op);

@@ -3,9 +3,9 @@
 #include <filesystem>
 
 #include "opexpand/toolkit/input_files.h"
+#include "opexpand/toolkit/numbers.h"
 #include "opexpand/toolkit/preparation.h"
 #include "opexpand/toolkit/toolkit.h"
-#include "opexpand/toolkit/numbers.h"
 
 namespace opexpand {
 namespace {
@@ -83,7 +83,8 @@ Verification Toolkit::VerifyModels(const Subject& original, const Subject& rewri
   Model bounded = rewritten.model;
   options.sizes = BoundAndGetSizes(bounded, request.dims);
   Verification verification = Verify(original, {bounded, rewritten.path}, options);
-  if (const auto arithmetic = ArithmeticOf(original.model, rewritten.model, request, *this)) AddToVerdict(*arithmetic, verification);
+  if (const auto arithmetic = ArithmeticOf(original.model, rewritten.model, request, *this))
+    AddToVerdict(*arithmetic, verification);
   return verification;
 }
 

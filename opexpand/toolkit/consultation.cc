@@ -51,16 +51,17 @@ Fitted Consultation::Fit(const Subject& original, const PreparedModel& prepared,
   return Search(reference, prepared.model, comparison, {context, toolkit_.kernels(), host}, target, options);
 }
 
-Split Consultation::FitParts(const Model& model, const Target& target, const RewriteOptions& options, const Labels& for_cpu, std::vector<BackendReport>& answers) {
+Split Consultation::FitParts(const Model& model, const Target& target, const RewriteOptions& options,
+                             const Labels& for_cpu, std::vector<BackendReport>& answers) {
   std::map<size_t, BackendReport> latest;
-  Split split =
-      SplitModel(model, target, toolkit_.context(), options, for_cpu, [&](const Model& whole, const Chain& chain, size_t index) {
-        Fitted fitted = FitPart(whole, chain, index, target, options);
-        const BackendReport& report = latest[index] = std::move(fitted.report);
-        return FittedPart{std::move(fitted.rewritten),
-                          report.accepted() ? std::nullopt : std::optional(report.smallest_fault),
-                          std::move(fitted.failing_sources)};
-      });
+  Split split = SplitModel(model, target, toolkit_.context(), options, for_cpu,
+                           [&](const Model& whole, const Chain& chain, size_t index) {
+                             Fitted fitted = FitPart(whole, chain, index, target, options);
+                             const BackendReport& report = latest[index] = std::move(fitted.report);
+                             return FittedPart{std::move(fitted.rewritten),
+                                               report.accepted() ? std::nullopt : std::optional(report.smallest_fault),
+                                               std::move(fitted.failing_sources)};
+                           });
   for (size_t index = 0; index < split.chain.parts.size(); ++index) {
     if (split.chain.parts[index].on_target) answers.push_back(latest.at(index));
   }

@@ -26,7 +26,8 @@ class Consultation {
   Fitted Fit(const Subject& original, const PreparedModel& prepared, const Target& target,
              const RewriteOptions& options);
   // Each of the target's parts is asked about on the values that the earlier parts give it too.
-  Split FitParts(const Model& model, const Target& target, const RewriteOptions& options, const Labels& for_cpu, std::vector<BackendReport>& answers);
+  Split FitParts(const Model& model, const Target& target, const RewriteOptions& options, const Labels& for_cpu,
+                 std::vector<BackendReport>& answers);
   // What --learn writes.
   std::string TargetFile(const Lessons& lessons, const Target& start) const;
 

@@ -5,9 +5,9 @@
 
 #include "opexpand/measure/seeding.h"
 #include "opexpand/surgery/splitting.h"
+#include "opexpand/toolkit/numbers.h"
 #include "opexpand/toolkit/preparation.h"
 #include "opexpand/toolkit/root_causes.h"
-#include "opexpand/toolkit/numbers.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -65,7 +65,8 @@ class Diagnoser {
   std::optional<Trial> Try(const Cure& more) const {
     try {
       Trial trial = {With(now_.options, more)};
-      trial.prepared = Prepare(model_, trial.options.preparation, target_, OptionsFor(trial.options), DryLab(toolkit_)).model;
+      trial.prepared =
+          Prepare(model_, trial.options.preparation, target_, OptionsFor(trial.options), DryLab(toolkit_)).model;
       trial.rewritten = toolkit_.Rewrite(trial.prepared, target_, OptionsFor(trial.options));
       trial.blocked = BlockedLabels(trial.rewritten);
       return trial;

@@ -16,11 +16,11 @@
 #include "opexpand/toolkit/consultation.h"
 #include "opexpand/toolkit/diagnosis.h"
 #include "opexpand/toolkit/input_files.h"
+#include "opexpand/toolkit/numbers.h"
 #include "opexpand/toolkit/operating.h"
 #include "opexpand/toolkit/preparation.h"
-#include "opexpand/toolkit/wording.h"
-#include "opexpand/toolkit/numbers.h"
 #include "opexpand/toolkit/quantising.h"
+#include "opexpand/toolkit/wording.h"
 
 namespace opexpand {
 namespace {
@@ -75,7 +75,9 @@ void Dump(const Model& model, const std::filesystem::path& file, const InputFile
 }
 
 RewriteOptions PlainOptions(const CheckRequest& request) {
-  return {.opset = request.opset, .lowering = {.implicit_casts = request.implicit_casts, .allow_approximate = request.allow_approximate}, .simplify = request.simplify};
+  return {.opset = request.opset,
+          .lowering = {.implicit_casts = request.implicit_casts, .allow_approximate = request.allow_approximate},
+          .simplify = request.simplify};
 }
 
 // What steps before the last rewrite have done.
@@ -192,7 +194,8 @@ CheckReport Toolkit::CheckModel(const Subject& model, const CheckRequest& reques
     Diagnosis diagnosis = Diagnose(*this, model.model, request.preparation, target, options, report.assessment);
     report.causes = std::move(diagnosis.causes);
     AddEarlier({.fusions = prepared.fusions}, report.assessment.rewritten);
-    if (report.assessment.blocked_nodes == 0) report.arithmetic = ArithmeticOf(prepared, report.assessment.rewritten.model, nullptr, target, lab);
+    if (report.assessment.blocked_nodes == 0)
+      report.arithmetic = ArithmeticOf(prepared, report.assessment.rewritten.model, nullptr, target, lab);
     if (diagnosis.cure && !consultation) report.command = CommandText(*this, model.path, request, *diagnosis.cure);
   });
   report.notes = target.NotesFor(report.assessment.rewritten.model.graph);
@@ -214,11 +217,13 @@ RewriteReport Toolkit::RewriteModel(const Subject& model, const RewriteRequest& 
   std::optional<QuantizedPreparation> quantized;
   const PreparedModel prepared = NamingFile(model.path, [&] {
     if (!request.quantize) return Prepare(model.model, request.fit.preparation, target, PlainOptions(request.fit), lab);
-    return std::move(quantized.emplace(PrepareQuantized(model.model, request, target, PlainOptions(request.fit), *this)).prepared);
+    return std::move(
+        quantized.emplace(PrepareQuantized(model.model, request, target, PlainOptions(request.fit), *this)).prepared);
   });
   if (quantized && consultation) consultation->AskOn(quantized->samples);
   // Samples that nothing needs must still be samples.
-  if (lab.for_each_given && !quantized && !prepared.conversion && !prepared.outlook) lab.for_each_given(prepared.model.graph, [](const Sample&) {});
+  if (lab.for_each_given && !quantized && !prepared.conversion && !prepared.outlook)
+    lab.for_each_given(prepared.model.graph, [](const Sample&) {});
   ProtectAppended(prepared, {request.output, request.report}, *this);
   RewriteOptions options = MakeRewriteOptions(request.fit, files, prepared.model);
   options.simplify &= !quantized;
@@ -231,7 +236,9 @@ RewriteReport Toolkit::RewriteModel(const Subject& model, const RewriteRequest& 
   NamingFile(model.path, [&] {
     if (request.split) {
       const Labels for_cpu = prepared.outlook ? prepared.outlook->hopeless : Labels();
-      Split split = consultation ? consultation->FitParts(prepared.model, target, options, for_cpu, report.part_backends) : SplitModel(prepared.model, target, context(), options, for_cpu);
+      Split split = consultation
+                        ? consultation->FitParts(prepared.model, target, options, for_cpu, report.part_backends)
+                        : SplitModel(prepared.model, target, context(), options, for_cpu);
       ProtectFromChain(files, split.chain, request);
       report.chain = std::move(split.chain);
       report.rewritten = std::move(split.joined);
@@ -260,7 +267,8 @@ RewriteReport Toolkit::RewriteModel(const Subject& model, const RewriteRequest& 
   Summarise(report);
   AddSurgeryWarnings(prepared, report.warnings);
   NamingFile(model.path, [&] {
-    report.arithmetic = ArithmeticOf(prepared, report.rewritten.model, report.chain ? &*report.chain : nullptr, target, lab);
+    report.arithmetic =
+        ArithmeticOf(prepared, report.rewritten.model, report.chain ? &*report.chain : nullptr, target, lab);
     ActOnArithmetic(report, request);
   });
   if (request.lists_nodes || !request.report.empty()) {
@@ -272,7 +280,8 @@ RewriteReport Toolkit::RewriteModel(const Subject& model, const RewriteRequest& 
     const std::optional<Model> joined =
         report.chain ? std::optional(AsWritten(*this, *report.chain, folder.emplace())) : std::nullopt;
     const Model& result = joined ? *joined : report.rewritten.model;
-    VerifyOptions comparison = MakeVerifyOptions(quantized ? WithSamples(*request.verify, quantized->samples) : *request.verify, result);
+    VerifyOptions comparison =
+        MakeVerifyOptions(quantized ? WithSamples(*request.verify, quantized->samples) : *request.verify, result);
     comparison.progress = request.fit.observer.progress;
     comparison.frozen_inputs = prepared.frozen_inputs;
     report.verification = Verify(prepared.cut_original ? Subject{*prepared.cut_original} : model, {result}, comparison);

@@ -1,6 +1,9 @@
 // The commands that show what there is: a model, the rules and the targets.
 #include <algorithm>
 
+#include "opexpand/analysis/intervals.h"
+#include "opexpand/analysis/roles.h"
+#include "opexpand/expander/unfold.h"
 #include "opexpand/formats/chain_folder.h"
 #include "opexpand/formats/model_file.h"
 #include "opexpand/toolkit/cpu_marks.h"
@@ -8,9 +11,6 @@
 #include "opexpand/toolkit/picture.h"
 #include "opexpand/toolkit/preparation.h"
 #include "opexpand/toolkit/toolkit.h"
-#include "opexpand/analysis/intervals.h"
-#include "opexpand/analysis/roles.h"
-#include "opexpand/expander/unfold.h"
 #include "opexpand/toolkit/wording.h"
 
 namespace opexpand {
@@ -24,7 +24,8 @@ std::string RangesText(const Graph& graph, const Context& context) {
   const auto add = [&](ValueId id, const std::string& source) {
     const GraphValue& value = graph.value(id);
     const Role::Kind role = roles[id].kind;
-    rows.push_back({value.name, source, ToString(value.abstract.dtype), ToString(intervals[id]), role == Role::Kind::kData ? "" : ToString(role)});
+    rows.push_back({value.name, source, ToString(value.abstract.dtype), ToString(intervals[id]),
+                    role == Role::Kind::kData ? "" : ToString(role)});
   };
   for (const GraphInput& input : graph.inputs) add(input.value, "input");
   for (const Node& node : graph.nodes()) {

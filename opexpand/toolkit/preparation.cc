@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
+#include "opexpand/arithmetic/narrowing.h"
 #include "opexpand/formats/file.h"
 #include "opexpand/formats/tensor_file.h"
 #include "opexpand/measure/given_inputs.h"
 #include "opexpand/measure/stated_values.h"
 #include "opexpand/surgery/interface.h"
 #include "opexpand/surgery/padded_suppression.h"
-#include "opexpand/arithmetic/narrowing.h"
 #include "opexpand/toolkit/operating.h"
 
 namespace opexpand::inline internal {
@@ -84,17 +84,20 @@ PreparedModel FixAndCut(const Context& context, const Model& original, const Mod
 
 }  // namespace
 
-PreparedModel Prepare(const Model& original, const ModelPreparation& preparation, const Target& target, const RewriteOptions& options, const Lab& lab) {
+PreparedModel Prepare(const Model& original, const ModelPreparation& preparation, const Target& target,
+                      const RewriteOptions& options, const Lab& lab) {
   const Context& context = lab.context;
   const Preparer fix_and_cut = std::bind_front(FixAndCut, context);
-  PreparedModel prepared = AsksForSurgery(preparation.surgery) ? Operate(original, preparation, fix_and_cut, target, context)
-                                                               : fix_and_cut(original, preparation);
+  PreparedModel prepared = AsksForSurgery(preparation.surgery)
+                               ? Operate(original, preparation, fix_and_cut, target, context)
+                               : fix_and_cut(original, preparation);
   Model& model = prepared.model;
   if (preparation.pad_nms) {
     WithContext([] { return "--pad-nms"; }, [&] { PadNms(prepared, *preparation.pad_nms, context); });
   }
   if (!preparation.conversions.empty()) {
-    NarrowedModel narrowed = WithContext([] { return "--convert"; }, [&] { return ConvertModel(model, preparation.conversions, target, options, lab); });
+    NarrowedModel narrowed = WithContext(
+        [] { return "--convert"; }, [&] { return ConvertModel(model, preparation.conversions, target, options, lab); });
     model = std::move(narrowed.model);
     prepared.kept_wide = std::move(narrowed.kept);
     prepared.fusions = std::move(narrowed.fusions);

@@ -3,10 +3,10 @@
 
 #include <optional>
 
+#include "opexpand/arithmetic/backend_arithmetic.h"
 #include "opexpand/ir/error.h"
 #include "opexpand/toolkit/requests.h"
 #include "opexpand/toolkit/toolkit.h"
-#include "opexpand/arithmetic/backend_arithmetic.h"
 
 namespace opexpand::inline internal {
 
@@ -26,7 +26,8 @@ struct PreparedModel {
 };
 
 // Also fits its numbers to the types that it is converted to, and to those that the target computes in.
-PreparedModel Prepare(const Model& original, const ModelPreparation& preparation, const Target& target, const RewriteOptions& options, const Lab& lab);
+PreparedModel Prepare(const Model& original, const ModelPreparation& preparation, const Target& target,
+                      const RewriteOptions& options, const Lab& lab);
 
 // Fixes or bounds the model's dims.
 void ApplyDims(Model& model, const NamedBounds& dims);

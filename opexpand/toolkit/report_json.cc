@@ -105,8 +105,12 @@ std::string Text(const Json& json) { return json.dump(2, ' ', false, Json::error
 }  // namespace
 
 std::string ToJson(const AccuracyReport& report) {
-  Json json = {{"reference", report.reference}, {"runner", report.runner},  {"samples", report.samples},
-               {"accepted", report.accepted()}, {"outputs", OutputsJson(report.outputs)}, {"layers", Json::array()},
+  Json json = {{"reference", report.reference},
+               {"runner", report.runner},
+               {"samples", report.samples},
+               {"accepted", report.accepted()},
+               {"outputs", OutputsJson(report.outputs)},
+               {"layers", Json::array()},
                {"notes", report.notes}};
   for (const auto& [name, op, depth, own, total] : report.layers) {
     json["layers"].push_back(

@@ -120,10 +120,12 @@ std::string OutcomeText(const BackendReport& report) {
 
 std::string ToString(const ArithmeticReport& report) {
   Strings lines;
-  for (const std::string& remedy : report.remedies) lines.push_back(Format("  For the sake of {}, {}.", report.dtype, remedy));
+  for (const std::string& remedy : report.remedies)
+    lines.push_back(Format("  For the sake of {}, {}.", report.dtype, remedy));
   if (report.snr_db) {
     lines.push_back(Format("  In {}, on {}, the signal-to-noise ratio of the worst output is {}.", report.dtype,
-                           Count(report.samples, report.are_given ? "given sample" : "seeded sample"), Decibels(*report.snr_db)));
+                           Count(report.samples, report.are_given ? "given sample" : "seeded sample"),
+                           Decibels(*report.snr_db)));
   }
   for (const std::string& note : report.notes) lines.push_back(Format("  In {}, {}.", report.dtype, note));
   lines.push_back("  " + report.assumption);
@@ -172,7 +174,8 @@ std::string ToString(const CheckReport& report) {
                          Count(result.model.graph.node_count(), "node"), Bytes(assessment.projected_bytes)));
   if (report.arithmetic) {
     lines.push_back(ToString(*report.arithmetic));
-    for (const std::string& fault : report.arithmetic->faults) lines.push_back(Format("  In {}, {}.", report.arithmetic->dtype, fault));
+    for (const std::string& fault : report.arithmetic->faults)
+      lines.push_back(Format("  In {}, {}.", report.arithmetic->dtype, fault));
   }
   if (report.backend) lines.push_back(ToString(*report.backend));
   return Join(lines, "\n");

@@ -11,9 +11,9 @@
 #include "opexpand/ir/chain.h"
 #include "opexpand/passes/rewrite.h"
 #include "opexpand/precision/report.h"
+#include "opexpand/quantize/report.h"
 #include "opexpand/testing/rule_tester.h"
 #include "opexpand/verify/verify.h"
-#include "opexpand/quantize/report.h"
 
 namespace opexpand {
 
@@ -50,7 +50,9 @@ struct CheckReport {
 
   std::optional<ArithmeticReport> arithmetic;
 
-  bool accepted() const { return assessment.blocked_nodes == 0 && (backend ? backend->accepted() : !arithmetic || !arithmetic->is_refused); }
+  bool accepted() const {
+    return assessment.blocked_nodes == 0 && (backend ? backend->accepted() : !arithmetic || !arithmetic->is_refused);
+  }
 };
 
 struct RewriteReport {
@@ -67,14 +69,15 @@ struct RewriteReport {
   bool partial = false;  // It was asked for even if the backend fails it.
   // With `split`. The model of `rewritten` is then the parts, joined.
   std::optional<Chain> chain;
-  std::vector<BackendReport> part_backends;  // One for each part on the target.
+  std::vector<BackendReport> part_backends;    // One for each part on the target.
   std::optional<ArithmeticReport> arithmetic;  // If it will be computed in narrower floats than the original.
 
   std::optional<QuantizationReport> quantization;
 
   // If not, nothing was written.
   bool accepted() const {
- return (!quantization || partial || quantization->accepted()) && (!verification || verification->verdict() == Verdict::kPassed) &&
+    return (!quantization || partial || quantization->accepted()) &&
+           (!verification || verification->verdict() == Verdict::kPassed) &&
            (!backend || partial || backend->accepted());
   }
 };

@@ -38,7 +38,7 @@ struct ModelPreparation {
   std::vector<Sample> range_samples;
   // More of them, for `quantize`: it is called until it gives none, and only some are kept.
   std::function<std::optional<Sample>()> next_sample;
-  SurgeryRequest surgery;  // After the cut, and before the conversions.
+  SurgeryRequest surgery;      // After the cut, and before the conversions.
   std::optional<int> pad_nms;  // After the surgery.
 };
 
@@ -98,11 +98,10 @@ struct RewriteRequest {
 };
 
 struct VerifyRequest {
- ComparisonRequest comparison;
- NamedBounds dims;
- CommandObserver observer;
+  ComparisonRequest comparison;
+  NamedBounds dims;
+  CommandObserver observer;
   std::string target;  // If it computes in float16, the rewritten model is also run so.
-
 };
 
 struct CompareRequest {

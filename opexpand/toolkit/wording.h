@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "opexpand/expander/lower.h"
 #include "opexpand/accuracy/report.h"
+#include "opexpand/expander/lower.h"
 
 namespace opexpand::inline internal {
 

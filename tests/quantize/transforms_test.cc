@@ -7,10 +7,10 @@
 #include "opexpand/quantize/calibration.h"
 #include "opexpand/quantize/equalise.h"
 #include "opexpand/quantize/forms.h"
+#include "opexpand/quantize/loud_channels.h"
 #include "opexpand/quantize/range_search.h"
 #include "opexpand/surgery/interface.h"
 #include "opexpand/toolkit/numbers.h"
-#include "opexpand/quantize/loud_channels.h"
 
 namespace opexpand::test {
 namespace {
@@ -33,7 +33,9 @@ class Transforms : public testing::Test {
   // The inputs that `weights` names become constants, and `x` gets samples.
   Model Read(const std::string& graph, const std::map<std::string, Element>& weights, const Element& x) {
     Model model = toolkit_.Parse(R"(<ir_version: 10, opset_import: ["" : 21]> )" + graph);
-    const auto sizes_of = [&](const std::string& name) { return model.graph.value(InputNamed(model.graph, name).value).abstract.shape.sizes(); };
+    const auto sizes_of = [&](const std::string& name) {
+      return model.graph.value(InputNamed(model.graph, name).value).abstract.shape.sizes();
+    };
     for (const auto& [name, element] : weights) FreezeInput(model, name, Make(sizes_of(name), element));
     for (int i = 0; i < 32; ++i) samples_.push_back({"sample", {{"x", Make(sizes_of("x"), x)}}});
     return toolkit_.Inferred(model);
@@ -45,7 +47,8 @@ class Transforms : public testing::Test {
     const Executor actual = toolkit_.Compile(model);
     const Executor expected = toolkit_.Compile(original);
     Nearness nearness;
-    for (const Sample& sample : std::span(samples_).last(8)) nearness.Add(actual.Run(sample.inputs)[0], expected.Run(sample.inputs)[0]);
+    for (const Sample& sample : std::span(samples_).last(8))
+      nearness.Add(actual.Run(sample.inputs)[0], expected.Run(sample.inputs)[0]);
     return nearness.snr_db();
   }
 
@@ -53,7 +56,8 @@ class Transforms : public testing::Test {
     Units units = FindUnits(model.graph, scheme_, anything_, lab_.context);
     if (wide) units.wide.flip();
     Model quantised = model;
-    quantised.graph = WriteUnits(model.graph, Calibrate(model, units, scheme_, calibration(), steps, lab_), lab_.context);
+    quantised.graph =
+        WriteUnits(model.graph, Calibrate(model, units, scheme_, calibration(), steps, lab_), lab_.context);
     return SnrOf(quantised, model);
   }
 
@@ -83,7 +87,8 @@ TEST_F(Transforms, ARangeEndsWhereItsReaderStopsCaring) {
 }
 
 TEST_F(Transforms, ABiasTakesBackWhatRoundedWeightsDoToTheMean) {
-  const Model model = Read("g (float[16,64] x, float[64,8] w) => (y) { y = Gemm(x, w) }", {{"w", Normal()}}, Normal(0.05, 1));
+  const Model model =
+      Read("g (float[16,64] x, float[64,8] w) => (y) { y = Gemm(x, w) }", {{"w", Normal()}}, Normal(0.05, 1));
   CalibrationSteps corrected = kPlain;
   corrected.corrects_biases = true;
   // The inputs' mean is 26 dB above their spread, and so is its share of the error.
@@ -93,7 +98,10 @@ TEST_F(Transforms, ABiasTakesBackWhatRoundedWeightsDoToTheMean) {
 TEST_F(Transforms, ErrorFeedbackUsesThatInputsAreAlike) {
   double level = 0;
   const Element smooth = [&](int64_t) { return level = 0.98 * level + 0.2 * random_.Normal(); };
-  const Model model = Read("g (float[1,4,24,24] x, float[8,2,3,5] w) => (y) { y = Conv<group = 2, pads = [1,2,1,0], strides = [2,1]>(x, w) }", {{"w", Normal()}}, smooth);
+  const Model model = Read(
+      "g (float[1,4,24,24] x, float[8,2,3,5] w) => (y) { y = Conv<group = 2, pads = [1,2,1,0], strides = [2,1]>(x, w) "
+      "}",
+      {{"w", Normal()}}, smooth);
   CalibrationSteps fed_back = kPlain;
   fed_back.feeds_errors_back = true;
   EXPECT_GT(QuantisedSnr(model, fed_back, true), QuantisedSnr(model, kPlain, true) + 3);
@@ -103,8 +111,10 @@ TEST_F(Transforms, ChannelsOfUnlikeRangesAreEqualisedAcrossAResidualSum) {
   const auto loud = [](int64_t channel) { return channel % 8 == 0 ? 100.0 : 1.0; };
   const Element up = [&](int64_t i) { return loud(i) * random_.Normal(); };
   const Element down = [&](int64_t i) { return random_.Normal() / loud(i / 8); };
-  const Model model = Read("g (float[32,8] x, float[8,8] u, float[8,8] v, float[8,8] w) => (y) { a = Gemm(x, u)  r = Relu(a)  b = Gemm(x, v)  s = Add(r, b)  y = Gemm(s, w) }",
-                           {{"u", up}, {"v", up}, {"w", down}}, Normal());
+  const Model model = Read(
+      "g (float[32,8] x, float[8,8] u, float[8,8] v, float[8,8] w) => (y) { a = Gemm(x, u)  r = Relu(a)  b = Gemm(x, "
+      "v)  s = Add(r, b)  y = Gemm(s, w) }",
+      {{"u", up}, {"v", up}, {"w", down}}, Normal());
   Model equalised = model;
   ASSERT_TRUE(EqualiseChannels(equalised, calibration(), scheme_, 8, anything_, lab_));
   EXPECT_EQ(OpsOf(equalised), OpsOf(model));
@@ -114,8 +124,11 @@ TEST_F(Transforms, ChannelsOfUnlikeRangesAreEqualisedAcrossAResidualSum) {
 
 TEST_F(Transforms, AGateLetsScalesCrossItsActivation) {
   const auto loud = [](int64_t channel) { return channel % 8 == 0 ? 100.0 : 1.0; };
-  const Model model = Read("g (float[32,8] x, float[8,8] u, float[8,8] w) => (y) { a = Gemm(x, u)  h = HardSwish(a)  y = Gemm(h, w) }",
-                           {{"u", [&](int64_t i) { return loud(i) * random_.Normal(); }}, {"w", [&](int64_t i) { return random_.Normal() / loud(i / 8); }}}, Normal());
+  const Model model =
+      Read("g (float[32,8] x, float[8,8] u, float[8,8] w) => (y) { a = Gemm(x, u)  h = HardSwish(a)  y = Gemm(h, w) }",
+           {{"u", [&](int64_t i) { return loud(i) * random_.Normal(); }},
+            {"w", [&](int64_t i) { return random_.Normal() / loud(i / 8); }}},
+           Normal());
   Model gated = model;
   ASSERT_FALSE(EqualiseChannels(gated, calibration(), scheme_, 8, anything_, lab_));
   ASSERT_TRUE(SpellGates(gated.graph, anything_, lab_.context));
@@ -126,8 +139,13 @@ TEST_F(Transforms, AGateLetsScalesCrossItsActivation) {
 
 TEST_F(Transforms, LoudChannelsGetAPathOfTheirOwn) {
   const auto loud = [](int64_t channel) { return channel % 32 == 0 ? 100.0 : 1.0; };
-  const Model model = Read("g (float[32,8] x, float[8,32] u, float[32] b, float[32,8] w) => (y) { a = Gemm(x, u, b)  h = Gelu(a)  y = Gemm(h, w) }",
-                           {{"u", [&](int64_t i) { return loud(i) * random_.Normal(); }}, {"b", Normal()}, {"w", [&](int64_t i) { return random_.Normal() / loud(i / 8); }}}, Normal());
+  const Model model = Read(
+      "g (float[32,8] x, float[8,32] u, float[32] b, float[32,8] w) => (y) { a = Gemm(x, u, b)  h = Gelu(a)  y = "
+      "Gemm(h, w) }",
+      {{"u", [&](int64_t i) { return loud(i) * random_.Normal(); }},
+       {"b", Normal()},
+       {"w", [&](int64_t i) { return random_.Normal() / loud(i / 8); }}},
+      Normal());
   Model apart = model;
   ASSERT_TRUE(SeparateLoudChannels(apart, calibration(), anything_, lab_));
   EXPECT_GT(SnrOf(apart, model), 100);
@@ -135,7 +153,8 @@ TEST_F(Transforms, LoudChannelsGetAPathOfTheirOwn) {
 }
 
 TEST_F(Transforms, ASumAfterAProductBecomesItsBias) {
-  const Model model = Read("g (float[2,3,8] x, float[8,4] w, float[4] b) => (y) { p = MatMul(x, w)  y = Add(b, p) }", {{"w", Normal()}, {"b", Normal()}}, Normal());
+  const Model model = Read("g (float[2,3,8] x, float[8,4] w, float[4] b) => (y) { p = MatMul(x, w)  y = Add(b, p) }",
+                           {{"w", Normal()}, {"b", Normal()}}, Normal());
   Model biased = model;
   ASSERT_TRUE(GiveProductsBiases(biased.graph, anything_, lab_.context));
   EXPECT_THAT(OpsOf(biased), testing::ElementsAre("Reshape", "Gemm", "Reshape"));
@@ -143,7 +162,8 @@ TEST_F(Transforms, ASumAfterAProductBecomesItsBias) {
 }
 
 TEST_F(Transforms, AMasksFillLeavesTheScoresTheirDigits) {
-  const Model model = Read("g (float[8,4] x) => (y) <float[4] mask = {0, 0, 0, -1e9}> { s = Add(x, mask)  y = Softmax(s) }", {}, Normal());
+  const Model model = Read(
+      "g (float[8,4] x) => (y) <float[4] mask = {0, 0, 0, -1e9}> { s = Add(x, mask)  y = Softmax(s) }", {}, Normal());
   Model softened = model;
   ASSERT_TRUE(SoftenMasks(softened, calibration(), lab_));
   EXPECT_GT(SnrOf(softened, model), 100);
