@@ -186,7 +186,8 @@ class Calibrator {
       const bool is_bias = i == 2 && (node.op.Is(kAppliesWeights) || DegreeOf(call) == 0);
       if (is_bias && !scheme_.integer_bias) continue;
       const bool is_weights = i == 1 && node.op.Is(kAppliesWeights);
-      Grid grid = Grid::Over(RangeOf({constant}), is_weights ? DType::kInt8 : dtype, scheme_.symmetric || is_weights);
+      const bool is_factor = scheme_.symmetric_wide_factor && i == 1 && DegreeOf(call) == 0 && BitWidth(dtype) > 8;
+ Grid grid = Grid::Over(RangeOf({constant}), is_weights ? DType::kInt8 : dtype, scheme_.symmetric || is_weights || is_factor);
       if (is_bias)
         grid = {DType::kInt32, std::max(scale_of(0) * scale_of(1),
                                         static_cast<float>(RangeOf({constant}).largest() / kLargestBiasCode))};

@@ -20,7 +20,7 @@ struct QuantizationScheme {
   bool per_channel = true;
   int64_t largest_weight = 127;
   bool integer_bias = true;
-  bool symmetric_wide_factor = false;  // The second factor of a product of two 16-bit activations.
+  bool symmetric_wide_factor = false;  // In 16 bits: a product's second factor, and a normalisation's scale.
   bool residual_sums = false;          // The sum after a convolution reads codes too.
   bool lone_floats = true;             // One op between two units can stay in floats.
   Ops quantized_results;               // The products that give codes, though not every op does.
