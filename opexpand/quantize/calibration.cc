@@ -108,18 +108,13 @@ class Calibrator {
     });
   }
 
-  Grid Search(ValueId id, const Batch& batch, DType dtype, bool symmetric, bool heeds_readers) const {
-    return steps_.searches_ranges ? search_.Choose(id, batch, dtype, symmetric, heeds_readers)
-                                  : Grid::Over(RangeOf(batch), dtype, symmetric);
-  }
-
   Grid GridToRead(ValueId id, DType dtype, bool symmetric) {
     const std::optional<Grid>& home = homes_[id];
     const bool is_symmetric = home && Grid::Over(home->range(), dtype, true).zero_point == home->zero_point;
     if (home && home->dtype == dtype && (!symmetric || is_symmetric)) return *home;
     if (home && BitWidth(dtype) > 8) return Grid::Over(home->range(), dtype, symmetric);
     const auto [entry, added] = read_grids_.try_emplace({id, dtype, symmetric});
-    if (added) entry->second = Search(id, rounded_[id], dtype, symmetric, scheme_.every_op);
+    if (added) entry->second = search_.Choose(id, rounded_[id], dtype, symmetric, scheme_.every_op);
     return entry->second;
   }
 
@@ -187,7 +182,8 @@ class Calibrator {
       if (is_bias && !scheme_.integer_bias) continue;
       const bool is_weights = i == 1 && node.op.Is(kAppliesWeights);
       const bool is_factor = scheme_.symmetric_wide_factor && i == 1 && DegreeOf(call) == 0 && BitWidth(dtype) > 8;
- Grid grid = Grid::Over(RangeOf({constant}), is_weights ? DType::kInt8 : dtype, scheme_.symmetric || is_weights || is_factor);
+      Grid grid = Grid::Over(RangeOf({constant}), is_weights ? DType::kInt8 : dtype,
+                             scheme_.symmetric || is_weights || is_factor);
       if (is_bias)
         grid = {DType::kInt32, std::max(scale_of(0) * scale_of(1),
                                         static_cast<float>(RangeOf({constant}).largest() / kLargestBiasCode))};
@@ -261,6 +257,14 @@ class Calibrator {
     return grid;
   }
 
+  bool GivesCodes(const Node& node) const {
+    if (scheme_.every_op) return true;
+    // A residual sum is between such products.
+    const bool is_listed = node.op.Is(kAppliesWeights) ? scheme_.quantized_results.contains(node.op.name())
+                                                       : !scheme_.quantized_results.empty();
+    return is_listed && units_.codes_listed_results;
+  }
+
   void ChooseResultGrid(NodeId id, DType dtype, const Batch& results, NodePlan& plan) const {
     const Node& node = graph_.node(id);
     const auto fixed = scheme_.fixed_ranges.find(node.op.name());
@@ -268,8 +272,7 @@ class Calibrator {
       plan.inherits = plan.inputs.contains(0);
       plan.result =
           plan.inherits ? plan.inputs[0] : Grid{dtype, plan.constants[0].scales[0], plan.constants[0].zero_point};
-    } else if (!scheme_.every_op && !scheme_.quantized_results.contains(node.op.name()) &&
-               (node.op.Is(kAppliesWeights) || scheme_.quantized_results.empty())) {
+    } else if (!GivesCodes(node)) {
       return;
     } else if (fixed != scheme_.fixed_ranges.end()) {
       // The scale is a power of two, so the upper end is a step short.
@@ -280,7 +283,7 @@ class Calibrator {
       plan.result = FollowingGrid(node, plan);
       plan.inherits = plan.result.has_value();
       if (!plan.result)
-        plan.result = Search(node.outputs[0], results, dtype, scheme_.symmetric, /*heeds_readers=*/true);
+        plan.result = search_.Choose(node.outputs[0], results, dtype, scheme_.symmetric, /*heeds_readers=*/true);
     }
   }
 

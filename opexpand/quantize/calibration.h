@@ -8,7 +8,6 @@
 namespace opexpand::inline internal {
 
 struct CalibrationSteps {
-  bool searches_ranges = true;  // Otherwise a grid spans all that was seen.
   bool corrects_biases = true;
   bool feeds_errors_back = true;
   bool clips_boldly = false;

@@ -14,6 +14,7 @@
 #include "opexpand/quantize/forms.h"
 #include "opexpand/quantize/loud_channels.h"
 #include "opexpand/quantize/widening.h"
+#include "opexpand/quantize/yardstick.h"
 #include "opexpand/surgery/cutting.h"
 
 namespace opexpand {
@@ -28,53 +29,6 @@ double WorstOf(const std::vector<OutputAccuracy>& outputs) {
 }
 
 double NoiseAt(double snr_db) { return std::pow(10, -snr_db / 10); }
-
-// Measures models against the original, on some samples.
-class Yardstick {
- public:
-  Yardstick(const Model& original, std::span<const Sample> samples, const Lab& lab)
-      : graph_(original.graph), samples_(samples), lab_(lab), expected_(Run(original)) {}
-
-  std::vector<OutputAccuracy> Measure(const Model& model) const {
-    const std::vector<Feeds> actual = Run(model);
-    std::vector<OutputAccuracy> outputs;
-    for (const GraphOutput& output : graph_.outputs) {
-      Nearness nearness;
-      Agreement agreement;
-      bool has_other_shape = false;
-      for (size_t i = 0; i < actual.size(); ++i) {
-        const auto found = actual[i].find(output.name);
-        if (found == actual[i].end() || !IsCompute(found->second.dtype())) continue;
-        const Tensor& expected = expected_[i].at(output.name);
-        has_other_shape |= found->second.sizes() != expected.sizes();
-        if (found->second.sizes() != expected.sizes()) continue;
-        nearness.Add(found->second, expected);
-        agreement.Add(found->second, expected);
-      }
-      outputs.push_back(
-          {output.name, has_other_shape ? -kMostDecibels : nearness.snr_db(), nearness.cosine(), agreement.share()});
-    }
-    return outputs;
-  }
-
- private:
-  std::vector<Feeds> Run(const Model& model) const {
-    const Runner runner = lab_.compiler(/*fuse=*/true)(model);
-    std::vector<Feeds> results;
-    for (const Sample& sample : samples_) {
-      lab_.Announce("Measuring", results.size(), samples_.size());
-      Attempt attempt = runner(sample.inputs);
-      if (attempt.refusal) WithContext([&] { return sample.label; }, [&] { throw Error(*attempt.refusal); });
-      results.push_back(std::move(attempt.outputs));
-    }
-    return results;
-  }
-
-  const Graph& graph_;
-  std::span<const Sample> samples_;
-  const Lab& lab_;
-  std::vector<Feeds> expected_;
-};
 
 // A float model, ready to be calibrated.
 struct Draft {
@@ -186,6 +140,11 @@ class Quantizer {
       const Node& node = graph.node(id);
       if (node.op.Is(OpTrait::kAppliesWeights)) draft.work[id] = MultiplyAdds(graph, node, sizes);
     }
+    // Codes for their results buy speed with accuracy, which is a poor deal if they do little of the work.
+    double listed = 0;
+    for (NodeId id = 0; id < graph.node_count(); ++id)
+      listed += scheme_.quantized_results.contains(graph.node(id).op.name()) ? draft.work[id] : 0;
+    draft.units.codes_listed_results = 20 * listed > std::accumulate(draft.work.begin(), draft.work.end(), 0.0);
     // On one grid, the scores of a detector would all be 0 beside its boxes.
     constexpr double kFarApart = 8;
     for (const NodeId id : draft.units.joins) {

@@ -16,8 +16,9 @@ enum class UnitKind : uint8_t {
 // By node.
 struct Units {
   std::vector<UnitKind> kinds;
-  std::vector<bool> wide;     // It has 16 bits, or stays in floats where the scheme has no such type.
-  std::vector<NodeId> joins;  // Those that give an output, and join values.
+  std::vector<bool> wide;            // It has 16 bits, or stays in floats where the scheme has no such type.
+  bool codes_listed_results = true;  // Those of the scheme's `quantized_results`.
+  std::vector<NodeId> joins;         // Those that give an output, and join values.
 };
 
 // All are narrow. The graph is inferred; what is illegal in it stays in floats.

@@ -126,8 +126,8 @@ class Quantising(ProgramTest):
         command[3] = "parts"
         first, second = json.loads(self.succeed(*command))["parts"]
         self.assertEqual((first["runs_on"], second["runs_on"]), ("target", "cpu"))
-        ops = [node.op_type for node in onnx.load(self.folder / "parts" / first["file"]).graph.node]
-        self.assertEqual(ops[-3:], ["Gemm", "QuantizeLinear", "DequantizeLinear"])
+        self.result = onnx.load(self.folder / "parts" / first["file"])
+        self.assertIn(["uint8", "int8"], [codes[:2] for _, codes in self.codes()])
 
     def test_a_users_scheme_is_data(self):
         self.prepare()

@@ -1,1 +1,1 @@
-opexpand_tests(quantize test_support)
+opexpand_tests(transforms test_support)

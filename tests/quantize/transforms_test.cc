@@ -15,7 +15,7 @@
 namespace opexpand::test {
 namespace {
 
-constexpr CalibrationSteps kPlain = {.searches_ranges = false, .corrects_biases = false, .feeds_errors_back = false};
+constexpr CalibrationSteps kPlain = {.corrects_biases = false, .feeds_errors_back = false};
 
 class Transforms : public testing::Test {
  protected:
