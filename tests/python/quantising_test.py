@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+
 import opexpand
 
 TUTORIAL = Path(__file__).parents[2] / "docs/quantising.md"
