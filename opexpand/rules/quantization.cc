@@ -127,6 +127,17 @@ Values QLinearMatMul(Emitter& e, const Op& op) {
   return Requantize(e, e.Cast(sum, DType::kFloat32) * scale, per_row(7), op.Input(7).dtype());
 }
 
+// For a backend that casts bytes to floats wrongly. Max keeps the two Casts from becoming one.
+Values DequantizeThroughInt32(Emitter& e, const Op& op) {
+  if (op.Input(0).dtype() != DType::kUInt8 || op.Input(1).is_constant())
+    Decline("it is not of uint8 by a computed scale");
+  Values inputs = op.Inputs();
+  for (const size_t codes : {0, 2}) {
+    if (op.Has(codes)) inputs[codes] = e.Max(e.Cast(inputs[codes], DType::kInt32), 0);
+  }
+  return DequantizeLinear(e, Op(op, inputs, {}, {true}));
+}
+
 }  // namespace
 
 void AddQuantizationRules(RuleRegistry& rules) {
@@ -161,6 +172,8 @@ void AddQuantizationRules(RuleRegistry& rules) {
       .Sample("(int8[n,3] x) => (y) <float16 s = {12288}> { y = DequantizeLinear(x, s) }");
   rules.Add("DequantizeLinear", "arithmetic", DequantizeLinear);
   rules.Add("DequantizeLinear", "broadcast-blocks", BroadcastBlocks);
+  Rule& widened = rules.Add("DequantizeLinear", "through-int32", DequantizeThroughInt32);
+  widened.Sample("(uint8[n,3] x, float s, uint8 z) => (y) { y = DequantizeLinear(x, s, z) }").only_if_preferred = true;
   rules
       .Add("Cast", "unpack-constant",
            [](Emitter& e, const Op& op) {
