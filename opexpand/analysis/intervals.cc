@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "opexpand/ir/file_storage.h"
 #include "opexpand/ops/queries.h"
 #include "opexpand/ops/scaling.h"
 
@@ -82,7 +83,11 @@ struct IntervalAnalysis {
   static Fact Start(const Graph& graph, ValueId id, bool in_body) {
     const GraphValue& value = graph.value(id);
     if (value.producer != kNoNode) return {};
-    if (value.abstract.constant) return Interval::Of(value.abstract.constant);
+    if (const Tensor& constant = value.abstract.constant) {
+      const Interval bounds = Interval::Of(constant);
+      ReleaseIfInFile(constant);
+      return bounds;
+    }
     // What a body is handed comes through its links, but for a count of rounds and the like.
     return in_body && IsFloat(value.abstract.dtype) ? Interval() : Interval::OfType(value.abstract.dtype);
   }

@@ -1,7 +1,9 @@
 #include "opexpand/formats/model_file.h"
 
 #include <algorithm>
+#include <deque>
 #include <filesystem>
+#include <iterator>
 #include <set>
 #include <utility>
 
@@ -145,6 +147,25 @@ std::string internal::AddModel(const Model& model, const std::string& path, File
   if (!IsTextFile(path)) return AddBinary(model, WriteFor::kRuntime, path, files, replaces);
   files.Add(path, ModelText(model), replaces);
   return "";
+}
+
+std::string internal::AddModelsWithOneDataFile(const std::vector<std::pair<std::string, const Model*>>& models,
+                                               const std::string& data_stem, FileBatch& files) {
+  std::deque<std::pair<ArenaModel, ModelEncoder>> written(models.size());
+  std::vector<PendingTensor> tensors;
+  for (size_t index = 0; index < models.size(); ++index) {
+    auto& [message, encoder] = written[index];
+    std::ranges::move(ModelToProto(*models[index].second, WriteFor::kRuntime, message.proto(), &encoder),
+                      std::back_inserter(tensors));
+  }
+  std::string data_file = tensors.empty() ? "" : AddDataFile(tensors, data_stem, files);
+  RequireUnchanged(tensors);
+  for (size_t index = 0; index < models.size(); ++index) {
+    auto file = std::make_unique<AtomicFile>(models[index].first, AtomicFile::Replaces::kLink);
+    written[index].second.Write(written[index].first.proto(), {}, [&](std::string_view part) { file->Write(part); });
+    files.Add(std::move(file));
+  }
+  return data_file;
 }
 
 void WriteModel(const Model& model, const std::string& path) {

@@ -14,6 +14,10 @@ namespace opexpand::inline internal {
 // As WriteModel. Returns the path of its data file, if it has one.
 std::string AddModel(const Model& model, const std::string& path, FileBatch& files,
                      AtomicFile::Replaces replaces = AtomicFile::Replaces::kTarget);
+// Binary models, by their paths in one folder, whose weights all go to DATA_STEM.data. Returns that file's path, if
+// any.
+std::string AddModelsWithOneDataFile(const std::vector<std::pair<std::string, const Model*>>& models,
+                                     const std::string& data_stem, FileBatch& files);
 // As WriteTensor.
 void AddTensor(const NamedTensor& named, const std::string& path, FileBatch& files);
 

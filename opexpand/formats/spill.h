@@ -4,12 +4,17 @@
 
 #include <vector>
 
-#include "opexpand/ir/operation.h"
+#include "opexpand/ir/graph.h"
 
 namespace opexpand::inline internal {
 
 // If the call reads a tensor in a file, moves its large results into mapped files with no name. Without room for those
 // in the temporary folder, they stay as they are.
 void SpillResults(const Call& call, std::vector<Tensor>& results);
+
+// Makes a graph that was read in place fit to be rewritten: its weights get aligned files of their own, or else copies.
+void SpillLentWeights(Graph& graph);
+// Moves the large constants of the main graph that are in memory into such files, as far as there is room.
+void SpillConstants(Graph& graph);
 
 }  // namespace opexpand::inline internal

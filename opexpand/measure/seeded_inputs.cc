@@ -16,11 +16,6 @@ namespace {
 constexpr int64_t kMostSeededElements = int64_t{1} << 28;
 constexpr int64_t kMostSeededElementsInAll = int64_t{1} << 30;
 
-bool Mentions(std::string name, std::string_view word) {
-  std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
-  return name.find(word) != std::string::npos;
-}
-
 bool IsSetting(const std::string& name) {
   return Mentions(name, "scale") || Mentions(name, "speed") || Mentions(name, "temperature");
 }
@@ -129,7 +124,8 @@ class DimChooser {
 
 // The fewest entries that a table is sure to have along an axis.
 int64_t TableSize(const Graph& graph, ValueId table, int64_t axis) {
-  while (table != kNoValue && graph.value(table).producer != kNoNode) {
+  while (table != kNoValue && graph.value(table).producer != kNoNode &&
+         !graph.value(table).abstract.shape.is_static()) {
     const Node& node = graph.node(graph.value(table).producer);
     const bool keeps_shape = node.op.Is(OpTrait::kElementwise) && !node.op.Is(OpTrait::kBroadcasts);
     table = keeps_shape && !node.inputs.empty() ? node.inputs[0] : kNoValue;
@@ -215,6 +211,11 @@ void CheckSizes(const std::map<std::string, Ints>& shapes) {
 }
 
 }  // namespace
+
+bool internal::Mentions(std::string name, std::string_view word) {
+  std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
+  return name.find(word) != std::string::npos;
+}
 
 SampleStyle internal::UsualStyle(int index) {
   return index % 2 == 0 ? SampleStyle{.seed = index}

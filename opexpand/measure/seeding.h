@@ -29,6 +29,8 @@ inline constexpr SampleStyle kOddImage = {.seed = 40, .batch = 1, .length = 16, 
 // The key of an input's dim in DimSizes: its name or, if it has none, "input[axis]".
 std::string DimKey(const GraphValue& input, int64_t axis);
 
+// Whether the name has that word, in any case.
+bool Mentions(std::string name, std::string_view word);
 // Both by its name and by its use.
 bool IsMask(const GraphValue& input, bool gates);
 // Whether it is that, or positions or lengths by its name.

@@ -6,6 +6,7 @@
 
 #include "opexpand/analysis/magnitudes.h"
 #include "opexpand/analysis/sources.h"
+#include "opexpand/ir/file_storage.h"
 #include "opexpand/ir/half.h"
 #include "opexpand/ir/text.h"
 #include "opexpand/ops/scaling.h"
@@ -130,6 +131,7 @@ class HazardAnalysis {
   void JudgeConstant(const Tensor& constant, const Graph& graph, ValueId id, Hazard& hazard) const {
     const DType narrow = NarrowOf(graph, id);
     const Fit fit = FitOf(constant, narrow);
+    ReleaseIfInFile(constant);
     const Fill& fill = (*fills_.at(&graph))[id];
     const bool adds_up = fill.size > 0 && fill.matters && std::isfinite(fill.largest) && narrow == DType::kFloat16;
     if (adds_up || (fit.largest_excess > 0 && !fill.is_harmless()))

@@ -1,4 +1,6 @@
 // ONNX Runtime's GroupQueryAttention: causal attention over a cache that each row has filled to its own length.
+#include <algorithm>
+
 #include "opexpand/rules/attention_core.h"
 #include "opexpand/rules/operands.h"
 #include "opexpand/rules/ort/cache_coding.h"
@@ -94,6 +96,17 @@ Value Weights(Emitter& e, const Op& op, Value logits) {
   return e.Slice(e.Softmax(e.Concat({logits, e.Expand(sink, {e.ShapeOf(logits, 0, 3), 1})}, 3)), 3, 0, logits.size(3));
 }
 
+// Whether inference shows that the cache is full in every row, so that the new tokens only go after it.
+bool OnlyAppends(const Op& op) {
+  if (!op.Has(kPastKey) || op.Has(kQueryLengths) || op.Flag("sliding_window_cache")) return false;
+  const auto all_are = [&](Input input, const Dim& number) {
+    const std::optional<Dims>& elements = op.Input(input).abstract().elements;
+    return elements && std::ranges::all_of(*elements, [&](const Dim& each) { return ProvablyEqual(each, number); });
+  };
+  const Dim total = op.Input(kPastKey).dim(2) + op.Input(kQuery).dim(1);
+  return all_are(kTotal, total) && all_are(kLastPositions, total - 1);
+}
+
 // `capacity` is how many tokens the caches hold while they are read.
 Values Attend(Emitter& e, const Op& op, Value capacity) {
   CheckForm(op);
@@ -105,7 +118,9 @@ Values Attend(Emitter& e, const Op& op, Value capacity) {
   const Value last = e.Cast(e.MergeAxes(op.Input(kLastPositions), 0), DType::kInt64);
   const Value is_prompt = e.Reshape(op.Input(kTotal), {}) == tokens;
   const bool slides = op.Flag("sliding_window_cache");
+  const bool appends = OnlyAppends(op);
   const Value start = op.Has(kQueryLengths) ? last + 1 - op.Input(kQueryLengths)
+                      : appends             ? last + 1 - tokens
                       : slides              ? e.Max(last + 1 - tokens, 0)
                                             : e.Where(is_prompt, 0, last + 1 - tokens);
   const Value positions = e.Unsqueeze(start, {1}) + e.Range(0, tokens);
@@ -129,6 +144,7 @@ Values Attend(Emitter& e, const Op& op, Value capacity) {
   const CacheCoding values(op.String("v_quant_type"), bits, op.Input(kPastValue), op.Input(kValueScale),
                            qkv[2].dtype());
   const auto updated = [&](const CacheCoding& coding, Input past, Value x) {
+    if (appends && brings_keys) return attention::Append(coding.Unpacked(op.Input(past)), coding.Encoded(x));
     return UpdateCache(e, coding.Unpacked(op.Input(past)), without_padding(coding.Encoded(x)), kept, capacity);
   };
   const Value k = updated(keys, kPastKey, Rotate(e, op, qkv[1], key_angles));
