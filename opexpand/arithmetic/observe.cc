@@ -31,7 +31,7 @@ void Add(const Graph& graph, Sample sample, Watched watched, SampleRuns& runs) {
 }
 
 void ObserveGiven(const Model& model, const Lab& lab, SampleRuns& runs) {
-  Watcher watcher(model.graph, model, lab, /*runs_often=*/true);
+  Watcher watcher(model.graph, model, lab, /*runs_often=*/lab.has_many_given);
   std::optional<Error> misfit;
   lab.for_each_given(model.graph, [&](Sample sample) {
     lab.Announce(Format("Running sample {}", runs.count + runs.left_out + 1));

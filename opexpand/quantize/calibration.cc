@@ -9,6 +9,7 @@
 #include "opexpand/ops/queries.h"
 #include "opexpand/ops/scaling.h"
 #include "opexpand/passes/quantized_units.h"
+#include "opexpand/quantize/precedent.h"
 #include "opexpand/quantize/range_search.h"
 #include "opexpand/quantize/weight_rounding.h"
 
@@ -44,6 +45,16 @@ CodedConstant CodedBy(const Tensor& constant, const std::vector<float>& scales, 
     for (int64_t i = 0; i < count; ++i) to[i] = *from++ / scales[scales.size() == 1 ? 0 : channel];
   });
   return {Grid{dtype}.Codes(steps), scales, 0, axis};
+}
+
+Tensor Decoded(const CodedConstant& weights) {
+  Tensor floats = Tensor::Allocate(DType::kFloat32, weights.codes.sizes());
+  const auto* from = weights.codes.data<int8_t>();
+  ForEachChannelRun(floats, weights.axis, [&](int64_t channel, float* to, int64_t count) {
+    const float scale = weights.scales[weights.scales.size() == 1 ? 0 : channel];
+    for (int64_t i = 0; i < count; ++i) to[i] = static_cast<float>(*from++) * scale;
+  });
+  return floats;
 }
 
 class Calibrator {
@@ -108,13 +119,22 @@ class Calibrator {
     });
   }
 
+  Grid Search(ValueId id, const Batch& batch, DType dtype, bool symmetric, bool heeds_readers) const {
+    if (const auto owed = owed_.find(id); owed != owed_.end() && owed->second.dtype == dtype) return owed->second;
+    const Grid grid = search_.Choose(id, batch, dtype, symmetric, heeds_readers);
+    return lab_.precedent != nullptr ? lab_.precedent->Spanning(graph_.value(id).name, grid, symmetric) : grid;
+  }
+
   Grid GridToRead(ValueId id, DType dtype, bool symmetric) {
+    const ValueId later = lab_.precedent != nullptr ? lab_.precedent->OutputFor(graph_, id) : kNoValue;
+    if (later != kNoValue && homes_[later] && homes_[later]->dtype == dtype && (!symmetric || scheme_.symmetric))
+      return *homes_[later];
     const std::optional<Grid>& home = homes_[id];
     const bool is_symmetric = home && Grid::Over(home->range(), dtype, true).zero_point == home->zero_point;
     if (home && home->dtype == dtype && (!symmetric || is_symmetric)) return *home;
     if (home && BitWidth(dtype) > 8) return Grid::Over(home->range(), dtype, symmetric);
     const auto [entry, added] = read_grids_.try_emplace({id, dtype, symmetric});
-    if (added) entry->second = search_.Choose(id, rounded_[id], dtype, symmetric, scheme_.every_op);
+    if (added) entry->second = Search(id, rounded_[id], dtype, symmetric, scheme_.every_op);
     return entry->second;
   }
 
@@ -193,6 +213,8 @@ class Calibrator {
   }
 
   Tensor CodeWeights(const WeightedProduct& product, const Batch& inputs, NodePlan& plan) {
+    const CodedConstant* known = lab_.precedent != nullptr ? lab_.precedent->CodesOf(product.weights) : nullptr;
+    if (known != nullptr && known->axis == product.weights_axis) return Decoded(plan.constants[1] = *known);
     WeightGrid grid = {std::vector<float>(product.all_channels()), static_cast<float>(scheme_.largest_weight)};
     ForEachChannelRun(product.weights, product.weights_axis, [&](int64_t channel, const float* numbers, int64_t count) {
       for (int64_t i = 0; i < count; ++i)
@@ -280,10 +302,10 @@ class Calibrator {
       plan.result =
           Grid::Over(Interval::Between(fixed->second.low, fixed->second.high - step), dtype, scheme_.symmetric);
     } else {
-      plan.result = FollowingGrid(node, plan);
+      if (!owed_.contains(node.outputs[0])) plan.result = FollowingGrid(node, plan);
       plan.inherits = plan.result.has_value();
       if (!plan.result)
-        plan.result = search_.Choose(node.outputs[0], results, dtype, scheme_.symmetric, /*heeds_readers=*/true);
+        plan.result = Search(node.outputs[0], results, dtype, scheme_.symmetric, /*heeds_readers=*/true);
     }
   }
 
@@ -301,6 +323,8 @@ class Calibrator {
   std::vector<std::optional<Grid>> homes_ =
       std::vector<std::optional<Grid>>(graph_.value_count());  // That values are given on.
   std::map<std::tuple<ValueId, DType, bool>, Grid> read_grids_;
+  const std::map<ValueId, Grid> owed_ =
+      lab_.precedent != nullptr ? lab_.precedent->OwedGrids(graph_, units_) : std::map<ValueId, Grid>();
 };
 
 }  // namespace

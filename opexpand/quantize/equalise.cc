@@ -9,6 +9,7 @@
 #include "opexpand/ir/order.h"
 #include "opexpand/ir/readers.h"
 #include "opexpand/ops/scaling.h"
+#include "opexpand/quantize/precedent.h"
 #include "opexpand/quantize/weighted_product.h"
 
 namespace opexpand::inline internal {
@@ -283,6 +284,13 @@ class Equaliser {
   const OpRegistry& ops_;
 };
 
+std::vector<Tensor> WeightsAfter(const Graph& graph, const Stretch& stretch) {
+  std::vector<Tensor> weights;
+  weights.reserve(stretch.sinks.size());
+  for (const NodeId sink : stretch.sinks) weights.push_back(graph.value(graph.node(sink).inputs[1]).abstract.constant);
+  return weights;
+}
+
 // A power of the channels' sizes; empty if none helps. The sizes are those on half the samples, and the noise is that
 // on all: a channel that was quiet may not stay so, and then the ranges that are calibrated later show it too.
 Scales ScalesFor(const Graph& graph, const Stretch& stretch, const std::map<ValueId, ChannelSizes>& sizes,
@@ -350,7 +358,9 @@ bool EqualiseChannels(Model& model, std::span<const Sample> samples, const Quant
   bool changed = false;
   // From the last on, so that a product's results are weighed as the scales after it leave them.
   for (auto stretch = stretches.rbegin(); stretch != stretches.rend(); ++stretch) {
-    const Scales scales = ScalesFor(graph, *stretch, sizes, std::ldexp(1, bits - 1), weight_steps);
+    const auto own = [&] { return ScalesFor(graph, *stretch, sizes, std::ldexp(1, bits - 1), weight_steps); };
+    const Scales scales =
+        lab.precedent != nullptr ? lab.precedent->ScalesBefore(WeightsAfter(graph, *stretch), own) : own();
     if (!scales.empty()) equaliser.Divide(*stretch, scales);
     changed |= !scales.empty();
   }

@@ -13,6 +13,8 @@
 #include "opexpand/quantize/equalise.h"
 #include "opexpand/quantize/forms.h"
 #include "opexpand/quantize/loud_channels.h"
+#include "opexpand/quantize/precedent.h"
+#include "opexpand/quantize/spikes.h"
 #include "opexpand/quantize/widening.h"
 #include "opexpand/quantize/yardstick.h"
 #include "opexpand/surgery/cutting.h"
@@ -74,6 +76,7 @@ class Quantizer {
     if (!steps_.feeds_errors_back) best = std::move(plain);
     if (mode_ == Quantization::kAuto && best.snr_db() < lab_.min_snr_db) best = Widen(draft, std::move(best));
 
+    if (lab_.precedent != nullptr) lab_.precedent->Settle(draft.model.graph, best.plan);
     report_.calibration_samples = std::ssize(calibration_);
     report_.outputs = best.outputs;
     report_.widened = std::move(draft.widened);
@@ -183,7 +186,8 @@ class Quantizer {
 
   // Returns whether the step is kept: it must gain more than that.
   bool Record(std::string name, double before_db, double after_db, double worth_db = 0) {
-    const bool kept = after_db > before_db + worth_db;
+    const bool gains = after_db > before_db + worth_db;
+    const bool kept = lab_.precedent != nullptr ? lab_.precedent->Keeps(name, gains) : gains;
     lab_.Trace(
         Format("{}: from {:.1f} to {:.1f} dB, so it is {}", name, before_db, after_db, kept ? "kept" : "left out"));
     report_.steps.push_back({std::move(name), before_db, after_db, kept});
@@ -218,13 +222,19 @@ class Quantizer {
     };
     // What adds ops must gain more than nothing.
     constexpr double kWorthOpsDb = 0.5;
-    if (Model form = model; mode_ != Quantization::kInt16 && SeparateLoudChannels(form, seen, legality_, lab_) &&
+    // Two graphs that share their weights would not find the same channels.
+    const bool may_separate = mode_ != Quantization::kInt16 && lab_.precedent == nullptr;
+    if (Model form = model; may_separate && SeparateLoudChannels(form, seen, legality_, lab_) &&
                             consider("a path for loud channels", form, kWorthOpsDb)) {
       model = best.model;
     }
     if (Model form = model; equalise(form)) consider("scales for each channel", form, 0);
     if (SpellGates(model.graph, legality_, lab_.context) && equalise(model))
       consider("scales across gated activations", model, kWorthOpsDb);
+    if (Draft mixed = best;
+        mode_ == Quantization::kInt16 && KeepSpikySumsInFloats(mixed.model, Some(), lab_, mixed.units)) {
+      if (Record("floats for sums with a few huge elements", best_db, figure_of(mixed), 3)) return mixed;
+    }
     // It is a gamble on unseen inputs, which only a poor result is worth.
     constexpr double kPoorDb = 25;
     if (mode_ != Quantization::kInt16 && best_db < kPoorDb)

@@ -43,6 +43,7 @@ Lab MakeLab(const Toolkit& toolkit, const CheckRequest& request) {
   const ModelPreparation& given = request.preparation;
   if (given.range_samples.empty() && given.range_inputs.empty() && given.range_values.empty() && !given.next_sample)
     return lab;
+  lab.has_many_given = !given.range_inputs.empty() || given.next_sample || given.range_samples.size() > 2;
   lab.for_each_given = [&given](const Graph& graph, const SampleVisitor& visit) {
     std::ranges::for_each(given.range_samples, visit);
     while (std::optional<Sample> sample = given.next_sample ? given.next_sample() : std::nullopt)

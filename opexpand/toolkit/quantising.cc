@@ -20,6 +20,7 @@ QuantizedPreparation internal::PrepareQuantized(const Model& original, const Rew
   }
 
   Lab lab = MakeLab(toolkit, request.fit);
+  lab.precedent = request.precedent;
   // The samples can be read only once, and are for the model as it is prepared.
   const Model interface = Prepare(original, preparation, Target::Builtin("onnx"), options, DryLab(toolkit)).model;
   RequireFixedInputs(interface.graph, target);
@@ -28,7 +29,11 @@ QuantizedPreparation internal::PrepareQuantized(const Model& original, const Rew
   result.samples.assign(
       samples.held_out.begin(),
       samples.held_out.begin() + static_cast<int64_t>(std::min(kCheckedSamples, samples.held_out.size())));
-  lab.for_each_given = [&](const Graph&, const SampleVisitor& visit) { std::ranges::for_each(result.samples, visit); };
+  // Graphs that share their weights must rescale them alike, so each is shown its first samples, which correspond.
+  const std::span<const Sample> own = preparation.range_samples;
+  const std::span<const Sample> shown =
+      request.precedent != nullptr ? own.first(std::min<size_t>(2, own.size())) : result.samples;
+  lab.for_each_given = [&](const Graph&, const SampleVisitor& visit) { std::ranges::for_each(shown, visit); };
   PreparedModel& prepared = result.prepared = Prepare(original, preparation, target, options, lab);
 
   // It has a fused op for each normalisation and activation that exporters spell out.

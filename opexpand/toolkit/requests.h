@@ -16,6 +16,10 @@
 
 namespace opexpand {
 
+inline namespace internal {
+class Precedent;
+}
+
 // A value for an input: `tensor`, or else `text`, which is the path of a .npy or .pb file or, to freeze one, JSON.
 struct InputValue {
   std::string name;
@@ -78,6 +82,10 @@ struct CheckRequest {
   ComparisonRequest backend_samples;  // Of this, the samples and ONNX Runtime's settings count.
   bool simplify = false;
   std::optional<double> min_snr_db;  // That each output must reach in narrow arithmetic; 20 by default.
+  // For a decoder: the rows of a cache of a fixed size, and the tokens that prefill takes. Samples are then prompts,
+  // and the output is a folder.
+  std::optional<int> cache;
+  std::optional<int> chunk;
 };
 
 struct RewriteReport;
@@ -95,6 +103,7 @@ struct RewriteRequest {
   // Called once the files are ready, but before they replace any. If it throws, all stays as it was.
   std::function<void(const RewriteReport& report)> before_replacing;
   std::optional<Quantization> quantize;  // On the samples of `fit.preparation`.
+  Precedent* precedent = nullptr;        // Only opexpand sets this, for the two graphs of a decoder.
 };
 
 struct VerifyRequest {
