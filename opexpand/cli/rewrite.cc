@@ -63,6 +63,10 @@ class FittingCommand : public Command {
                      "Change a dtype in weights, inputs and outputs, as int64=int32");
     arguments.Decibels("--min-snr", request_.min_snr_db,
                        "The signal-to-noise ratio that each output must reach in narrow numbers (default: 20)");
+    arguments.Option("--cache", "LENGTH", request_.cache,
+                     "Give a decoder a cache of this many rows; -o then names a folder for its two graphs");
+    arguments.Option("--chunk", "N", request_.chunk,
+                     "The tokens of a prompt that are read at once (default: a quarter of the cache, at most 64)");
     extensions_.Declare(arguments);
     arguments.Flag("-v,--verbose", verbose_, "Trace each decision and each pass on standard error");
     arguments.Option("--dump-passes", "DIR", request_.dump_passes, "Write the model there after each pass");
@@ -73,7 +77,7 @@ class FittingCommand : public Command {
     request_.backend = backend_.Parse();
     if (request_.target.empty() && !request_.backend) ThrowInvalid("--target is required, or else --backend");
     const std::unique_ptr<const Toolkit> toolkit = extensions_.MakeToolkit();
-    const Model model = toolkit->Load(path_);
+    const Model model = request_.cache ? toolkit->LoadToRun(path_) : toolkit->Load(path_);
     ModelPreparation& preparation = request_.preparation;
     preparation.dims = dims_.Parse();
     for (const std::string& argument : shapes_) {

@@ -100,6 +100,8 @@ CheckRequest CheckRequestOf(const Object& options) {
   Read(options, "allow_approximate", request.allow_approximate);
   Read(options, "implicit_casts", request.implicit_casts);
   Read(options, "simplify", request.simplify);
+  Read(options, "cache", request.cache);
+  Read(options, "chunk", request.chunk);
   Read(options, "dump_passes", request.dump_passes);
   if (BackendRequest backend = BackendOf(options); !backend.name.empty()) request.backend = std::move(backend);
   Read(options, "min_snr", request.min_snr_db);

@@ -75,10 +75,19 @@ class Words {
 std::string OptionsText(const Cure& cure) {
   Words words;
   words.Add(cure.preparation);
+  if (cure.cache) words.Add("--cache", Format("{}", *cure.cache));
   if (cure.opset) words.Add("--opset", Format("{}", *cure.opset));
   words.AddIf(cure.allow_approximate, "--allow-approximate");
   words.AddIf(cure.split, "--split");
   return words.Text();
+}
+
+std::string GuessesText(const ModelPreparation& given, const Cure& cure) {
+  Cure guessed = {{.dims = cure.preparation.dims, .shapes = cure.preparation.shapes}};
+  std::erase_if(guessed.preparation.dims, [&](const auto& dim) { return std::ranges::count(given.dims, dim) > 0; });
+  std::erase_if(guessed.preparation.shapes,
+                [&](const auto& shape) { return std::ranges::count(given.shapes, shape) > 0; });
+  return OptionsText(guessed);
 }
 
 std::string KeepText(const std::string& op) { return "--keep " + Quoted(op); }
@@ -86,7 +95,7 @@ std::string KeepText(const std::string& op) { return "--keep " + Quoted(op); }
 std::string CommandText(const Toolkit& toolkit, const std::string& model, const CheckRequest& request,
                         const Cure& cure) {
   Words words;
-  words.Add("-o", cure.split ? "parts" : "rewritten.onnx");
+  words.Add("-o", cure.split ? "parts" : cure.cache ? "decoder" : "rewritten.onnx");
   words.Add("--target", request.target);
   for (const std::string& file : toolkit.loaded_files()) {
     const bool has_rules = HasExtension(file, ".onnx") || HasExtension(file, ".onnxtxt") || HasExtension(file, ".py");

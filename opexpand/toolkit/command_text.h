@@ -13,10 +13,13 @@ struct Cure {
   std::optional<int> opset;
   bool allow_approximate = false;
   bool split = false;
+  std::optional<int> cache;
 };
 
 // "--dim batch=1 --to boxes".
 std::string OptionsText(const Cure& cure);
+// The options with the sizes that the cure adds to those given.
+std::string GuessesText(const ModelPreparation& given, const Cure& cure);
 std::string KeepText(const std::string& op);
 std::string CommandText(const Toolkit& toolkit, const std::string& model, const CheckRequest& request,
                         const Cure& cure);

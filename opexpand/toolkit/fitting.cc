@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <utility>
 
+#include "opexpand/decoders/folder.h"
 #include "opexpand/formats/chain_folder.h"
 #include "opexpand/formats/file.h"
 #include "opexpand/formats/model_file.h"
@@ -14,6 +15,7 @@
 #include "opexpand/toolkit/comparison.h"
 #include "opexpand/toolkit/compiled_files.h"
 #include "opexpand/toolkit/consultation.h"
+#include "opexpand/toolkit/decoders.h"
 #include "opexpand/toolkit/diagnosis.h"
 #include "opexpand/toolkit/input_files.h"
 #include "opexpand/toolkit/numbers.h"
@@ -146,6 +148,10 @@ Model AsWritten(const Toolkit& toolkit, const Chain& chain, const TemporaryFolde
 
 // Returns the data files that the output has used before, and won't now.
 Strings AddOutput(const RewriteReport& report, const std::filesystem::path& output, FileBatch& files) {
+  if (const auto& graphs = report.graphs; !graphs.empty()) {
+    return decoders::AddDecoder(graphs[0].report.rewritten.model, graphs[1].report.rewritten.model, report.manifest,
+                                output, files);
+  }
   if (report.chain) return AddChain(*report.chain, report.target, output, files);
   return UnusedDataFiles(output.parent_path(), {{output.filename(), AddModel(report.rewritten.model, output, files)}});
 }
@@ -176,6 +182,10 @@ CheckReport Toolkit::CheckModel(const Subject& model, const CheckRequest& reques
   Target target = MakeTarget(*this, consultation ? consultation->target_name() : request.target, request);
   InputFiles files = FilesOf(*this, model, target, request);
   if (consultation) consultation->Protect(files, target);
+  if (AsksForCache(request)) {
+    consultation.reset();
+    return CheckDecoder(*this, model, request, target);
+  }
   CheckReport report = {model.path, target.name()};
   NamingFile(model.path, [&] {
     const Lab lab = MakeLab(*this, request);
@@ -191,12 +201,14 @@ CheckReport Toolkit::CheckModel(const Subject& model, const CheckRequest& reques
     }
     report.assessment = Survey(*this, prepared.model, target, options);
     AddSurgeryWarnings(prepared, report.assessment.rewritten.warnings);
+    if (SuggestCache(*this, model, prepared.model, request, target, report)) return;
     Diagnosis diagnosis = Diagnose(*this, model.model, request.preparation, target, options, report.assessment);
     report.causes = std::move(diagnosis.causes);
     AddEarlier({.fusions = prepared.fusions}, report.assessment.rewritten);
     if (report.assessment.blocked_nodes == 0)
       report.arithmetic = ArithmeticOf(prepared, report.assessment.rewritten.model, nullptr, target, lab);
     if (diagnosis.cure && !consultation) report.command = CommandText(*this, model.path, request, *diagnosis.cure);
+    if (diagnosis.cure) report.guesses = GuessesText(request.preparation, *diagnosis.cure);
   });
   report.notes = target.NotesFor(report.assessment.rewritten.model.graph);
   return report;
@@ -213,6 +225,12 @@ RewriteReport Toolkit::RewriteModel(const Subject& model, const RewriteRequest& 
   if (request.verify) files.Add(*request.verify);
   if (consultation) consultation->Protect(files, target);
   CheckDestinations(files, request);
+  if (AsksForCache(request.fit)) {
+    consultation.reset();
+    RewriteReport report = RewriteDecoder(*this, model, request, target, files);
+    if (report.accepted()) WriteFiles(report, request, "");
+    return report;
+  }
   const Lab lab = MakeLab(*this, request.fit);
   std::optional<QuantizedPreparation> quantized;
   const PreparedModel prepared = NamingFile(model.path, [&] {

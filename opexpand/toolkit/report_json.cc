@@ -99,6 +99,11 @@ Json QuantizationJson(const QuantizationReport& report) {
   return json;
 }
 
+template <class Report>
+void AddGraphs(const Report& report, Json& json) {
+  for (const auto& [file, own] : report.graphs) json["graphs"][file] = Json::parse(ToJson(own));
+}
+
 // Names in a model need not be UTF-8.
 std::string Text(const Json& json) { return json.dump(2, ' ', false, Json::error_handler_t::replace); }
 
@@ -135,6 +140,8 @@ std::string ToJson(const CheckReport& report) {
         {{"what", cause.what}, {"count", cause.nodes.size()}, {"advice", cause.advice}, {"nodes", cause.nodes}});
   }
   json["command"] = report.command;
+  json["guesses"] = report.guesses;
+  AddGraphs(report, json);
   json["findings"] = Json::array();
   for (const auto& [decision, nodes, advice] : assessment.findings) {
     Json& entry = json["findings"].emplace_back(DecisionJson(decision));
@@ -175,6 +182,7 @@ std::string ToJson(const RewriteReport& report) {
     }
   }
   if (report.quantization) json["quantization"] = QuantizationJson(*report.quantization);
+  AddGraphs(report, json);
   json["kept_wide"] = Json::array();
   for (const auto& [name, op, why] : report.kept_wide) {
     json["kept_wide"].push_back({{"name", name}, {"op", op}, {"why", why}});

@@ -20,6 +20,7 @@ void AddCauses(const CheckReport& report, Strings& lines) {
     for (const std::string& each : cause.advice) lines.push_back("  Try: " + each);
   }
   if (!report.command.empty()) lines.push_back("\nThis was tried, and works:\n  " + report.command);
+  if (!report.guesses.empty()) lines.push_back("These sizes are a guess, so put in your own: " + report.guesses);
 }
 
 void AddParts(const RewriteReport& report, const Chain& chain, Strings& lines) {
@@ -153,6 +154,7 @@ std::string ToString(const BackendReport& report) {
 }
 
 std::string ToString(const CheckReport& report) {
+  if (!report.graphs.empty()) return Format("{}\n\n{}", report.graphs[0].report, report.graphs[1].report);
   const Assessment& assessment = report.assessment;
   const Rewritten& result = assessment.rewritten;
   const std::string tally =
@@ -182,6 +184,9 @@ std::string ToString(const CheckReport& report) {
 }
 
 std::string ToString(const RewriteReport& report) {
+  if (const auto& graphs = report.graphs; !graphs.empty()) {
+    return Format("{}: {}\n{}: {}", graphs[0].file, graphs[0].report, graphs[1].file, graphs[1].report);
+  }
   const Model& result = report.rewritten.model;
   Strings lines = {Format("{} at opset {} became {} for target {} at opset {}", Count(report.original_nodes, "node"),
                           report.original_opset, result.graph.node_count(), report.target, result.opset)};

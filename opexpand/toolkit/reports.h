@@ -39,6 +39,13 @@ struct Cause {
   std::optional<Decision> root;  // The first blocked node that no other is to blame for, if there is one.
 };
 
+// Of one of the two graphs of a decoder.
+template <class Report>
+struct GraphReport {
+  std::string file;
+  Report report;
+};
+
 struct CheckReport {
   std::string model;  // Its path, if it has one.
   std::string target;
@@ -47,6 +54,9 @@ struct CheckReport {
   std::optional<BackendReport> backend;
   std::vector<Cause> causes;
   std::string command;  // For a shell: a rewrite that was tried, and leaves nothing blocked. Empty if none was found.
+  std::string guesses;  // The options in it whose sizes only the user can know.
+  // With `cache`. The other fields are then those of the graph that is not accepted, or else decode's.
+  std::vector<GraphReport<CheckReport>> graphs;
 
   std::optional<ArithmeticReport> arithmetic;
 
@@ -71,6 +81,9 @@ struct RewriteReport {
   std::optional<Chain> chain;
   std::vector<BackendReport> part_backends;    // One for each part on the target.
   std::optional<ArithmeticReport> arithmetic;  // If it will be computed in narrower floats than the original.
+  // With `cache`: prefill and decode, and the text of decoder.json. `rewritten` is then empty.
+  std::vector<GraphReport<RewriteReport>> graphs;
+  std::string manifest;
 
   std::optional<QuantizationReport> quantization;
 

@@ -66,7 +66,8 @@ class Toolkit {
   // joined.
   Model Load(const std::string& path) const;
   // For a model that is only to be compiled: its large weights stay in the file, so that the executor's are the only
-  // copy in memory. The file must not change while the model is used. The executor does not need it.
+  // copy in memory. The file must not change while the model is used. The executor does not need it. It also
+  // suits a rewrite with `cache`.
   Model LoadToRun(const std::string& path) const;
   Model Parse(std::string_view text) const;
   static void Save(const Model& model, const std::string& path);

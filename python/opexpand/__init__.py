@@ -12,8 +12,18 @@ import functools
 from typing import TYPE_CHECKING
 
 from opexpand import _native
+from opexpand._decoder import Decoder
 from opexpand._emitter import Emitter, LoopStep, Value
-from opexpand._errors import BackendError, Error, InvalidError, RuleError, UnsupportedError, VerificationError, decline
+from opexpand._errors import (
+    BackendError,
+    CacheFullError,
+    Error,
+    InvalidError,
+    RuleError,
+    UnsupportedError,
+    VerificationError,
+    decline,
+)
 from opexpand._executor import Executor, Step
 from opexpand._reports import Accuracy, Cause, CheckReport, Finding, TestReport, Verdict
 from opexpand._runtime import find_onnx_runtime
@@ -28,8 +38,10 @@ if TYPE_CHECKING:
 __all__ = [
     "Accuracy",
     "BackendError",
+    "CacheFullError",
     "Cause",
     "CheckReport",
+    "Decoder",
     "Emitter",
     "Error",
     "Executor",

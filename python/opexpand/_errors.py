@@ -35,6 +35,10 @@ class BackendError(Error):
     """The backend rejects the rewritten model, or computes it wrong."""
 
 
+class CacheFullError(Error):
+    """A decoder's cache has no room for the tokens. None of them was fed."""
+
+
 class RuleError(Error):
     """Your rule, pattern, reference or file of rules raised `__cause__`. `node` is the node that it was at, if any."""
 

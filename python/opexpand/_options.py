@@ -75,6 +75,8 @@ class CheckOptions(VerifyOptions, total=False):
     pad_nms: int
     convert: Mapping[DTypeLike, DTypeLike]
     min_snr: float
+    cache: int
+    chunk: int
     backend: Path
     backend_python: Path
     backend_timeout: float

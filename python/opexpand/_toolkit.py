@@ -59,16 +59,17 @@ class Toolkit:
         """Rewrites the model for a target's name or `.toml` file, or for a `backend`.
 
         With `output` the result is written there, and the model that is returned refers to any external data. With
-        `split`, `output` is a folder, and the first part is returned. Raises `VerificationError` unless `verify`
-        passes, and `BackendError` if the backend fails the result.
+        `split`, `output` is a folder, and the first part is returned; with `cache` too, and it is the graph for one
+        token. Raises `VerificationError` unless `verify` passes, and `BackendError` if the backend fails the result.
         """
         import onnx
 
         request = _options.resolve(options, _options.RewriteOptions, target)
-        if request.split and not request.output:
-            raise InvalidError("split needs a folder as the output")
+        if (request.split or request.cache is not None) and not request.output:
+            raise InvalidError(f"{'split' if request.split else 'cache'} needs a folder as the output")
         toolkit = self._extended(request, needs_target=True)
-        with _appending(request), toolkit._loaded(model, as_file=bool(request.verify or request.backend)) as source:
+        as_file = bool(request.verify or request.backend)
+        with _appending(request), toolkit._loaded(model, as_file=as_file, to_run=bool(request.cache)) as source:
             models, notes, verification, backend_fault = _native.rewrite(toolkit._handle, source, request)
         for note in notes:
             warnings.warn(note, stacklevel=2)
@@ -83,6 +84,8 @@ class Toolkit:
         written = Path(request.output)
         if request.split:
             written /= json.loads((written / "parts.json").read_bytes())["parts"][0]["file"]
+        if request.cache is not None:
+            written /= "decode.onnx"
         if written.suffix.lower() == ".onnxtxt":
             return onnx.parser.parse_model(written.read_text())
         return onnx.load_from_string(written.read_bytes())

@@ -11,7 +11,7 @@ endforeach()
 target_link_libraries(ort_ops PRIVATE opexpand_ort_headers)
 
 if(OPEXPAND_PYTHON)
-  foreach(suite arithmetic backend bad_input batch causes compare conversion join limits ordinary_files photos pictures pixels products quantize reference split surroundings unseen_faults verify_command whole_output written_models)
+  foreach(suite arithmetic backend bad_input batch causes compare conversion decoders join limits ordinary_files photos pictures pixels products quantize reference split surroundings unseen_faults verify_command whole_output written_models)
     add_test(NAME ${suite} COMMAND ${OPEXPAND_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/${suite}_test.py)
     set_tests_properties(${suite} PROPERTIES ENVIRONMENT "OPEXPAND=$<TARGET_FILE:opexpand_cli>")
   endforeach()
