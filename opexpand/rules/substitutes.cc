@@ -337,6 +337,12 @@ void AddSubstituteRules(RuleRegistry& rules) {
   rules.Add("Cast", "compare", CastByComparing)
       .Sample("# x = [0, -0.0, 0.25, -2, NaN]\n(float[5] x) => (y) { y = Cast<to = 9>(x) }");
   rules.Add("Cast", "through-int64", CastThroughInt64);
+  Rule& widened = rules.Add("Cast", "bytes-through-int32", [](Emitter& e, const Op& op) {
+    const Value x = op.Input(0);
+    if (x.dtype() != DType::kUInt8 || !IsFloat(op.DTypeAttr("to"))) Decline("it is not from bytes to floats");
+    return e.Cast(e.Cast(x, DType::kInt32), op.DTypeAttr("to"));
+  });
+  widened.Sample("(uint8[2,3] x) => (y) { y = Cast<to = 1>(x) }").only_if_preferred = true;
   rules.Add("Cast", "lookup", CastByLookingUp)
       .Assumes("it holds only for integers from 0 to 1023, as those of a mask")
       .Sample("# x = [[0, 1, 1023]]\n(int64[1,3] x) => (y) { y = Cast<to = 1>(x) }");
