@@ -340,7 +340,8 @@ void AddSubstituteRules(RuleRegistry& rules) {
   Rule& widened = rules.Add("Cast", "bytes-through-int32", [](Emitter& e, const Op& op) {
     const Value x = op.Input(0);
     if (x.dtype() != DType::kUInt8 || !IsFloat(op.DTypeAttr("to"))) Decline("it is not from bytes to floats");
-    return e.Cast(e.Cast(x, DType::kInt32), op.DTypeAttr("to"));
+    // Without an op between them, the two Casts would be made one again.
+    return e.Cast(e.Max(e.Cast(x, DType::kInt32), 0), op.DTypeAttr("to"));
   });
   widened.Sample("(uint8[2,3] x) => (y) { y = Cast<to = 1>(x) }").only_if_preferred = true;
   rules.Add("Cast", "lookup", CastByLookingUp)
