@@ -29,6 +29,14 @@ bool Fold(RewriteState& state) {
 }
 
 bool Legalise(RewriteState& state) {
+  // An input's bytes are to become codes, before any rule takes their Cast apart.
+  const auto is_bytes = [&](const GraphInput& input) {
+    return state.graph().value(input.value).abstract.dtype == DType::kUInt8;
+  };
+  if (!state.target.demands().casts_byte_inputs && std::ranges::any_of(state.graph().inputs, is_bytes)) {
+    if (!state.inferred()) state.Lower();
+    DequantizeByteInputs(state);
+  }
   state.strictness = kBeforeFitting;
   LowerSparingly(state);
   return true;
