@@ -74,7 +74,8 @@ Parting FindParting(const Terms& terms, ModelPair& models, const Cutter& cutter,
     }
     if (drift) return *drift;
   }
-  return {.value = output};
+  // No value is far apart, so the difference is at least as gradual as one that is.
+  return {.value = output, .is_gradual = !has_leapt};
 }
 
 }  // namespace opexpand::inline internal
