@@ -52,7 +52,7 @@ void ObserveGiven(const Model& model, const Lab& lab, SampleRuns& runs) {
 
 void ObserveSeeded(const Model& model, const Lab& lab, SampleRuns& runs) {
   // A made-up count or condition may keep a loop going for ever.
-  constexpr std::chrono::seconds kLongestLoop(10);
+  constexpr std::chrono::seconds kLongestLoop(2);
   bool has_loops = false;
   ForEachNode(model.graph, [&](const Graph&, const Node& node) { has_loops |= node.op.Is(OpTrait::kLoops); });
   const InterruptionCheck deadline([&, start = std::chrono::steady_clock::now()] {
