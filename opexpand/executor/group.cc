@@ -17,9 +17,7 @@ constexpr size_t kMaxMembers = 64;
 std::string RemarkOn(const PackedFactor& packed) {
   if (!packed.weights) return "";
   const products::Weights& weights = *packed.weights;
-  if ((weights.filters ? weights.filters->arithmetic() : weights.matrix.arithmetic) != products::Arithmetic::kFloats) {
-    return " on bytes";
-  }
+  if (weights.packed().arithmetic != products::Arithmetic::kFloats) return " on bytes";
   const products::Panels& panels = weights.matrix.panels;
   if (panels.coding != products::Panels::Coding::kCodes) return "";
   return Format(" on {}{}-bit weights", packed.left_block > 0 ? "bytes and " : "", panels.codes.bits);
@@ -204,6 +202,7 @@ SymbolicProduct FusedGroup::WorkOfProduct(const SymbolicGraph& source, const std
   product.work.has_parameter = product_->reads.size() > 3 && product_->reads[3].value != kNoValue;
   SymbolicRegion epilogue = BuildRegion(source, readers, std::move(sizes), step);
   step.remark = RemarkOn(product_->packed);
+  if (const auto& weights = product_->packed.weights) step.weights = {weights->packed().storage};
   if (!members_.empty()) product.epilogue = std::move(epilogue);
   return product;
 }
@@ -276,6 +275,7 @@ std::optional<Step> FusedGroup::CompileAfter(const FusedGroup& first, const Symb
   second.reads[0] = {};
   step.reads.insert(step.reads.end(), second.reads.begin(), second.reads.end());
   step.nodes.insert(step.nodes.end(), second.nodes.begin(), second.nodes.end());
+  step.weights.insert(step.weights.end(), second.weights.begin(), second.weights.end());
   step.writes = second.writes;
   if (step.remark.empty()) step.remark = second.remark;
 

@@ -19,6 +19,8 @@ constexpr int kLookAhead = 4;
 // A prologue that gives more runs each time, rather than have its results kept with a plan.
 constexpr int64_t kMostKeptBytes = int64_t{8} << 20;
 
+constexpr int64_t kMostCachedBytes = int64_t{16} << 20;
+
 constexpr int kNone = -1;
 // The bases after the arena's.
 constexpr int kKeptBase = 1;
@@ -47,6 +49,7 @@ Schedule::Schedule(SymbolicGraph source, Steps steps, bool parallel)
   FormPrologue(steps.results, wave_of_step);
   FormWaves(wave_of_step);
   PlaceOperands(steps.results, wave_of_step);
+  ListWeights();
 }
 
 void Schedule::FormPrologue(const ValueIds& results, std::vector<int>& wave_of_step) {
@@ -68,7 +71,7 @@ void Schedule::FormPrologue(const ValueIds& results, std::vector<int>& wave_of_s
       if (value != kNoValue) is_early[value] = true;
     }
     wave_of_step[i] = static_cast<int>(prologue_waves_++);
-    waves_.push_back({i});
+    waves_.push_back({{i}});
   }
 }
 
@@ -89,7 +92,7 @@ void Schedule::FormWaves(std::vector<int>& wave_of_step) {
       if (value != kNoValue) ready[value] = wave + 1;
     }
     if (wave == std::ssize(waves_)) waves_.emplace_back();
-    waves_[wave].push_back(i);
+    waves_[wave].steps.push_back(i);
     wave_of_step[i] = wave;
   }
 }
@@ -144,6 +147,17 @@ void Schedule::PlaceOperands(const ValueIds& results, const std::vector<int>& wa
     lifetimes.push_back({wave_of_step[i], wave_of_step[i]});
   }
   arena_ = ArenaPlanner(lifetimes);
+}
+
+void Schedule::ListWeights() {
+  ReadingList list;
+  for (Wave& wave : waves_) {
+    for (const int step : wave.steps) {
+      for (const Tensor& weights : steps_[step].weights) list.Append(weights);
+      if (!steps_[step].weights.empty()) wave.weights_end = list.bytes();
+    }
+  }
+  if (list.bytes() > kMostCachedBytes) weights_ = std::make_shared<const ReadingList>(std::move(list));
 }
 
 bool Schedule::MakeKernels(SizedSchedule& sized, const SizedSchedule* earlier) const {
@@ -214,6 +228,7 @@ void Schedule::PlanMemory(SizedSchedule& sized) const {
 }
 
 std::optional<SizedSchedule> Schedule::Resize(Sizing sizing, const SizedSchedule* earlier, Workspace& workspace) const {
+  if (weights_) Crew::ReadSoon(weights_, 0);
   SizedSchedule sized = {std::move(sizing)};
   if (!MakeKernels(sized, earlier)) return std::nullopt;
   PlanMemory(sized);
@@ -242,11 +257,12 @@ void Schedule::RunWaves(std::span<const Wave> waves, const SizedSchedule& sized,
   });
   for (const Wave& wave : waves) {
     InterruptionCheck::Poll();
-    RunWave(wave, sized, workspace);
+    if (weights_ && wave.weights_end > 0) Crew::ReadSoon(weights_, wave.weights_end);
+    RunWave(wave.steps, sized, workspace);
   }
 }
 
-void Schedule::RunWave(const Wave& wave, const SizedSchedule& sized, Workspace& workspace) const {
+void Schedule::RunWave(std::span<const int> wave, const SizedSchedule& sized, Workspace& workspace) const {
   const int64_t tasks =
       wave.size() == 1 ? 0 : std::ranges::count_if(wave, [&](int step) { return sized.is_task[step]; });
   // The calling thread takes one task itself, unless it is to wait in an ordered step.

@@ -7,6 +7,7 @@
 
 #include "opexpand/executor/arena.h"
 #include "opexpand/executor/step.h"
+#include "opexpand/loops/read_ahead.h"
 
 namespace opexpand::inline internal {
 
@@ -41,7 +42,10 @@ class Schedule {
 
  private:
   // Steps that don't depend on each other. Waves run one after another, and are the clock of the memory plan.
-  using Wave = std::vector<int>;
+  struct Wave {
+    std::vector<int> steps;
+    int64_t weights_end = 0;  // In the reading list; 0 if it has none.
+  };
 
   // A value that a step writes.
   struct Block {
@@ -60,10 +64,11 @@ class Schedule {
   void FormPrologue(const ValueIds& results, std::vector<int>& wave_of_step);
   void FormWaves(std::vector<int>& wave_of_step);
   void PlaceOperands(const ValueIds& results, const std::vector<int>& wave_of_step);
+  void ListWeights();
   bool MakeKernels(SizedSchedule& sized, const SizedSchedule* earlier) const;
   void PlanMemory(SizedSchedule& sized) const;
   void RunWaves(std::span<const Wave> waves, const SizedSchedule& sized, Workspace& workspace) const;
-  void RunWave(const Wave& wave, const SizedSchedule& sized, Workspace& workspace) const;
+  void RunWave(std::span<const int> wave, const SizedSchedule& sized, Workspace& workspace) const;
   void RunStep(int index, const SizedSchedule& sized, Workspace& workspace) const;
 
   SymbolicGraph source_;
@@ -72,6 +77,7 @@ class Schedule {
   std::vector<int> recipe_of_step_;
   std::vector<int> step_of_recipe_;
   std::vector<Wave> waves_;
+  std::shared_ptr<const ReadingList> weights_;  // Null if they stay in the caches.
   size_t prologue_waves_ = 0;  // The first ones, whose steps read nothing but constants and sizes.
   std::vector<Block> blocks_;
   std::vector<std::pair<int, Size>> result_bits_;  // With the steps that write them.

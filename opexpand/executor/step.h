@@ -58,6 +58,7 @@ struct Step {
   ValueIds writes;
   NodeIds nodes;  // Those that it computes; for a copy, the one that made the view.
   bool ordered = false;
+  std::vector<Tensor> weights;  // That it reads through.
   std::string remark;  // For the profile.
 };
 

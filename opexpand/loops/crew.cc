@@ -10,6 +10,7 @@
 #include <oneapi/tbb/task_arena.h>
 
 #include "opexpand/ir/interruption.h"
+#include "opexpand/loops/threads.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -118,6 +119,12 @@ void Crew::Run(int64_t count, int workers, LoopBody body, const LoopBody* first)
   loop.RethrowFailure();
 }
 
+void Crew::ReadSoon(const std::shared_ptr<const ReadingList>& list, int64_t position) {
+  if (current_crew == nullptr || current_crew->threads_ < 2 || current_loop != nullptr || !StartThreads()) return;
+  current_crew->read_ahead_.Reach(list, position);
+  current_crew->Recruit(1);
+}
+
 void Crew::Lead(Loop& loop, int workers, const LoopBody* first) {
   const auto board = std::ranges::find_if(boards_, [](Board& each) { return !each.is_taken.exchange(true); });
   if (board == boards_.end()) return loop.Work(0, first);
@@ -127,7 +134,7 @@ void Crew::Lead(Loop& loop, int workers, const LoopBody* first) {
   loop.Work(0, first);
   board->state &= ~kOpen;
   for (Backoff backoff; board->state != 0;) {
-    if (!VisitBoards()) backoff.Pause();
+    if (!VisitBoards() && !read_ahead_.FetchSome()) backoff.Pause();
   }
   board->is_taken = false;
 }
@@ -143,7 +150,7 @@ void Crew::Recruit(int helpers) {
 void Crew::Help() {
   Crew* const crew_before = std::exchange(current_crew, this);
   for (Backoff backoff; !is_over_ && !backoff.is_long();) {
-    if (VisitBoards()) {
+    if (VisitBoards() || read_ahead_.FetchSome()) {
       backoff = {};
     } else {
       backoff.Pause();

@@ -11,6 +11,7 @@
 #include <oneapi/tbb/task_group.h>
 
 #include "opexpand/loops/parallel.h"
+#include "opexpand/loops/read_ahead.h"
 
 namespace opexpand::inline internal {
 
@@ -26,6 +27,9 @@ class Crew {
   // `first`, if that is set. It waits only for items that have begun. The first exception reaches it, and ends the loop
   // and those within it.
   static void Run(int64_t count, int workers, LoopBody body, const LoopBody* first = nullptr);
+
+  // Has the current crew's idle threads fetch the list from this position on. Within a loop it does nothing.
+  static void ReadSoon(const std::shared_ptr<const ReadingList>& list, int64_t position);
 
  private:
   class Loop;
@@ -44,6 +48,7 @@ class Crew {
   bool VisitBoards();
 
   std::array<Board, 4> boards_;
+  ReadAhead read_ahead_;
   const int threads_;
   Crew* const outer_crew_;
   Loop* const outer_loop_;

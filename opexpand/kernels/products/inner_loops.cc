@@ -46,16 +46,17 @@ struct Table<T, kFirst> {
 bool GeneratesByteSums(int lanes) { return GeneratedMatrixLoop(lanes, Arithmetic::kQuads, 1, 1) != nullptr; }
 
 MatrixLoop GeneratedMatrixLoop(int lanes, Arithmetic arithmetic, int rows, int vectors) {
-  static Table<LazyLoop<MatrixLoop>, 2, 5, kMostRows, kMostVectors>::Type loops;
+  static Table<LazyLoop<MatrixLoop>, 2, 7, kMostRows, kMostVectors>::Type loops;
   if (lanes < 8) return nullptr;
   return loops[lanes / 16][static_cast<int>(arithmetic)][rows - 1][vectors - 1].Get(
       [&] { return AssembleMatrixLoop(UnitOf(lanes), arithmetic, rows, vectors); });
 }
 
 RoundedLoop GeneratedRoundedLoop(int lanes, RoundedTile tile) {
-  static Table<LazyLoop<RoundedLoop>, 2, kMostRows, 4, 3, 2>::Type loops;
+  static Table<LazyLoop<RoundedLoop>, 2, kMostRows, 4, 3, 2, 3>::Type loops;
   if (lanes < 8) return nullptr;
-  return loops[lanes / 16][tile.rows - 1][tile.vectors - 1][tile.chunk / 16][tile.has_zeros ? 1 : 0].Get(
+  const int header = tile.header == DType::kFloat32 ? 0 : tile.header == DType::kFloat16 ? 1 : 2;
+  return loops[lanes / 16][tile.rows - 1][tile.vectors - 1][tile.chunk / 16][tile.has_zeros ? 1 : 0][header].Get(
       [&] { return AssembleRoundedLoop(UnitOf(lanes), tile); });
 }
 

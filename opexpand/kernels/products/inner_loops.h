@@ -34,6 +34,7 @@ struct RoundedPass {
   const int8_t* a;
   const ChunkFactors* factors;
   int64_t depth;
+  const std::byte* header;  // Of the first block, and its codes.
   const std::byte* b;
   int64_t block;
   float* c;       // Whole vectors are stored.
@@ -46,6 +47,7 @@ struct RoundedTile {
   int vectors;
   int chunk;
   bool has_zeros;
+  DType header;
 };
 
 using MatrixLoop = void (*)(const MatrixPass& pass);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 #include <tuple>
 #include <utility>
 
@@ -147,6 +148,28 @@ void WidenBytes(const std::byte* panel, int64_t first, int64_t words, std::byte*
   }
 }
 
+template <DType kStored>
+void WidenHalves(const std::byte* from, int64_t words, std::byte* to) {
+  for (const std::byte* const end = to + words * kPanelRowBytes; to < end;) {
+    OPEXPAND_UNROLLED
+    for (int i = 0; i < kPanelVectors; ++i, from += kVectorBytes / 2, to += kVectorBytes) {
+      hn::Store(LoadFloats(kStored, from), kTag<float>, reinterpret_cast<float*>(to));
+    }
+  }
+}
+
+// That of the innermost loop, if it reads the panels as they lie; nullopt if they are decoded for it.
+std::optional<Arithmetic> ArithmeticInPlace(const Multiplication& work) {
+  const Coding coding = work.b.coding;
+  if (work.arithmetic == Arithmetic::kQuads) return work.b.has_small_bytes ? Arithmetic::kSmallQuads : work.arithmetic;
+  if (coding == Coding::kWords) return work.arithmetic;
+  if ((coding != Coding::kFloat16 && coding != Coding::kBFloat16) || std::ssize(work.rows) > kMostRows) {
+    return std::nullopt;
+  }
+  const Arithmetic widening = coding == Coding::kFloat16 ? Arithmetic::kByFloat16 : Arithmetic::kByBFloat16;
+  return GeneratedMatrixLoop(kLanes, widening, 1, 1) != nullptr ? std::optional(widening) : std::nullopt;
+}
+
 HWY_INLINE Floats LookUp(const float* table, Vector<int32_t> codes) {
   if constexpr (kLanes == 16) {
     return hn::TableLookupLanes(hn::LoadU(kTag<float>, table), hn::IndicesFromVec(kTag<float>, codes));
@@ -162,14 +185,19 @@ HWY_INLINE Floats LookUp(const float* table, Vector<int32_t> codes) {
 template <int kBits, bool kLooksUp>
 void DecodeBlocks(const std::byte* panel, const CodeFormat format, int64_t first, int64_t words, std::byte* to) {
   constexpr int kPerWord = 32 / kBits;
-  const std::byte* block = panel + first / format.block * format.rows() * kPanelRowBytes;
-  for (int64_t done = 0; done < words; done += format.block, block += format.rows() * kPanelRowBytes) {
+  const int64_t block_bytes = format.block_bytes() * kPanelColumns;
+  const int64_t header_row = format.header_width() * kPanelColumns;
+  const int64_t header_bytes = format.header_bytes() * kPanelColumns;
+  const std::byte* block = panel + first / format.block * block_bytes;
+  for (int64_t done = 0; done < words; done += format.block, block += block_bytes) {
     for (int64_t at = 0; at < kPanelRowBytes; at += kVectorBytes) {
-      const std::byte* from = block + at + format.header_rows() * kPanelRowBytes;
-      const Floats scale = LoadAt<float>(block + at);
+      const std::byte* from = block + header_bytes + at;
+      const std::byte* const header = block + at / kWordBytes * format.header_width();
+      const Floats scale = LoadFloats(format.header, header);
       const Floats zero =
-          format.has_zeros ? LoadAt<float>(block + at + kPanelRowBytes) : hn::Set(kTag<float>, format.zero);
-      const Floats offset = format.has_offsets ? LoadAt<float>(from - kPanelRowBytes) : hn::Zero(kTag<float>);
+          format.has_zeros ? LoadFloats(format.header, header + header_row) : hn::Set(kTag<float>, format.zero);
+      const Floats offset =
+          format.has_offsets ? LoadFloats(format.header, header + header_bytes - header_row) : hn::Zero(kTag<float>);
       auto* row = reinterpret_cast<float*>(to + done * kPanelRowBytes + at);
       for (int64_t k = 0; k < format.block; k += kPerWord, from += kPanelRowBytes) {
         const auto packed = LoadAt<int32_t>(from);
@@ -192,7 +220,8 @@ class Multiplier {
         b_(work.b),
         rows_(std::ssize(work.rows)),
         depth_(std::ssize(work.runs) * work.run_words),
-        decodes_(b_.coding != Coding::kWords && work.arithmetic != Arithmetic::kQuads) {}
+        in_place_(ArithmeticInPlace(work)),
+        decodes_(!in_place_) {}
 
   void Run() {
     const int64_t wide = VectorsFor(rows_) * kLanes;
@@ -230,7 +259,7 @@ class Multiplier {
   const std::byte* PanelOf(int64_t column) const { return b_.data + column / kPanelColumns * b_.panel_bytes; }
 
   int64_t BytesOf(int64_t words) const {
-    if (b_.coding == Coding::kCodes) return words / b_.codes.block * b_.codes.rows() * kPanelRowBytes;
+    if (b_.coding == Coding::kCodes) return words / b_.codes.block * b_.codes.block_bytes() * kPanelColumns;
     return (b_.coding == Coding::kBytes && decodes_ ? words / 2 : words) * b_.row_bytes;
   }
 
@@ -240,6 +269,8 @@ class Multiplier {
 
   void Decode(int64_t column, int64_t first, int64_t words, std::byte* to) const {
     if (b_.coding == Coding::kBytes) return WidenBytes(PanelOf(column), first, words, to);
+    if (b_.coding == Coding::kFloat16) return WidenHalves<DType::kFloat16>(Start(column, first), words, to);
+    if (b_.coding == Coding::kBFloat16) return WidenHalves<DType::kBFloat16>(Start(column, first), words, to);
     if (is_strided()) {
       return CopyPanel(Start(column, first), b_.row_bytes, b_.column_bytes, words,
                        std::min(kPanelColumns, work_.columns - column), to, kPanelColumns);
@@ -261,8 +292,7 @@ class Multiplier {
   }
 
   void RunPart(int64_t column, int64_t width, int64_t first, int64_t words, const std::byte* next) {
-    const bool has_small_quads = work_.arithmetic == Arithmetic::kQuads && b_.has_small_bytes;
-    const PanelLoops loops(has_small_quads ? Arithmetic::kSmallQuads : work_.arithmetic, rows_, width);
+    const PanelLoops loops(in_place_.value_or(work_.arithmetic), rows_, width);
     const int64_t run = words == 0 ? 0 : first / work_.run_words;
 
     MatrixPass pass = {.a = work_.a,
@@ -303,6 +333,7 @@ class Multiplier {
   const Panels& b_;
   const int64_t rows_;
   const int64_t depth_;
+  const std::optional<Arithmetic> in_place_;
   const bool decodes_;
   alignas(kCacheLine) std::array<std::byte, kBufferWords * kWordBytes> buffer_;
 };

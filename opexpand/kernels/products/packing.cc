@@ -1,11 +1,12 @@
 #include "opexpand/kernels/products/packing.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <cstring>
+#include <vector>
 
 #include "opexpand/kernels/huge_pages.h"
+#include "opexpand/kernels/products/short_floats.h"
 #include "opexpand/loops/layout.h"
 #include "opexpand/loops/parallel.h"
 
@@ -67,6 +68,32 @@ uint64_t EightCodes(const CodedMatrix& matrix, int64_t k, int64_t column) {
   return codes;
 }
 
+// Of the elements that the matrix has, which may be a small part of its tensor's.
+DType NarrowestType(const StridedMatrix& matrix, int64_t depth, int64_t columns) {
+  if (matrix.column != 1 && matrix.row != 1) return DType::kFloat32;
+  const bool by_rows = matrix.column == 1;
+  ExactTypes exact;
+  for (int64_t line = 0; line < (by_rows ? depth : columns) && IsHalf(exact.narrowest()); ++line) {
+    exact.Meet(by_rows ? matrix.At<float>(line, 0) : matrix.At<float>(0, line), by_rows ? columns : depth);
+  }
+  return exact.narrowest();
+}
+
+// A row of scales, of zeros and of offsets, as far as the format has them, for the columns of a panel.
+void ReadHeader(const CodedMatrix& matrix, const CodeFormat& format, int shift, int64_t block, int64_t first,
+                int64_t width, std::vector<float>& header) {
+  header.clear();
+  const auto append = [&](const StridedMatrix& values, float absent, float added) {
+    for (int64_t i = first; i < first + width; ++i) {
+      const float value = i < matrix.columns ? FloatAt(values, block, i, absent) : 0;
+      header.push_back(added != 0 ? value + added : value);
+    }
+  };
+  append(matrix.scales, 1, 0);
+  if (format.has_zeros) append(matrix.zeros, 0, static_cast<float>(shift));
+  if (format.has_offsets) append(matrix.offsets, 0, 0);
+}
+
 int64_t StoredBlock(const CodedMatrix& matrix) {
   const int64_t whole = RoundUp(matrix.block, 8);
   if (whole <= CodeFormat::kLargestBlock) return whole;
@@ -116,17 +143,28 @@ PackedMatrix AllocatePanels(int64_t matrices, int64_t rows, int64_t columns, int
 }
 
 PackedMatrix PackFloats(const StridedMatrix& matrix, int64_t depth, int64_t columns) {
+  // Fewer stay in the L2 cache, and would only cost the time to widen them.
+  constexpr int64_t kManyWeights = int64_t{64} * 1024;
   const int64_t width = PanelWidth(1, depth, columns);
-  PackedMatrix packed = AllocatePanels(1, depth, columns, width);
+  const DType stored = depth * columns > kManyWeights && width == CurrentVectorUnit().panel_columns
+                           ? NarrowestType(matrix, depth, columns)
+                           : DType::kFloat32;
+  PackedMatrix packed = AllocatePanels(1, IsHalf(stored) ? DivideUp(depth, 2) : depth, columns, width);
+  Panels& panels = packed.panels;
+  if (IsHalf(stored)) panels.coding = stored == DType::kFloat16 ? Panels::Coding::kFloat16 : Panels::Coding::kBFloat16;
+  panels.row_bytes = width * static_cast<int64_t>(ByteWidth(stored));
   // The source is read in the order in which it lies.
-  const int64_t rows_at_once = matrix.column == 1 ? 16 : depth;
-  ParallelFor(DivideUp(columns, width), packed.panels.panel_bytes, [&](int64_t begin, int64_t end) {
+  const int64_t rows_at_once = matrix.column == 1 ? 16 : 1024;
+  ParallelFor(DivideUp(columns, width), panels.panel_bytes, [&](int64_t begin, int64_t end) {
+    std::vector<float> floats(IsHalf(stored) ? rows_at_once * width : 0);
     for (int64_t k = 0; k < depth; k += rows_at_once) {
+      const int64_t rows = std::min(rows_at_once, depth - k);
       for (int64_t panel = begin; panel < end; ++panel) {
+        void* const to = Advance(packed.storage.mutable_data(), panel * panels.panel_bytes + k * panels.row_bytes);
         CopyPanel(reinterpret_cast<const std::byte*>(matrix.At<float>(k, panel * width)), matrix.row * kWordBytes,
-                  matrix.column * kWordBytes, std::min(rows_at_once, depth - k),
-                  std::min(width, columns - panel * width),
-                  packed.storage.mutable_data<float>() + (panel * depth + k) * width, width);
+                  matrix.column * kWordBytes, rows, std::min(width, columns - panel * width),
+                  IsHalf(stored) ? floats.data() : to, width);
+        if (IsHalf(stored)) StoreFloatsAs(stored, floats.data(), rows * width, to);
       }
     }
   });
@@ -138,32 +176,40 @@ PackedMatrix PackCodes(const CodedMatrix& matrix) {
   const bool are_nibbles = most - least < 16;
   // Codes are stored unsigned, and their zeros move with them.
   const int shift = !are_nibbles ? FlipOf(matrix.codes.tensor) : least >= 0 && most < 16 ? 0 : -least;
-  const CodeFormat format = {.bits = are_nibbles ? 4 : 8,
+  CodeFormat format = {.bits = are_nibbles ? 4 : 8,
                              .block = StoredBlock(matrix),
                              .has_zeros = !IsUniform(matrix.zeros),
                              .has_offsets = static_cast<bool>(matrix.offsets),
                              .zero = FloatAt(matrix.zeros, 0, 0, 0) + static_cast<float>(shift),
                              .table = matrix.table.data<float>()};
   const int64_t blocks = DivideUp(matrix.depth, format.block);
-  PackedMatrix packed = AllocatePanels(1, blocks * format.rows(), matrix.columns);
+  const int64_t width = CurrentVectorUnit().panel_columns;
+  ExactTypes exact;
+  std::vector<float> floats;
+  for (int64_t first = 0; first < matrix.columns && IsHalf(exact.narrowest()); first += width) {
+    for (int64_t block = 0; block < DivideUp(matrix.depth, matrix.block); ++block) {
+      ReadHeader(matrix, format, shift, block, first, width, floats);
+      exact.Meet(floats.data(), std::ssize(floats));
+    }
+  }
+  format.header = exact.narrowest();
+  PackedMatrix packed = AllocatePanels(1, DivideUp(blocks * format.block_bytes(), kWordBytes), matrix.columns);
   packed.panels.coding = Panels::Coding::kCodes;
   packed.panels.codes = format;
   packed.table = matrix.table;
 
   constexpr uint64_t kEachByte = 0x0101010101010101;
-  const int64_t width = CurrentVectorUnit().panel_columns;
   FillPanels(packed, matrix.columns, [&](int64_t first, int64_t count, uint32_t* words) {
-    for (int64_t block = 0; block < blocks; ++block, words += format.rows() * width) {
-      const int64_t source = block * format.block / matrix.block;
+    std::vector<float> header;
+    for (int64_t block = 0; block < blocks; ++block, words += format.block_bytes() * width / kWordBytes) {
+      ReadHeader(matrix, format, shift, block * format.block / matrix.block, first, width, header);
+      StoreFloatsAs(format.header, header.data(), std::ssize(header), words);
       for (int64_t i = 0; i < count; ++i) {
-        uint32_t* word = words + i;
-        const auto append = [&](auto value) {
-          *word = std::bit_cast<uint32_t>(value);
+        uint32_t* word = words + format.header_bytes() * width / kWordBytes + i;
+        const auto append = [&](uint32_t codes) {
+          *word = codes;
           word += width;
         };
-        append(FloatAt(matrix.scales, source, first + i, 1));
-        if (format.has_zeros) append(FloatAt(matrix.zeros, source, first + i, 0) + static_cast<float>(shift));
-        if (format.has_offsets) append(FloatAt(matrix.offsets, source, first + i, 0));
         for (int64_t k = block * format.block; k < (block + 1) * format.block; k += 8) {
           uint64_t codes = EightCodes(matrix, k, first + i);
           if (are_nibbles) {

@@ -53,7 +53,7 @@ int64_t PanelWidth(int64_t matrices, int64_t rows, int64_t columns);
 PackedMatrix AllocatePanels(int64_t matrices, int64_t rows, int64_t columns,
                             int64_t width = CurrentVectorUnit().panel_columns);
 
-// Of float32.
+// Of float32. A large one is held in 16 bits if that is exact, and so are the headers of codes.
 PackedMatrix PackFloats(const StridedMatrix& matrix, int64_t depth, int64_t columns);
 PackedMatrix PackCodes(const CodedMatrix& matrix);
 // Leaves the scales out. The source's depth is channels by `taps`, as a Conv's is; the result's is taps by channels,

@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "opexpand/ir/dtype.h"
+
 namespace opexpand::products {
 
 inline constexpr int64_t kWordBytes = 4;
@@ -22,11 +24,14 @@ enum class Arithmetic {
   kInts,
   kPairs,       // Two int16.
   kQuads,       // Four uint8 on the left, and four int8 on the right.
-  kSmallQuads,  // The same, of which two products fit int16. Only the innermost loop tells them apart.
+  // Only the innermost loop tells these apart.
+  kSmallQuads,  // Quads of which two products fit int16.
+  kByFloat16,   // Floats, whose right factor lies in 16 bits.
+  kByBFloat16,
 };
 
-// Weights of (code - zero) * scale + offset. A panel is a list of blocks along the depth. Each has a row of scales, of
-// zeros and of offsets, as far as those differ, and then rows of codes. With 4 bits, the low halves of a word's bytes
+// Weights of (code - zero) * scale + offset. A panel is a list of blocks along the depth. Each has a header, with a row of
+// scales, of zeros and of offsets, as far as those differ, and then rows of codes. With 4 bits, the low halves of a word's bytes
 // come before their high halves.
 struct CodeFormat {
   static constexpr int64_t kLargestBlock = 128;
@@ -37,9 +42,12 @@ struct CodeFormat {
   bool has_offsets = false;
   float zero = 0;                // Of all, unless has_zeros.
   const float* table = nullptr;  // If set, the 16 values that stand in for the codes.
+  DType header = DType::kFloat32;
 
-  int64_t header_rows() const { return 1 + (has_zeros ? 1 : 0) + (has_offsets ? 1 : 0); }
-  int64_t rows() const { return header_rows() + block * bits / 32; }
+  // For one column.
+  int64_t header_width() const { return IsHalf(header) ? 2 : kWordBytes; }
+  int64_t header_bytes() const { return (1 + (has_zeros ? 1 : 0) + (has_offsets ? 1 : 0)) * header_width(); }
+  int64_t block_bytes() const { return header_bytes() + block * bits / 8; }
 };
 
 struct Panels {
@@ -51,6 +59,8 @@ struct Panels {
     // For kPairs, the middle two bytes of a word are exchanged.
     kBytes,
     kCodes,
+    kFloat16,  // Floats in half a word each.
+    kBFloat16,
   };
 
   Coding coding = Coding::kWords;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <utility>
 
 #include "opexpand/kernels/products/inner_loops.h"
 #include "opexpand/loops/layout.h"
@@ -21,13 +20,17 @@ namespace {
 
 // For where no loop is generated: one row by one vector. A chunk's products are summed in 16 bits, which 8 * 2 * 15 *
 // 128 fits.
-Floats OneVector(const RoundedPass& pass, const CodeFormat& format, const std::byte* b) {
+Floats OneVector(const RoundedPass& pass, const CodeFormat& format, int64_t column) {
   const int64_t chunk = RoundedChunk(format.block);
   const ChunkFactors* factors = pass.factors;
-  const std::byte* header = b;
+  const std::byte* header = pass.header + column * format.header_width();
+  const std::byte* b = pass.b + column * kWordBytes;
   Floats sum = hn::Zero(kTag<float>);
   for (int64_t k = 0; k < pass.depth; ++factors) {
-    if (k % format.block == 0) header = std::exchange(b, b + format.header_rows() * kPanelRowBytes);
+    if (k > 0 && k % format.block == 0) {
+      header += format.block_bytes() * kPanelColumns;
+      b += format.header_bytes() * kPanelColumns;
+    }
     auto dots = hn::Zero(kTag<int16_t>);
     for (const int64_t end = k + chunk; k < end; b += kPanelRowBytes) {
       for (int shift = 0; shift < 8; shift += 4, k += kWordBytes) {
@@ -39,9 +42,9 @@ Floats OneVector(const RoundedPass& pass, const CodeFormat& format, const std::b
     }
     const Floats whole =
         hn::ConvertTo(kTag<float>, hn::WidenMulPairwiseAdd(kTag<int32_t>, dots, hn::Set(kTag<int16_t>, 1)));
-    const Floats zero = format.has_zeros ? LoadAt<float>(header + kPanelRowBytes) : hn::Set(kTag<float>, 1);
+    const Floats zero = format.has_zeros ? LoadFloats(format.header, header + format.header_width() * kPanelColumns) : hn::Set(kTag<float>, 1);
     sum = hn::MulAdd(hn::NegMulAdd(zero, hn::Set(kTag<float>, factors->sum), whole),
-                     hn::Mul(LoadAt<float>(header), hn::Set(kTag<float>, factors->scale)), sum);
+                     hn::Mul(LoadFloats(format.header, header), hn::Set(kTag<float>, factors->scale)), sum);
   }
   return sum;
 }
@@ -51,7 +54,7 @@ Floats OneVector(const RoundedPass& pass, const CodeFormat& format, const std::b
   if (const RoundedLoop loop = GeneratedRoundedLoop(kLanes, tile)) return loop(pass);
   for (int row = 0; row < tile.rows; ++row, pass.a += pass.depth, pass.factors += pass.depth / tile.chunk) {
     for (int vector = 0; vector < tile.vectors; ++vector) {
-      hn::StoreU(OneVector(pass, format, pass.b + vector * kVectorBytes), kTag<float>,
+      hn::StoreU(OneVector(pass, format, vector * kLanes), kTag<float>,
                  pass.c + row * pass.c_row / kWordBytes + vector * kLanes);
     }
   }
@@ -68,17 +71,19 @@ void MultiplyRoundedHere(const RoundedMultiplication& work) {
   std::array<float, kRows * kPanelColumns> last;
   for (int64_t column = 0; column < work.columns; column += vectors * kLanes) {
     const bool is_whole = column + vectors * kLanes <= work.columns;
+    const std::byte* const panel = work.b.data + column / kPanelColumns * work.b.panel_bytes;
     for (int64_t row = 0; row < work.rows; row += rows_at_once) {
       const auto rows = static_cast<int>(std::min(rows_at_once, work.rows - row));
       float* const c = work.c + row * work.c_row + column;
       RunTile({.a = work.a + row * work.depth,
                .factors = work.factors + row * chunks,
                .depth = work.depth,
-               .b = work.b.data + column / kPanelColumns * work.b.panel_bytes + column % kPanelColumns * kWordBytes,
+               .header = panel + column % kPanelColumns * format.header_width(),
+.b = panel + format.header_bytes() * kPanelColumns + column % kPanelColumns * kWordBytes,
                .block = format.block,
                .c = is_whole ? c : last.data(),
                .c_row = is_whole ? work.c_row * kWordBytes : kPanelRowBytes},
-              format, {rows, vectors, chunk, format.has_zeros});
+              format, {rows, vectors, chunk, format.has_zeros, format.header});
       for (int i = 0; i < rows && !is_whole; ++i)
         std::copy_n(&last[i * kPanelColumns], work.columns - column, c + i * work.c_row);
     }

@@ -24,6 +24,8 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 template <class T>
 inline constexpr hn::ScalableTag<T> kTag;
+template <class Half>
+inline constexpr hn::Rebind<Half, hn::ScalableTag<float>> kHalfTag;
 template <class T>
 using Vector = hn::Vec<hn::ScalableTag<T>>;
 using Floats = Vector<float>;
@@ -54,6 +56,16 @@ HWY_INLINE Vector<T> SplatAt(const std::byte* from) {
   T word;
   hwy::CopyBytes<sizeof(T)>(from, &word);
   return hn::Set(kTag<T>, word);
+}
+
+// A vector of float32 or of a 16-bit float.
+HWY_INLINE Floats LoadFloats(DType stored, const std::byte* from) {
+  const auto widened = [&]<class Half>(Half /*type*/) HWY_ATTR {
+    return hn::PromoteTo(kTag<float>, hn::LoadU(kHalfTag<Half>, reinterpret_cast<const Half*>(from)));
+  };
+  return stored == DType::kFloat32   ? LoadAt<float>(from)
+         : stored == DType::kFloat16 ? widened(hwy::float16_t())
+                                     : widened(hwy::bfloat16_t());
 }
 
 // The two rows of int16 that a row of bytes holds; see Panels::Coding::kBytes.

@@ -41,6 +41,8 @@ class Filters {
 struct Weights {
   PackedMatrix matrix;  // For a MatMul.
   std::shared_ptr<const Filters> filters;
+
+  const PackedMatrix& packed() const { return filters ? filters->packed() : matrix; }
 };
 
 }  // namespace opexpand::products

@@ -27,7 +27,10 @@ constexpr Reg64 kSpare = rbp;
 class MatrixWriter : public ProductAssembler {
  public:
   MatrixWriter(X86Unit unit, Arithmetic arithmetic, int rows, int vectors)
-      : ProductAssembler(unit), arithmetic_(arithmetic), rows_(rows), vectors_(vectors) {}
+      : ProductAssembler(unit), stored_(arithmetic == Arithmetic::kByFloat16    ? DType::kFloat16
+                : arithmetic == Arithmetic::kByBFloat16 ? DType::kBFloat16
+                                                        : DType::kFloat32),
+ arithmetic_(IsHalf(stored_) ? Arithmetic::kFloats : arithmetic), rows_(rows), vectors_(vectors) {}
 
   std::string Write() && {
     Xbyak::Label summed;
@@ -101,7 +104,7 @@ class MatrixWriter : public ProductAssembler {
 
   Xbyak::Address RightVector(int vector) const {
     const int panel = vector / unit().panel_vectors();
-    const Xbyak::RegExp first = kRight + vector % unit().panel_vectors() * unit().vector_bytes();
+    const Xbyak::RegExp first = kRight + vector % unit().panel_vectors() * lanes() * ByteWidth(stored_);
     return ptr[panel == 0 ? first : panel == 3 ? first + kEnds.back() : first + kPanelBytes * panel];
   }
 
@@ -110,7 +113,7 @@ class MatrixWriter : public ProductAssembler {
     const bool holds_left = rows_ < vectors_;
     const int held = holds_left ? rows_ : vectors_;
     const auto load = [&](bool is_left, int index, const Vector& to) {
-      is_left ? vbroadcastss(to, ptr[kEnds[index] + kAt]) : vmovups(to, RightVector(index));
+      is_left ? vbroadcastss(to, ptr[kEnds[index] + kAt]) : LoadFloats(stored_, to, RightVector(index));
     };
     for (int i = 0; i < held; ++i) load(holds_left, i, Free(i));
     const Vector passing = Free(held);
@@ -185,6 +188,7 @@ class MatrixWriter : public ProductAssembler {
     Leave();
   }
 
+  DType stored_;  // Of the right factor; float32 stands for any word.
   Arithmetic arithmetic_;
   int rows_;
   int vectors_;

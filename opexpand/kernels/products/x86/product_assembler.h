@@ -20,6 +20,14 @@ class ProductAssembler : public tiles::VectorAssembler {
   // A field of the pass, which is the one argument.
   Xbyak::Address Field(size_t offset) const { return qword[rdi + offset]; }
 
+  // From float32 or a 16-bit float.
+  void LoadFloats(DType stored, const Vector& to, const Xbyak::Address& from) {
+    if (stored == DType::kFloat32) return vmovups(to, from);
+    if (stored == DType::kFloat16) return vcvtph2ps(to, from);
+    vpmovzxwd(to, from);
+    vpslld(to, to, 16);
+  }
+
   // Between the two, all general registers are free.
   void Enter() {
     endbr64();

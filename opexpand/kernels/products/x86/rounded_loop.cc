@@ -21,13 +21,14 @@ constexpr Reg64 kLaterFactors = r12;
 constexpr Reg64 kFactorBytes = r13;
 constexpr Reg64 kWeights = rbx;
 constexpr Reg64 kHeader = rsi;
+constexpr Reg64 kToHeader = rdx;
 constexpr Reg64 kEnd = r14;
 constexpr Reg64 kBlockEnd = r15;
 
 class RoundedWriter : public ProductAssembler {
  public:
   RoundedWriter(X86Unit unit, RoundedTile tile)
-      : ProductAssembler(unit), tile_(tile), row_bytes_(unit.panel_vectors() * unit.vector_bytes()) {}
+      : ProductAssembler(unit), tile_(tile), row_bytes_(unit.panel_vectors() * unit.vector_bytes()), header_vector_(unit.lanes * static_cast<int>(ByteWidth(tile.header))) {}
 
   std::string Write() && {
     Xbyak::Label next_block;
@@ -45,20 +46,29 @@ class RoundedWriter : public ProductAssembler {
     add(kLaterFactors, kFactorBytes);
     ForEachSum([&](int row, int vector) { vxorps(Sum(row, vector), Sum(row, vector), Sum(row, vector)); });
 
+    for (const bool high : {false, true}) {
+      if (holds_masks()) vmovups(Mask(high), MaskInMemory(high));
+    }
+    const int header_bytes = (tile_.has_zeros ? 2 : 1) * unit().panel_vectors() * header_vector_;
+    mov(kToHeader, Field(offsetof(RoundedPass, header)));
+    sub(kToHeader, kWeights);
     L(next_block);
-    mov(kHeader, kWeights);
-    for (int row = 0; row < (tile_.has_zeros ? 2 : 1); ++row) Prefetch(row);
-    add(kWeights, (tile_.has_zeros ? 2 : 1) * row_bytes_);
+    lea(kHeader, ptr[kWeights + kToHeader]);
+    Prefetch(-header_bytes, header_bytes);
     mov(kBlockEnd, Field(offsetof(RoundedPass, block)));
     add(kBlockEnd, kCodes);
     L(next_chunk);
-    for (int quad = 0; quad < tile_.chunk / 4; ++quad) WriteDots(quad);
+    // VNNI takes the high halves where they lie, and one shift of their sums makes up for that.
+    for (int codes_row = 0; codes_row < tile_.chunk / 8; ++codes_row) WriteDots(codes_row, true);
+    if (sums_bytes()) ForEachSum([&](int row, int vector) { vpsrad(Dots(row, vector), Dots(row, vector), 4); });
+    for (int codes_row = 0; codes_row < tile_.chunk / 8; ++codes_row) WriteDots(codes_row, false);
     WriteScaling();
     add(kWeights, tile_.chunk / 8 * row_bytes_);
     for (const Reg64& codes : {kCodes, kLaterCodes}) add(codes, tile_.chunk);
     for (const Reg64& factors : {kFactors, kLaterFactors}) add(factors, sizeof(ChunkFactors));
     cmp(kCodes, kBlockEnd);
     jb(next_chunk);
+    add(kWeights, header_bytes);
     cmp(kCodes, kEnd);
     jb(next_block);
 
@@ -69,7 +79,7 @@ class RoundedWriter : public ProductAssembler {
     });
     Leave();
     align(kCacheLine, false);
-    for (const auto& [label, quad] : {std::pair(&low_halves_, 0x0F0F0F0FU), {&ones_, 0x00010001U}}) {
+    for (const auto& [label, quad] : {std::pair(&low_halves_, 0x0F0F0F0FU), {&high_halves_, 0xF0F0F0F0U}, {&ones_, 0x00010001U}}) {
       L(*label);
       for (int lane = 0; lane < lanes(); ++lane) dd(quad);
     }
@@ -83,6 +93,10 @@ class RoundedWriter : public ProductAssembler {
   // One for each vector, and two more.
   Vector Free(int index) const { return Register(2 * count() + index); }
 
+  bool holds_masks() const { return lanes() == 16; }
+  Vector Mask(bool high) const { return Register(high ? 31 : 30); }
+  Xbyak::Address MaskInMemory(bool high) { return ptr[rip + (high ? high_halves_ : low_halves_)]; }
+
   template <class Visit>
   void ForEachSum(const Visit& visit) const {
     for (int i = 0; i < count(); ++i) visit(i / tile_.vectors, i % tile_.vectors);
@@ -93,57 +107,81 @@ class RoundedWriter : public ProductAssembler {
     return row % 3 == 0 ? start : start + step * (row % 3);
   }
 
-  // One row is bound by memory, and the processor's own prefetching stops at each page.
-  void Prefetch(int row) {
+  // One row is bound by memory. These help on Zen 3, while on Zen 4 they only disturb the processor's own prefetching.
+  void Prefetch(int first, int bytes) {
     constexpr int kAhead = 2048;
-    for (int at = 0; at < tile_.vectors * unit().vector_bytes(); at += kCacheLine)
-      prefetcht0(ptr[kWeights + row * row_bytes_ + at + kAhead]);
+    if (lanes() == 16) return;
+    for (int at = first; at < first + bytes; at += kCacheLine) prefetcht0(ptr[kWeights + (at + kAhead)]);
+  }
+
+  void LoadCodes(const Vector& to, const Xbyak::Address& from, bool high) {
+    if (holds_masks()) {
+      vandps(to, Mask(high), from);
+    } else {
+      vmovups(to, from);
+      vandps(to, to, MaskInMemory(high));
+    }
+    if (high && !sums_bytes()) vpsrld(to, to, 4);
   }
 
   // Without VNNI, a chunk's products are summed in 16 bits, which 8 * 2 * 15 * 128 fits.
-  void WriteDots(int quad) {
-    if (quad % 2 == 0) Prefetch(quad / 2);
+  void WriteDots(int codes_row, bool high) {
+    if (high) Prefetch(codes_row * row_bytes_, tile_.vectors * unit().vector_bytes());
     for (int vector = 0; vector < tile_.vectors; ++vector) {
-      vmovups(Free(vector), ptr[kWeights + quad / 2 * row_bytes_ + vector * unit().vector_bytes()]);
-      if (quad % 2 == 1) vpsrld(Free(vector), Free(vector), 4);
-      vandps(Free(vector), Free(vector), ptr[rip + low_halves_]);
+      LoadCodes(Free(vector), ptr[kWeights + codes_row * row_bytes_ + vector * unit().vector_bytes()], high);
     }
+    const bool is_first = high && codes_row == 0;
+    const int quad = 2 * codes_row + (high ? 1 : 0);
     const Vector left = Free(tile_.vectors);
     const Vector products = Free(tile_.vectors + 1);
     ForEachSum([&](int row, int vector) {
       const Vector dots = Dots(row, vector);
       if (vector == 0) vbroadcastss(left, ptr[RowOf(row, kCodes, kLaterCodes, kDepth) + quad * kWordBytes]);
       if (sums_bytes()) {
-        if (quad == 0) vxorps(dots, dots, dots);
+        if (is_first) vxorps(dots, dots, dots);
         return vpdpbusd(dots, Free(vector), left, SumEncoding());
       }
-      vpmaddubsw(quad == 0 ? dots : products, Free(vector), left);
-      if (quad > 0) vpaddw(dots, dots, products);
+      vpmaddubsw(is_first ? dots : products, Free(vector), left);
+      if (!is_first) vpaddw(dots, dots, products);
     });
   }
 
+  // AVX-512 broadcasts within an instruction.
+  template <class Use>
+  void WithBroadcast(const Xbyak::RegExp& from, const Vector& spare, const Use& use) {
+    if (lanes() == 16) return use(ptr_b[from]);
+    vbroadcastss(spare, ptr[from]);
+    use(spare);
+  }
+
   void WriteScaling() {
-    const Vector scale = Free(0);
-    const Vector sum = Free(1);
-    const Vector both = Free(2);
-    ForEachSum([&](int row, int vector) {
-      const Vector dots = Dots(row, vector);
-      const Xbyak::RegExp header = kHeader + vector * unit().vector_bytes();
-      if (vector == 0) {
-        vbroadcastss(scale, ptr[RowOf(row, kFactors, kLaterFactors, kFactorBytes) + offsetof(ChunkFactors, scale)]);
-        vbroadcastss(sum, ptr[RowOf(row, kFactors, kLaterFactors, kFactorBytes) + offsetof(ChunkFactors, sum)]);
+    const Vector scales = Free(0);
+    const Vector zeros = Free(1);
+    const Vector factor = Free(2);
+    for (int vector = 0; vector < tile_.vectors; ++vector) {
+      const Xbyak::RegExp header = kHeader + vector * header_vector_;
+      LoadFloats(tile_.header, scales, ptr[header]);
+      if (tile_.has_zeros) LoadFloats(tile_.header, zeros, ptr[header + unit().panel_vectors() * header_vector_]);
+      for (int row = 0; row < tile_.rows; ++row) {
+        const Vector dots = Dots(row, vector);
+        const Xbyak::RegExp factors = RowOf(row, kFactors, kLaterFactors, kFactorBytes);
+        if (!sums_bytes()) vpmaddwd(dots, dots, ptr[rip + ones_]);
+        vcvtdq2ps(dots, dots);
+        WithBroadcast(factors + offsetof(ChunkFactors, sum), factor, [&](const Xbyak::Operand& sum) {
+          tile_.has_zeros ? vfnmadd231ps(dots, zeros, sum) : vsubps(dots, dots, sum);
+        });
+        WithBroadcast(factors + offsetof(ChunkFactors, scale), factor,
+                      [&](const Xbyak::Operand& scale) { vmulps(factor, scales, scale); });
+        vfmadd231ps(Sum(row, vector), dots, factor);
       }
-      if (!sums_bytes()) vpmaddwd(dots, dots, ptr[rip + ones_]);
-      vcvtdq2ps(dots, dots);
-      tile_.has_zeros ? vfnmadd231ps(dots, sum, ptr[header + row_bytes_]) : vsubps(dots, dots, sum);
-      vmulps(both, scale, ptr[header]);
-      vfmadd231ps(Sum(row, vector), dots, both);
-    });
+    }
   }
 
   RoundedTile tile_;
   int row_bytes_;
+  int header_vector_;  // In bytes.
   Xbyak::Label low_halves_;
+  Xbyak::Label high_halves_;
   Xbyak::Label ones_;
 };
 
