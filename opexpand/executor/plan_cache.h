@@ -73,18 +73,31 @@ class RecentPlans {
     return plans_;
   }
 
-  Pointer Add(Pointer plan) {
-    Pointer oldest;  // It outlives the lock, since a host may own its constants.
+  // Before a plan is made, so that it gets the oldest one's memory while that is in the cache.
+  void MakeRoom() {
+    Pointer oldest;
     const NoFork no_fork;
     const std::scoped_lock lock(mutex_);
-    if (plans_.size() == kCapacity) {
-      oldest = std::move(plans_.back());
-      plans_.pop_back();
-    }
+    oldest = TakeOldestIfFull();
+  }
+
+  Pointer Add(Pointer plan) {
+    Pointer oldest;
+    const NoFork no_fork;
+    const std::scoped_lock lock(mutex_);
+    oldest = TakeOldestIfFull();
     return *plans_.insert(plans_.begin(), std::move(plan));
   }
 
  private:
+  // It must outlive the lock, since a host may own its constants.
+  Pointer TakeOldestIfFull() {
+    if (plans_.size() < kCapacity) return nullptr;
+    Pointer oldest = std::move(plans_.back());
+    plans_.pop_back();
+    return oldest;
+  }
+
   std::mutex mutex_;
   std::vector<Pointer> plans_;
 };

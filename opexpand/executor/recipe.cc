@@ -76,6 +76,7 @@ Recipe& Recipe::On(const SlotCall& call, const SizeProgram& program) {
   for (const SlotIds* slots : {&call.inputs, &call.outputs}) {
     for (const SlotId slot : *slots) {
       if (slot == kNoSlot) continue;
+      slots_.insert(slot);
       On(program.slots[slot].sizes);
       reads_numbers_ |= program.slots[slot].is_number;
     }

@@ -2,8 +2,9 @@
 #pragma once
 
 #include <functional>
-#include <set>
 #include <string>
+
+#include <boost/container/flat_set.hpp>
 
 #include "opexpand/executor/sizing.h"
 #include "opexpand/kernels/products/product.h"
@@ -58,11 +59,13 @@ class Recipe {
   Recipe& OnAddress(const void* address);
 
   const std::string& key() const { return key_; }
+  const boost::container::flat_set<SlotId>& slots() const { return slots_; }
   bool MakesTheSame(const Sizing& a, const Sizing& b) const;
 
  private:
   std::string key_;
-  std::set<int> unknowns_;
+  boost::container::flat_set<int> unknowns_;
+  boost::container::flat_set<SlotId> slots_;
   bool reads_numbers_ = false;
 };
 

@@ -178,7 +178,10 @@ bool Schedule::MakeKernels(SizedSchedule& sized, const SizedSchedule* earlier) c
   };
   // A first run, which is where an invalid node shows, goes in order.
   const int workers = earlier != nullptr ? WorkersFor(std::ssize(changed), kTaskCost / 4) : 1;
-  if (workers > 1) sized.sizing.ComputeAllSlots();
+  // Only a slot that is known may be read by several threads.
+  for (const size_t recipe : changed) {
+    for (const SlotId slot : steps_[step_of_recipe_[recipe]].recipe.slots()) sized.sizing[slot];
+  }
   ForEachOnWorkers(std::ssize(changed), workers, LoopBody(make));
   return std::ranges::all_of(sized.kernels, [](const auto& kernel) { return static_cast<bool>(kernel->run); });
 }

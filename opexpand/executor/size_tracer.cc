@@ -220,6 +220,12 @@ bool SizeTracer::AddEquations(const SlotCall& call) {
     for (const Sizes* factor : {&operand, &right}) EquateBroadcast(batch(*factor), batch(result));
     return true;
   }
+  // A Conv that keeps the sizes of its image takes any.
+  if (IsProduct(op)) {
+    const auto is_fixed = [&](SlotId slot) { return slot == kNoSlot || program_.slots[slot].is_fixed(); };
+    return operand[1].is_fixed() && std::ranges::all_of(std::span(call.inputs).subspan(1), is_fixed) &&
+           std::ranges::equal(std::span(operand).subspan(2), std::span(result).subspan(2));
+  }
   return call.inputs.size() == 1 && (op.Is(kElementwise) || op.Is(kPermutesAxes));
 }
 

@@ -48,10 +48,6 @@ const Abstract& Sizing::operator[](SlotId slot) const {
   return *(known = std::make_unique<Abstract>(Abstract::Of(Tensor::FromInts(dtype, sizes, elements))));
 }
 
-void Sizing::ComputeAllSlots() {
-  for (SlotId slot = 0; slot < std::ssize(program_->slots); ++slot) (*this)[slot];
-}
-
 Call Sizing::CallOf(const SlotCall& call, bool with_outputs) const {
   static const Abstract kPresent;
   Call result = {*call.op};

@@ -46,6 +46,7 @@ std::shared_ptr<const SizedStage> StagePlans::Resize(const std::shared_ptr<const
   std::optional<Sizing> sizing = Sizing::Of(stage->sizes, frame, services.context.infer);
   if (!sizing) return nullptr;
   const auto earlier = sized_.Find([&](const SizedStage& other) { return other.stage == stage; });
+  sized_.MakeRoom();
   std::optional<SizedSchedule> schedule =
       stage->schedule->Resize(*std::move(sizing), earlier ? &earlier->schedule : nullptr, workspace);
   if (!schedule) return nullptr;

@@ -26,7 +26,7 @@ SizedKernel Elementwise(const Call& call) {
                                  : region.AddInput(input.dtype, DenseView(i, input.shape.sizes(), rank)));
   }
   region.outputs = {{region.AddCall(call, operands), DenseView(0, region.sizes, rank)}};
-  return CompileRegion(region);
+  return CompileRegion(std::move(region));
 }
 
 // Sees the input with the reduced axes last.
@@ -48,7 +48,7 @@ SizedKernel Reduction(const Call& call) {
   }
   const int data = region.AddInput(call.Input(0).dtype, std::move(input));
   region.outputs = {{region.AddCall(call, {&data, 1}), DenseView(0, result_sizes, sizes.size())}};
-  return CompileRegion(region);
+  return CompileRegion(std::move(region));
 }
 
 // For elements narrower than a byte.
@@ -80,7 +80,7 @@ SizedKernel Broadcast(const Call& call) {
   for (Ints* sizes : {&from, &region.sizes}) sizes->push_back(static_cast<int64_t>(width / ByteWidth(word)));
   const size_t rank = region.sizes.size();
   region.outputs = {{region.AddInput(word, DenseView(0, from, rank)), DenseView(0, region.sizes, rank)}};
-  return CompileRegion(region);
+  return CompileRegion(std::move(region));
 }
 
 }  // namespace

@@ -38,12 +38,12 @@ int Region::AddInput(DType dtype, RegionView view) {
   return static_cast<int>(steps.size()) - 1;
 }
 
-int Region::AddConstant(Tensor scalar) {
-  steps.push_back({.op = RegionOp::kConstant, .dtype = scalar.dtype(), .constant = std::move(scalar)});
+int Region::AddConstant(const Tensor& scalar) {
+  steps.push_back({.op = RegionOp::kConstant, .dtype = scalar.dtype(), .constant = scalar.Reshaped({})});
   return static_cast<int>(steps.size()) - 1;
 }
 
-int Region::AddStep(RegionOp op, DType dtype, std::vector<int> operands) {
+int Region::AddStep(RegionOp op, DType dtype, RegionStep::Operands operands) {
   steps.push_back({.op = op, .dtype = dtype, .operands = std::move(operands)});
   return static_cast<int>(steps.size()) - 1;
 }
@@ -99,11 +99,12 @@ Ints BroadcastStrides(std::span<const int64_t> sizes, size_t rank) {
 
 std::string KeyOf(const Region& region) {
   std::string key;
-  key.reserve(64 * region.steps.size());
+  key.reserve(32 * region.steps.size() + 256);
   const auto add_view = [&](const RegionView& view) { AppendToKey(key, view.buffer, view.strides, view.offset); };
   AppendToKey(key, region.sizes, region.row_rank, region.steps.size(), region.outputs.size());
   for (const RegionStep& step : region.steps) {
-    AppendToKey(key, step.op, step.dtype, step.operands);
+    AppendToKey(key, step.op, step.dtype, static_cast<uint8_t>(step.operands.size()));
+    for (const int operand : step.operands) AppendToKey(key, operand);
     if (step.op == RegionOp::kInput) add_view(step.view);
     if (step.op == RegionOp::kConstant) key.append(step.constant.data<char>(), step.constant.bytes().size());
   }

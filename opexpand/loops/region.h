@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include <boost/container/static_vector.hpp>
+
 #include "opexpand/ir/operation.h"
 #include "opexpand/loops/primitives.h"
 #include "opexpand/loops/sized_kernel.h"
@@ -23,9 +25,12 @@ struct RegionView {
 
 // One value of the program. It has an element for each index of the region, so Expand needs no step.
 struct RegionStep {
+  // Not on the heap, since a region is copied for each new size.
+  using Operands = boost::container::static_vector<int, 3>;
+
   RegionOp op = RegionOp::kInput;
   DType dtype = DType::kUnknown;  // Of the result.
-  std::vector<int> operands;      // Earlier steps.
+  Operands operands;  // Earlier steps.
   RegionView view;                // For kInput.
   Tensor constant;                // For kConstant: one element.
 };
@@ -48,8 +53,8 @@ struct Region {
 
   // Each returns the step that holds the result.
   int AddInput(DType dtype, RegionView view);
-  int AddConstant(Tensor scalar);
-  int AddStep(RegionOp op, DType dtype, std::vector<int> operands);
+  int AddConstant(const Tensor& scalar);
+  int AddStep(RegionOp op, DType dtype, RegionStep::Operands operands);
   // For a call that CanJoinRegion, given a step for each of its first RegionOperandCount inputs. It may add several
   // steps (Max of three) or none (Expand).
   int AddCall(const Call& call, std::span<const int> operands);
@@ -72,6 +77,6 @@ Ints BroadcastStrides(std::span<const int64_t> sizes, size_t rank);
 std::string KeyOf(const Region& region);
 
 // Plans tiles and loops, and keeps no reference to the region. Results are the same bits on any number of threads.
-SizedKernel CompileRegion(const Region& region);
+SizedKernel CompileRegion(Region region);
 
 }  // namespace opexpand::inline internal

@@ -2,6 +2,7 @@
 
 #include <cerrno>
 #include <chrono>
+#include <ctime>
 #include <new>
 
 #include "opexpand/ir/error.h"
@@ -12,6 +13,13 @@ namespace {
 
 // To take the lock may cost a thread 5 ms, so signals are looked for only this often.
 constexpr std::chrono::milliseconds kPatience(100);
+
+// It is asked for at each tile, where the exact time would show in a profile.
+std::chrono::nanoseconds CoarseTime() {
+  timespec time = {};
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+}
 
 void Raise(const char* type, const char* message) {
   PyErr_SetObject(Bridge(type).get(), ToPython(std::string(message)).get());
@@ -51,8 +59,8 @@ Unlocked::~Unlocked() {
 }
 
 Unlocked::Unlocked()
-    : check_([last = std::chrono::steady_clock::now()]() mutable {
-        const auto now = std::chrono::steady_clock::now();
+    : check_([last = CoarseTime()]() mutable {
+        const auto now = CoarseTime();
         if (now - last < kPatience && errno != EINTR) return;
         last = now;
         // On its way out, the thread ends its tasks and removes its temporary files.

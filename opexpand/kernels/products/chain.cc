@@ -35,7 +35,8 @@ std::vector<Ints> InputMoves(const MatMulWork& work, int count) {
   std::vector<Ints> moves(count, Ints(axes + 1));
   moves[work.a.buffer] = Moving(work.a.strides, axes, work.dtype);
   if (!work.weights) moves[work.b.buffer] = Moving(work.b.strides, axes, work.dtype);
-  for (const RegionStep& step : work.epilogue ? work.epilogue->steps : std::vector<RegionStep>()) {
+  if (!work.epilogue) return moves;
+  for (const RegionStep& step : work.epilogue->steps) {
     if (step.op == RegionOp::kInput && !ReadsProduct(step)) {
       moves[step.view.buffer] = Moving(step.view.strides, axes, step.dtype);
     }
@@ -135,7 +136,7 @@ class ChainRunner {
       if (rights_[1]) rights_[1]->Replace(second);
       second.a = {0, DenseStrides(first.sizes)};
       if (first.epilogue) first.epilogue->outputs[0].view.strides = second.a.strides;
-      for (const SizedKernel& kernel : kinds_.emplace_back(std::array{CompileMatMul(first), CompileMatMul(second)})) {
+      for (const SizedKernel& kernel : kinds_.emplace_back(std::array{CompileMatMul(std::move(first)), CompileMatMul(std::move(second))})) {
         kernel_bytes = std::max(kernel_bytes, static_cast<int64_t>(kernel.scratch_bytes));
       }
     }
@@ -201,14 +202,15 @@ class ChainRunner {
 };
 
 // One product after the other, with all of the middle tensor in scratch memory.
-SizedKernel InTurn(const ProductChain& chain) {
-  const SizedKernel first = CompileMatMul(chain.first);
-  const SizedKernel second = CompileMatMul(chain.second);
+SizedKernel InTurn(ProductChain chain) {
+  const int64_t middle_bytes = ByteCount(chain.second.dtype, chain.first.sizes);
+  SizedKernel first = CompileMatMul(std::move(chain.first));
+  SizedKernel second = CompileMatMul(std::move(chain.second));
   ScratchPlan scratch;
   scratch.Reserve(static_cast<int64_t>(std::max(first.scratch_bytes, second.scratch_bytes)));
-  const int64_t middle_at = scratch.Reserve(ByteCount(chain.second.dtype, chain.first.sizes));
+  const int64_t middle_at = scratch.Reserve(middle_bytes);
   const int64_t pointers_at = scratch.Reserve(chain.second_inputs * int64_t{sizeof(void*)});
-  const auto run = [=, first_inputs = chain.first_inputs](const Buffers& buffers) {
+  auto run = [=, first = std::move(first), second = std::move(second), first_inputs = chain.first_inputs](const Buffers& buffers) {
     void* const middle = Advance(buffers.scratch, middle_at);
     first.run({buffers.inputs.first(first_inputs), {&middle, 1}, buffers.scratch});
     const std::span inputs(reinterpret_cast<const void**>(Advance(buffers.scratch, pointers_at)),
@@ -217,7 +219,7 @@ SizedKernel InTurn(const ProductChain& chain) {
     inputs[0] = middle;
     second.run({inputs, buffers.outputs, buffers.scratch});
   };
-  return {run, static_cast<size_t>(scratch.bytes())};
+  return {std::move(run), static_cast<size_t>(scratch.bytes())};
 }
 
 }  // namespace
@@ -226,10 +228,10 @@ bool IsWorthChaining(int64_t rows, int64_t columns, bool has_weights) {
   return rows >= 4 * BlockRows(rows, columns, has_weights) && rows * columns > 2 * kBlockElements;
 }
 
-SizedKernel CompileChain(const ProductChain& chain) {
+SizedKernel CompileChain(ProductChain chain) {
   const int64_t columns = chain.first.sizes.back();
   if (!IsWorthChaining(ElementCount(chain.first.sizes) / columns, columns, chain.first.weights || chain.second.weights))
-    return InTurn(chain);
+    return InTurn(std::move(chain));
   ChainRunner runner(chain);
   const size_t scratch_bytes = runner.scratch_bytes();
   return {std::move(runner), scratch_bytes};

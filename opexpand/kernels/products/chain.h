@@ -17,6 +17,6 @@ struct ProductChain {
 // For a middle tensor of these sizes.
 bool IsWorthChaining(int64_t rows, int64_t columns, bool has_weights);
 // Where that is not worth it, the two run in turn.
-SizedKernel CompileChain(const ProductChain& chain);
+SizedKernel CompileChain(ProductChain chain);
 
 }  // namespace opexpand::inline internal

@@ -28,15 +28,16 @@ struct Problem {
 };
 
 Problem ProblemOf(const Call& call) {
-  const Ints x = call.Input(0).shape.sizes();
-  const Ints w = call.Input(1).shape.sizes();
+  Ints x = call.Input(0).shape.sizes();
+  Ints w = call.Input(1).shape.sizes();
   const int64_t groups = call.op.Int("group");
   if (x.size() < 3 || w.size() != x.size() || groups < 1 || w[0] % groups != 0 || x[1] % groups != 0 ||
       x[1] / groups != w[1] || (call.Has(2) && call.Input(2).shape.sizes() != Ints{w[0]})) {
     ThrowInvalid("the shapes of {} do not fit each other in {} groups", call, groups);
   }
-  const Window window = Window::Of(call.op, Ints(w.begin() + 2, w.end()));
-  return {x, w, call.Output(0).shape.sizes(), window, window.PadsFor(Ints(x.begin() + 2, x.end())), groups};
+  Window window = Window::Of(call.op, Ints(w.begin() + 2, w.end()));
+  Ints pads = window.PadsFor(Ints(x.begin() + 2, x.end()));
+  return {std::move(x), std::move(w), call.Output(0).shape.sizes(), std::move(window), std::move(pads), groups};
 }
 
 ProductFrame FrameOf(const Call& call, bool reads_weights) {
@@ -76,7 +77,7 @@ TiledProduct InLoops(const Problem& problem) {
     }
   };
   return {TileGrid(problem.y, tile_sizes), MatrixTileCost(tile_sizes, kProductsPerByte * problem.filter_size()),
-          [run](const Ints&) { return TileKernel{run}; }};
+          [run](const TileGrid&, const Ints&) { return TileKernel{run}; }};
 }
 
 // For one or two spatial axes.
@@ -151,15 +152,15 @@ void DropIdleTaps(Problem& problem, std::shared_ptr<const Filters>& filters) {
 TiledProduct TileChannelsLast(Problem problem, DType dtype, const Weights* weights, ProductFrame& frame) {
   std::shared_ptr<const Filters> filters = weights != nullptr ? weights->filters : nullptr;
   if (filters && filters->arithmetic() == Arithmetic::kFloats) DropIdleTaps(problem, filters);
-  if (filters && problem.window.rank() <= 2) {
+  if (filters && problem.window.rank() <= Plane::kMostAxes) {
     if (auto special = TilePlane(PlaneOf(problem), problem.groups, ChannelsLast(problem.y), dtype, filters, frame)) {
       return *std::move(special);
     }
   }
   const PackedMatrix* packed = filters ? &filters->packed() : nullptr;
   const Arithmetic arithmetic = packed != nullptr ? packed->arithmetic : Arithmetic::kFloats;
-  const PaddedImage image(dtype, arithmetic, ChannelsLast(problem.x), problem.pads);
-  if (image.staging) frame.stagings.push_back(*image.staging);
+  PaddedImage image(dtype, arithmetic, ChannelsLast(problem.x), problem.pads);
+  if (image.staging) frame.stagings.push_back(*std::move(image.staging));
   MatrixProduct product = WindowsOf(problem, image);
   product.arithmetic = arithmetic;
   const int64_t width = CurrentVectorUnit().panel_columns;
@@ -175,7 +176,7 @@ TiledProduct TileChannelsLast(Problem problem, DType dtype, const Weights* weigh
                  .column_bytes = filter_bytes};
     product.b_group_bytes = problem.filters_per_group() * filter_bytes;
   }
-  return TileMatrixProduct(product);
+  return TileMatrixProduct(std::move(product));
 }
 
 // Its operands and its result lie as ONNX has them.
@@ -194,8 +195,8 @@ SizedKernel PlainConv(const Call& call) {
   frame.stagings.push_back(StageDense(kLeft, dtype, ChannelsLast(problem.x), ChannelsLast(DenseStrides(problem.x))));
   frame.epilogue = StoreProduct(dtype, ChannelsLast(problem.y));
   frame.epilogue->outputs[0].view.strides = ChannelsLast(DenseStrides(problem.y));
-  const TiledProduct product = TileChannelsLast(problem, dtype, nullptr, frame);
-  return RunTiles(product, std::move(frame));
+  TiledProduct product = TileChannelsLast(problem, dtype, nullptr, frame);
+  return RunTiles(std::move(product), std::move(frame));
 }
 
 }  // namespace
@@ -214,15 +215,15 @@ bool CanRunChannelsLast(const Operation& conv, const Ints& weights) {
          static_cast<double>(std::ranges::max(window.dilations)) <= kMostPadding;
 }
 
-SizedKernel CompileConv(const Call& call, const ProductWork& work) {
-  const Problem problem = ProblemOf(call);
+SizedKernel CompileConv(const Call& call, ProductWork work) {
+  Problem problem = ProblemOf(call);
   const DType dtype = call.Input(0).dtype;
   ProductFrame frame = FrameOf(call, !work.weights);
-  frame.epilogue = work.epilogue;
+  frame.epilogue = std::move(work.epilogue);
   if (work.has_parameter) frame.sources[kParameter] = {kParameter};
   if (IsHalf(dtype)) frame.stagings.push_back(StageDense(kLeft, dtype, {ElementCount(problem.x)}, {1}));
-  const TiledProduct product = TileChannelsLast(problem, dtype, work.weights.get(), frame);
-  return RunTiles(product, std::move(frame));
+  TiledProduct product = TileChannelsLast(std::move(problem), dtype, work.weights.get(), frame);
+  return RunTiles(std::move(product), std::move(frame));
 }
 
 void RegisterConvKernels(KernelRegistry& kernels) { kernels.Add("Conv", kFloatTypes, Unprepared(PlainConv)); }

@@ -50,34 +50,42 @@ bool CanRunOnTiles(const Region& region, const TileGrid& grid) {
   return true;
 }
 
-Epilogue::Epilogue(Region region, TileGrid grid) : grid_(std::move(grid)) {
-  const auto rebind = [](RegionView& view, DType dtype, std::vector<Binding>& bindings) {
-    bindings.push_back({view, static_cast<int64_t>(ByteWidth(dtype))});
-    view.buffer = static_cast<int>(bindings.size()) - 1;
+Epilogue::Epilogue(Region region, const TileGrid& grid) {
+  const size_t views = std::ranges::count(region.steps, RegionOp::kInput, &RegionStep::op) + region.outputs.size();
+  buffers_.reserve(views);
+  strides_.reserve(views * region.sizes.size());
+  const auto rebind = [&](RegionView& view, DType dtype) {
+    buffers_.push_back(std::exchange(view.buffer, static_cast<int>(buffers_.size() - input_count_)));
+    for (const int64_t stride : view.strides) strides_.push_back(stride * static_cast<int64_t>(ByteWidth(dtype)));
   };
   for (RegionStep& step : region.steps) {
-    if (ReadsProduct(step) && grid_.count() > 1) step.view.strides = DenseStrides(grid_.tile_sizes());
-    if (step.op == RegionOp::kInput) rebind(step.view, step.dtype, inputs_);
+    if (ReadsProduct(step) && grid.count() > 1) step.view.strides = DenseStrides(grid.tile_sizes());
+    if (step.op == RegionOp::kInput) rebind(step.view, step.dtype);
   }
-  for (RegionOutput& output : region.outputs) rebind(output.view, region.steps[output.step].dtype, outputs_);
-  for (int kind = 0; kind < grid_.kind_count(); ++kind) {
-    region.sizes = grid_.SizesOfKind(kind);
-    kinds_.push_back(CompileRegion(region));
+  input_count_ = buffers_.size();
+  for (RegionOutput& output : region.outputs) rebind(output.view, region.steps[output.step].dtype);
+  kinds_.resize(grid.kind_count());
+  for (int kind = grid.kind_count() - 1; kind > 0; --kind) {
+    region.sizes = grid.SizesOfKind(kind);
+    kinds_[kind] = CompileRegion(region);
   }
+  region.sizes = grid.tile_sizes();
+  kinds_[0] = CompileRegion(std::move(region));
 }
 
-void Epilogue::operator()(const Buffers& buffers, int64_t tile, const void* product, void* scratch) const {
-  const std::span inputs(static_cast<const void**>(scratch), inputs_.size());
-  const std::span outputs(static_cast<void**>(scratch) + inputs_.size(), outputs_.size());
-  const auto offset = [&](const Binding& binding) { return grid_.Offset(tile, binding.view.strides) * binding.width; };
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const int buffer = inputs_[i].view.buffer;
-    inputs[i] = buffer == kProductBuffer ? product : Advance(buffers.inputs[buffer], offset(inputs_[i]));
+void Epilogue::operator()(const Buffers& buffers, const TileGrid& grid, int64_t tile, const void* product,
+                          void* scratch) const {
+  const std::span inputs(static_cast<const void**>(scratch), input_count_);
+  const std::span outputs(static_cast<void**>(scratch) + input_count_, buffers_.size() - input_count_);
+  const size_t rank = grid.sizes().size();
+  const auto offset = [&](size_t view) { return grid.Offset(tile, std::span(strides_).subspan(view * rank, rank)); };
+  for (size_t i = 0; i < input_count_; ++i) {
+    inputs[i] = buffers_[i] == kProductBuffer ? product : Advance(buffers.inputs[buffers_[i]], offset(i));
   }
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    outputs[i] = Advance(buffers.outputs[outputs_[i].view.buffer], offset(outputs_[i]));
+  for (size_t i = input_count_; i < buffers_.size(); ++i) {
+    outputs[i - input_count_] = Advance(buffers.outputs[buffers_[i]], offset(i));
   }
-  kinds_[grid_.KindOf(tile)].run({.inputs = inputs, .outputs = outputs});
+  kinds_[grid.KindOf(tile)].run({.inputs = inputs, .outputs = outputs});
 }
 
 }  // namespace opexpand::inline internal

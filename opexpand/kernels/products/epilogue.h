@@ -19,21 +19,16 @@ bool CanRunOnTiles(const Region& region, const TileGrid& grid);
 // Each view becomes a buffer of its own, so that it can move with the tile.
 class Epilogue {
  public:
-  Epilogue(Region region, TileGrid grid);
+  Epilogue(Region region, const TileGrid& grid);
 
-  int64_t scratch_bytes() const { return (std::ssize(inputs_) + std::ssize(outputs_)) * sizeof(void*); }
-  // `product` is this tile's.
-  void operator()(const Buffers& buffers, int64_t tile, const void* product, void* scratch) const;
+  int64_t scratch_bytes() const { return std::ssize(buffers_) * sizeof(void*); }
+  // The grid is the same again, and `product` is this tile's.
+  void operator()(const Buffers& buffers, const TileGrid& grid, int64_t tile, const void* product, void* scratch) const;
 
  private:
-  struct Binding {
-    RegionView view;
-    int64_t width;
-  };
-
-  TileGrid grid_;
-  std::vector<Binding> inputs_;
-  std::vector<Binding> outputs_;
+  std::vector<int> buffers_;  // Of the inputs, and then of the outputs.
+  size_t input_count_ = 0;
+  Ints strides_;  // Of each of them along each axis, in bytes.
   std::vector<SizedKernel> kinds_;
 };
 

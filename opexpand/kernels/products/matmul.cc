@@ -17,6 +17,7 @@ using namespace products;
 
 Ints Scaled(std::span<const int64_t> strides, int64_t factor) {
   Ints scaled;
+  scaled.reserve(strides.size());
   for (const int64_t stride : strides) scaled.push_back(stride * factor);
   return scaled;
 }
@@ -62,7 +63,7 @@ TiledProduct InLoops(const MatMulWork& work) {
     }
   };
   return {TileGrid(work.sizes, tile), std::min(work.depth, kTaskCost) * tile[last] + 64,
-          [run](const Ints&) { return TileKernel{run}; }};
+          [run](const TileGrid&, const Ints&) { return TileKernel{run}; }};
 }
 
 TiledProduct OfRoundedActivations(const MatMulWork& work, ProductFrame& frame) {
@@ -82,15 +83,15 @@ TiledProduct OfRoundedActivations(const MatMulWork& work, ProductFrame& frame) {
 
   const int64_t width = CurrentVectorUnit().panel_columns;
   // Four codes cost what one float does.
-  const TileGrid grid(work.sizes, MatrixTileSizes(work.sizes, depth / 4, rows, width));
+  Ints tile_sizes = MatrixTileSizes(work.sizes, depth / 4, rows, width);
+  const int64_t cost = MatrixTileCost(tile_sizes, depth / 4);
   const size_t last = work.sizes.size() - 1;
-  Ints row_strides = DenseStrides(std::span(work.sizes).first(last));
-  row_strides.push_back(0);
-  std::vector<Ints> kinds;
-  kinds.reserve(grid.kind_count());
-  for (int kind = 0; kind < grid.kind_count(); ++kind) kinds.push_back(grid.SizesOfKind(kind));
-  const auto compile = [=](const Ints& c_strides) -> TileKernel {
-    return {[=, c_row = c_strides[last - 1]](const Operands& operands, int64_t tile, void* target, void* /*scratch*/) {
+  const auto compile = [=](const TileGrid& grid, const Ints& c_strides) -> TileKernel {
+    Ints row_strides = DenseStrides(std::span(grid.sizes()).first(last));
+    std::vector<Ints> kinds;
+    kinds.reserve(grid.kind_count());
+    for (int kind = 0; kind < grid.kind_count(); ++kind) kinds.push_back(grid.SizesOfKind(kind));
+    return {[=, row_strides = std::move(row_strides), kinds = std::move(kinds), c_row = c_strides[last - 1]](const Operands& operands, int64_t tile, void* target, void* /*scratch*/) {
       const int64_t row = grid.Offset(tile, row_strides);
       const Ints& sizes = kinds[grid.KindOf(tile)];
       Panels b = panels;
@@ -100,7 +101,7 @@ TiledProduct OfRoundedActivations(const MatMulWork& work, ProductFrame& frame) {
                        ElementCount(sizes) / sizes[last], depth, b, sizes[last], static_cast<float*>(target), c_row});
     }};
   };
-  return {grid, MatrixTileCost(grid.tile_sizes(), depth / 4), compile};
+  return {TileGrid(work.sizes, std::move(tile_sizes)), cost, compile};
 }
 
 TiledProduct OfBytes(const MatMulWork& work, ProductFrame& frame) {
@@ -133,7 +134,7 @@ TiledProduct OfWords(const MatMulWork& work, ProductFrame& frame) {
                            .run_words = work.depth};
   if (work.weights) {
     product.b = LayoutOf(work.weights->matrix);
-    return TileMatrixProduct(product);
+    return TileMatrixProduct(std::move(product));
   }
   sizes.push_back(columns);
   Ints b = work.b.strides;
@@ -151,7 +152,7 @@ TiledProduct OfWords(const MatMulWork& work, ProductFrame& frame) {
                .panel_bytes = unit.panel_columns * b.back() * kWordBytes,
                .row_bytes = b[last] * kWordBytes,
                .column_bytes = b.back() * kWordBytes};
-  return TileMatrixProduct(product);
+  return TileMatrixProduct(std::move(product));
 }
 
 TiledProduct Tile(const MatMulWork& work, ProductFrame& frame) {
@@ -192,14 +193,14 @@ MatMulWork DenseMatMul(const Call& call) {
   return work;
 }
 
-SizedKernel CompileMatMul(const MatMulWork& work) {
+SizedKernel CompileMatMul(MatMulWork work) {
   const auto width = static_cast<int64_t>(ByteWidth(work.a_dtype));
-  ProductFrame frame = {.dtype = work.dtype, .epilogue = work.epilogue, .is_serial = work.is_serial};
+  ProductFrame frame = {.dtype = work.dtype, .epilogue = std::move(work.epilogue), .is_serial = work.is_serial};
   frame.sources[kLeft] = {work.a.buffer, work.a.offset * width};
   frame.sources[kRight] = {work.b.buffer, work.b.offset * width};
   if (work.has_parameter) frame.sources[kParameter] = {kParameter};
-  const TiledProduct product = Tile(work, frame);
-  return RunTiles(product, std::move(frame));
+  TiledProduct product = Tile(work, frame);
+  return RunTiles(std::move(product), std::move(frame));
 }
 
 void RegisterMatMulKernels(KernelRegistry& kernels) { kernels.Add("MatMul", kNumericTypes, Unprepared(PlainMatMul)); }

@@ -41,6 +41,7 @@ struct TileKind {
 
 TileKind PlanTile(const MatrixProduct& product, const Ints& sizes, size_t first_row_axis) {
   TileKind kind = {Ints(sizes.begin(), sizes.begin() + first_row_axis), {0}, sizes.back()};
+  kind.rows.reserve(ElementCount(std::span(sizes).subspan(first_row_axis)) / sizes.back());
   for (size_t axis = sizes.size() - 1; axis-- > first_row_axis;) {
     const size_t inner = kind.rows.size();
     for (size_t i = inner; i < inner * sizes[axis]; ++i) {
@@ -58,11 +59,10 @@ class MatrixTiles {
         c_strides_(std::move(c_strides)),
         panel_columns_(CurrentVectorUnit().panel_columns) {
     const size_t first_row_axis = FirstSharedAxis(product_.sizes, product_.b_strides);
+    kinds_.reserve(grid_.kind_count());
     for (int i = 0; i < grid_.kind_count(); ++i) {
       kinds_.push_back(PlanTile(product_, grid_.SizesOfKind(i), first_row_axis));
     }
-    product_.a_strides.push_back(0);
-    product_.b_strides.push_back(0);
   }
 
   void operator()(const Operands& operands, int64_t tile, void* target, void* /*scratch*/) const {
@@ -162,7 +162,7 @@ size_t FirstSharedAxis(const Ints& sizes, const Ints& b_strides) {
   return axis;
 }
 
-TiledProduct TileMatrixProduct(const MatrixProduct& product) {
+TiledProduct TileMatrixProduct(MatrixProduct product) {
   const Ints& sizes = product.sizes;
   const int64_t depth = std::ssize(product.runs) * product.run_words;
   const int64_t shared_rows =
@@ -171,10 +171,14 @@ TiledProduct TileMatrixProduct(const MatrixProduct& product) {
   const int64_t column_multiple = product.groups > 1 ? sizes.back() / product.groups
                                   : shared_rows <= 2 ? 8 * unit.lanes
                                                      : unit.panel_columns;
-  const TileGrid grid(sizes, MatrixTileSizes(sizes, depth, shared_rows, column_multiple));
-  return {grid, MatrixTileCost(grid.tile_sizes(), depth),
-          [=](const Ints& c_strides) { return TileKernel{MatrixTiles(product, grid, c_strides)}; },
-          ElementCount(sizes) / sizes.back() <= kRowsPerRead && depth * sizes.back() <= kCachedWords};
+  TileGrid grid(sizes, MatrixTileSizes(sizes, depth, shared_rows, column_multiple));
+  const int64_t cost = MatrixTileCost(grid.tile_sizes(), depth);
+  const bool may_stay_cached = ElementCount(sizes) / sizes.back() <= kRowsPerRead && depth * sizes.back() <= kCachedWords;
+  return {std::move(grid), cost,
+          [product = std::move(product)](const TileGrid& tiles, const Ints& c_strides) mutable {
+            return TileKernel{MatrixTiles(std::move(product), tiles, c_strides)};
+          },
+          may_stay_cached};
 }
 
 }  // namespace opexpand::products

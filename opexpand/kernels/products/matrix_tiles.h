@@ -32,6 +32,6 @@ int64_t MatrixTileCost(const Ints& tile_sizes, int64_t depth);
 // The first of the axes before the columns along which the right factor stays the same.
 size_t FirstSharedAxis(const Ints& sizes, const Ints& b_strides);
 
-TiledProduct TileMatrixProduct(const MatrixProduct& product);
+TiledProduct TileMatrixProduct(MatrixProduct product);
 
 }  // namespace opexpand::products

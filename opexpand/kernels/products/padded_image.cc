@@ -123,7 +123,7 @@ PaddedImage::PaddedImage(DType dtype, Arithmetic arithmetic, const Ints& sizes, 
       arithmetic == Arithmetic::kFloats || (arithmetic == Arithmetic::kQuads && flip == 0 && channels % 4 == 0);
   const int64_t bytes = ElementCount(stager.padded) * stager.pixel_bytes;
   if (bytes > 0 && (!is_ready || std::ranges::any_of(pads, [](int64_t pad) { return pad != 0; }))) {
-    staging = {kLeft, bytes, stager};
+    staging = {kLeft, bytes, std::move(stager)};
   }
 }
 

@@ -8,7 +8,8 @@ namespace opexpand::products {
 
 // Each pair is for rows, then columns. A Conv of one spatial axis has one row.
 struct Plane {
-  using Pair = std::array<int64_t, 2>;
+  static constexpr int64_t kMostAxes = 2;
+  using Pair = std::array<int64_t, kMostAxes>;
 
   int64_t images;
   int64_t channels;

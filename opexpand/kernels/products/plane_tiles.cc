@@ -24,10 +24,9 @@ TiledProduct Tiled(const Plane& plane, const Ints& sizes, Pair tile_sizes, int64
                    const PlaneKernel& kernel, int64_t scratch_bytes) {
   const size_t last = sizes.size() - 1;
   const bool has_rows = last == 3;
-  const TileGrid grid(
-      sizes, has_rows ? Ints{1, tile_sizes[0], tile_sizes[1], tile_filters} : Ints{1, tile_sizes[1], tile_filters});
-  const auto compile = [=](const Ints& strides) -> TileKernel {
-    const auto run = [=](const Operands& operands, int64_t index, void* target, void* scratch) {
+  auto compile = [=](const TileGrid& grid, const Ints& strides) -> TileKernel {
+    const Pair target_strides = {strides[last - 2], strides[last - 1]};
+    auto run = [=](const Operands& operands, int64_t index, void* target, void* scratch) {
       const Pair origin = {has_rows ? grid.Origin(index, 1) : 0, grid.Origin(index, last - 1)};
       const int64_t first_filter = grid.Origin(index, last);
       kernel({.image = static_cast<const float*>(operands[kLeft]) +
@@ -39,12 +38,13 @@ TiledProduct Tiled(const Plane& plane, const Ints& sizes, Pair tile_sizes, int64
               .first_filter = first_filter,
               .filters = std::min(tile_filters, plane.filters - first_filter),
               .target = static_cast<float*>(target),
-              .target_strides = {strides[last - 2], strides[last - 1]}},
+              .target_strides = target_strides},
              operands[kRight], scratch);
     };
-    return {run, scratch_bytes};
+    return {std::move(run), scratch_bytes};
   };
-  return {grid, ElementCount(grid.tile_sizes()) * (depth / kProductsPerByte + kWordBytes), compile};
+  return {TileGrid(sizes, has_rows ? Ints{1, tile_sizes[0], tile_sizes[1], tile_filters} : Ints{1, tile_sizes[1], tile_filters}),
+  tile_sizes[0] * tile_sizes[1] * tile_filters * (depth / kProductsPerByte + kWordBytes), std::move(compile)};
 }
 
 TiledProduct TileDepthwise(const Plane& plane, const Ints& sizes, const std::shared_ptr<const Filters>& filters) {
@@ -129,7 +129,7 @@ TiledProduct TileWinograd(const Plane& plane, int64_t side, const Ints& sizes,
 
 std::optional<TiledProduct> TilePlane(const Plane& plane, int64_t groups, const Ints& sizes, DType dtype,
                                       const std::shared_ptr<const Filters>& filters, ProductFrame& frame) {
-  if (groups == plane.channels && groups == plane.filters && groups > 1) return TileDepthwise(plane, sizes, filters);
+  if (filters->is_depthwise()) return TileDepthwise(plane, sizes, filters);
   if (groups > 1 || plane.kernel != Pair{3, 3} || plane.strides != Pair{1, 1} || plane.dilations != Pair{1, 1}) {
     return std::nullopt;
   }

@@ -63,7 +63,7 @@ void AddAxesOfVectors(size_t left_rank, List& right, List& result) {
 
 // For dense operands of these sizes.
 MatMulWork DenseMatMul(const Call& call);
-SizedKernel CompileMatMul(const MatMulWork& work);
+SizedKernel CompileMatMul(MatMulWork work);
 
 // Whether a Conv with weights of these sizes can run channels last, which needs its padding in memory.
 bool CanRunChannelsLast(const Operation& conv, const Ints& weights);
@@ -74,6 +74,6 @@ List ChannelsLast(List by_axis) {
   return by_axis;
 }
 // For such a call, in any type but float64. Its input and its result lie as [images, spatial..., channels].
-SizedKernel CompileConv(const Call& call, const ProductWork& work);
+SizedKernel CompileConv(const Call& call, ProductWork work);
 
 }  // namespace opexpand::inline internal

@@ -8,35 +8,48 @@
 namespace opexpand::inline internal {
 
 TileGrid::TileGrid(Ints sizes, Ints tile_sizes) : sizes_(std::move(sizes)), tile_sizes_(std::move(tile_sizes)) {
-  for (int64_t axis = 0; axis < std::ssize(sizes_); ++axis) {
-    counts_.push_back(DivideUp(sizes_[axis], tile_sizes_[axis]));
-    if (sizes_[axis] % tile_sizes_[axis] != 0) clipped_axes_.push_back(axis);
+  for (size_t axis = sizes_.size(); axis-- > 0;) {
+    if (sizes_[axis] == tile_sizes_[axis]) continue;
+    const bool is_clipped = sizes_[axis] % tile_sizes_[axis] != 0;
+    cuts_.push_back({axis, tile_sizes_[axis], DivideUp(sizes_[axis], tile_sizes_[axis]), is_clipped ? kind_count_ : 0});
+    count_ *= cuts_.back().count;
+    if (is_clipped) kind_count_ *= 2;
   }
-  periods_ = DenseStrides(counts_);
 }
 
-int64_t TileGrid::Offset(int64_t tile, const Ints& strides) const {
-  int64_t offset = 0;
-  for (size_t axis = 0; axis < sizes_.size(); ++axis) {
-    if (counts_[axis] > 1) offset += Origin(tile, axis) * strides[axis];
+template <class Visit>
+void TileGrid::ForEachCut(int64_t tile, const Visit& visit) const {
+  for (const Cut& cut : cuts_) {
+    const int64_t outer = tile < cut.count ? 0 : tile / cut.count;
+    visit(cut, tile - outer * cut.count);
+    tile = outer;
   }
+}
+
+int64_t TileGrid::Origin(int64_t tile, size_t axis) const {
+  int64_t origin = 0;
+  ForEachCut(tile, [&](const Cut& cut, int64_t index) { origin += cut.axis == axis ? index * cut.tile_size : 0; });
+  return origin;
+}
+
+int64_t TileGrid::Offset(int64_t tile, std::span<const int64_t> strides) const {
+  int64_t offset = 0;
+  ForEachCut(tile, [&](const Cut& cut, int64_t index) {
+    if (cut.axis < strides.size()) offset += index * cut.tile_size * strides[cut.axis];
+  });
   return offset;
 }
 
 int TileGrid::KindOf(int64_t tile) const {
   int kind = 0;
-  for (size_t bit = 0; bit < clipped_axes_.size(); ++bit) {
-    const int64_t axis = clipped_axes_[bit];
-    if (Origin(tile, axis) + tile_sizes_[axis] > sizes_[axis]) kind |= 1 << bit;
-  }
+  ForEachCut(tile, [&](const Cut& cut, int64_t index) { kind |= index + 1 == cut.count ? cut.kind : 0; });
   return kind;
 }
 
 Ints TileGrid::SizesOfKind(int kind) const {
   Ints sizes = tile_sizes_;
-  for (size_t bit = 0; bit < clipped_axes_.size(); ++bit) {
-    const int64_t axis = clipped_axes_[bit];
-    if (((kind >> bit) & 1) != 0) sizes[axis] = sizes_[axis] % tile_sizes_[axis];
+  for (const Cut& cut : cuts_) {
+    if ((kind & cut.kind) != 0) sizes[cut.axis] = sizes_[cut.axis] % cut.tile_size;
   }
   return sizes;
 }

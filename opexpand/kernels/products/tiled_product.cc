@@ -16,28 +16,31 @@ namespace {
 // or in a whole product in scratch memory for the epilogue to take afterwards.
 class TileRunner {
  public:
-  TileRunner(const TiledProduct& product, ProductFrame frame)
+  TileRunner(TiledProduct product, ProductFrame frame)
       : sources_(frame.sources),
         stagings_(std::move(frame.stagings)),
-        grid_(product.grid),
+        grid_(std::move(product.grid)),
         width_(ByteWidth(ComputeType(frame.dtype))),
         rereads_(product.may_stay_cached) {
     ScratchPlan scratch;
     for (const Staging& staging : stagings_) staged_at_.push_back(scratch.Reserve(staging.bytes));
-    const std::optional<Region>& epilogue = frame.epilogue;
-    on_tiles_ = epilogue && CanRunOnTiles(*epilogue, grid_);
+    workers_ = frame.is_serial ? 1 : WorkersFor(grid_.count(), product.tile_cost);
+    std::optional<Region>& epilogue = frame.epilogue;
+    // One thread is better off with one call, if the whole product stays in its L1 cache.
+    constexpr int64_t kFewElements = 4096;
+    on_tiles_ = epilogue && (workers_ > 1 || ElementCount(grid_.sizes()) > kFewElements) && CanRunOnTiles(*epilogue, grid_);
     const Ints& target_sizes = on_tiles_ ? grid_.tile_sizes() : grid_.sizes();
     target_strides_ = DenseStrides(target_sizes);
-    tile_kernel_ = product.compile(target_strides_);
+    tile_kernel_ = product.compile(grid_, target_strides_);
     ScratchPlan per_worker;
     per_worker.Reserve(tile_kernel_.scratch_bytes);
     if (epilogue) {
-      epilogue_.emplace(*epilogue, on_tiles_ ? grid_ : TileGrid(epilogue->sizes, epilogue->sizes));
+      if (!on_tiles_) whole_.emplace(epilogue->sizes, epilogue->sizes);
+      epilogue_.emplace(*std::move(epilogue), whole_ ? *whole_ : grid_);
       ScratchPlan& plan = on_tiles_ ? per_worker : scratch;
       product_at_ = plan.Reserve(ElementCount(target_sizes) * width_);
       epilogue_at_ = plan.Reserve(epilogue_->scratch_bytes());
     }
-    workers_ = frame.is_serial ? 1 : WorkersFor(grid_.count(), product.tile_cost);
     worker_bytes_ = per_worker.bytes();
     workers_at_ = scratch.Reserve(workers_ * worker_bytes_);
     scratch_bytes_ = scratch.bytes();
@@ -59,15 +62,15 @@ class TileRunner {
       void* own = Advance(buffers.scratch, workers_at_ + worker * worker_bytes_);
       if (on_tiles_) {
         tile_kernel_.run(operands, tile, Advance(own, product_at_), own);
-        (*epilogue_)(buffers, tile, Advance(own, product_at_), Advance(own, epilogue_at_));
+        (*epilogue_)(buffers, grid_, tile, Advance(own, product_at_), Advance(own, epilogue_at_));
       } else {
         void* whole = epilogue_ ? Advance(buffers.scratch, product_at_) : buffers.outputs[0];
         tile_kernel_.run(operands, tile, Advance(whole, grid_.Offset(tile, target_strides_) * width_), own);
       }
     };
     ForEachOnWorkers(count, workers_, LoopBody(compute));
-    if (epilogue_ && !on_tiles_) {
-      (*epilogue_)(buffers, 0, Advance(buffers.scratch, product_at_), Advance(buffers.scratch, epilogue_at_));
+    if (epilogue_ && whole_) {
+      (*epilogue_)(buffers, *whole_, 0, Advance(buffers.scratch, product_at_), Advance(buffers.scratch, epilogue_at_));
     }
   }
 
@@ -95,6 +98,7 @@ class TileRunner {
   Ints target_strides_;
   TileKernel tile_kernel_;
   std::optional<Epilogue> epilogue_;
+  std::optional<TileGrid> whole_;  // Of one tile, for an epilogue that is not on the tiles.
   int workers_;
   int64_t product_at_ = 0;
   int64_t epilogue_at_ = 0;
@@ -114,11 +118,11 @@ Staging StageDense(Slot slot, DType dtype, const Ints& sizes, const Ints& stride
                        : by(StridedCopy(ByteWidth(dtype), sizes, strides, DenseStrides(sizes)));
 }
 
-SizedKernel RunTiles(const TiledProduct& product, ProductFrame frame) {
+SizedKernel RunTiles(TiledProduct product, ProductFrame frame) {
   if (IsHalf(frame.dtype)) {
     frame.epilogue = ReadingFloat32(frame.epilogue.value_or(StoreProduct(frame.dtype, product.grid.sizes())));
   }
-  TileRunner runner(product, std::move(frame));
+  TileRunner runner(std::move(product), std::move(frame));
   const size_t scratch_bytes = runner.scratch_bytes();
   return {std::move(runner), scratch_bytes};
 }

@@ -38,7 +38,7 @@ struct TileKernel {
 struct TiledProduct {
   TileGrid grid;
   int64_t tile_cost;  // In the unit of kTaskCost.
-  std::function<TileKernel(const Ints& target_strides)> compile;
+  std::function<TileKernel(const TileGrid& grid, const Ints& target_strides)> compile;  // It is called once.
   bool may_stay_cached = false;  // Each tile reads weights of its own, and all are about as many as the L2 caches hold.
 };
 
@@ -63,6 +63,6 @@ struct ProductFrame {
 // A dense copy in the compute type.
 Staging StageDense(Slot slot, DType dtype, const Ints& sizes, const Ints& strides);
 
-SizedKernel RunTiles(const TiledProduct& product, ProductFrame frame);
+SizedKernel RunTiles(TiledProduct product, ProductFrame frame);
 
 }  // namespace opexpand::products

@@ -8,6 +8,7 @@
 
 #include "opexpand/ir/fork_safety.h"
 #include "opexpand/kernels/huge_pages.h"
+#include "opexpand/kernels/products/plane.h"
 #include "opexpand/kernels/strided_copy.h"
 #include "opexpand/loops/layout.h"
 #include "opexpand/loops/parallel.h"
@@ -32,16 +33,11 @@ void ForEachPanel(const Tensor& weights, int64_t groups, int64_t width, const Ta
   });
 }
 
-// Their kernel takes one or two spatial axes.
-bool IsDepthwise(const Ints& sizes, int64_t groups) {
-  return groups > 1 && sizes[0] == groups && sizes[1] == 1 && sizes.size() <= 4;
-}
-
-PackedMatrix Pack(const Tensor& weights, int64_t groups) {
+PackedMatrix Pack(const Tensor& weights, int64_t groups, bool is_depthwise) {
   const int64_t filters = weights.sizes()[0];
   const int64_t channels = weights.sizes()[1];
   const int64_t taps = weights.element_count() / filters / channels;
-  if (IsDepthwise(weights.sizes(), groups)) {
+  if (is_depthwise) {
     PackedMatrix packed = {.storage = Tensor::Allocate(DType::kFloat32, {taps, filters})};
     StridedCopy(kWordBytes, {taps, filters}, {1, taps}, {filters, 1})(weights.data(), packed.storage.mutable_data());
     return packed;
@@ -62,7 +58,7 @@ PackedMatrix Pack(const Tensor& weights, int64_t groups) {
 }  // namespace
 
 Filters::Filters(const Tensor& weights, int64_t groups)
-    : sizes_(weights.sizes()), groups_(groups), packed_(Pack(weights, groups)) {
+    : sizes_(weights.sizes()), groups_(groups), is_depthwise_(groups > 1 && sizes_[0] == groups && sizes_[1] == 1 && weights.rank() <= 2 + Plane::kMostAxes), packed_(Pack(weights, groups, is_depthwise_)) {
   for (size_t at = 0; are_whole_numbers_ && at < weights.bytes().size(); at += sizeof(float)) {
     float weight = 0;
     std::memcpy(&weight, &weights.bytes()[at], sizeof(float));
@@ -74,7 +70,7 @@ Tensor Filters::Unpacked() const {
   Tensor weights = AllocateBriefly(DType::kFloat32, sizes_);
   const int64_t channels = sizes_[1];
   const int64_t taps = weights.element_count() / sizes_[0] / channels;
-  if (IsDepthwise(sizes_, groups_)) {
+  if (is_depthwise_) {
     StridedCopy(kWordBytes, {sizes_[0], taps}, {1, sizes_[0]}, {taps, 1})(packed_.storage.data(),
                                                                           weights.mutable_data());
     return weights;

@@ -20,8 +20,9 @@ class Filters {
   Arithmetic arithmetic() const { return packed_.arithmetic; }
   // A model may count on such weights for exact sums.
   bool are_whole_numbers() const { return are_whole_numbers_; }
-  // A matrix for each group, of taps by channels. With one filter for each channel of a plane, a plain row of those for
-  // each tap.
+  // It has one filter for each channel of a plane.
+  bool is_depthwise() const { return is_depthwise_; }
+  // A matrix for each group, of taps by channels. If depthwise, a plain row of channels for each tap.
   const PackedMatrix& packed() const { return packed_; }
   // Of floats: only so many taps along each spatial axis, from the first on. Several threads may call it at once.
   std::shared_ptr<const Filters> Cropped(const Ints& first, const Ints& taps) const;
@@ -32,6 +33,7 @@ class Filters {
 
   Ints sizes_;
   int64_t groups_ = 1;
+  bool is_depthwise_ = false;
   PackedMatrix packed_;
   bool are_whole_numbers_ = true;
   mutable std::mutex mutex_;

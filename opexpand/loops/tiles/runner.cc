@@ -247,8 +247,8 @@ std::shared_ptr<const Program> ProgramFor(const Region& simple, bool specialises
 
 namespace opexpand::inline internal {
 
-SizedKernel CompileRegion(const Region& region) {
-  Region simple = tiles::Simplified(region);
+SizedKernel CompileRegion(Region region) {
+  Region simple = tiles::Simplified(std::move(region));
   if (simple.outputs.empty()) return {.run = [](const Buffers&) {}};
   const int64_t elements = ElementCount(simple.sizes);
   const int64_t outer = simple.sizes[0];

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <cstdlib>
 
+#include <boost/container/small_vector.hpp>
+
 #include "opexpand/loops/layout.h"
 
 namespace opexpand::tiles {
@@ -21,7 +23,7 @@ constexpr int64_t kStreamedTileBytes = 4096;
 // Of the inputs and outputs; const if the region is.
 template <class AnyRegion>
 auto StridesOf(AnyRegion& region) {
-  std::vector<decltype(&region.steps[0].view.strides)> strides;
+  boost::container::small_vector<decltype(&region.steps[0].view.strides), 16> strides;
   for (auto& step : region.steps) {
     if (step.op == RegionOp::kInput) strides.push_back(&step.view.strides);
   }
@@ -101,7 +103,7 @@ Region Simplified(Region region) {
     if (std::ranges::none_of(region.outputs, varies)) region.sizes[axis] = 1;
   }
 
-  const std::vector<Ints*> views = StridesOf(region);
+  const auto views = StridesOf(region);
   int kept = 0;
   region.row_rank = 0;
   for (int axis = 0; axis < rank; ++axis) {
