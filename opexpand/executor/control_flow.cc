@@ -103,6 +103,7 @@ class LoopRun {
         inner_(FrameWithCaptures(body, node, frame)),
         counter_sizes_(ControlInput(body.graph(), 0, DType::kInt64).sizes()) {
     for (size_t i = 2; i < node.inputs.size(); ++i) carried_.push_back(frame[node.inputs[i]]);
+    spares_.resize(carried_.size());
     scans_.resize(body.graph().outputs.size() - 1 - carried_.size());
     inner_[body.graph().inputs[1].value] = ControlInput(body.graph(), 1, DType::kBool);
   }
@@ -113,11 +114,20 @@ class LoopRun {
   void Step(Workspace& workspace) {
     InterruptionCheck::Poll();
     const Graph& graph = body_.graph();
-    // A new tensor each time, since the body may carry it on.
-    Tensor& counter = inner_[graph.inputs[0].value] = Tensor::Allocate(DType::kInt64, counter_sizes_);
+    Tensor& counter = inner_[graph.inputs[0].value];
+    // The body may have carried the last one on.
+    if (counter.storage().use_count() != 1) counter = Tensor::Allocate(DType::kInt64, counter_sizes_);
     *counter.mutable_data<int64_t>() = iteration_;
-    for (size_t i = 0; i < carried_.size(); ++i) inner_[graph.inputs[2 + i].value] = carried_[i];
-    WithContext([&] { return Format("iteration {}", iteration_); }, [&] { body_.Run(inner_, workspace); });
+    destinations_.clear();
+    for (size_t i = 0; i < carried_.size(); ++i) {
+      Tensor& input = inner_[graph.inputs[2 + i].value];
+      std::swap(input, spares_[i]);
+      input = carried_[i];
+      const bool is_ours = spares_[i].storage().use_count() == 1;
+      if (is_ours) destinations_.push_back({graph.outputs[1 + i].value, &spares_[i]});
+    }
+    std::ranges::sort(destinations_, {}, &Destination::value);
+    WithContext([&] { return Format("iteration {}", iteration_); }, [&] { body_.Run(inner_, workspace, destinations_); });
 
     auto output = graph.outputs.begin();
     goes_on_ = OnlyElement(inner_[output++->value], "body's condition") != 0;
@@ -150,6 +160,8 @@ class LoopRun {
   Ints counter_sizes_;
   int64_t iteration_ = 0;
   std::vector<Tensor> carried_;
+  std::vector<Tensor> spares_;  // What the last step read, for this one to write.
+  std::vector<Destination> destinations_;
   std::vector<ScanOutput> scans_;
 };
 

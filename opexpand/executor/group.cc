@@ -84,6 +84,23 @@ Recipe RecipeOf(SymbolicRegion region) {
   return recipe;
 }
 
+// `x` and `y` are the sizes of the input and the result.
+Recipe RecipeOfConv(const SymbolicProduct& product, const Call& example, const Sizes& x, const Sizes& y) {
+  ConvWork fixed = DenseConv(example);
+  static_cast<ProductWork&>(fixed) = product.work;
+  Recipe recipe("windows");
+  recipe.On(product).OnAddress(&example.op).On(x).On(y).On(SizesOf(example.Input(1).shape));
+  recipe.On(static_cast<int64_t>(fixed.x_dtype)).On(fixed.has_bias ? 1 : 0);
+  recipe.make = [fixed, x, y, epilogue = product.epilogue](const Sizing& sizing) {
+    ConvWork work = fixed;
+    work.x = ValuesOf(x, sizing.unknowns());
+    work.y = ValuesOf(y, sizing.unknowns());
+    if (epilogue) work.epilogue = epilogue->At(sizing.unknowns());
+    return CompileConv(std::move(work));
+  };
+  return recipe;
+}
+
 // Whether it is for some sizes. The kernel asks again for those of a run.
 bool MayBeWorthChaining(const Size& rows, const Size& columns, bool has_weights) {
   constexpr int64_t kLarge = 1 << 20;
@@ -226,13 +243,10 @@ Step FusedGroup::Compile(const SymbolicGraph& source, const std::vector<int>& re
     step.recipe = Recipe("matrices").On(product);
     step.recipe.make = [product](const Sizing& sizing) { return CompileMatMul(product.At(sizing.unknowns())); };
   } else {
-    const SymbolicProduct product =
-        WorkOfProduct(source, readers, ChannelsLast(source.SizesOfValue(product_->result)), step);
+    const Sizes y = source.SizesOfValue(product_->result);
     const SlotCall& call = source.calls[product_->node];
-    step.recipe = Recipe("windows").On(product).On(call, *source.program);
-    step.recipe.make = [product, call](const Sizing& sizing) {
-      return CompileConv(sizing.CallOf(call), product.At(sizing.unknowns()));
-    };
+    step.recipe = RecipeOfConv(WorkOfProduct(source, readers, ChannelsLast(y), step), source.example->CallOf(call),
+                               source.SizesOfValue(source.graph.node(product_->node).inputs[0]), y);
   }
   return step;
 }

@@ -73,16 +73,15 @@ class RecentPlans {
     return plans_;
   }
 
-  // Before a plan is made, so that it gets the oldest one's memory while that is in the cache.
-  void MakeRoom() {
-    Pointer oldest;
+  // Null unless it is full.
+  Pointer TakeOldest() {
     const NoFork no_fork;
     const std::scoped_lock lock(mutex_);
-    oldest = TakeOldestIfFull();
+    return TakeOldestIfFull();
   }
 
   Pointer Add(Pointer plan) {
-    Pointer oldest;
+    Pointer oldest;  // It outlives the lock, since a host may own its constants.
     const NoFork no_fork;
     const std::scoped_lock lock(mutex_);
     oldest = TakeOldestIfFull();
@@ -90,7 +89,6 @@ class RecentPlans {
   }
 
  private:
-  // It must outlive the lock, since a host may own its constants.
   Pointer TakeOldestIfFull() {
     if (plans_.size() < kCapacity) return nullptr;
     Pointer oldest = std::move(plans_.back());

@@ -89,8 +89,8 @@ Recipe& Recipe::OnAddress(const void* address) {
   return *this;
 }
 
-bool Recipe::MakesTheSame(const Sizing& a, const Sizing& b) const {
-  return !reads_numbers_ && std::ranges::all_of(unknowns_, [&](int i) { return a.unknowns()[i] == b.unknowns()[i]; });
+bool Recipe::MakesTheSame(const Unknowns& a, const Unknowns& b) const {
+  return !reads_numbers_ && std::ranges::all_of(unknowns_, [&](int i) { return a[i] == b[i]; });
 }
 
 Recipe CopyRecipe(int64_t width, const Sizes& sizes, const Sizes& from, const SymbolicView& to) {

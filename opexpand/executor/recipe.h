@@ -60,7 +60,7 @@ class Recipe {
 
   const std::string& key() const { return key_; }
   const boost::container::flat_set<SlotId>& slots() const { return slots_; }
-  bool MakesTheSame(const Sizing& a, const Sizing& b) const;
+  bool MakesTheSame(const Unknowns& a, const Unknowns& b) const;
 
  private:
   std::string key_;

@@ -1,6 +1,7 @@
 #include "opexpand/executor/schedule.h"
 
 #include <algorithm>
+#include <map>
 #include <unordered_map>
 #include <utility>
 
@@ -25,10 +26,17 @@ constexpr int kNone = -1;
 // The bases after the arena's.
 constexpr int kKeptBase = 1;
 constexpr int kAbsentBase = 2;
-constexpr int kFirstFixedBase = 3;
+
 
 bool IsFixed(const SymbolicGraph& source, ValueId value) {
   return source.graph.value(value).abstract.constant || source.numbers.contains(value) || source.panels.contains(value);
+}
+
+template <class T>
+int IndexOf(const T& item, std::map<T, int>& indices, std::vector<T>& items) {
+  const auto [entry, is_new] = indices.try_emplace(item, items.size());
+  if (is_new) items.push_back(item);
+  return entry->second;
 }
 
 }  // namespace
@@ -105,19 +113,20 @@ void Schedule::PlaceOperands(const ValueIds& results, const std::vector<int>& wa
 
   std::vector<int> block_of(graph.value_count(), kNone);
   std::vector<Lifetime> lifetimes;
+  std::map<Size, int> known_bits;
   for (int i = 0; i < std::ssize(steps_); ++i) {
     const int wave = wave_of_step[i];
     for (const ValueId value : steps_[i].writes) {
       if (value == kNoValue) continue;
-      Size bits = source_.CountOf(value) * BitWidth(graph.value(value).abstract.dtype);
+      const int bits = IndexOf(source_.CountOf(value) * BitWidth(graph.value(value).abstract.dtype), known_bits, bits_);
       if (base_of[value] != kNone) {
         // To append to a cache is little work.
         if (steps_[i].nodes.empty() || !source_.rooms.contains(steps_[i].nodes[0]))
-          result_bits_.emplace_back(i, std::move(bits));
+          results_.push_back({bits, i});
         continue;
       }
       block_of[value] = static_cast<int>(blocks_.size());
-      blocks_.push_back({std::move(bits), i});
+      blocks_.push_back({bits, i});
       lifetimes.push_back({wave, wave});
     }
     for (const Location& read : steps_[i].reads) {
@@ -129,15 +138,15 @@ void Schedule::PlaceOperands(const ValueIds& results, const std::vector<int>& wa
     }
   }
 
+  std::map<SizeSum, int> known_offsets;
+  IndexOf({}, known_offsets, offsets_);
+  fixed_bases_.resize(kAbsentBase);
   const auto place = [&](const Location& location) -> Place {
     const ValueId value = location.value;
-    if (value != kNoValue && base_of[value] == kNone && IsFixed(source_, value)) {
-      base_of[value] = arena_base_ + kFirstFixedBase + static_cast<int>(fixed_values_.size());
-      fixed_values_.push_back(value);
-    }
+    if (value != kNoValue && base_of[value] == kNone && IsFixed(source_, value)) base_of[value] = AddFixedBase(value);
     if (value == kNoValue) return {arena_base_ + kAbsentBase, kNone};
     // No step writes an empty value.
-    return {base_of[value] != kNone ? base_of[value] : arena_base_, block_of[value], location.offset};
+    return {base_of[value] != kNone ? base_of[value] : arena_base_, block_of[value], IndexOf(location.offset, known_offsets, offsets_)};
   };
   for (size_t i = 0; i < steps_.size(); ++i) {
     first_place_.push_back(places_.size());
@@ -147,6 +156,14 @@ void Schedule::PlaceOperands(const ValueIds& results, const std::vector<int>& wa
     lifetimes.push_back({wave_of_step[i], wave_of_step[i]});
   }
   arena_ = ArenaPlanner(lifetimes);
+}
+
+int Schedule::AddFixedBase(ValueId value) {
+  const Tensor& constant = source_.graph.value(value).abstract.constant;
+  const bool is_number = !constant && source_.numbers.contains(value);
+  if (is_number) number_bases_.emplace_back(fixed_bases_.size(), source_.numbers.at(value));
+  fixed_bases_.push_back(const_cast<void*>(constant ? constant.data() : is_number ? nullptr : source_.panels.at(value)));
+  return arena_base_ + static_cast<int>(fixed_bases_.size());
 }
 
 void Schedule::ListWeights() {
@@ -160,45 +177,47 @@ void Schedule::ListWeights() {
   if (list.bytes() > kMostCachedBytes) weights_ = std::make_shared<const ReadingList>(std::move(list));
 }
 
-bool Schedule::MakeKernels(SizedSchedule& sized, const SizedSchedule* earlier) const {
-  sized.kernels.resize(step_of_recipe_.size());
+bool Schedule::RemakeKernels(const Sizing& sizing, SizedKernels& kernels) const {
+  const bool is_first = kernels.by_recipe.empty();
+  kernels.by_recipe.resize(step_of_recipe_.size());
   std::vector<size_t> changed;
   for (size_t i = 0; i < step_of_recipe_.size(); ++i) {
-    if (earlier != nullptr && steps_[step_of_recipe_[i]].recipe.MakesTheSame(sized.sizing, earlier->sizing)) {
-      sized.kernels[i] = earlier->kernels[i];
-    } else {
-      changed.push_back(i);
-    }
+    const Recipe& recipe = steps_[step_of_recipe_[i]].recipe;
+    if (!is_first && recipe.MakesTheSame(sizing.unknowns(), kernels.unknowns)) continue;
+    changed.push_back(i);
+    // Only a slot that is known may be read by several threads.
+    for (const SlotId slot : recipe.slots()) sizing[slot];
   }
+  kernels.unknowns = sizing.unknowns();
   const auto make = [&](int64_t item, int64_t /*worker*/) {
     const Step& step = steps_[step_of_recipe_[changed[item]]];
-    sized.kernels[changed[item]] =
-        WithContext([&] { return DescribeSource(source_.graph, source_.graph.node(step.nodes[0])); },
-                    [&] { return std::make_shared<const SizedKernel>(step.recipe.make(sized.sizing)); });
+    std::shared_ptr<const SizedKernel>& kernel = kernels.by_recipe[changed[item]];
+    kernel.reset();
+    kernel = WithContext([&] { return DescribeSource(source_.graph, source_.graph.node(step.nodes[0])); },
+                         [&] { return std::make_shared<const SizedKernel>(step.recipe.make(sizing)); });
   };
   // A first run, which is where an invalid node shows, goes in order.
-  const int workers = earlier != nullptr ? WorkersFor(std::ssize(changed), kTaskCost / 4) : 1;
-  // Only a slot that is known may be read by several threads.
-  for (const size_t recipe : changed) {
-    for (const SlotId slot : steps_[step_of_recipe_[recipe]].recipe.slots()) sized.sizing[slot];
-  }
+  const int workers = is_first ? 1 : WorkersFor(std::ssize(changed), kTaskCost / 4);
   ForEachOnWorkers(std::ssize(changed), workers, LoopBody(make));
-  return std::ranges::all_of(sized.kernels, [](const auto& kernel) { return static_cast<bool>(kernel->run); });
+  return std::ranges::all_of(changed, [&](size_t i) { return static_cast<bool>(kernels.by_recipe[i]->run); });
 }
 
 void Schedule::PlanMemory(SizedSchedule& sized) const {
   const Unknowns& values = sized.sizing.unknowns();
+  const Ints bits = ValuesOf(bits_, values);
+  Ints offsets(offsets_.size());
+  std::ranges::transform(offsets_, offsets.begin(), [&](const SizeSum& offset) { return offset.At(values); });
   Ints bytes;
   bytes.reserve(blocks_.size() + steps_.size());
   Ints written(steps_.size());
   ScratchPlan kept;
   Ints kept_at(blocks_.size() + steps_.size(), kNone);
   for (const Block& block : blocks_) {
-    const int64_t size = DivideUp(block.bits.At(values), 8);
+    const int64_t size = DivideUp(bits[block.bits], 8);
     if (block.outlives_prologue) kept_at[bytes.size()] = kept.Reserve(size);
     written[block.step] += bytes.emplace_back(size);
   }
-  for (const auto& [step, bits] : result_bits_) written[step] += bits.At(values) / 8;
+  for (const Block& result : results_) written[result.step] += bits[result.bits] / 8;
   const bool keeps = prologue_waves_ > 0 && kept.bytes() <= kMostKeptBytes;
   if (keeps) sized.kept = Tensor::Allocate(DType::kUInt8, {kept.bytes()});
   for (size_t i = 0; i < blocks_.size() && keeps; ++i) {
@@ -206,7 +225,7 @@ void Schedule::PlanMemory(SizedSchedule& sized) const {
   }
   sized.is_task.resize(steps_.size());
   for (size_t i = 0; i < steps_.size(); ++i) {
-    bytes.push_back(static_cast<int64_t>(sized.kernels[recipe_of_step_[i]]->scratch_bytes));
+    bytes.push_back(static_cast<int64_t>(sized.kernels.by_recipe[recipe_of_step_[i]]->scratch_bytes));
     sized.is_task[i] = parallel_ && !steps_[i].ordered && written[i] >= kTaskCost / 2;
   }
 
@@ -216,24 +235,17 @@ void Schedule::PlanMemory(SizedSchedule& sized) const {
   for (const auto& [base, block, offset] : places_) {
     const bool is_kept = keeps && block != kNone && kept_at[block] != kNone;
     const int64_t start = is_kept ? kept_at[block] : block != kNone ? plan.offsets[block] : 0;
-    sized.places.emplace_back(is_kept ? base + kKeptBase : base, start + offset.At(values));
+    sized.places.emplace_back(is_kept ? base + kKeptBase : base, start + offsets[offset]);
   }
-  sized.bases.reserve(kFirstFixedBase + fixed_values_.size());
-  sized.bases = {sized.kept.mutable_data(), nullptr};
-  for (const ValueId value : fixed_values_) {
-    const Tensor& constant = source_.graph.value(value).abstract.constant;
-    const auto number = constant ? source_.numbers.end() : source_.numbers.find(value);
-    sized.bases.push_back(const_cast<void*>(constant ? constant.data()
-                                            : number != source_.numbers.end()
-                                                ? sized.sizing[number->second].constant.data()
-                                                : source_.panels.at(value)));
-  }
+  sized.bases = fixed_bases_;
+  sized.bases[0] = sized.kept.mutable_data();
+  for (const auto& [base, slot] : number_bases_) sized.bases[base] = const_cast<void*>(sized.sizing[slot].constant.data());
 }
 
-std::optional<SizedSchedule> Schedule::Resize(Sizing sizing, const SizedSchedule* earlier, Workspace& workspace) const {
+std::optional<SizedSchedule> Schedule::Resize(Sizing sizing, SizedKernels earlier, Workspace& workspace) const {
   if (weights_) Crew::ReadSoon(weights_, 0);
-  SizedSchedule sized = {std::move(sizing)};
-  if (!MakeKernels(sized, earlier)) return std::nullopt;
+  SizedSchedule sized = {std::move(sizing), std::move(earlier)};
+  if (!RemakeKernels(sized.sizing, sized.kernels)) return std::nullopt;
   PlanMemory(sized);
   if (sized.kept) {
     workspace.bases.assign(arena_base_, nullptr);
@@ -290,7 +302,7 @@ void Schedule::RunWave(std::span<const int> wave, const SizedSchedule& sized, Wo
 void Schedule::RunStep(int index, const SizedSchedule& sized, Workspace& workspace) const {
   const Graph& graph = source_.graph;
   const Step& step = steps_[index];
-  const SizedKernel& kernel = *sized.kernels[recipe_of_step_[index]];
+  const SizedKernel& kernel = *sized.kernels.by_recipe[recipe_of_step_[index]];
   void** reads = &workspace.operands[first_place_[index]];
   void** writes = reads + step.reads.size();
   const auto run = [&] {

@@ -20,10 +20,15 @@ struct Workspace {
   std::vector<Workspace> of_team;  // For loops that run side by side.
 };
 
+struct SizedKernels {
+  Unknowns unknowns;  // That they were made for.
+  std::vector<std::shared_ptr<const SizedKernel>> by_recipe;
+};
+
 // A schedule's kernels and places, for one set of sizes.
 struct SizedSchedule {
   Sizing sizing;
-  std::vector<std::shared_ptr<const SizedKernel>> kernels;  // By recipe.
+  SizedKernels kernels;
   std::vector<std::pair<int, int64_t>> places;              // An index into Workspace::bases, and bytes from there.
   std::vector<void*> bases;                                 // Those after the arena.
   std::vector<bool> is_task;                                // By step.
@@ -36,8 +41,8 @@ class Schedule {
   // With `parallel`, steps that are independent and large enough run at the same time.
   Schedule(SymbolicGraph source, Steps steps, bool parallel);
 
-  // Nullopt if a step does not hold for these sizes. It takes over the kernels of `earlier` that stay the same.
-  std::optional<SizedSchedule> Resize(Sizing sizing, const SizedSchedule* earlier, Workspace& workspace) const;
+  // Nullopt if a step does not hold for these sizes. It keeps those of `earlier` that stay the same, if any.
+  std::optional<SizedSchedule> Resize(Sizing sizing, SizedKernels earlier, Workspace& workspace) const;
   void Run(const SizedSchedule& sized, Workspace& workspace) const;
 
  private:
@@ -49,7 +54,7 @@ class Schedule {
 
   // A value that a step writes.
   struct Block {
-    Size bits;
+    int bits;  // An index into `bits_`.
     int step;
     bool outlives_prologue = false;
   };
@@ -57,15 +62,16 @@ class Schedule {
   struct Place {
     int base;
     int block;  // Negative unless it lies in the arena.
-    SizeSum offset;
+    int offset = 0;  // An index into `offsets_`.
   };
 
   // These give the wave of each step.
   void FormPrologue(const ValueIds& results, std::vector<int>& wave_of_step);
   void FormWaves(std::vector<int>& wave_of_step);
   void PlaceOperands(const ValueIds& results, const std::vector<int>& wave_of_step);
+  int AddFixedBase(ValueId value);
   void ListWeights();
-  bool MakeKernels(SizedSchedule& sized, const SizedSchedule* earlier) const;
+  bool RemakeKernels(const Sizing& sizing, SizedKernels& kernels) const;
   void PlanMemory(SizedSchedule& sized) const;
   void RunWaves(std::span<const Wave> waves, const SizedSchedule& sized, Workspace& workspace) const;
   void RunWave(std::span<const int> wave, const SizedSchedule& sized, Workspace& workspace) const;
@@ -80,12 +86,16 @@ class Schedule {
   std::shared_ptr<const ReadingList> weights_;  // Null if they stay in the caches.
   size_t prologue_waves_ = 0;  // The first ones, whose steps read nothing but constants and sizes.
   std::vector<Block> blocks_;
-  std::vector<std::pair<int, Size>> result_bits_;  // With the steps that write them.
+  std::vector<Block> results_;
+  // Each is here once, as layers repeat them.
+  std::vector<Size> bits_;
+  std::vector<SizeSum> offsets_;
   ArenaPlanner arena_;                             // For the blocks, and then each step's scratch memory.
   int arena_base_ = 0;                             // Those before it are the inputs and outputs.
   std::vector<Place> places_;                      // For each step: its reads, its writes, its scratch memory.
   std::vector<size_t> first_place_;                // By step.
-  ValueIds fixed_values_;                          // Constants, numbers and panels, whose bases come last.
+  std::vector<void*> fixed_bases_;  // Those after the arena, as far as they are the same for all sizes.
+  std::vector<std::pair<size_t, SlotId>> number_bases_;  // The others, which are of numbers.
 };
 
 }  // namespace opexpand::inline internal

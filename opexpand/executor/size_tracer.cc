@@ -226,6 +226,21 @@ bool SizeTracer::AddEquations(const SlotCall& call) {
     return operand[1].is_fixed() && std::ranges::all_of(std::span(call.inputs).subspan(1), is_fixed) &&
            std::ranges::equal(std::span(operand).subspan(2), std::span(result).subspan(2));
   }
+  if (op.Is(kJoins)) {
+    const auto along = static_cast<size_t>(NormalizeAxis(op.Int("axis"), std::ssize(result)));
+    for (const SlotId slot : call.inputs) {
+      const Sizes& part = program_.slots[slot].sizes;
+      for (size_t axis = 0; axis < result.size(); ++axis) {
+        if (axis != along && part[axis] != result[axis]) program_.equations.emplace_back(part[axis], result[axis]);
+      }
+    }
+    return true;
+  }
+  // These have no two sizes that must agree. Indices are checked as they are used.
+  const auto is_scalar = [&](SlotId slot) { return slot == kNoSlot || program_.slots[slot].sizes.empty(); };
+  if (op.Is(kReduces) || op.Is(kSlices) || (op.Is(kGathers) && op.HasAttr("axis")) || std::ranges::all_of(call.inputs, is_scalar)) {
+    return true;
+  }
   return call.inputs.size() == 1 && (op.Is(kElementwise) || op.Is(kPermutesAxes));
 }
 

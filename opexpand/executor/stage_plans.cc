@@ -45,10 +45,14 @@ std::shared_ptr<const SizedStage> StagePlans::Resize(const std::shared_ptr<const
                                                      const Services& services, Workspace& workspace) {
   std::optional<Sizing> sizing = Sizing::Of(stage->sizes, frame, services.context.infer);
   if (!sizing) return nullptr;
-  const auto earlier = sized_.Find([&](const SizedStage& other) { return other.stage == stage; });
-  sized_.MakeRoom();
-  std::optional<SizedSchedule> schedule =
-      stage->schedule->Resize(*std::move(sizing), earlier ? &earlier->schedule : nullptr, workspace);
+  // Those of the plan that makes room are the best to begin with: a new kernel then gets the memory of the old one.
+  auto earlier = sized_.TakeOldest();
+  if (!earlier || earlier->stage != stage) {
+    earlier = sized_.Find([&](const SizedStage& other) { return other.stage == stage; });
+  }
+  SizedKernels kernels = earlier ? earlier->schedule.kernels : SizedKernels();
+  earlier.reset();
+  std::optional<SizedSchedule> schedule = stage->schedule->Resize(*std::move(sizing), std::move(kernels), workspace);
   if (!schedule) return nullptr;
   SizedStage sized = {stage, {}, *std::move(schedule)};
   sized.assumptions.reserve(stage->sizes.inputs.size());
@@ -56,6 +60,7 @@ std::shared_ptr<const SizedStage> StagePlans::Resize(const std::shared_ptr<const
     sized.assumptions.emplace_back(value, frame[value], stage->sizes.slots[slot].is_number);
   for (const auto& [value, slot] : stage->folded_outputs)
     sized.folded_outputs.push_back(sized.schedule.sizing[slot].constant);
+  sized.output_types.reserve(stage->outputs.size());
   for (const auto& [value, slot] : stage->outputs) {
     const SizeSlot& type = stage->sizes.slots[slot];
     sized.output_types.emplace_back(type.abstract.dtype, ValuesOf(type.sizes, sized.schedule.sizing.unknowns()));

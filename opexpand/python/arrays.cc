@@ -40,13 +40,34 @@ DType DTypeOf(const ArrayInterface& array) {
 }
 
 struct ArrayStorage : Storage {
-  explicit ArrayStorage(Object owner) : array(Shared(std::move(owner))) {}
-  std::shared_ptr<const Object> array;
+  explicit ArrayStorage(Object owner) : array(std::move(owner)) {}
+  ArrayStorage(const ArrayStorage&) = delete;
+  ArrayStorage& operator=(const ArrayStorage&) = delete;
+  ~ArrayStorage() override {
+    const Locked lock;
+    array = {};
+  }
+
+  Object array;
 };
+
+// A decoder passes its caches to and fro for each token, so names are looked up once.
+struct Names {
+  Object array_struct = Object(PyUnicode_InternFromString("__array_struct__"));
+  Object ndarray = Bridge("ndarray");
+  Object view_array = Bridge("view_array");
+};
+
+// Not a static's initialiser, whose guard could deadlock with Python's lock.
+const Names& TheNames() {
+  static const Names* names = nullptr;
+  if (names == nullptr) names = new Names;
+  return *names;
+}
 
 // Nullopt unless it is dense, but for room along one axis. An unknown dtype stands for the array's own.
 std::optional<Grown> ViewOf(const Object& object, DType dtype) {
-  const Object capsule = object.Attr("__array_struct__");
+  const Object capsule(PyObject_GetAttr(object.get(), TheNames().array_struct.get()));
   const auto* array = static_cast<const ArrayInterface*>(PyCapsule_GetPointer(capsule.get(), nullptr));
   if (array == nullptr) ThrowPythonError();
   if (dtype == DType::kUnknown) dtype = DTypeOf(*array);
@@ -74,7 +95,7 @@ std::optional<Grown> ViewOf(const Object& object, DType dtype) {
 
 // It keeps the elements alive for as long as NumPy keeps its capsule.
 struct Shown : ArrayInterface {
-  Tensor whole;
+  std::shared_ptr<const Storage> storage;
   Ints own_sizes;
   Ints own_strides;
 };
@@ -83,7 +104,7 @@ struct Shown : ArrayInterface {
 
 Grown Conversion<Grown>::From(const Object& object) {
   if (object.is_none()) return {};
-  if (reinterpret_cast<PyObject*>(Py_TYPE(object.get())) == Bridge("ndarray").get()) {
+  if (reinterpret_cast<PyObject*>(Py_TYPE(object.get())) == TheNames().ndarray.get()) {
     if (std::optional<Grown> view = ViewOf(object, DType::kUnknown)) return *std::move(view);
   }
   const auto [array, dtype] = FromPython<std::pair<Object, int64_t>>(Invoke(Bridge("dense_array"), object));
@@ -94,7 +115,7 @@ Object Conversion<Grown>::To(const Grown& value) {
   const Tensor& whole = value.whole;
   if (!whole) return Object::Borrowed(Py_None);
   if (BitWidth(whole.dtype()) < 8) ThrowUnsupported("NumPy can't hold a tensor of {} as it is stored", whole.dtype());
-  auto shown = std::make_unique<Shown>(ArrayInterface(), whole, value.sizes(), DenseStrides(whole.sizes()));
+  auto shown = std::make_unique<Shown>(ArrayInterface(), whole.storage(), value.sizes(), DenseStrides(whole.sizes()));
   const char kind = KindOf(whole.dtype());
   shown->kind = kind != 0 ? kind : 'V';
   shown->rank = static_cast<int>(whole.rank());
@@ -108,7 +129,7 @@ Object Conversion<Grown>::To(const Grown& value) {
     delete static_cast<Shown*>(static_cast<ArrayInterface*>(PyCapsule_GetPointer(owner, nullptr)));
   }));
   std::ignore = shown.release();
-  return Invoke(Bridge("view_array"), capsule, kind != 0 ? 0 : static_cast<int>(whole.dtype()));
+  return Invoke(TheNames().view_array, capsule, kind != 0 ? 0 : static_cast<int>(whole.dtype()));
 }
 
 Tensor Conversion<Tensor>::From(const Object& object) { return FromPython<Grown>(object).Dense(); }

@@ -97,8 +97,11 @@ struct Conversion<std::pair<A, B>> {
 template <class Key, class T, class Order>
 struct Conversion<std::map<Key, T, Order>> {
   static std::map<Key, T, Order> From(const Object& object) {
-    const auto items = FromPython<std::vector<std::pair<Key, T>>>(Object(PyMapping_Items(object.get())));
-    return {items.begin(), items.end()};
+    std::map<Key, T, Order> map;
+    for (const Object& item : ItemsOf(Object(PyMapping_Items(object.get())))) {
+      map.insert(FromPython<std::pair<Key, T>>(item));
+    }
+    return map;
   }
   static Object To(const std::map<Key, T, Order>& map) {
     return Invoke(Object::Borrowed(reinterpret_cast<PyObject*>(&PyDict_Type)),

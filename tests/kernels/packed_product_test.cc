@@ -167,7 +167,10 @@ void ExpectConv(const Sliding& sliding, const std::vector<Tensor>& inputs,
   Node node = {"Conv", sliding.With("group", sliding.x[1] / inputs[1].sizes()[1]), inputs};
   node.inputs[0] = LyingChannelsLast(inputs[0]);
   const Kernel kernel = Unprepared([&](const Call& call) {
-    return CompileConv(call, {std::make_shared<const Weights>(Weights{.filters = filters}), call.Has(3)});
+    ConvWork work = DenseConv(call);
+    work.weights = std::make_shared<const Weights>(Weights{.filters = filters});
+    work.has_parameter = call.Has(3);
+    return CompileConv(std::move(work));
   });
   const Tensor result = Compute(node, {expected}, 3, kernel)[0];
   EXPECT_EQ(Compare(result, LyingChannelsLast(expected), {.rtol = 0, .atol = tolerance}).mismatch, "")

@@ -292,7 +292,7 @@ class RandomRegion {
     for (const int operand : operands) value.axes |= values_[operand].axes;
     for (int64_t i = 0; i < count_; ++i) value.elements[i] = function(in[0][i], in[1][i], in[2][i]);
     values_.push_back(std::move(value));
-    return region_.AddStep(op, dtype, operands);
+    return region_.AddStep(op, dtype, {operands.begin(), operands.end()});
   }
   int Constant(DType dtype, double number) {
     values_.push_back({Doubles(count_, number)});

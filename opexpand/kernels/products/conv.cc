@@ -15,40 +15,22 @@ namespace {
 
 using namespace products;
 
-struct Problem {
-  Ints x;  // The sizes of the input, the weights and the result, as ONNX orders them.
-  Ints w;
-  Ints y;
-  Window window;
-  Ints pads;
-  int64_t groups;
+struct Problem : ConvWork {
+  explicit Problem(ConvWork work) : ConvWork(std::move(work)), pads(window.PadsFor(Ints(x.begin() + 2, x.end()))) {}
 
   int64_t filters_per_group() const { return w[0] / groups; }
   int64_t filter_size() const { return ElementCount(std::span(w).subspan(1)); }
+
+  Ints pads;
 };
 
-Problem ProblemOf(const Call& call) {
-  Ints x = call.Input(0).shape.sizes();
-  Ints w = call.Input(1).shape.sizes();
-  const int64_t groups = call.op.Int("group");
-  if (x.size() < 3 || w.size() != x.size() || groups < 1 || w[0] % groups != 0 || x[1] % groups != 0 ||
-      x[1] / groups != w[1] || (call.Has(2) && call.Input(2).shape.sizes() != Ints{w[0]})) {
-    ThrowInvalid("the shapes of {} do not fit each other in {} groups", call, groups);
-  }
-  Window window = Window::Of(call.op, Ints(w.begin() + 2, w.end()));
-  Ints pads = window.PadsFor(Ints(x.begin() + 2, x.end()));
-  return {std::move(x), std::move(w), call.Output(0).shape.sizes(), std::move(window), std::move(pads), groups};
-}
-
-ProductFrame FrameOf(const Call& call, bool reads_weights) {
-  const DType dtype = call.Output(0).dtype;
-  ProductFrame frame = {.dtype = dtype};
+ProductFrame FrameOf(const ConvWork& work) {
+  ProductFrame frame = {.dtype = work.dtype};
   frame.sources[kLeft] = {kLeft};
-  if (reads_weights) frame.sources[kRight] = {kRight};
-  if (call.Has(kBias)) frame.sources[kBias] = {kBias};
-  if (call.Has(kBias) && IsHalf(dtype)) {
-    frame.stagings.push_back(StageDense(kBias, dtype, call.Input(kBias).shape.sizes(), {1}));
-  }
+  if (!work.weights) frame.sources[kRight] = {kRight};
+  if (work.has_bias) frame.sources[kBias] = {kBias};
+  if (work.has_parameter) frame.sources[kParameter] = {kParameter};
+  if (work.has_bias && IsHalf(work.dtype)) frame.stagings.push_back(StageDense(kBias, work.dtype, {work.w[0]}, {1}));
   return frame;
 }
 
@@ -149,8 +131,9 @@ void DropIdleTaps(Problem& problem, std::shared_ptr<const Filters>& filters) {
   if (window.kernel != whole) filters = filters->Cropped(first, window.kernel);
 }
 
-TiledProduct TileChannelsLast(Problem problem, DType dtype, const Weights* weights, ProductFrame& frame) {
-  std::shared_ptr<const Filters> filters = weights != nullptr ? weights->filters : nullptr;
+TiledProduct TileChannelsLast(Problem problem, ProductFrame& frame) {
+  const DType dtype = problem.x_dtype;
+  std::shared_ptr<const Filters> filters = problem.weights ? problem.weights->filters : nullptr;
   if (filters && filters->arithmetic() == Arithmetic::kFloats) DropIdleTaps(problem, filters);
   if (filters && problem.window.rank() <= Plane::kMostAxes) {
     if (auto special = TilePlane(PlaneOf(problem), problem.groups, ChannelsLast(problem.y), dtype, filters, frame)) {
@@ -181,10 +164,10 @@ TiledProduct TileChannelsLast(Problem problem, DType dtype, const Weights* weigh
 
 // Its operands and its result lie as ONNX has them.
 SizedKernel PlainConv(const Call& call) {
-  const Problem problem = ProblemOf(call);
+  const Problem problem(DenseConv(call));
   if (ElementCount(problem.y) == 0) return {[](const Buffers&) {}};
   const DType dtype = call.Input(0).dtype;
-  ProductFrame frame = FrameOf(call, true);
+  ProductFrame frame = FrameOf(problem);
   if (dtype == DType::kFloat64) return RunTiles(InLoops<double>(problem), frame);
   if (problem.w[1] == 1 || !CanRunChannelsLast(call.op, problem.w)) {
     for (const auto& [slot, sizes] : {std::pair(kLeft, problem.x), {kRight, problem.w}}) {
@@ -195,7 +178,7 @@ SizedKernel PlainConv(const Call& call) {
   frame.stagings.push_back(StageDense(kLeft, dtype, ChannelsLast(problem.x), ChannelsLast(DenseStrides(problem.x))));
   frame.epilogue = StoreProduct(dtype, ChannelsLast(problem.y));
   frame.epilogue->outputs[0].view.strides = ChannelsLast(DenseStrides(problem.y));
-  TiledProduct product = TileChannelsLast(problem, dtype, nullptr, frame);
+  TiledProduct product = TileChannelsLast(problem, frame);
   return RunTiles(std::move(product), std::move(frame));
 }
 
@@ -215,14 +198,28 @@ bool CanRunChannelsLast(const Operation& conv, const Ints& weights) {
          static_cast<double>(std::ranges::max(window.dilations)) <= kMostPadding;
 }
 
-SizedKernel CompileConv(const Call& call, ProductWork work) {
-  Problem problem = ProblemOf(call);
-  const DType dtype = call.Input(0).dtype;
-  ProductFrame frame = FrameOf(call, !work.weights);
+ConvWork DenseConv(const Call& call) {
+  ConvWork work;
+  const Ints& x = work.x = call.Input(0).shape.sizes();
+  const Ints& w = work.w = call.Input(1).shape.sizes();
+  const int64_t groups = work.groups = call.op.Int("group");
+  if (x.size() < 3 || w.size() != x.size() || groups < 1 || w[0] % groups != 0 || x[1] % groups != 0 ||
+      x[1] / groups != w[1] || (call.Has(kBias) && call.Input(kBias).shape.sizes() != Ints{w[0]})) {
+    ThrowInvalid("the shapes of {} do not fit each other in {} groups", call, groups);
+  }
+  work.x_dtype = call.Input(0).dtype;
+  work.dtype = call.Output(0).dtype;
+  work.y = call.Output(0).shape.sizes();
+  work.window = Window::Of(call.op, Ints(w.begin() + 2, w.end()));
+  work.has_bias = call.Has(kBias);
+  return work;
+}
+
+SizedKernel CompileConv(ConvWork work) {
+  ProductFrame frame = FrameOf(work);
   frame.epilogue = std::move(work.epilogue);
-  if (work.has_parameter) frame.sources[kParameter] = {kParameter};
-  if (IsHalf(dtype)) frame.stagings.push_back(StageDense(kLeft, dtype, {ElementCount(problem.x)}, {1}));
-  TiledProduct product = TileChannelsLast(std::move(problem), dtype, work.weights.get(), frame);
+  if (IsHalf(work.x_dtype)) frame.stagings.push_back(StageDense(kLeft, work.x_dtype, {ElementCount(work.x)}, {1}));
+  TiledProduct product = TileChannelsLast(Problem(std::move(work)), frame);
   return RunTiles(std::move(product), std::move(frame));
 }
 

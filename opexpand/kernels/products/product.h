@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 
+#include "opexpand/infer/window.h"
 #include "opexpand/kernels/kernel.h"
 #include "opexpand/loops/region.h"
 
@@ -46,6 +47,17 @@ struct MatMulWork : ProductWork {
   bool is_serial = false;
 };
 
+struct ConvWork : ProductWork {
+  DType x_dtype = DType::kUnknown;
+  DType dtype = DType::kUnknown;  // Of the result.
+  Ints x;                         // The sizes of the input, the weights and the result, as ONNX orders them.
+  Ints w;
+  Ints y;
+  Window window;
+  int64_t groups = 1;
+  bool has_bias = false;
+};
+
 bool IsProduct(const Operation& op);
 // A MatMul, and not a Conv.
 bool IsMatrixProduct(const Operation& op);
@@ -73,7 +85,9 @@ List ChannelsLast(List by_axis) {
   std::rotate(by_axis.begin() + 1, by_axis.begin() + 2, by_axis.end());
   return by_axis;
 }
-// For such a call, in any type but float64. Its input and its result lie as [images, spatial..., channels].
-SizedKernel CompileConv(const Call& call, ProductWork work);
+// For operands of these sizes.
+ConvWork DenseConv(const Call& call);
+// Where it can, in any type but float64. Its input and its result lie as [images, spatial..., channels].
+SizedKernel CompileConv(ConvWork work);
 
 }  // namespace opexpand::inline internal

@@ -189,7 +189,7 @@ class Scheduler {
     }
     move.dense = Refer(move.gathers ? index : work.operands[0], work.extent).place;
 
-    std::vector<int> axes = tiling().AxesOf(work.extent);
+    Tiling::Axes axes = tiling().AxesOf(work.extent);
     if (axes.empty()) return move;
     move.run_axis = axes.back();
     axes.pop_back();

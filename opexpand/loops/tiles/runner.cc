@@ -69,6 +69,12 @@ void Specialise(Program& program) {
   }
 }
 
+// If the first axis, which may be a part of the row, ends at `outer`.
+int64_t TilesPerRow(const Tiling& tiling, int64_t outer) {
+  if (tiling.first_column_axis > 0 || tiling.tiles_per_row == 1) return tiling.tiles_per_row;
+  return tiling.tiles_per_row / tiling.TilesAlong(0) * DivideUp(outer, tiling.tile[0]);
+}
+
 // One thread's walk over tiles.
 class Walker {
  public:
@@ -89,8 +95,8 @@ class Walker {
 
   // A task is a tile, or all the tiles of a long row.
   void RunTask(int64_t task) {
-    const int64_t tiles = tiling_.tiles_per_row;
-    for (size_t i = 0; tiles > 1 && i < program_.homes.size(); ++i) {
+    const int64_t tiles = TilesPerRow(tiling_, outer_);
+    for (size_t i = 0; tiling_.tiles_per_row > 1 && i < program_.homes.size(); ++i) {
       const Home& home = program_.homes[i];
       if (home.kind == Home::kTotal) std::memcpy(places_[i], &home.bits, sizeof(uint64_t));
     }
@@ -222,7 +228,9 @@ int64_t CostPerElement(const Region& region) {
 
 // One program serves all regions that differ only in their first axis, and that fit the same cache of the processor.
 void ExtendFirstAxis(Region& region) {
-  if (region.row_rank == std::ssize(region.sizes)) return;
+  // Of all reductions, only a maximum is the same however its row is cut.
+  const auto depends_on_order = [](const RegionStep& step) { return IsReduction(step.op) && step.op != RegionOp::kReduceMax; };
+  if (region.row_rank == std::ssize(region.sizes) && (region.row_rank > 1 || std::ranges::any_of(region.steps, depends_on_order))) return;
   const int64_t elements = ElementCount(region.sizes);
   for (const int64_t most : {kWorthSpecialising - 1, int64_t{1} << 13, int64_t{1} << 17, int64_t{1} << 20}) {
     if (elements > most) continue;
@@ -257,7 +265,7 @@ SizedKernel CompileRegion(Region region) {
   const auto program = tiles::ProgramFor(simple, simple.row_rank > 0 || elements >= tiles::kWorthSpecialising);
   const tiles::Tiling& tiling = program->tiling;
   const int64_t tasks =
-      tiling.tile_count() / tiling.TilesAlong(0) * DivideUp(outer, tiling.tile[0]) / tiling.tiles_per_row;
+      tiling.tile_count() / tiling.TilesAlong(0) * DivideUp(outer, tiling.tile[0]) / tiles::TilesPerRow(tiling, outer);
   const int64_t cost = elements / tasks * tiles::CostPerElement(simple);
   return {.run = [program, outer, tasks, cost](const Buffers& buffers) {
     ParallelFor(tasks, cost, [&](int64_t begin, int64_t end) {

@@ -174,8 +174,8 @@ int64_t Tiling::tile_count() const {
   return count;
 }
 
-std::vector<int> Tiling::AxesOf(Extent extent) const {
-  std::vector<int> axes;
+Tiling::Axes Tiling::AxesOf(Extent extent) const {
+  Axes axes;
   for (int axis = 0; axis < rank(); ++axis) {
     if (tile[axis] > 1 && (extent & (axis < first_column_axis ? kRows : kColumns)) != 0) axes.push_back(axis);
   }
@@ -227,7 +227,7 @@ std::optional<int64_t> Tiling::DirectRowStride(const Ints& strides) const {
   const Extent extent = ExtentOf(strides);
   if (extent != kFull) return IsDense(strides, extent) ? std::optional<int64_t>(extent == kRows) : std::nullopt;
   if (!IsDense(strides, kColumns)) return std::nullopt;
-  const std::vector<int> axes = AxesOf(kRows);
+  const Axes axes = AxesOf(kRows);
   for (size_t i = 1; i < axes.size(); ++i) {
     if (strides[axes[i - 1]] != strides[axes[i]] * tile[axes[i]]) return std::nullopt;
   }

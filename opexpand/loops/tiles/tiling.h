@@ -4,6 +4,9 @@
 #include <cstdint>
 #include <optional>
 
+#include <boost/container/static_vector.hpp>
+
+#include "opexpand/ir/limits.h"
 #include "opexpand/loops/region.h"
 
 namespace opexpand::tiles {
@@ -25,6 +28,8 @@ Tensor EmptyReduction(RegionOp op, DType dtype);
 Region Simplified(Region region);
 
 struct Tiling {
+  using Axes = boost::container::static_vector<int, limits::kRank>;
+
   Ints sizes;  // Of the region.
   // Of a whole tile. Only the first axis above 1 and the last can be cut short at the region's edge.
   Ints tile;
@@ -39,7 +44,7 @@ struct Tiling {
   int64_t TilesAlong(int axis) const { return (sizes[axis] + tile[axis] - 1) / tile[axis]; }
   int64_t tile_count() const;
   // The axes along which a value of this extent has more than one element in a tile.
-  std::vector<int> AxesOf(Extent extent) const;
+  Axes AxesOf(Extent extent) const;
   int64_t ElementsOf(Extent extent) const;
 
   Extent ExtentOf(const Ints& strides) const;
