@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "opexpand/analysis/sources.h"
+#include "opexpand/analysis/parameters.h"
 #include "opexpand/executor/control_flow.h"
 #include "opexpand/executor/loop_teams.h"
 #include "opexpand/executor/moved_scales.h"
@@ -106,6 +106,7 @@ Program::Program(Graph lowered, const Services& services, LoadedTensors& loaded,
     return capture < captures_from_shapes.size() && captures_from_shapes[capture] ? kFromSizes : kFromData;
   };
   const GraphFacts<Sources> sources = TraceSources(graph(), {.of_input = of_input});
+  const GraphFacts<char> parameters = TraceParameters(graph(), sources);
   const std::vector<std::vector<NodeId>> readers = Readers(graph());
   for (ValueId value = 0; value < graph().value_count(); ++value) {
     const NodeId producer = graph().value(value).producer;
@@ -114,6 +115,7 @@ Program::Program(Graph lowered, const Services& services, LoadedTensors& loaded,
                                  : readers[value].empty() ? producer
                                                           : readers[value].back());
     prepared_.from_shapes.push_back((sources[value] & ~kFromSizes) == 0);
+    prepared_.is_parameter.push_back(parameters[value] != 0);
     (graph().value(value).abstract.constant ? constants_ : variables_).push_back(value);
     if (producer != kNoNode) by_last_use_.push_back(value);
   }

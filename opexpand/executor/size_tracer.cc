@@ -82,7 +82,7 @@ SlotId SizeTracer::AddInput(ValueId value, const Tensor& tensor, const Shape& de
   return slot;
 }
 
-std::optional<SlotCall> SizeTracer::AddCall(const SlotCall& call, const PreparedKernel& kernel) {
+std::optional<SlotCall> SizeTracer::AddCall(const SlotCall& call, const PreparedKernel& kernel, bool are_parameters) {
   const Operation& op = *call.op;
   const bool has_contents = std::ranges::all_of(
       call.inputs, [&](SlotId slot) { return slot == kNoSlot || program_.slots[slot].has_contents(); });
@@ -93,11 +93,11 @@ std::optional<SlotCall> SizeTracer::AddCall(const SlotCall& call, const Prepared
       if (slot != kNoSlot) slot = AddType(program_.slots[slot].abstract.dtype, program_.slots[slot].sizes);
     }
   }
-  std::vector<SlotCall>& alike = calls_[{&op.signature(), general.inputs, general.outputs}];
+  std::vector<SlotCall>& alike = calls_[{&op.signature(), general.inputs, general.outputs, has_contents && are_parameters}];
   auto known = std::ranges::find_if(
       alike, [&](const SlotCall& other) { return std::ranges::equal(other.op->attributes(), op.attributes()); });
   if (known == alike.end()) {
-    std::optional<SlotIds> outputs = Trace(std::move(general), kernel, has_contents);
+    std::optional<SlotIds> outputs = Trace(std::move(general), kernel, has_contents, are_parameters);
     if (!outputs) return std::nullopt;
     known = alike.insert(alike.end(), {&op, {}, *std::move(outputs)});
   }
@@ -113,7 +113,7 @@ Abstracts SizeTracer::InferFormulas(const Call& call) const {
   }
 }
 
-std::optional<SlotIds> SizeTracer::Trace(SlotCall call, const PreparedKernel& kernel, bool has_contents) {
+std::optional<SlotIds> SizeTracer::Trace(SlotCall call, const PreparedKernel& kernel, bool has_contents, bool are_parameters) {
   const Call example = example_.CallOf(call, false);
   if (!KnowsItsParameters(example)) return std::nullopt;
   const Abstracts actual = infer_.Infer(example);
@@ -141,7 +141,9 @@ std::optional<SlotIds> SizeTracer::Trace(SlotCall call, const PreparedKernel& ke
     call.outputs[i] = AddType(actual[i].dtype, sizes);
   }
   if (is_fixed) return call.outputs;
-  const bool may_fold = kernel && are_small && (has_contents || call.op->Is(kReadsOnlyShape));
+  // A step computes a number for less than a question does.
+  const bool is_needed = are_parameters || std::ranges::none_of(wanted, [&](size_t i) { return IsFloat(actual[i].dtype); });
+  const bool may_fold = kernel && are_small && is_needed && (has_contents || call.op->Is(kReadsOnlyShape));
   if (const auto numbers = may_fold ? FoldInPlan(example, actual, kernel) : std::nullopt) {
     for (const size_t i : wanted) call.outputs[i] = AddNumber(formulas[i], (*numbers)[i], is_exact);
     if (!is_exact) program_.questions.push_back({call, &kernel});

@@ -21,15 +21,16 @@ class SizeTracer {
   // `declared` tells which sizes may change, and which of those are equal.
   SlotId AddInput(ValueId value, const Tensor& tensor, const Shape& declared, bool is_number);
   // Its outputs only tell which are wanted. The result has their slots, and one `op` for all calls that are alike. It
-  // is nullopt if their shapes depend on data. A call without a kernel is never folded.
-  std::optional<SlotCall> AddCall(const SlotCall& call, const PreparedKernel& kernel);
+  // is nullopt if their shapes depend on data. A call without a kernel is never folded, and floats that vary
+  // with sizes only if they `are_parameters`.
+  std::optional<SlotCall> AddCall(const SlotCall& call, const PreparedKernel& kernel, bool are_parameters = false);
   // The room that a cache of this length has.
   Size AddRoom(const Size& length);
 
  private:
   SlotId AddSlot(SizeSlot slot);
   Size AddUnknown(int64_t value);
-  std::optional<SlotIds> Trace(SlotCall call, const PreparedKernel& kernel, bool has_contents);
+  std::optional<SlotIds> Trace(SlotCall call, const PreparedKernel& kernel, bool has_contents, bool are_parameters);
   Abstracts InferFormulas(const Call& call) const;
   // Clears `is_exact` unless the formulas give all of them.
   Sizes SizesFor(const Abstract& formulas, const Ints& actual, const Sizes& of_operand, bool& is_exact);
@@ -49,7 +50,7 @@ class SizeTracer {
   std::map<std::pair<Ints, Ints>, Sizes> of_shapes_;  // With the axes that may change.
   std::map<SizeSum, Size> of_sums_;
   std::map<Size, Size> of_lengths_;
-  std::map<std::tuple<const OpSignature*, SlotIds, SlotIds>, std::vector<SlotCall>> calls_;
+  std::map<std::tuple<const OpSignature*, SlotIds, SlotIds, bool>, std::vector<SlotCall>> calls_;
 };
 
 }  // namespace opexpand::inline internal

@@ -34,8 +34,9 @@ class StagePlanner {
       call.inputs.push_back(input == kNoValue ? kNoSlot : slots_[input]);
     }
     for (const ValueId output : node.outputs) call.outputs.push_back(output == kNoValue ? kNoSlot : 0);
+    const auto is_parameter = [&](ValueId output) { return output != kNoValue && source_.is_parameter[output]; };
     const std::optional<SlotCall> traced =
-        prepared.kernel ? tracer_.AddCall(call, prepared.kernel)
+        prepared.kernel ? tracer_.AddCall(call, prepared.kernel, std::ranges::any_of(original.outputs, is_parameter))
                         : TracePacked(call, source_.graph.value(original.outputs[0]).abstract.dtype);
     if (!traced) {
       stage_.sizes.inputs.resize(input_count);

@@ -28,6 +28,7 @@ struct PreparedGraph {
   std::map<ValueId, PackedFactor> packed;
   std::vector<NodeId> last_use;   // The node count, for an output.
   std::vector<bool> from_shapes;  // Its contents depend on shapes and constants only.
+  std::vector<bool> is_parameter;  // It leads to a size, an index or the like.
 
   std::vector<Growth> growths;
 
