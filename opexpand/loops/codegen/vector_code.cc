@@ -205,6 +205,7 @@ class Translator {
       case L::kSquare: return Emit(kMul, v, v);
       case L::kIntToFloat: return Emit(kIntToFloat, v);
       case L::kFloatToInt: return SaturatedInt(v);
+      case L::kFloatToByte: return Emit(kTruncate, v);
       case L::kAtLeast: return Emit(kMax, Read(step.a), v);
       case L::kAtMost: return Emit(kMin, Read(step.a), v);
       case L::kOnFloats:

@@ -146,6 +146,7 @@ StepCode StepCodeOf(const ChainStep& step) {
     case kOnInts: return IntCode(step);
     case kSquare: return CodeOf<Unary<OPEXPAND_FORMULA(hn::Mul(x, x))>>();
     case kIntToFloat: return CodeOf<Unary<OPEXPAND_FORMULA(hn::ConvertTo(kFloat, AsInts(x)))>>();
+    case kFloatToByte:
     case kFloatToInt:
       return CodeOf<Unary<OPEXPAND_FORMULA(AsFloats(hn::ConvertTo(kInt, hn::IfThenZeroElse(hn::IsNaN(x), x))))>>();
     case kAtLeast: return OPEXPAND_BINARY(AtLeast(x, a));

@@ -24,6 +24,8 @@ struct LaneOp {
     kOnFloats, kOnInts,
     // v = f(v).
     kSquare, kIntToFloat, kFloatToInt,
+    // The lowest byte of kFloatToInt, for v within the range of a byte or NaN. The other bits are open for a NaN.
+    kFloatToByte,
     // v = the larger or the smaller of v and a, which is no NaN.
     kAtLeast, kAtMost,
     // v = v * a + b, and v + a * b.

@@ -231,6 +231,24 @@ class Lowering {
     return CastToPlain(from, to);
   }
 
+  // Floats within the range of the type, or NaN. A quantiser has clipped them already.
+  int Clamped(int lanes, DType type) {
+    const auto low = static_cast<float>(LowestValue(type));
+    const auto high = static_cast<float>(LargestValue(type));
+    bool has_low = false;
+    bool has_high = false;
+    for (const Work* work = &graph_.work[lanes];
+         work->kind == Work::kLanes && (work->op == LaneOp::kAtLeast || work->op == LaneOp::kAtMost);
+         work = &graph_.work[work->operands[0]]) {
+      float bound = 0;
+      std::memcpy(&bound, &graph_.homes[graph_.work[work->operands[1]].home].bits, sizeof(bound));
+      if (bound < low || bound > high) break;
+      (work->op == LaneOp::kAtLeast ? has_low : has_high) = true;
+    }
+    if (!has_low) lanes = AddLanes(LaneOp::kAtLeast, {lanes, Float(low)});
+    return has_high ? lanes : AddLanes(LaneOp::kAtMost, {lanes, Float(high)});
+  }
+
   // To a type that is not a 16-bit float.
   Value CastToPlain(Value& from, DType to) {
     const DType source = ComputeType(from.dtype);
@@ -249,11 +267,10 @@ class Lowering {
                        {AddLanes(IsFloat(source) ? OnFloats(kEqual) : OnInts(kEqual), {lanes, Int(0)}), Int(-1)}));
     }
     if (IsFloat(to)) return InLanes(to, AddLanes(LaneOp::kIntToFloat, {lanes}));
-    if (IsFloat(source)) lanes = AddLanes(LaneOp::kFloatToInt, {lanes});
-    if (to == DType::kInt32) return InLanes(to, lanes);
+    if (to == DType::kInt32) return InLanes(to, IsFloat(source) ? AddLanes(LaneOp::kFloatToInt, {lanes}) : lanes);
     if (IsFloat(source)) {
-      lanes = AddLanes(OnInts(kMax), {lanes, Int(static_cast<int32_t>(LowestValue(to)))});
-      return InLanes(to, AddLanes(OnInts(kMin), {lanes, Int(static_cast<int32_t>(LargestValue(to)))}));
+      lanes = AddLanes(LaneOp::kFloatToByte, {Clamped(lanes, to)});
+      if (to == DType::kUInt8) return InLanes(to, AddLanes(OnInts(kBitwiseAnd), {lanes, Int(0xFF)}));
     }
     Value unwrapped = InLanes(to, lanes);
     return InMemory(to, Stored(unwrapped));
