@@ -50,7 +50,18 @@ bool CanRunOnTiles(const Region& region, const TileGrid& grid) {
   return true;
 }
 
-Epilogue::Epilogue(Region region, const TileGrid& grid) {
+bool CanRunInPlace(const Region& region) {
+  const auto product = std::ranges::find_if(region.steps, ReadsProduct);
+  if (region.outputs.size() != 1 || product == region.steps.end()) return false;
+  const RegionOutput& output = region.outputs[0];
+  for (size_t axis = 0; axis < region.sizes.size(); ++axis) {
+    if (region.sizes[axis] > 1 && output.view.strides[axis] != product->view.strides[axis]) return false;
+  }
+  return output.view.buffer == 0 && output.view.offset == 0 &&
+         ByteWidth(region.steps[output.step].dtype) == ByteWidth(product->dtype);
+}
+
+Epilogue::Epilogue(Region region, const TileGrid& grid, const Ints& product_strides) {
   const size_t views = std::ranges::count(region.steps, RegionOp::kInput, &RegionStep::op) + region.outputs.size();
   buffers_.reserve(views);
   strides_.reserve(views * region.sizes.size());
@@ -59,7 +70,7 @@ Epilogue::Epilogue(Region region, const TileGrid& grid) {
     for (const int64_t stride : view.strides) strides_.push_back(stride * static_cast<int64_t>(ByteWidth(dtype)));
   };
   for (RegionStep& step : region.steps) {
-    if (ReadsProduct(step) && grid.count() > 1) step.view.strides = DenseStrides(grid.tile_sizes());
+    if (ReadsProduct(step) && grid.count() > 1) step.view.strides = product_strides;
     if (step.op == RegionOp::kInput) rebind(step.view, step.dtype);
   }
   input_count_ = buffers_.size();

@@ -15,11 +15,13 @@ Region StoreProduct(DType dtype, const Ints& sizes);
 // The same region, for a product that is held in float32 and not in its 16-bit type.
 Region ReadingFloat32(const Region& narrow);
 bool CanRunOnTiles(const Region& region, const TileGrid& grid);
+// For such a region, whether the product may lie in its output and be overwritten there.
+bool CanRunInPlace(const Region& region);
 
 // Each view becomes a buffer of its own, so that it can move with the tile.
 class Epilogue {
  public:
-  Epilogue(Region region, const TileGrid& grid);
+  Epilogue(Region region, const TileGrid& grid, const Ints& product_strides);
 
   int64_t scratch_bytes() const { return std::ssize(buffers_) * sizeof(void*); }
   // The grid is the same again, and `product` is this tile's.

@@ -12,8 +12,9 @@
 namespace opexpand::products {
 namespace {
 
-// Computes each tile where it belongs: in the output, in a worker's scratch memory for the epilogue to take at once,
-// or in a whole product in scratch memory for the epilogue to take afterwards.
+// Computes each tile where it belongs. The output is best, even before an epilogue, since the wait for its memory then
+// overlaps with the multiplying. Otherwise it is a worker's scratch memory for the epilogue to take at once, or a whole
+// product in scratch memory for the epilogue to take afterwards.
 class TileRunner {
  public:
   TileRunner(TiledProduct product, ProductFrame frame)
@@ -29,16 +30,17 @@ class TileRunner {
     // One thread is better off with one call, if the whole product stays in its L1 cache.
     constexpr int64_t kFewElements = 4096;
     on_tiles_ = epilogue && (workers_ > 1 || ElementCount(grid_.sizes()) > kFewElements) && CanRunOnTiles(*epilogue, grid_);
-    const Ints& target_sizes = on_tiles_ ? grid_.tile_sizes() : grid_.sizes();
+    in_place_ = !epilogue || (on_tiles_ && CanRunInPlace(*epilogue));
+    const Ints& target_sizes = on_tiles_ && !in_place_ ? grid_.tile_sizes() : grid_.sizes();
     target_strides_ = DenseStrides(target_sizes);
     tile_kernel_ = product.compile(grid_, target_strides_);
     ScratchPlan per_worker;
     per_worker.Reserve(tile_kernel_.scratch_bytes);
     if (epilogue) {
       if (!on_tiles_) whole_.emplace(epilogue->sizes, epilogue->sizes);
-      epilogue_.emplace(*std::move(epilogue), whole_ ? *whole_ : grid_);
+      epilogue_.emplace(*std::move(epilogue), whole_ ? *whole_ : grid_, target_strides_);
       ScratchPlan& plan = on_tiles_ ? per_worker : scratch;
-      product_at_ = plan.Reserve(ElementCount(target_sizes) * width_);
+      if (!in_place_) product_at_ = plan.Reserve(ElementCount(target_sizes) * width_);
       epilogue_at_ = plan.Reserve(epilogue_->scratch_bytes());
     }
     worker_bytes_ = per_worker.bytes();
@@ -60,13 +62,11 @@ class TileRunner {
       const int64_t first = item / share * share;
       const int64_t tile = goes_backwards ? first + std::min(first + share, count) - 1 - item : item;
       void* own = Advance(buffers.scratch, workers_at_ + worker * worker_bytes_);
-      if (on_tiles_) {
-        tile_kernel_.run(operands, tile, Advance(own, product_at_), own);
-        (*epilogue_)(buffers, grid_, tile, Advance(own, product_at_), Advance(own, epilogue_at_));
-      } else {
-        void* whole = epilogue_ ? Advance(buffers.scratch, product_at_) : buffers.outputs[0];
-        tile_kernel_.run(operands, tile, Advance(whole, grid_.Offset(tile, target_strides_) * width_), own);
-      }
+      void* const whole = in_place_ ? buffers.outputs[0] : Advance(buffers.scratch, product_at_);
+      void* const target = on_tiles_ && !in_place_ ? Advance(own, product_at_)
+                                                   : Advance(whole, grid_.Offset(tile, target_strides_) * width_);
+      tile_kernel_.run(operands, tile, target, own);
+      if (epilogue_ && on_tiles_) (*epilogue_)(buffers, grid_, tile, target, Advance(own, epilogue_at_));
     };
     ForEachOnWorkers(count, workers_, LoopBody(compute));
     if (epilogue_ && whole_) {
@@ -95,6 +95,7 @@ class TileRunner {
   int64_t width_;
   bool rereads_;
   bool on_tiles_;
+  bool in_place_;  // The tiles go into the first output.
   Ints target_strides_;
   TileKernel tile_kernel_;
   std::optional<Epilogue> epilogue_;
