@@ -26,8 +26,8 @@ using Coding = Panels::Coding;
 // In words: what stays in the L2 cache of the left factor, and in the L1 cache of the right one.
 constexpr int64_t kLeftWords = int64_t{48} * 1024;
 constexpr int64_t kRightWords = kLanes == 16 ? 8192 : 4096;
-// Floats are summed so many at a time, which rounds less than one long sum does.
-constexpr int64_t kFloatTerms = 256;
+// Floats are summed so many at a time, which rounds less than one long sum does. Narrow panels then fit the L1 cache.
+constexpr int64_t kFloatTerms = kLanes == 16 ? 384 : 256;
 constexpr int64_t kRowsAtOnce = 64;
 // A part of codes is rounded up to whole blocks.
 constexpr int64_t kBufferWords =
