@@ -43,7 +43,8 @@ MachineCode::MachineCode(Chain chain, int64_t columns) {
     AppendToKey(key, step.op.kind, step.op.primitive, step.op.mirrored, step.streams);
   for (const ChainReduction& reduction : chain.reductions) AppendToKey(key, reduction.is_sum);
   for (Prefetch& prefetch : chain.prefetches) {
-    if (prefetch.ahead % 256 != 0) prefetch.ahead = RoundUp(prefetch.ahead, 4096);
+    // Short rows would give another distance, and so other code, for each length.
+    if (prefetch.ahead % 256 != 0 || columns < 256) prefetch.ahead = RoundUp(prefetch.ahead, 8192);
     AppendToKey(key, prefetch.ahead);
   }
   std::vector<Operand> moving;

@@ -76,10 +76,18 @@ class Scheduler {
   Program Finish() && { return std::move(program_); }
 
  private:
-  struct Slot {
-    int place = -1;
-    int64_t bytes = 0;      // 0 if it is not to be reused.
+  // Slots are reused by this, and not by their bytes, so that tiles of all sizes have the same places and machine code.
+  struct Room {
+    Extent extent = kOne;
+    size_t width = 0;       // Of an element; 0 if it is not to be reused.
     bool is_block = false;  // It holds one block of a chain, not the tile.
+    auto operator<=>(const Room&) const = default;
+  };
+  static constexpr Room kBlock = {kOne, kBlockBytes, true};
+  static constexpr Room kPartialResult = {kOne, 2 * kCacheLine, false};
+
+  struct Slot : Room {
+    int place = -1;
   };
 
   const Tiling& tiling() const { return program_.tiling; }
@@ -137,19 +145,18 @@ class Scheduler {
     return static_cast<int>(program_.homes.size() + program_.workspace_offsets.size()) - 1;
   }
   // A block's slot never becomes a tile's, since the chain that released it uses it again for its next block.
-  Slot Acquire(int64_t bytes, bool is_block = false) {
-    const auto found = free_.find({bytes, is_block});
-    return {found == free_.end() ? NewPlace(bytes) : free_.extract(found).mapped(), bytes, is_block};
+  Slot Acquire(Room room) {
+    const auto found = free_.find(room);
+    return {room, found == free_.end() ? NewPlace(BytesOf(room)) : free_.extract(found).mapped()};
   }
   void Release(Slot& slot) {
-    if (slot.bytes > 0) free_.emplace(std::pair(std::exchange(slot.bytes, 0), slot.is_block), slot.place);
+    if (slot.width > 0) free_.emplace(Room{slot.extent, std::exchange(slot.width, 0), slot.is_block}, slot.place);
   }
-  int64_t TileBytes(const Work& work) const {
-    return RoundUp(tiling().ElementsOf(work.result_extent()) * work.width, kCacheLine);
-  }
+  int64_t BytesOf(Room room) const { return RoundUp(tiling().ElementsOf(room.extent) * room.width, kCacheLine); }
+  static Room RoomOf(const Work& work) { return {work.result_extent(), work.width}; }
   void Allocate(int index, bool is_block = false) {
     if (work_[index].home >= 0) return;
-    slots_[index] = Acquire(is_block ? kBlockBytes : TileBytes(work_[index]), is_block);
+    slots_[index] = Acquire(is_block ? kBlock : RoomOf(work_[index]));
   }
 
   // A value as an instruction of this extent sees it. One over kRows alone runs along the rows as if they were columns.
@@ -183,7 +190,7 @@ class Scheduler {
     Move move = {.gathers = work.kind == Work::kGather, .strided = work.strided, .offsets = {0}};
     if (move.gathers && work.home < 0 && tiling().RepeatsInNextTile(strides)) {
       move.memo = NewPlace(0);
-      slots_[index].place = NewPlace(TileBytes(work));
+      slots_[index].place = NewPlace(BytesOf(RoomOf(work)));
     } else if (move.gathers) {
       Allocate(index);
     }
@@ -239,7 +246,7 @@ class Scheduler {
     }
 
     Chain chain;
-    std::vector<Slot> borrowed = {Acquire(kBlockBytes, true)};
+    std::vector<Slot> borrowed = {Acquire(kBlock)};
     chain.spare = {.place = borrowed[0].place, .is_block = true};
 
     for (const Draft& draft : drafts) {
@@ -258,7 +265,7 @@ class Scheduler {
       const bool stays_here = result >= 0 && last_reader_[result] <= current_;
       if (result >= 0 && work_[result].reduces) {
         Allocate(result);
-        step.a = {.place = borrowed.emplace_back(Acquire(2 * kCacheLine)).place};
+        step.a = {.place = borrowed.emplace_back(Acquire(kPartialResult)).place};
         chain.reductions.push_back({draft.op != LaneOp::kMaximum, step.a, Refer(result, extent)});
       } else if (Stores(draft.op)) {
         Allocate(result, stays_here);
@@ -307,7 +314,7 @@ class Scheduler {
 
   const std::vector<Work> work_;
   Program program_;
-  std::multimap<std::pair<int64_t, bool>, int> free_;  // Places, by their bytes and whether they hold a block.
+  std::multimap<Room, int> free_;  // Places.
   // For the pass at hand.
   std::vector<Slot> slots_;
   std::vector<int> last_reader_;  // An instruction.

@@ -59,7 +59,9 @@ void Specialise(Program& program) {
   for (std::vector<Instruction>& pass : program.passes) {
     for (auto& [extent, action] : pass) {
       if (const Chain* chain = std::get_if<Chain>(&action)) {
-        if (MachineCode code(*chain, tiling.ElementsOf(extent == kFull ? kColumns : extent)); code) {
+        // What is computed once for each row is too little to be worth code for each count of rows.
+        const bool is_per_row = extent == kRows && tiling.ElementsOf(kColumns) > 1;
+        if (MachineCode code(*chain, is_per_row ? 0 : tiling.ElementsOf(extent == kFull ? kColumns : extent)); code) {
           action = std::move(code);
         }
       } else if (Move* move = std::get_if<Move>(&action); move != nullptr && move->gathers && move->memo < 0) {
