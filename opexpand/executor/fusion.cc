@@ -14,7 +14,9 @@
 namespace opexpand::inline internal {
 namespace {
 
-bool IsEmpty(const Abstract* value) { return value != nullptr && value->shape.element_count().Is(0); }
+bool IsEmpty(const Abstract* value) {
+  return value != nullptr && std::ranges::any_of(value->shape.dims(), [](const Dim& dim) { return dim.Is(0); });
+}
 
 // One pass in graph order. A group stays open to new members until something outside it reads one of its results, and
 // takes its place among the steps at that moment. So no path leaves a group and enters it again.

@@ -112,14 +112,15 @@ bool MayBeWorthChaining(const Size& rows, const Size& columns, bool has_weights)
 
 std::optional<FusedGroup> FusedGroup::Of(Member member) {
   FusedGroup group(member.count);
-  if (!group.Add(std::move(member))) return std::nullopt;
+  if (!group.Add(std::make_shared<const Member>(std::move(member)))) return std::nullopt;
   return group;
 }
 
 FusedGroup::FusedGroup(Product product, const SymbolicGraph& source)
     : space_(source.CountOf(product.result)), product_(std::move(product)) {}
 
-bool FusedGroup::Add(Member member) {
+bool FusedGroup::Add(std::shared_ptr<const Member> joining) {
+  const Member& member = *joining;
   const bool whole = member.count == space_.count();
   if (member.row_length != 0) {
     if (!whole || (row_length_ != 0 && row_length_ != member.row_length)) return false;
@@ -132,7 +133,7 @@ bool FusedGroup::Add(Member member) {
     space_.Cut(repeats);
   }
   for (const View& operand : member.operands) space_.Add(Widened(operand.layout, member.count));
-  members_.push_back(std::move(member));
+  members_.push_back(std::move(joining));
   return space_.exists();
 }
 
@@ -141,11 +142,11 @@ std::optional<FusedGroup> FusedGroup::After(const FusedGroup& producers, const S
   if (product_ && (producers.product_ || producers.space_.count() != space_.count())) return std::nullopt;
   FusedGroup merged = producers;
   if (product_) merged.product_ = product_;
-  for (const Member& member : members_) {
+  for (const auto& member : members_) {
     if (!merged.Add(member)) return std::nullopt;
-    for (const View& operand : member.operands) {
+    for (const View& operand : member->operands) {
       if (producers.Computes(operand.root) &&
-          merged.Widened(operand.layout, member.count) != merged.ResultLayout(source, operand.root)) {
+          merged.Widened(operand.layout, member->count) != merged.ResultLayout(source, operand.root)) {
         return std::nullopt;
       }
     }
@@ -197,17 +198,17 @@ SymbolicRegion FusedGroup::BuildRegion(const SymbolicGraph& source, const std::v
   };
   if (product_) define(product_->result, builder.ReadProduct(*product_));
   // Graph order is depth first within a rule, which keeps a region's values in registers.
-  std::vector<Member> members = members_;
+  auto members = members_;
   std::ranges::sort(members, {}, &Member::node);
-  for (const Member& member : members) {
+  for (const auto& member : members) {
     std::vector<int> operands;
-    for (const View& operand : member.operands) {
+    for (const View& operand : member->operands) {
       const auto inside = computed.find(operand.root);
       operands.push_back(inside != computed.end()
                              ? inside->second
-                             : builder.Read({operand.root, Widened(operand.layout, member.count)}));
+                             : builder.Read({operand.root, Widened(operand.layout, member->count)}));
     }
-    define(member.result, builder.Compute(member.node, operands));
+    define(member->result, builder.Compute(member->node, operands));
   }
   return std::move(builder).Finish();
 }

@@ -61,7 +61,7 @@ class FusedGroup {
   explicit FusedGroup(const Size& count) : space_(count) {}
 
   // False if the member does not fit.
-  bool Add(Member member);
+  bool Add(std::shared_ptr<const Member> joining);
   // A member that visits fewer elements than the group has one for each row, or for each equal part of a row.
   Layout Widened(const Layout& layout, const Size& count) const { return layout.Repeated(space_.count() / count); }
   Layout ResultLayout(const SymbolicGraph& source, ValueId result) const;
@@ -80,7 +80,7 @@ class FusedGroup {
   IndexSpace space_;
   std::optional<Product> product_;
   Size row_length_;  // 0 until a reduction joins.
-  std::vector<Member> members_;
+  std::vector<std::shared_ptr<const Member>> members_;  // A group is copied for each that joins it.
 };
 
 // A step that writes the view's elements to `target`.

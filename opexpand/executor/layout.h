@@ -2,8 +2,9 @@
 #pragma once
 
 #include <optional>
-#include <set>
 #include <vector>
+
+#include <boost/container/flat_set.hpp>
 
 #include "opexpand/executor/size.h"
 
@@ -80,7 +81,7 @@ class IndexSpace {
   int RankOf(const Size& count) const;
 
  private:
-  std::set<Size> cuts_;  // The products of the trailing sizes.
+  boost::container::flat_set<Size> cuts_;  // The products of the trailing sizes.
 };
 
 }  // namespace opexpand::inline internal

@@ -36,7 +36,8 @@ MatMulWork SymbolicProduct::At(const Unknowns& values) const {
 }
 
 Recipe& Recipe::On(const Size& size) {
-  AppendToKey(key_, size.factor(), size.unknowns());
+  AppendToKey(key_, size.factor(), size.unknowns().size());
+  for (const int unknown : size.unknowns()) AppendToKey(key_, unknown);
   unknowns_.insert(size.unknowns().begin(), size.unknowns().end());
   return *this;
 }

@@ -19,7 +19,7 @@ int64_t CheckedProduct(int64_t a, int64_t b) {
 
 }  // namespace
 
-Size::Size(int64_t factor, std::vector<int> unknowns) : factor_(factor), unknowns_(std::move(unknowns)) {
+Size::Size(int64_t factor, Indices unknowns) : factor_(factor), unknowns_(std::move(unknowns)) {
   if (factor_ == 0) unknowns_.clear();
   std::ranges::sort(unknowns_);
 }
@@ -41,7 +41,7 @@ bool Size::Divides(const Size& multiple) const {
 }
 
 Size operator*(const Size& a, const Size& b) {
-  std::vector<int> unknowns = a.unknowns_;
+  Size::Indices unknowns = a.unknowns_;
   unknowns.insert(unknowns.end(), b.unknowns_.begin(), b.unknowns_.end());
   return {CheckedProduct(a.factor_, b.factor_), std::move(unknowns)};
 }
@@ -54,7 +54,8 @@ Size operator/(const Size& a, const Size& b) {
 
 std::strong_ordering operator<=>(const Size& a, const Size& b) {
   if (a.unknowns_.size() != b.unknowns_.size()) return a.unknowns_.size() <=> b.unknowns_.size();
-  return a.factor_ != b.factor_ ? a.factor_ <=> b.factor_ : a.unknowns_ <=> b.unknowns_;
+  if (a.factor_ != b.factor_) return a.factor_ <=> b.factor_;
+  return std::lexicographical_compare_three_way(a.unknowns_.begin(), a.unknowns_.end(), b.unknowns_.begin(), b.unknowns_.end());
 }
 
 Sizes SizesOf(const Shape& shape) {
@@ -73,7 +74,7 @@ Shape ShapeOf(const Sizes& sizes) {
 }
 
 Size ProductOf(std::span<const Size> sizes) {
-  if (std::ranges::count(sizes, Size(0)) > 0) return 0;
+  if (std::ranges::count(sizes, 0, &Size::factor) > 0) return 0;
   Size product = 1;
   for (const Size& size : sizes) product = product * size;
   return product;
@@ -91,7 +92,7 @@ std::optional<SizeSum> SizeSum::Of(const Dim& dim) {
   if (formula == nullptr || formula->denominator() != 1) return std::nullopt;
   SizeSum sum;
   for (const auto& [symbols, factor] : formula->terms()) {
-    std::vector<int> unknowns;
+    Size::Indices unknowns;
     for (const Polynomial::Symbol& symbol : symbols) {
       // A user's inference may make symbols of its own.
       const char* const end = symbol.name.data() + symbol.name.size();
@@ -109,7 +110,7 @@ int64_t SizeSum::At(const Unknowns& values) const {
 }
 
 SizeSum& SizeSum::operator+=(const Size& term) {
-  auto alike = std::ranges::lower_bound(terms_, term.unknowns(), {}, &Size::unknowns);
+  auto alike = std::ranges::lower_bound(terms_, term.unknowns(), std::less(), &Size::unknowns);
   if (alike != terms_.end() && alike->unknowns() == term.unknowns()) {
     *alike = {alike->factor() + term.factor(), term.unknowns()};
   } else {

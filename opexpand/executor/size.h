@@ -6,6 +6,8 @@
 #include <span>
 #include <vector>
 
+#include <boost/container/small_vector.hpp>
+
 #include "opexpand/ir/shape.h"
 
 namespace opexpand::inline internal {
@@ -16,11 +18,13 @@ using Unknowns = Ints;
 // What holds of two sizes holds for all values of the unknowns. Their order agrees with Divides().
 class Size {
  public:
+  using Indices = boost::container::small_vector<int, 4>;
+
   Size(int64_t number = 0) : factor_(number) {}
-  Size(int64_t factor, std::vector<int> unknowns);
+  Size(int64_t factor, Indices unknowns);
 
   int64_t factor() const { return factor_; }
-  const std::vector<int>& unknowns() const { return unknowns_; }
+  const Indices& unknowns() const { return unknowns_; }
   bool is_fixed() const { return unknowns_.empty(); }
   bool is_unknown() const { return factor_ == 1 && unknowns_.size() == 1; }
 
@@ -37,7 +41,7 @@ class Size {
 
  private:
   int64_t factor_;
-  std::vector<int> unknowns_;  // Sorted.
+  Indices unknowns_;  // Sorted.
 };
 
 using Sizes = std::vector<Size>;

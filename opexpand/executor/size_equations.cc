@@ -24,7 +24,7 @@ Size SizeSolution::Simplified(const Size& size) const {
 
 void SizeSolution::Solve(Size a, Size b) {
   if (a == b) return;
-  std::vector<int> shared;
+  Size::Indices shared;
   std::ranges::set_intersection(a.unknowns(), b.unknowns(), std::back_inserter(shared));
   const Size common(std::gcd(a.factor(), b.factor()), std::move(shared));
   a = a / common;
