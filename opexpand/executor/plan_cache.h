@@ -73,29 +73,30 @@ class RecentPlans {
     return plans_;
   }
 
-  // Null unless it is full.
-  Pointer TakeOldest() {
+  // The last used of those that fit, or null. It leaves the list.
+  template <class Fits>
+  Pointer Take(const Fits& fits) {
     const NoFork no_fork;
     const std::scoped_lock lock(mutex_);
-    return TakeOldestIfFull();
+    const auto found = std::ranges::find_if(plans_, [&](const Pointer& plan) { return fits(*plan); });
+    if (found == plans_.end()) return nullptr;
+    Pointer plan = std::move(*found);
+    plans_.erase(found);
+    return plan;
   }
 
   Pointer Add(Pointer plan) {
     Pointer oldest;  // It outlives the lock, since a host may own its constants.
     const NoFork no_fork;
     const std::scoped_lock lock(mutex_);
-    oldest = TakeOldestIfFull();
+    if (plans_.size() == kCapacity) {
+      oldest = std::move(plans_.back());
+      plans_.pop_back();
+    }
     return *plans_.insert(plans_.begin(), std::move(plan));
   }
 
  private:
-  Pointer TakeOldestIfFull() {
-    if (plans_.size() < kCapacity) return nullptr;
-    Pointer oldest = std::move(plans_.back());
-    plans_.pop_back();
-    return oldest;
-  }
-
   std::mutex mutex_;
   std::vector<Pointer> plans_;
 };

@@ -45,12 +45,9 @@ std::shared_ptr<const SizedStage> StagePlans::Resize(const std::shared_ptr<const
                                                      const Services& services, Workspace& workspace) {
   std::optional<Sizing> sizing = Sizing::Of(stage->sizes, frame, services.context.infer);
   if (!sizing) return nullptr;
-  // Those of the plan that makes room are the best to begin with: a new kernel then gets the memory of the old one.
-  auto earlier = sized_.TakeOldest();
-  if (!earlier || earlier->stage != stage) {
-    earlier = sized_.Find([&](const SizedStage& other) { return other.stage == stage; });
-  }
+  auto earlier = sized_.Take([&](const SizedStage& other) { return other.stage == stage; });
   SizedKernels kernels = earlier ? earlier->schedule.kernels : SizedKernels();
+  // A new kernel then gets the memory of the old one.
   earlier.reset();
   std::optional<SizedSchedule> schedule = stage->schedule->Resize(*std::move(sizing), std::move(kernels), workspace);
   if (!schedule) return nullptr;

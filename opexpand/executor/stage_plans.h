@@ -38,7 +38,7 @@ class StagePlans {
                                            const Services& services, Workspace& workspace);
 
   RecentPlans<Stage, 16> stages_;  // They differ in which sizes are 0, 1 or equal.
-  RecentPlans<SizedStage, 2> sized_;
+  RecentPlans<SizedStage, 16> sized_;  // One for each, and more only while several threads run it.
 };
 
 }  // namespace opexpand::inline internal

@@ -1,6 +1,7 @@
 #include "opexpand/loops/region.h"
 
 #include <algorithm>
+#include <cstring>
 #include <optional>
 #include <string_view>
 
@@ -33,13 +34,23 @@ bool Reduces(const Call& call) { return IsReduction(OpNamed(call.op.name()).valu
 
 }  // namespace
 
+RegionStep RegionStep::Constant(const Tensor& scalar) {
+  RegionStep step = {.op = RegionOp::kConstant, .dtype = scalar.dtype()};
+  std::memcpy(&step.bits, scalar.data(), ByteWidth(step.dtype));
+  return step;
+}
+
+double RegionStep::ConstantValue() const {
+  return Tensor(dtype, {}, nullptr, std::as_bytes(std::span(&bits, 1)).first(ByteWidth(dtype))).DoubleAt(0);
+}
+
 int Region::AddInput(DType dtype, RegionView view) {
   steps.push_back({.op = RegionOp::kInput, .dtype = dtype, .view = std::move(view)});
   return static_cast<int>(steps.size()) - 1;
 }
 
 int Region::AddConstant(const Tensor& scalar) {
-  steps.push_back({.op = RegionOp::kConstant, .dtype = scalar.dtype(), .constant = scalar.Reshaped({})});
+  steps.push_back(RegionStep::Constant(scalar));
   return static_cast<int>(steps.size()) - 1;
 }
 
@@ -106,7 +117,7 @@ std::string KeyOf(const Region& region) {
     AppendToKey(key, step.op, step.dtype, static_cast<uint8_t>(step.operands.size()));
     for (const int operand : step.operands) AppendToKey(key, operand);
     if (step.op == RegionOp::kInput) add_view(step.view);
-    if (step.op == RegionOp::kConstant) key.append(step.constant.data<char>(), step.constant.bytes().size());
+    if (step.op == RegionOp::kConstant) AppendToKey(key, step.bits);
   }
   for (const RegionOutput& output : region.outputs) {
     AppendToKey(key, output.step);

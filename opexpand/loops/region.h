@@ -32,7 +32,10 @@ struct RegionStep {
   DType dtype = DType::kUnknown;  // Of the result.
   Operands operands;  // Earlier steps.
   RegionView view;                // For kInput.
-  Tensor constant;                // For kConstant: one element.
+  uint64_t bits = 0;  // For kConstant: the bytes of its element.
+
+  static RegionStep Constant(const Tensor& scalar);
+  double ConstantValue() const;
 };
 
 // The view's stride may be 0 along an axis where the step's value does not vary, as for a reduction's result.

@@ -72,7 +72,7 @@ void RemoveTrivialReductions(Region& region) {
   for (RegionStep& step : region.steps) {
     if (!IsReduction(step.op)) continue;
     if (row == 0) {
-      step = {.op = RegionOp::kConstant, .dtype = step.dtype, .constant = EmptyReduction(step.op, step.dtype)};
+      step = RegionStep::Constant(EmptyReduction(step.op, step.dtype));
     }
     if (row == 1) step.op = RegionOp::kCast;
     reduces = row > 1;

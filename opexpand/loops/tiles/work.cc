@@ -164,14 +164,14 @@ class Lowering {
   }
 
   Value Constant(const RegionStep& step) {
-    Value value = InMemory(step.dtype, AddConstant(step.constant.data(), ByteWidth(step.dtype)));
-    if (IsHalf(step.dtype)) value.lanes = Float(static_cast<float>(step.constant.DoubleAt(0)));
+    Value value = InMemory(step.dtype, AddConstant(&step.bits, ByteWidth(step.dtype)));
+    if (IsHalf(step.dtype)) value.lanes = Float(static_cast<float>(step.ConstantValue()));
     return value;
   }
 
   std::optional<double> ConstantOf(int index) const {
     const RegionStep& step = region_.steps[index];
-    return step.op == RegionOp::kConstant ? std::optional(step.constant.DoubleAt(0)) : std::nullopt;
+    return step.op == RegionOp::kConstant ? std::optional(step.ConstantValue()) : std::nullopt;
   }
 
   // The work behind a float32 step, if it is this op and nothing else uses it.
