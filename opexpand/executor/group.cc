@@ -88,6 +88,7 @@ Recipe RecipeOf(SymbolicRegion region) {
 Recipe RecipeOfConv(const SymbolicProduct& product, const Call& example, const Sizes& x, const Sizes& y) {
   ConvWork fixed = DenseConv(example);
   static_cast<ProductWork&>(fixed) = product.work;
+  fixed.x = fixed.y = {};
   Recipe recipe("windows");
   recipe.On(product).OnAddress(&example.op).On(x).On(y).On(SizesOf(example.Input(1).shape));
   recipe.On(static_cast<int64_t>(fixed.x_dtype)).On(fixed.has_bias ? 1 : 0);

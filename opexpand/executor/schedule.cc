@@ -202,8 +202,8 @@ bool Schedule::RemakeKernels(const Sizing& sizing, SizedKernels& kernels) const 
   return std::ranges::all_of(changed, [&](size_t i) { return static_cast<bool>(kernels.by_recipe[i]->run); });
 }
 
-void Schedule::PlanMemory(SizedSchedule& sized) const {
-  const Unknowns& values = sized.sizing.unknowns();
+void Schedule::PlanMemory(const Sizing& sizing, SizedSchedule& sized) const {
+  const Unknowns& values = sizing.unknowns();
   const Ints bits = ValuesOf(bits_, values);
   Ints offsets(offsets_.size());
   std::ranges::transform(offsets_, offsets.begin(), [&](const SizeSum& offset) { return offset.At(values); });
@@ -239,14 +239,16 @@ void Schedule::PlanMemory(SizedSchedule& sized) const {
   }
   sized.bases = fixed_bases_;
   sized.bases[0] = sized.kept.mutable_data();
-  for (const auto& [base, slot] : number_bases_) sized.bases[base] = const_cast<void*>(sized.sizing[slot].constant.data());
+  for (const auto& [base, slot] : number_bases_) {
+    sized.bases[base] = sized.numbers.emplace_back(sizing[slot].constant).mutable_data();
+  }
 }
 
-std::optional<SizedSchedule> Schedule::Resize(Sizing sizing, SizedKernels earlier, Workspace& workspace) const {
+std::optional<SizedSchedule> Schedule::Resize(const Sizing& sizing, SizedKernels earlier, Workspace& workspace) const {
   if (weights_) Crew::ReadSoon(weights_, 0);
-  SizedSchedule sized = {std::move(sizing), std::move(earlier)};
-  if (!RemakeKernels(sized.sizing, sized.kernels)) return std::nullopt;
-  PlanMemory(sized);
+  SizedSchedule sized = {std::move(earlier)};
+  if (!RemakeKernels(sizing, sized.kernels)) return std::nullopt;
+  PlanMemory(sizing, sized);
   if (sized.kept) {
     workspace.bases.assign(arena_base_, nullptr);
     RunWaves(std::span(waves_).first(prologue_waves_), sized, workspace);
@@ -314,7 +316,7 @@ void Schedule::RunStep(int index, const SizedSchedule& sized, Workspace& workspa
   if (const auto result = std::ranges::find_if(step.writes, [](ValueId value) { return value != kNoValue; });
       result != step.writes.end()) {
     type = {graph.value(*result).abstract.dtype,
-            Shape::OfSizes(ValuesOf(source_.SizesOfValue(*result), sized.sizing.unknowns()))};
+            Shape::OfSizes(ValuesOf(source_.SizesOfValue(*result), sized.kernels.unknowns))};
   }
   workspace.profiler->Time(graph, step.nodes, type, run, step.remark);
 }

@@ -27,10 +27,10 @@ struct SizedKernels {
 
 // A schedule's kernels and places, for one set of sizes.
 struct SizedSchedule {
-  Sizing sizing;
   SizedKernels kernels;
   std::vector<std::pair<int, int64_t>> places;              // An index into Workspace::bases, and bytes from there.
   std::vector<void*> bases;                                 // Those after the arena.
+  std::vector<Tensor> numbers;  // What some of them point to.
   std::vector<bool> is_task;                                // By step.
   int64_t arena_bytes = 0;
   Tensor kept;  // If set, what the prologue gives, which then runs only once.
@@ -42,7 +42,7 @@ class Schedule {
   Schedule(SymbolicGraph source, Steps steps, bool parallel);
 
   // Nullopt if a step does not hold for these sizes. It keeps those of `earlier` that stay the same, if any.
-  std::optional<SizedSchedule> Resize(Sizing sizing, SizedKernels earlier, Workspace& workspace) const;
+  std::optional<SizedSchedule> Resize(const Sizing& sizing, SizedKernels earlier, Workspace& workspace) const;
   void Run(const SizedSchedule& sized, Workspace& workspace) const;
 
  private:
@@ -72,7 +72,7 @@ class Schedule {
   int AddFixedBase(ValueId value);
   void ListWeights();
   bool RemakeKernels(const Sizing& sizing, SizedKernels& kernels) const;
-  void PlanMemory(SizedSchedule& sized) const;
+  void PlanMemory(const Sizing& sizing, SizedSchedule& sized) const;
   void RunWaves(std::span<const Wave> waves, const SizedSchedule& sized, Workspace& workspace) const;
   void RunWave(std::span<const int> wave, const SizedSchedule& sized, Workspace& workspace) const;
   void RunStep(int index, const SizedSchedule& sized, Workspace& workspace) const;

@@ -43,24 +43,24 @@ std::shared_ptr<const SizedStage> StagePlans::For(const PreparedGraph& source, N
 
 std::shared_ptr<const SizedStage> StagePlans::Resize(const std::shared_ptr<const Stage>& stage, const Frame& frame,
                                                      const Services& services, Workspace& workspace) {
-  std::optional<Sizing> sizing = Sizing::Of(stage->sizes, frame, services.context.infer);
+  const std::optional<Sizing> sizing = Sizing::Of(stage->sizes, frame, services.context.infer);
   if (!sizing) return nullptr;
   auto earlier = sized_.Take([&](const SizedStage& other) { return other.stage == stage; });
   SizedKernels kernels = earlier ? earlier->schedule.kernels : SizedKernels();
   // A new kernel then gets the memory of the old one.
   earlier.reset();
-  std::optional<SizedSchedule> schedule = stage->schedule->Resize(*std::move(sizing), std::move(kernels), workspace);
+  std::optional<SizedSchedule> schedule = stage->schedule->Resize(*sizing, std::move(kernels), workspace);
   if (!schedule) return nullptr;
   SizedStage sized = {stage, {}, *std::move(schedule)};
   sized.assumptions.reserve(stage->sizes.inputs.size());
   for (const auto& [value, slot] : stage->sizes.inputs)
     sized.assumptions.emplace_back(value, frame[value], stage->sizes.slots[slot].is_number);
   for (const auto& [value, slot] : stage->folded_outputs)
-    sized.folded_outputs.push_back(sized.schedule.sizing[slot].constant);
+    sized.folded_outputs.push_back((*sizing)[slot].constant);
   sized.output_types.reserve(stage->outputs.size());
   for (const auto& [value, slot] : stage->outputs) {
     const SizeSlot& type = stage->sizes.slots[slot];
-    sized.output_types.emplace_back(type.abstract.dtype, ValuesOf(type.sizes, sized.schedule.sizing.unknowns()));
+    sized.output_types.emplace_back(type.abstract.dtype, ValuesOf(type.sizes, sizing->unknowns()));
   }
   return sized_.Add(std::make_shared<const SizedStage>(std::move(sized)));
 }

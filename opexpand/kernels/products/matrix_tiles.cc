@@ -39,16 +39,20 @@ struct TileKind {
   int64_t columns;
 };
 
-TileKind PlanTile(const MatrixProduct& product, const Ints& sizes, size_t first_row_axis) {
-  TileKind kind = {Ints(sizes.begin(), sizes.begin() + first_row_axis), {0}, sizes.back()};
-  kind.rows.reserve(ElementCount(std::span(sizes).subspan(first_row_axis)) / sizes.back());
-  for (size_t axis = sizes.size() - 1; axis-- > first_row_axis;) {
-    const size_t inner = kind.rows.size();
-    for (size_t i = inner; i < inner * sizes[axis]; ++i) {
-      kind.rows.push_back(kind.rows[i - inner] + product.a_strides[axis]);
+// Where each row begins.
+Ints RowOffsets(std::span<const int64_t> sizes, std::span<const int64_t> strides) {
+  Ints rows(ElementCount(sizes));
+  for (int64_t axis = std::ssize(sizes) - 1, inner = 1; axis >= 0; inner *= sizes[axis--]) {
+    // Each pass doubles what is known, so that its sums don't wait for each other.
+    for (int64_t known = 1; known < sizes[axis]; known *= 2) {
+      const int64_t count = std::min(known, sizes[axis] - known) * inner;
+      const int64_t step = known * strides[axis];
+      int64_t* const later = rows.data() + known * inner;
+#pragma omp simd
+      for (int64_t i = 0; i < count; ++i) later[i] = rows[i] + step;
     }
   }
-  return kind;
+  return rows;
 }
 
 class MatrixTiles {
@@ -61,7 +65,12 @@ class MatrixTiles {
     const size_t first_row_axis = FirstSharedAxis(product_.sizes, product_.b_strides);
     kinds_.reserve(grid_.kind_count());
     for (int i = 0; i < grid_.kind_count(); ++i) {
-      kinds_.push_back(PlanTile(product_, grid_.SizesOfKind(i), first_row_axis));
+      Ints sizes = grid_.SizesOfKind(i);
+      const int64_t columns = sizes.back();
+      Ints rows = RowOffsets(std::span(sizes).first(sizes.size() - 1).subspan(first_row_axis),
+                             std::span(product_.a_strides).subspan(first_row_axis));
+      sizes.resize(first_row_axis);
+      kinds_.push_back({std::move(sizes), std::move(rows), columns});
     }
   }
 
