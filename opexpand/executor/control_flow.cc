@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 #include <limits>
+#include <utility>
 
 #include "opexpand/ir/error.h"
 #include "opexpand/ir/interruption.h"
@@ -44,28 +45,36 @@ class ScanOutput {
       sizes_ = item.sizes();
       if (ByteWidth(dtype_) == 0) ThrowUnsupported("can't collect a scan output of {}", dtype_);
       constexpr int64_t kMostReserved = int64_t{1} << 24;
-      bytes_.reserve(std::min(std::min(expected, kMostReserved) * std::min(std::ssize(item.bytes()), kMostReserved),
-                              kMostReserved));
+      Reserve(std::min(std::min(expected, kMostReserved) * std::min(std::ssize(item.bytes()), kMostReserved),
+                       kMostReserved));
     } else if (item.sizes() != sizes_) {
       ThrowInvalid("a scan output has shape [{}] in iteration 0, but [{}] in iteration {}", Join(sizes_, ","),
                    Join(item.sizes(), ","), count_);
     }
-    bytes_.insert(bytes_.end(), item.bytes().begin(), item.bytes().end());
+    const int64_t end = filled_ + std::ssize(item.bytes());
+    if (end > std::ssize(room_.bytes())) Reserve(std::max(end, 2 * filled_));
+    std::ranges::copy(item.bytes(), room_.mutable_data<std::byte>() + std::exchange(filled_, end));
     ++count_;
   }
 
   Tensor Stacked() && {
     sizes_.insert(sizes_.begin(), count_);
-    Tensor result = Tensor::Allocate(dtype_, std::move(sizes_));
-    std::ranges::copy(bytes_, result.mutable_data<std::byte>());
-    return result;
+    if (std::ssize(room_.bytes()) > 2 * filled_) Reserve(filled_);
+    return {dtype_, std::move(sizes_), room_.storage(), room_.bytes().first(filled_)};
   }
 
  private:
+  void Reserve(int64_t bytes) {
+    Tensor room = Tensor::Allocate(DType::kUInt8, {bytes});
+    std::ranges::copy(room_.bytes().first(filled_), room.mutable_data<std::byte>());
+    room_ = std::move(room);
+  }
+
   DType dtype_ = DType::kUnknown;
   Ints sizes_;
   int64_t count_ = 0;
-  std::vector<std::byte> bytes_;
+  Tensor room_;
+  int64_t filled_ = 0;  // Of its bytes.
 };
 
 // Appends the scan outputs of a loop that never ran. Their other sizes are those that inference finds, or else 0.
