@@ -136,7 +136,8 @@ class LoopRun {
       if (is_ours) destinations_.push_back({graph.outputs[1 + i].value, &spares_[i]});
     }
     std::ranges::sort(destinations_, {}, &Destination::value);
-    WithContext([&] { return Format("iteration {}", iteration_); }, [&] { body_.Run(inner_, workspace, destinations_); });
+    WithContext([&] { return Format("iteration {}", iteration_); },
+                [&] { body_.Run(inner_, workspace, destinations_); });
 
     auto output = graph.outputs.begin();
     goes_on_ = OnlyElement(inner_[output++->value], "body's condition") != 0;

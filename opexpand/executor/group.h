@@ -79,7 +79,7 @@ class FusedGroup {
 
   IndexSpace space_;
   std::optional<Product> product_;
-  Size row_length_;  // 0 until a reduction joins.
+  Size row_length_;                                     // 0 until a reduction joins.
   std::vector<std::shared_ptr<const Member>> members_;  // A group is copied for each that joins it.
 };
 

@@ -27,7 +27,6 @@ constexpr int kNone = -1;
 constexpr int kKeptBase = 1;
 constexpr int kAbsentBase = 2;
 
-
 bool IsFixed(const SymbolicGraph& source, ValueId value) {
   return source.graph.value(value).abstract.constant || source.numbers.contains(value) || source.panels.contains(value);
 }
@@ -121,8 +120,7 @@ void Schedule::PlaceOperands(const ValueIds& results, const std::vector<int>& wa
       const int bits = IndexOf(source_.CountOf(value) * BitWidth(graph.value(value).abstract.dtype), known_bits, bits_);
       if (base_of[value] != kNone) {
         // To append to a cache is little work.
-        if (steps_[i].nodes.empty() || !source_.rooms.contains(steps_[i].nodes[0]))
-          results_.push_back({bits, i});
+        if (steps_[i].nodes.empty() || !source_.rooms.contains(steps_[i].nodes[0])) results_.push_back({bits, i});
         continue;
       }
       block_of[value] = static_cast<int>(blocks_.size());
@@ -146,7 +144,8 @@ void Schedule::PlaceOperands(const ValueIds& results, const std::vector<int>& wa
     if (value != kNoValue && base_of[value] == kNone && IsFixed(source_, value)) base_of[value] = AddFixedBase(value);
     if (value == kNoValue) return {arena_base_ + kAbsentBase, kNone};
     // No step writes an empty value.
-    return {base_of[value] != kNone ? base_of[value] : arena_base_, block_of[value], IndexOf(location.offset, known_offsets, offsets_)};
+    return {base_of[value] != kNone ? base_of[value] : arena_base_, block_of[value],
+            IndexOf(location.offset, known_offsets, offsets_)};
   };
   for (size_t i = 0; i < steps_.size(); ++i) {
     first_place_.push_back(places_.size());
@@ -162,7 +161,9 @@ int Schedule::AddFixedBase(ValueId value) {
   const Tensor& constant = source_.graph.value(value).abstract.constant;
   const bool is_number = !constant && source_.numbers.contains(value);
   if (is_number) number_bases_.emplace_back(fixed_bases_.size(), source_.numbers.at(value));
-  fixed_bases_.push_back(const_cast<void*>(constant ? constant.data() : is_number ? nullptr : source_.panels.at(value)));
+  fixed_bases_.push_back(const_cast<void*>(constant    ? constant.data()
+                                           : is_number ? nullptr
+                                                       : source_.panels.at(value)));
   return arena_base_ + static_cast<int>(fixed_bases_.size());
 }
 

@@ -28,10 +28,10 @@ struct SizedKernels {
 // A schedule's kernels and places, for one set of sizes.
 struct SizedSchedule {
   SizedKernels kernels;
-  std::vector<std::pair<int, int64_t>> places;              // An index into Workspace::bases, and bytes from there.
-  std::vector<void*> bases;                                 // Those after the arena.
-  std::vector<Tensor> numbers;  // What some of them point to.
-  std::vector<bool> is_task;                                // By step.
+  std::vector<std::pair<int, int64_t>> places;  // An index into Workspace::bases, and bytes from there.
+  std::vector<void*> bases;                     // Those after the arena.
+  std::vector<Tensor> numbers;                  // What some of them point to.
+  std::vector<bool> is_task;                    // By step.
   int64_t arena_bytes = 0;
   Tensor kept;  // If set, what the prologue gives, which then runs only once.
 };
@@ -61,7 +61,7 @@ class Schedule {
 
   struct Place {
     int base;
-    int block;  // Negative unless it lies in the arena.
+    int block;       // Negative unless it lies in the arena.
     int offset = 0;  // An index into `offsets_`.
   };
 
@@ -84,17 +84,17 @@ class Schedule {
   std::vector<int> step_of_recipe_;
   std::vector<Wave> waves_;
   std::shared_ptr<const ReadingList> weights_;  // Null if they stay in the caches.
-  size_t prologue_waves_ = 0;  // The first ones, whose steps read nothing but constants and sizes.
+  size_t prologue_waves_ = 0;                   // The first ones, whose steps read nothing but constants and sizes.
   std::vector<Block> blocks_;
   std::vector<Block> results_;
   // Each is here once, as layers repeat them.
   std::vector<Size> bits_;
   std::vector<SizeSum> offsets_;
-  ArenaPlanner arena_;                             // For the blocks, and then each step's scratch memory.
-  int arena_base_ = 0;                             // Those before it are the inputs and outputs.
-  std::vector<Place> places_;                      // For each step: its reads, its writes, its scratch memory.
-  std::vector<size_t> first_place_;                // By step.
-  std::vector<void*> fixed_bases_;  // Those after the arena, as far as they are the same for all sizes.
+  ArenaPlanner arena_;               // For the blocks, and then each step's scratch memory.
+  int arena_base_ = 0;               // Those before it are the inputs and outputs.
+  std::vector<Place> places_;        // For each step: its reads, its writes, its scratch memory.
+  std::vector<size_t> first_place_;  // By step.
+  std::vector<void*> fixed_bases_;   // Those after the arena, as far as they are the same for all sizes.
   std::vector<std::pair<size_t, SlotId>> number_bases_;  // The others, which are of numbers.
 };
 

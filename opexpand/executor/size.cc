@@ -55,7 +55,8 @@ Size operator/(const Size& a, const Size& b) {
 std::strong_ordering operator<=>(const Size& a, const Size& b) {
   if (a.unknowns_.size() != b.unknowns_.size()) return a.unknowns_.size() <=> b.unknowns_.size();
   if (a.factor_ != b.factor_) return a.factor_ <=> b.factor_;
-  return std::lexicographical_compare_three_way(a.unknowns_.begin(), a.unknowns_.end(), b.unknowns_.begin(), b.unknowns_.end());
+  return std::lexicographical_compare_three_way(a.unknowns_.begin(), a.unknowns_.end(), b.unknowns_.begin(),
+                                                b.unknowns_.end());
 }
 
 Sizes SizesOf(const Shape& shape) {

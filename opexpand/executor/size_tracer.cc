@@ -93,7 +93,8 @@ std::optional<SlotCall> SizeTracer::AddCall(const SlotCall& call, const Prepared
       if (slot != kNoSlot) slot = AddType(program_.slots[slot].abstract.dtype, program_.slots[slot].sizes);
     }
   }
-  std::vector<SlotCall>& alike = calls_[{&op.signature(), general.inputs, general.outputs, has_contents && are_parameters}];
+  std::vector<SlotCall>& alike =
+      calls_[{&op.signature(), general.inputs, general.outputs, has_contents && are_parameters}];
   auto known = std::ranges::find_if(
       alike, [&](const SlotCall& other) { return std::ranges::equal(other.op->attributes(), op.attributes()); });
   if (known == alike.end()) {
@@ -113,7 +114,8 @@ Abstracts SizeTracer::InferFormulas(const Call& call) const {
   }
 }
 
-std::optional<SlotIds> SizeTracer::Trace(SlotCall call, const PreparedKernel& kernel, bool has_contents, bool are_parameters) {
+std::optional<SlotIds> SizeTracer::Trace(SlotCall call, const PreparedKernel& kernel, bool has_contents,
+                                         bool are_parameters) {
   const Call example = example_.CallOf(call, false);
   if (!KnowsItsParameters(example)) return std::nullopt;
   const Abstracts actual = infer_.Infer(example);
@@ -142,7 +144,8 @@ std::optional<SlotIds> SizeTracer::Trace(SlotCall call, const PreparedKernel& ke
   }
   if (is_fixed) return call.outputs;
   // A step computes a number for less than a question does.
-  const bool is_needed = are_parameters || std::ranges::none_of(wanted, [&](size_t i) { return IsFloat(actual[i].dtype); });
+  const bool is_needed =
+      are_parameters || std::ranges::none_of(wanted, [&](size_t i) { return IsFloat(actual[i].dtype); });
   const bool may_fold = kernel && are_small && is_needed && (has_contents || call.op->Is(kReadsOnlyShape));
   if (const auto numbers = may_fold ? FoldInPlan(example, actual, kernel) : std::nullopt) {
     for (const size_t i : wanted) call.outputs[i] = AddNumber(formulas[i], (*numbers)[i], is_exact);
@@ -240,7 +243,8 @@ bool SizeTracer::AddEquations(const SlotCall& call) {
   }
   // These have no two sizes that must agree. Indices are checked as they are used.
   const auto is_scalar = [&](SlotId slot) { return slot == kNoSlot || program_.slots[slot].sizes.empty(); };
-  if (op.Is(kReduces) || op.Is(kSlices) || (op.Is(kGathers) && op.HasAttr("axis")) || std::ranges::all_of(call.inputs, is_scalar)) {
+  if (op.Is(kReduces) || op.Is(kSlices) || (op.Is(kGathers) && op.HasAttr("axis")) ||
+      std::ranges::all_of(call.inputs, is_scalar)) {
     return true;
   }
   return call.inputs.size() == 1 && (op.Is(kElementwise) || op.Is(kPermutesAxes));

@@ -26,8 +26,8 @@ struct PreparedGraph {
   std::vector<Prepared> kernels;  // By node; empty for an If, a Loop and a node that is yet to be lowered.
   // By value.
   std::map<ValueId, PackedFactor> packed;
-  std::vector<NodeId> last_use;   // The node count, for an output.
-  std::vector<bool> from_shapes;  // Its contents depend on shapes and constants only.
+  std::vector<NodeId> last_use;    // The node count, for an output.
+  std::vector<bool> from_shapes;   // Its contents depend on shapes and constants only.
   std::vector<bool> is_parameter;  // It leads to a size, an index or the like.
 
   std::vector<Growth> growths;

@@ -55,8 +55,7 @@ std::shared_ptr<const SizedStage> StagePlans::Resize(const std::shared_ptr<const
   sized.assumptions.reserve(stage->sizes.inputs.size());
   for (const auto& [value, slot] : stage->sizes.inputs)
     sized.assumptions.emplace_back(value, frame[value], stage->sizes.slots[slot].is_number);
-  for (const auto& [value, slot] : stage->folded_outputs)
-    sized.folded_outputs.push_back((*sizing)[slot].constant);
+  for (const auto& [value, slot] : stage->folded_outputs) sized.folded_outputs.push_back((*sizing)[slot].constant);
   sized.output_types.reserve(stage->outputs.size());
   for (const auto& [value, slot] : stage->outputs) {
     const SizeSlot& type = stage->sizes.slots[slot];

@@ -37,7 +37,7 @@ class StagePlans {
   std::shared_ptr<const SizedStage> Resize(const std::shared_ptr<const Stage>& stage, const Frame& frame,
                                            const Services& services, Workspace& workspace);
 
-  RecentPlans<Stage, 16> stages_;  // They differ in which sizes are 0, 1 or equal.
+  RecentPlans<Stage, 16> stages_;      // They differ in which sizes are 0, 1 or equal.
   RecentPlans<SizedStage, 16> sized_;  // One for each, and more only while several threads run it.
 };
 

@@ -59,7 +59,7 @@ struct Step {
   NodeIds nodes;  // Those that it computes; for a copy, the one that made the view.
   bool ordered = false;
   std::vector<Tensor> weights;  // That it reads through.
-  std::string remark;  // For the profile.
+  std::string remark;           // For the profile.
 };
 
 struct Steps {

@@ -22,7 +22,8 @@ SizedKernel Elementwise(const Call& call) {
   for (size_t i = 0; i < RegionOperandCount(call); ++i) {
     const Abstract& input = call.Input(i);
     // Each constant makes another program, which would not pay for a number that follows from a run's sizes.
-    const bool is_scalar = input.constant && input.constant.element_count() == 1 && (i > 0 || ElementCount(region.sizes) > 1);
+    const bool is_scalar =
+        input.constant && input.constant.element_count() == 1 && (i > 0 || ElementCount(region.sizes) > 1);
     operands.push_back(is_scalar ? region.AddConstant(input.constant)
                                  : region.AddInput(input.dtype, DenseView(i, input.shape.sizes(), rank)));
   }

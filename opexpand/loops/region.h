@@ -30,9 +30,9 @@ struct RegionStep {
 
   RegionOp op = RegionOp::kInput;
   DType dtype = DType::kUnknown;  // Of the result.
-  Operands operands;  // Earlier steps.
+  Operands operands;              // Earlier steps.
   RegionView view;                // For kInput.
-  uint64_t bits = 0;  // For kConstant: the bytes of its element.
+  uint64_t bits = 0;              // For kConstant: the bytes of its element.
 
   static RegionStep Constant(const Tensor& scalar);
   double ConstantValue() const;

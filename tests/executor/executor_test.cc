@@ -205,6 +205,22 @@ TEST_F(ExecutorTest, LoopEndsOnItsCondition) {
   EXPECT_THAT(executor.Run({{"c", Bool(false)}, {"limit", I64({}, {5})}}), ElementsAre(I64({}, {0}), I64({}, {0})));
 }
 
+// A step writes into the tensors that the last one has read, unless another value still is one of them.
+TEST_F(ExecutorTest, LoopOverwritesNothingThatIsStillHeld) {
+  const Executor executor = Compile(R"((int64 n, int64[1] one) => (older, newer, again, all) <bool yes = {1}> {
+    older, newer, again, all = Loop("", yes, one, one, one)
+        <body = step (int64 i, bool go, int64[1] a, int64[1] b, int64[1] c) => (on, same, sum, kept, each) {
+      on = Less(i, n)
+      same = Identity(b)
+      sum = Add(a, b)
+      kept = Identity(a)
+      each = Add(c, sum) }> })");
+  const Tensor one = I64({1}, {1});
+  EXPECT_THAT(executor.Run({{"n", I64({}, {5})}, {"one", one}}),
+              ElementsAre(I64({1}, {13}), I64({1}, {21}), I64({1}, {8}), I64({6, 1}, {3, 4, 6, 10, 16, 26})));
+  EXPECT_EQ(one.IntAt(0), 1);
+}
+
 TEST_F(ExecutorTest, LoopRefusesScanOutputsOfChangingShape) {
   const Executor executor = Compile(R"((int64 n) => (y) {
     y = Loop(n, "") <body = step (int64 i, bool go) => (on, row) <int64 zero = {0}, int64 one = {1}> {

@@ -179,6 +179,28 @@ TEST_F(OpenSizes, ASizeThatDoesNotFitIsRefusedAfterOthersThatDid) {
   EXPECT_EQ(run(6, 6), (Ints{3, 2}));
 }
 
+TEST_F(OpenSizes, PartsAndIndicesThatDoNotFitAreRefusedAfterOthersThatDid) {
+  const Executor executor = toolkit_.Compile(Parse(R"((float[n,2] a, float[m,3] b) => (y) <int64 fifth = {4}> {
+    [join] both = Concat<axis = 1>(a, b)  [pick] y = Gather(both, fifth) })"));
+  const auto run = [&](int64_t n, int64_t m) {
+    return executor.Run({{"a", Noise({n, 2})}, {"b", Noise({m, 3})}})[0].sizes();
+  };
+  EXPECT_EQ(run(8, 8), Ints{5});
+  EXPECT_THAT([&] { run(8, 7); }, testing::ThrowsMessage<Error>(testing::HasSubstr("'join'")));
+  EXPECT_THAT([&] { run(4, 4); }, testing::ThrowsMessage<Error>(testing::HasSubstr("'pick'")));
+  EXPECT_EQ(run(5, 5), Ints{5});
+}
+
+// There are more weights than stay in the caches, so idle threads read ahead of the products.
+TEST_F(OpenSizes, ManyWeightsAreRightForOneRowAndForSeveral) {
+  Emitter e(toolkit_.ops(), toolkit_.infer());
+  Value x = e.Input("x", {.dtype = DType::kFloat32, .shape = Shape({Dim::Symbol("n"), 1024})});
+  const Value weights = e.Constant(Noise({1024, 1024}));
+  for (int layer = 0; layer < 6; ++layer) x = e.Tanh(e.MatMul(x, weights) / 16);
+  ExpectRightOn({.graph = e.Finish({x}, {"y"})},
+                {{{"x", Noise({1, 1024})}}, {{"x", Noise({3, 1024})}}, {{"x", Noise({9, 1024})}}});
+}
+
 TEST_F(OpenSizes, WhatFollowsFromSizesRunsOnceForThem) {
   int runs = 0;
   toolkit_.rules().Declare("test.Count").Input("x").Output("y").Traits({OpTrait::kElementwise});

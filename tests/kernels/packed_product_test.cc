@@ -61,6 +61,41 @@ TEST_P(PackedProduct, OfFloats) {
   }
 }
 
+// 257 needs more bits than bfloat16 has, and 2^20 is beyond float16. The odd element comes last, and is the only one.
+Tensor NeedingAtLeast(DType stored, const Tensor& small) {
+  std::vector<double> values = small.ToDoubles();
+  if (stored != kBFloat16) values.back() = 257;
+  for (double& value : values) value = std::ldexp(value, stored == kFloat16 ? -24 : 20);
+  return Tensor::FromDoubles(kFloat32, small.sizes(), values);
+}
+
+TEST_P(PackedProduct, OfFloatsInAsFewBitsAsAreExact) {
+  constexpr int64_t kDepth = 431;
+  constexpr int64_t kColumns = 203;
+  for (const DType stored : {kBFloat16, kFloat16, kFloat32}) {
+    const Tensor b = NeedingAtLeast(stored, RandomTensor(kFloat32, {kDepth, kColumns}, 100));
+    const Tensor transposed =
+        Generate(kFloat32, {kColumns, kDepth}, [&](const Ints& at) { return At(b, {at[1], at[0]}); });
+    for (const StridedMatrix& source : {ByRows(b), StridedMatrix{transposed, 0, 1, kDepth}}) {
+      const PackedMatrix packed = PackFloats(source, kDepth, kColumns);
+      EXPECT_EQ(packed.storage.bytes().size() < b.bytes().size(), stored != kFloat32);
+      for (const int64_t rows : {1, 2, 6, 7}) {
+        const Tensor a = RandomTensor(kFloat32, {rows, kDepth}, 5);
+        Expect({"MatMul", {}, {a, b}}, {NaiveMatMul(a, b, {rows, kColumns})}, MatMulWith(packed));
+      }
+    }
+  }
+}
+
+TEST_P(PackedProduct, KeepsInfinitiesAmongShortFloats) {
+  const Tensor a = Tensor::FromInts(kFloat32, {1, 300}, {1});
+  for (const double finite : {1.0, 257.0}) {
+    const Tensor b = Generate(kFloat32, {300, 300},
+                              [&](const Ints& at) { return at[0] == 7 && at[1] % 2 == 1 ? -HUGE_VAL : finite; });
+    Expect({"MatMul", {}, {a, b}}, {NaiveMatMul(a, b, {1, 300})}, MatMulWith(PackFloats(ByRows(b), 300, 300)));
+  }
+}
+
 CodedMatrix RandomCodes(int64_t depth, int64_t columns, int64_t block, int64_t least, int64_t most, bool has_zeros) {
   const Ints blocks = {depth / block, columns};
   return {.depth = depth,
@@ -112,6 +147,24 @@ TEST_P(PackedProduct, OfCodesAndRoundedActivations) {
       const Tensor b = Decoded(matrix);
       Expect({"MatMul", {}, {codes, b, {}, scales}}, {NaiveMatMul(a, b, {rows, columns})},
              MatMulWith(PackCodes(matrix), block));
+    }
+  }
+}
+
+TEST_P(PackedProduct, OfCodesWithScalesInAsFewBitsAsAreExact) {
+  for (const DType stored : {kBFloat16, kFloat16, kFloat32}) {
+    for (const int64_t rows : {1, 7}) {
+      CodedMatrix matrix = RandomCodes(96, 141, 32, 0, 15, rows == 1);
+      matrix.scales = ByRows(NeedingAtLeast(stored, matrix.scales.tensor));
+      const PackedMatrix packed = PackCodes(matrix);
+      EXPECT_EQ(packed.panels.codes.header, stored);
+      const Tensor a = RandomTensor(kFloat32, {rows, 96}, 9);
+      const Tensor b = Decoded(matrix);
+      const Tensor expected = NaiveMatMul(a, b, {rows, 141});
+      Expect({"MatMul", {}, {a, b}}, {expected}, MatMulWith(packed));
+      const Tensor ones = Tensor::FromInts(kFloat32, {rows, 3}, {1});
+      Expect({"MatMul", {}, {Tensor::FromInts(kInt8, a.sizes(), a.ToInts()), b, {}, ones}}, {expected},
+             MatMulWith(packed, 32));
     }
   }
 }

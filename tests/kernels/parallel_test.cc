@@ -8,6 +8,7 @@
 #include <gmock/gmock.h>
 #include <oneapi/tbb/global_control.h>
 
+#include "opexpand/loops/read_ahead.h"
 #include "opexpand/loops/threads.h"
 
 namespace opexpand {
@@ -36,6 +37,26 @@ TEST(Parallel, NestedLoopsVisitEachItemOnceOnAWorkerOfItsOwn) {
     });
   });
   EXPECT_THAT(visits, testing::Each(1));
+}
+
+TEST(Parallel, IdleThreadsStayWithinReachOfTheReader) {
+  const auto list = std::make_shared<ReadingList>();
+  for (const int64_t bytes : {100, 0, 20'000'001, 5000}) list->Append(Tensor::FromInts(DType::kUInt8, {bytes}, {1}));
+  ReadAhead ahead;
+  const auto pieces_from = [&](int64_t position) {
+    ahead.Reach(list, position);
+    int pieces = 0;
+    while (ahead.FetchSome()) ++pieces;
+    return pieces;
+  };
+  EXPECT_FALSE(ahead.FetchSome());
+  const int window = pieces_from(0);
+  EXPECT_GT(window, 1);
+  EXPECT_EQ(pieces_from(0), 0);
+  EXPECT_EQ(pieces_from(10'000'000), window);
+  EXPECT_EQ(pieces_from(list->bytes() - 5001), 1);
+  EXPECT_EQ(pieces_from(list->bytes()), 0);
+  EXPECT_EQ(pieces_from(0), window);
 }
 
 TEST(Parallel, AFailureThatIsCaughtEndsOnlyItsOwnLoop) {

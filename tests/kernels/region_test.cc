@@ -122,6 +122,49 @@ TEST_P(RegionTest, MaximumSeesANaNAnywhere) {
   }
 }
 
+// Rows of many lengths share a program, which is planned for the longest.
+TEST_P(RegionTest, MaximumEndsWhereItsRowDoes) {
+  for (const int64_t size : {2, 255, 256, 8191, 8193, 10'240, 131'072, 131'073}) {
+    std::vector<float> row(size + 3000, 9);
+    std::fill_n(row.begin(), size, -2);
+    row[size - 1] = -1;
+    Region region = {.sizes = {size}, .row_rank = 1};
+    const int input = region.AddInput(kFloat32, {0, {1}});
+    region.outputs = {
+        {region.AddStep(kSub, kFloat32, {input, region.AddStep(kReduceMax, kFloat32, {input})}), {0, {1}}}};
+    std::vector<float> out(row.size(), 5);
+    RunRegion(region, {row.data()}, {out.data()});
+    std::vector<float> expected(row.size(), 5);
+    std::fill_n(expected.begin(), size, -1);
+    expected[size - 1] = 0;
+    EXPECT_TRUE(out == expected) << size;
+  }
+}
+
+TEST_P(RegionTest, FloatsSaturateIntoBytesHoweverTheyWereClipped) {
+  const std::vector<float> some = {kNaN, -kInfinity, kInfinity, -3e9F, 3e9F, -200.5F, -0.7F, 0.7F, 127.9F, 255.5F, 300};
+  std::vector<float> in(333);
+  for (size_t i = 0; i < in.size(); ++i) in[i] = some[i % some.size()];
+  for (const DType byte : {kUInt8, kInt8}) {
+    for (const auto& [low, high] :
+         {std::pair(0.0, 100.0), {-1000.0, 100.0}, {0.0, 1000.0}, {400.0, 500.0}, {5.0, -300.0}}) {
+      Region region = {.sizes = {std::ssize(in)}};
+      int value = region.AddInput(kFloat32, {0, {1}});
+      for (const auto& [op, bound] : {std::pair(kMax, low), {kMin, high}}) {
+        value = region.AddStep(op, kFloat32, {value, region.AddConstant(Tensor::FromDoubles(kFloat32, {}, {bound}))});
+      }
+      region.outputs = {{region.AddStep(kCast, kFloat32, {region.AddStep(kCast, byte, {value})}), {0, {1}}}};
+      std::vector<float> out(in.size());
+      RunRegion(region, {in.data()}, {out.data()});
+      for (size_t i = 0; i < in.size(); ++i) {
+        const double clipped =
+            std::clamp(std::min(std::max<double>(in[i], low), high), LowestValue(byte), LargestValue(byte));
+        ASSERT_EQ(out[i], std::isnan(in[i]) ? 0 : std::trunc(clipped)) << in[i] << " within " << low << " and " << high;
+      }
+    }
+  }
+}
+
 // A running float32 sum is off by several percent at the larger size.
 TEST_P(RegionTest, LongSumsStayAccurate) {
   for (const int size : {16'384, 5'000'000}) {

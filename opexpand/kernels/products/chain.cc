@@ -136,7 +136,8 @@ class ChainRunner {
       if (rights_[1]) rights_[1]->Replace(second);
       second.a = {0, DenseStrides(first.sizes)};
       if (first.epilogue) first.epilogue->outputs[0].view.strides = second.a.strides;
-      for (const SizedKernel& kernel : kinds_.emplace_back(std::array{CompileMatMul(std::move(first)), CompileMatMul(std::move(second))})) {
+      for (const SizedKernel& kernel :
+           kinds_.emplace_back(std::array{CompileMatMul(std::move(first)), CompileMatMul(std::move(second))})) {
         kernel_bytes = std::max(kernel_bytes, static_cast<int64_t>(kernel.scratch_bytes));
       }
     }
@@ -210,7 +211,8 @@ SizedKernel InTurn(ProductChain chain) {
   scratch.Reserve(static_cast<int64_t>(std::max(first.scratch_bytes, second.scratch_bytes)));
   const int64_t middle_at = scratch.Reserve(middle_bytes);
   const int64_t pointers_at = scratch.Reserve(chain.second_inputs * int64_t{sizeof(void*)});
-  auto run = [=, first = std::move(first), second = std::move(second), first_inputs = chain.first_inputs](const Buffers& buffers) {
+  auto run = [=, first = std::move(first), second = std::move(second),
+              first_inputs = chain.first_inputs](const Buffers& buffers) {
     void* const middle = Advance(buffers.scratch, middle_at);
     first.run({buffers.inputs.first(first_inputs), {&middle, 1}, buffers.scratch});
     const std::span inputs(reinterpret_cast<const void**>(Advance(buffers.scratch, pointers_at)),

@@ -91,7 +91,8 @@ TiledProduct OfRoundedActivations(const MatMulWork& work, ProductFrame& frame) {
     std::vector<Ints> kinds;
     kinds.reserve(grid.kind_count());
     for (int kind = 0; kind < grid.kind_count(); ++kind) kinds.push_back(grid.SizesOfKind(kind));
-    return {[=, row_strides = std::move(row_strides), kinds = std::move(kinds), c_row = c_strides[last - 1]](const Operands& operands, int64_t tile, void* target, void* /*scratch*/) {
+    return {[=, row_strides = std::move(row_strides), kinds = std::move(kinds), c_row = c_strides[last - 1]](
+                const Operands& operands, int64_t tile, void* target, void* /*scratch*/) {
       const int64_t row = grid.Offset(tile, row_strides);
       const Ints& sizes = kinds[grid.KindOf(tile)];
       Panels b = panels;

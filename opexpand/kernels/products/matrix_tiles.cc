@@ -182,7 +182,8 @@ TiledProduct TileMatrixProduct(MatrixProduct product) {
                                                      : unit.panel_columns;
   TileGrid grid(sizes, MatrixTileSizes(sizes, depth, shared_rows, column_multiple));
   const int64_t cost = MatrixTileCost(grid.tile_sizes(), depth);
-  const bool may_stay_cached = ElementCount(sizes) / sizes.back() <= kRowsPerRead && depth * sizes.back() <= kCachedWords;
+  const bool may_stay_cached =
+      ElementCount(sizes) / sizes.back() <= kRowsPerRead && depth * sizes.back() <= kCachedWords;
   return {std::move(grid), cost,
           [product = std::move(product)](const TileGrid& tiles, const Ints& c_strides) mutable {
             return TileKernel{MatrixTiles(std::move(product), tiles, c_strides)};

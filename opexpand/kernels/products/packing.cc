@@ -177,11 +177,11 @@ PackedMatrix PackCodes(const CodedMatrix& matrix) {
   // Codes are stored unsigned, and their zeros move with them.
   const int shift = !are_nibbles ? FlipOf(matrix.codes.tensor) : least >= 0 && most < 16 ? 0 : -least;
   CodeFormat format = {.bits = are_nibbles ? 4 : 8,
-                             .block = StoredBlock(matrix),
-                             .has_zeros = !IsUniform(matrix.zeros),
-                             .has_offsets = static_cast<bool>(matrix.offsets),
-                             .zero = FloatAt(matrix.zeros, 0, 0, 0) + static_cast<float>(shift),
-                             .table = matrix.table.data<float>()};
+                       .block = StoredBlock(matrix),
+                       .has_zeros = !IsUniform(matrix.zeros),
+                       .has_offsets = static_cast<bool>(matrix.offsets),
+                       .zero = FloatAt(matrix.zeros, 0, 0, 0) + static_cast<float>(shift),
+                       .table = matrix.table.data<float>()};
   const int64_t blocks = DivideUp(matrix.depth, format.block);
   const int64_t width = CurrentVectorUnit().panel_columns;
   ExactTypes exact;

@@ -22,17 +22,17 @@ VectorUnit CurrentVectorUnit();
 enum class Arithmetic {
   kFloats,
   kInts,
-  kPairs,       // Two int16.
-  kQuads,       // Four uint8 on the left, and four int8 on the right.
+  kPairs,  // Two int16.
+  kQuads,  // Four uint8 on the left, and four int8 on the right.
   // Only the innermost loop tells these apart.
   kSmallQuads,  // Quads of which two products fit int16.
   kByFloat16,   // Floats, whose right factor lies in 16 bits.
   kByBFloat16,
 };
 
-// Weights of (code - zero) * scale + offset. A panel is a list of blocks along the depth. Each has a header, with a row of
-// scales, of zeros and of offsets, as far as those differ, and then rows of codes. With 4 bits, the low halves of a word's bytes
-// come before their high halves.
+// Weights of (code - zero) * scale + offset. A panel is a list of blocks along the depth. Each has a header, with a row
+// of scales, of zeros and of offsets, as far as those differ, and then rows of codes. With 4 bits, the low halves of a
+// word's bytes come before their high halves.
 struct CodeFormat {
   static constexpr int64_t kLargestBlock = 128;
 

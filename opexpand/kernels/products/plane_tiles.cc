@@ -43,8 +43,9 @@ TiledProduct Tiled(const Plane& plane, const Ints& sizes, Pair tile_sizes, int64
     };
     return {std::move(run), scratch_bytes};
   };
-  return {TileGrid(sizes, has_rows ? Ints{1, tile_sizes[0], tile_sizes[1], tile_filters} : Ints{1, tile_sizes[1], tile_filters}),
-  tile_sizes[0] * tile_sizes[1] * tile_filters * (depth / kProductsPerByte + kWordBytes), std::move(compile)};
+  return {TileGrid(sizes, has_rows ? Ints{1, tile_sizes[0], tile_sizes[1], tile_filters}
+                                   : Ints{1, tile_sizes[1], tile_filters}),
+          tile_sizes[0] * tile_sizes[1] * tile_filters * (depth / kProductsPerByte + kWordBytes), std::move(compile)};
 }
 
 TiledProduct TileDepthwise(const Plane& plane, const Ints& sizes, const std::shared_ptr<const Filters>& filters) {

@@ -42,7 +42,8 @@ Floats OneVector(const RoundedPass& pass, const CodeFormat& format, int64_t colu
     }
     const Floats whole =
         hn::ConvertTo(kTag<float>, hn::WidenMulPairwiseAdd(kTag<int32_t>, dots, hn::Set(kTag<int16_t>, 1)));
-    const Floats zero = format.has_zeros ? LoadFloats(format.header, header + format.header_width() * kPanelColumns) : hn::Set(kTag<float>, 1);
+    const Floats zero = format.has_zeros ? LoadFloats(format.header, header + format.header_width() * kPanelColumns)
+                                         : hn::Set(kTag<float>, 1);
     sum = hn::MulAdd(hn::NegMulAdd(zero, hn::Set(kTag<float>, factors->sum), whole),
                      hn::Mul(LoadFloats(format.header, header), hn::Set(kTag<float>, factors->scale)), sum);
   }
@@ -79,7 +80,7 @@ void MultiplyRoundedHere(const RoundedMultiplication& work) {
                .factors = work.factors + row * chunks,
                .depth = work.depth,
                .header = panel + column % kPanelColumns * format.header_width(),
-.b = panel + format.header_bytes() * kPanelColumns + column % kPanelColumns * kWordBytes,
+               .b = panel + format.header_bytes() * kPanelColumns + column % kPanelColumns * kWordBytes,
                .block = format.block,
                .c = is_whole ? c : last.data(),
                .c_row = is_whole ? work.c_row * kWordBytes : kPanelRowBytes},

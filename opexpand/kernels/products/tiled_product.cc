@@ -29,7 +29,8 @@ class TileRunner {
     std::optional<Region>& epilogue = frame.epilogue;
     // One thread is better off with one call, if the whole product stays in its L1 cache.
     constexpr int64_t kFewElements = 4096;
-    on_tiles_ = epilogue && (workers_ > 1 || ElementCount(grid_.sizes()) > kFewElements) && CanRunOnTiles(*epilogue, grid_);
+    on_tiles_ =
+        epilogue && (workers_ > 1 || ElementCount(grid_.sizes()) > kFewElements) && CanRunOnTiles(*epilogue, grid_);
     in_place_ = !epilogue || (on_tiles_ && CanRunInPlace(*epilogue));
     const Ints& target_sizes = on_tiles_ && !in_place_ ? grid_.tile_sizes() : grid_.sizes();
     target_strides_ = DenseStrides(target_sizes);

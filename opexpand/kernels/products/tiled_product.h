@@ -37,7 +37,7 @@ struct TileKernel {
 // The tiles depend on shapes alone, and one thread computes each, so results don't depend on the thread count.
 struct TiledProduct {
   TileGrid grid;
-  int64_t tile_cost;  // In the unit of kTaskCost.
+  int64_t tile_cost;                                                                    // In the unit of kTaskCost.
   std::function<TileKernel(const TileGrid& grid, const Ints& target_strides)> compile;  // It is called once.
   bool may_stay_cached = false;  // Each tile reads weights of its own, and all are about as many as the L2 caches hold.
 };

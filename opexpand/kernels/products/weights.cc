@@ -58,7 +58,10 @@ PackedMatrix Pack(const Tensor& weights, int64_t groups, bool is_depthwise) {
 }  // namespace
 
 Filters::Filters(const Tensor& weights, int64_t groups)
-    : sizes_(weights.sizes()), groups_(groups), is_depthwise_(groups > 1 && sizes_[0] == groups && sizes_[1] == 1 && weights.rank() <= 2 + Plane::kMostAxes), packed_(Pack(weights, groups, is_depthwise_)) {
+    : sizes_(weights.sizes()),
+      groups_(groups),
+      is_depthwise_(groups > 1 && sizes_[0] == groups && sizes_[1] == 1 && weights.rank() <= 2 + Plane::kMostAxes),
+      packed_(Pack(weights, groups, is_depthwise_)) {
   for (size_t at = 0; are_whole_numbers_ && at < weights.bytes().size(); at += sizeof(float)) {
     float weight = 0;
     std::memcpy(&weight, &weights.bytes()[at], sizeof(float));

@@ -231,8 +231,12 @@ int64_t CostPerElement(const Region& region) {
 // One program serves all regions that differ only in their first axis, and that fit the same cache of the processor.
 void ExtendFirstAxis(Region& region) {
   // Of all reductions, only a maximum is the same however its row is cut.
-  const auto depends_on_order = [](const RegionStep& step) { return IsReduction(step.op) && step.op != RegionOp::kReduceMax; };
-  if (region.row_rank == std::ssize(region.sizes) && (region.row_rank > 1 || std::ranges::any_of(region.steps, depends_on_order))) return;
+  const auto depends_on_order = [](const RegionStep& step) {
+    return IsReduction(step.op) && step.op != RegionOp::kReduceMax;
+  };
+  if (region.row_rank == std::ssize(region.sizes) &&
+      (region.row_rank > 1 || std::ranges::any_of(region.steps, depends_on_order)))
+    return;
   const int64_t elements = ElementCount(region.sizes);
   for (const int64_t most : {kWorthSpecialising - 1, int64_t{1} << 13, int64_t{1} << 17, int64_t{1} << 20}) {
     if (elements > most) continue;

@@ -27,10 +27,13 @@ constexpr Reg64 kSpare = rbp;
 class MatrixWriter : public ProductAssembler {
  public:
   MatrixWriter(X86Unit unit, Arithmetic arithmetic, int rows, int vectors)
-      : ProductAssembler(unit), stored_(arithmetic == Arithmetic::kByFloat16    ? DType::kFloat16
+      : ProductAssembler(unit),
+        stored_(arithmetic == Arithmetic::kByFloat16    ? DType::kFloat16
                 : arithmetic == Arithmetic::kByBFloat16 ? DType::kBFloat16
                                                         : DType::kFloat32),
- arithmetic_(IsHalf(stored_) ? Arithmetic::kFloats : arithmetic), rows_(rows), vectors_(vectors) {}
+        arithmetic_(IsHalf(stored_) ? Arithmetic::kFloats : arithmetic),
+        rows_(rows),
+        vectors_(vectors) {}
 
   std::string Write() && {
     Xbyak::Label summed;

@@ -28,7 +28,10 @@ constexpr Reg64 kBlockEnd = r15;
 class RoundedWriter : public ProductAssembler {
  public:
   RoundedWriter(X86Unit unit, RoundedTile tile)
-      : ProductAssembler(unit), tile_(tile), row_bytes_(unit.panel_vectors() * unit.vector_bytes()), header_vector_(unit.lanes * static_cast<int>(ByteWidth(tile.header))) {}
+      : ProductAssembler(unit),
+        tile_(tile),
+        row_bytes_(unit.panel_vectors() * unit.vector_bytes()),
+        header_vector_(unit.lanes * static_cast<int>(ByteWidth(tile.header))) {}
 
   std::string Write() && {
     Xbyak::Label next_block;
@@ -79,7 +82,8 @@ class RoundedWriter : public ProductAssembler {
     });
     Leave();
     align(kCacheLine, false);
-    for (const auto& [label, quad] : {std::pair(&low_halves_, 0x0F0F0F0FU), {&high_halves_, 0xF0F0F0F0U}, {&ones_, 0x00010001U}}) {
+    for (const auto& [label, quad] :
+         {std::pair(&low_halves_, 0x0F0F0F0FU), {&high_halves_, 0xF0F0F0F0U}, {&ones_, 0x00010001U}}) {
       L(*label);
       for (int lane = 0; lane < lanes(); ++lane) dd(quad);
     }
