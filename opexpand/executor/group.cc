@@ -6,6 +6,7 @@
 
 #include "opexpand/ir/text.h"
 #include "opexpand/kernels/products/chain.h"
+#include "opexpand/kernels/products/conv_chain.h"
 #include "opexpand/kernels/products/weights.h"
 
 namespace opexpand::inline internal {
@@ -84,20 +85,13 @@ Recipe RecipeOf(SymbolicRegion region) {
   return recipe;
 }
 
-// `x` and `y` are the sizes of the input and the result.
-Recipe RecipeOfConv(const SymbolicProduct& product, const Call& example, const Sizes& x, const Sizes& y) {
-  ConvWork fixed = DenseConv(example);
-  static_cast<ProductWork&>(fixed) = product.work;
-  fixed.x = fixed.y = {};
-  Recipe recipe("windows");
-  recipe.On(product).OnAddress(&example.op).On(x).On(y).On(SizesOf(example.Input(1).shape));
-  recipe.On(static_cast<int64_t>(fixed.x_dtype)).On(fixed.has_bias ? 1 : 0);
-  recipe.make = [fixed, x, y, epilogue = product.epilogue](const Sizing& sizing) {
-    ConvWork work = fixed;
-    work.x = ValuesOf(x, sizing.unknowns());
-    work.y = ValuesOf(y, sizing.unknowns());
-    if (epilogue) work.epilogue = epilogue->At(sizing.unknowns());
-    return CompileConv(std::move(work));
+template <class Chain, class Link>
+Recipe RecipeOfChain(std::string kind, const std::array<Link, 2>& links, const std::array<Step, 2>& steps) {
+  const std::array inputs = {static_cast<int>(steps[0].reads.size()), static_cast<int>(steps[1].reads.size())};
+  Recipe recipe(std::move(kind));
+  recipe.On(links[0]).On(links[1]).On(inputs[0]).On(inputs[1]);
+  recipe.make = [links, inputs](const Sizing& sizing) {
+    return CompileChain(Chain{links[0].At(sizing.unknowns()), links[1].At(sizing.unknowns()), inputs[0], inputs[1]});
   };
   return recipe;
 }
@@ -236,6 +230,17 @@ SymbolicProduct FusedGroup::WorkOfMatMul(const SymbolicGraph& source, const std:
   return product;
 }
 
+SymbolicConv FusedGroup::WorkOfConv(const SymbolicGraph& source, const std::vector<int>& readers, Step& step) const {
+  const SlotCall& call = source.calls[product_->node];
+  const Sizes y = source.SizesOfValue(product_->result);
+  SymbolicConv conv = {DenseConv(source.example->CallOf(call)), call.op,
+                       WorkOfProduct(source, readers, ChannelsLast(y), step),
+                       source.SizesOfValue(source.graph.node(product_->node).inputs[0]), y};
+  static_cast<ProductWork&>(conv.work) = conv.product.work;
+  conv.work.x = conv.work.y = {};
+  return conv;
+}
+
 Step FusedGroup::Compile(const SymbolicGraph& source, const std::vector<int>& readers) const {
   Step step;
   if (!product_) {
@@ -245,57 +250,71 @@ Step FusedGroup::Compile(const SymbolicGraph& source, const std::vector<int>& re
     step.recipe = Recipe("matrices").On(product);
     step.recipe.make = [product](const Sizing& sizing) { return CompileMatMul(product.At(sizing.unknowns())); };
   } else {
-    const Sizes y = source.SizesOfValue(product_->result);
-    const SlotCall& call = source.calls[product_->node];
-    step.recipe = RecipeOfConv(WorkOfProduct(source, readers, ChannelsLast(y), step), source.example->CallOf(call),
-                               source.SizesOfValue(source.graph.node(product_->node).inputs[0]), y);
+    const SymbolicConv conv = WorkOfConv(source, readers, step);
+    step.recipe = Recipe("windows").On(conv);
+    step.recipe.make = [conv](const Sizing& sizing) { return CompileConv(conv.At(sizing.unknowns())); };
   }
   return step;
 }
 
 ValueId FusedGroup::WholeLeftFactor() const {
-  return product_ && product_->factors && product_->factors->IsLeftDense() && product_->reads[0].offset == SizeSum()
+  return product_ && (!product_->factors || product_->factors->IsLeftDense()) && product_->reads[0].offset == SizeSum()
              ? product_->reads[0].value
              : kNoValue;
+}
+
+std::optional<Recipe> FusedGroup::ChainMatMuls(const FusedGroup& first, const SymbolicGraph& source,
+                                               const std::vector<int>& readers, std::array<Step, 2>& steps) const {
+  IndexSpace rows = RowsOfProduct().value();
+  const IndexSpace first_rows = first.RowsOfProduct().value();
+  const Size& depth = product_->factors->depth();
+  if (first_rows.count() != rows.count() || first.product_->factors->columns() != depth ||
+      source.CountOf(WholeLeftFactor()) != rows.count() * depth ||
+      !MayBeWorthChaining(rows.count(), depth, product_->packed.weights || first.product_->packed.weights) ||
+      !rows.AddOuterCuts(first_rows, 1)) {
+    return std::nullopt;
+  }
+  const std::array products = {first.WorkOfMatMul(source, readers, rows, steps[0]),
+                               WorkOfMatMul(source, readers, rows, steps[1])};
+  const auto has_floats = [](const SymbolicProduct& product) {
+    return IsFloat(product.work.dtype) && product.work.a_dtype == product.work.dtype;
+  };
+  if (!std::ranges::all_of(products, has_floats)) return std::nullopt;
+  return RecipeOfChain<ProductChain>("chain", products, steps);
+}
+
+std::optional<Recipe> FusedGroup::ChainConvs(const FusedGroup& first, const SymbolicGraph& source,
+                                             const std::vector<int>& readers, std::array<Step, 2>& steps) const {
+  const Size count = source.CountOf(WholeLeftFactor());
+  if (count.is_fixed() && !IsWorthBands(count.factor())) return std::nullopt;
+  const std::array convs = {first.WorkOfConv(source, readers, steps[0]), WorkOfConv(source, readers, steps[1])};
+  if (convs[0].y != convs[1].x || count != ProductOf(convs[0].y) || !MayChain(convs[0].work, convs[1].work)) {
+    return std::nullopt;
+  }
+  return RecipeOfChain<ConvChain>("bands", convs, steps);
 }
 
 std::optional<Step> FusedGroup::CompileAfter(const FusedGroup& first, const SymbolicGraph& source,
                                              const std::vector<int>& readers) const {
   const ValueId middle = WholeLeftFactor();
   const auto is_read_so = [&](ValueId result) { return readers[result] == (result == middle ? 1 : 0); };
-  if (!first.product_ || !first.product_->factors || !std::ranges::all_of(first.Results(), is_read_so)) {
+  if (!first.product_ || first.product_->factors.has_value() != product_->factors.has_value() ||
+      !std::ranges::all_of(first.Results(), is_read_so)) {
     return std::nullopt;
   }
-  IndexSpace rows = RowsOfProduct().value();
-  const IndexSpace first_rows = first.RowsOfProduct().value();
-  const Size& depth = product_->factors->depth();
-  if (first_rows.count() != rows.count() || first.product_->factors->columns() != depth ||
-      source.CountOf(middle) != rows.count() * depth ||
-      !MayBeWorthChaining(rows.count(), depth, product_->packed.weights || first.product_->packed.weights) ||
-      !rows.AddOuterCuts(first_rows, 1)) {
-    return std::nullopt;
-  }
-  Step step;
-  Step second;
-  const std::array products = {first.WorkOfMatMul(source, readers, rows, step),
-                               WorkOfMatMul(source, readers, rows, second)};
-  const auto has_floats = [](const SymbolicProduct& product) {
-    return IsFloat(product.work.dtype) && product.work.a_dtype == product.work.dtype;
-  };
-  if (!std::ranges::all_of(products, has_floats)) return std::nullopt;
-  const std::array inputs = {static_cast<int>(step.reads.size()), static_cast<int>(second.reads.size())};
-  step.recipe = Recipe("chain").On(products[0]).On(products[1]).On(inputs[0]).On(inputs[1]);
-  step.recipe.make = [products, inputs](const Sizing& sizing) {
-    return CompileChain({products[0].At(sizing.unknowns()), products[1].At(sizing.unknowns()), inputs[0], inputs[1]});
-  };
+  std::array<Step, 2> steps;
+  std::optional<Recipe> recipe =
+      product_->factors ? ChainMatMuls(first, source, readers, steps) : ChainConvs(first, source, readers, steps);
+  if (!recipe) return std::nullopt;
+  auto& [step, second] = steps;
+  step.recipe = *std::move(recipe);
   second.reads[0] = {};
   step.reads.insert(step.reads.end(), second.reads.begin(), second.reads.end());
   step.nodes.insert(step.nodes.end(), second.nodes.begin(), second.nodes.end());
   step.weights.insert(step.weights.end(), second.weights.begin(), second.weights.end());
   step.writes = second.writes;
   if (step.remark.empty()) step.remark = second.remark;
-
-  return step;
+  return std::move(step);
 }
 
 Step CopyStep(const SymbolicGraph& source, const View& view, ValueId target) {

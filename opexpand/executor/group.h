@@ -1,6 +1,7 @@
 // Nodes that run together as one region, and the conditions on which a node may join them.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <vector>
 
@@ -51,9 +52,10 @@ class FusedGroup {
   // `readers` tells, by value, how often other steps read it from memory.
   Step Compile(const SymbolicGraph& source, const std::vector<int>& readers) const;
 
-  // The value that its MatMul takes whole as its left factor, or kNoValue.
+  // The value that its product takes whole as its left factor, or kNoValue.
   ValueId WholeLeftFactor() const;
-  // One step for both, if `first` is a MatMul with nothing to store but that factor, and chaining them pays.
+  // One step for both, if `first` is a product of the same kind with nothing to store but that factor, and chaining
+  // them pays.
   std::optional<Step> CompileAfter(const FusedGroup& first, const SymbolicGraph& source,
                                    const std::vector<int>& readers) const;
 
@@ -76,6 +78,13 @@ class FusedGroup {
                                 Step& step) const;
   SymbolicProduct WorkOfMatMul(const SymbolicGraph& source, const std::vector<int>& readers, const IndexSpace& rows,
                                Step& step) const;
+
+  SymbolicConv WorkOfConv(const SymbolicGraph& source, const std::vector<int>& readers, Step& step) const;
+  // These fill in a step for each of the two.
+  std::optional<Recipe> ChainMatMuls(const FusedGroup& first, const SymbolicGraph& source,
+                                     const std::vector<int>& readers, std::array<Step, 2>& steps) const;
+  std::optional<Recipe> ChainConvs(const FusedGroup& first, const SymbolicGraph& source,
+                                   const std::vector<int>& readers, std::array<Step, 2>& steps) const;
 
   IndexSpace space_;
   std::optional<Product> product_;

@@ -35,6 +35,14 @@ MatMulWork SymbolicProduct::At(const Unknowns& values) const {
   return sized;
 }
 
+ConvWork SymbolicConv::At(const Unknowns& values) const {
+  ConvWork sized = work;
+  sized.x = ValuesOf(x, values);
+  sized.y = ValuesOf(y, values);
+  if (product.epilogue) sized.epilogue = product.epilogue->At(values);
+  return sized;
+}
+
 Recipe& Recipe::On(const Size& size) {
   AppendToKey(key_, size.factor(), size.unknowns().size());
   for (const int unknown : size.unknowns()) AppendToKey(key_, unknown);
@@ -70,6 +78,11 @@ Recipe& Recipe::On(const SymbolicProduct& product) {
   }
   if (product.epilogue) On(*product.epilogue);
   return On(product.sizes).On(product.depth).On(product.a).On(product.b);
+}
+
+Recipe& Recipe::On(const SymbolicConv& conv) {
+  AppendToKey(key_, conv.op, conv.work.w, conv.work.x_dtype, conv.work.has_bias);
+  return On(conv.product).On(conv.x).On(conv.y);
 }
 
 Recipe& Recipe::On(const SlotCall& call, const SizeProgram& program) {

@@ -41,6 +41,16 @@ struct SymbolicProduct {
   MatMulWork At(const Unknowns& values) const;
 };
 
+struct SymbolicConv {
+  ConvWork work;  // Without the sizes of its input and its result.
+  const Operation* op;
+  SymbolicProduct product;
+  Sizes x;
+  Sizes y;
+
+  ConvWork At(const Unknowns& values) const;
+};
+
 class Recipe {
  public:
   // A kernel that can't run says that the plan does not hold for these sizes.
@@ -55,6 +65,7 @@ class Recipe {
   Recipe& On(const SymbolicView& view);
   Recipe& On(const SymbolicRegion& region);
   Recipe& On(const SymbolicProduct& product);
+  Recipe& On(const SymbolicConv& conv);
   Recipe& On(const SlotCall& call, const SizeProgram& program);
   Recipe& OnAddress(const void* address);
 

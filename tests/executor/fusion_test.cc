@@ -187,6 +187,13 @@ TEST(Fusion, FoldsTransposesAndEpiloguesIntoAProduct) {
   EXPECT_THAT(StepsOf(graph, false), ElementsAre("Transpose", "MatMul", "Add", "Tanh"));
 }
 
+TEST(Fusion, ChainsADepthwiseConvWithTheNeighbourOnWhoseSideTheImageIsWide) {
+  EXPECT_EQ(StepsOf(R"((float[1,1,256,256] x) => (y) <float[8,1,1,1] w = {1, 2, 3, 4, 5, 6, 7, 8.5},
+      float[1,8,1,1] back = {1, 2, 3, 4, 5, 6, 7, 8.5}> {
+    a = Conv(x, w)  b = Relu(a)  c = Conv<group = 8>(b, w)  d = Conv<group = 8>(c, w)  y = Conv(d, back) })"),
+            (Strings{"Conv Relu", "Conv"}));
+}
+
 TEST(Fusion, ShapeArithmeticCostsNoStep) {
   EXPECT_THAT(StepsOf(R"((float[n,m] x) => (y) <int64[1] last = {-1}> {
                            s = Shape<end = 1>(x)

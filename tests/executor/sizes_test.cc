@@ -111,6 +111,33 @@ TEST_F(OpenSizes, ImagesOfAnySizeGoThroughAPyramid) {
 }
 
 // Over few rows its products run in turn, and over many block by block, on keys and values that are packed once.
+// Large images go band by band, and small ones whole.
+TEST_F(OpenSizes, DepthwiseConvsAreRightWithTheirNeighbours) {
+  for (int graph = 0; graph < 12 && !HasFailure(); ++graph) {
+    Emitter e(toolkit_.ops(), toolkit_.infer());
+    const Value x = e.Input(
+        "x", {.dtype = DType::kFloat32, .shape = Shape({Dim::Symbol("n"), 8, Dim::Symbol("h"), Dim::Symbol("w")})});
+    const auto pointwise = [&](Value image, int64_t filters) {
+      const Value weights = e.Constant(Noise({filters, image.static_size(1), 1, 1})) / 4;
+      return e.Emit("Conv", {image, weights, e.Constant(Noise({filters}))});
+    };
+    const auto depthwise = [&](Value image, int64_t size, const Ints& pads, int64_t stride) {
+      const int64_t channels = image.static_size(1);
+      return e.Emit("Conv", {image, e.Constant(Noise({channels, 1, size, size})) / size},
+                    {{"group", channels}, {"pads", pads}, {"strides", Ints(2, stride)}});
+    };
+    const int64_t size = 2 + Below(4);
+    const Value gate = e.Slice(x, 1, 0, 1);
+    const Value wide = e.Tanh(pointwise(x, 36)) * gate;
+    const Value filtered =
+        e.Tanh(depthwise(wide, size, {Below(size), Below(size), Below(size), Below(size)}, 1 + graph % 3));
+    const Value narrow = pointwise(e.Abs(depthwise(filtered, 3, Ints(4, 1), 1)) + filtered, 36) + filtered;
+    ExpectRightOn(
+        {.graph = e.Finish({narrow, e.Tanh(narrow)}, {"y", "z"})},
+        {{{"x", Noise({1, 8, 150 + Below(40), 160})}}, {{"x", Noise({2, 8, 9, 7})}}, {{"x", Noise({3, 8, 61, 97})}}});
+  }
+}
+
 TEST_F(OpenSizes, AttentionIsRightOverFewRowsAndOverMany) {
   const Model model = Parse(R"((float[3,n,120] x) => (y) <int64[3] parts = {40, 40, 40}> {
     q, k, v = Split<axis = 2>(x, parts)

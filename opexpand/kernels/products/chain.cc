@@ -5,7 +5,7 @@
 #include <optional>
 #include <utility>
 
-#include "opexpand/kernels/products/epilogue.h"
+#include "opexpand/kernels/products/chain_links.h"
 #include "opexpand/kernels/products/matrix_tiles.h"
 #include "opexpand/kernels/products/weights.h"
 #include "opexpand/loops/layout.h"
@@ -23,44 +23,17 @@ int64_t BlockRows(int64_t rows, int64_t columns, bool has_weights) {
   return std::max(has_weights ? kFewestRowsForWeights : kFewestRows, std::min(kBlockElements / columns, rows / 4));
 }
 
-// How a buffer moves with the block, in bytes along the axes of the grid.
-Ints Moving(const Ints& strides, size_t axes, DType dtype) {
-  Ints bytes(axes + 1);
-  for (size_t axis = 0; axis < axes; ++axis) bytes[axis] = strides[axis] * static_cast<int64_t>(ByteWidth(dtype));
-  return bytes;
-}
-
-std::vector<Ints> InputMoves(const MatMulWork& work, int count) {
+std::vector<Ints> MovesOfInputs(const MatMulWork& work, int count) {
   const size_t axes = work.sizes.size() - 1;
-  std::vector<Ints> moves(count, Ints(axes + 1));
+  std::vector<Ints> moves = InputMoves(work, axes, count);
   moves[work.a.buffer] = Moving(work.a.strides, axes, work.dtype);
   if (!work.weights) moves[work.b.buffer] = Moving(work.b.strides, axes, work.dtype);
-  if (!work.epilogue) return moves;
-  for (const RegionStep& step : work.epilogue->steps) {
-    if (step.op == RegionOp::kInput && !ReadsProduct(step)) {
-      moves[step.view.buffer] = Moving(step.view.strides, axes, step.dtype);
-    }
-  }
   return moves;
 }
 
-std::vector<Ints> OutputMoves(const MatMulWork& work) {
-  const Region region = work.epilogue.value_or(StoreProduct(work.dtype, work.sizes));
-  std::vector<Ints> moves(region.outputs.size());
-  for (const RegionOutput& output : region.outputs) {
-    moves[output.view.buffer] = Moving(output.view.strides, work.sizes.size() - 1, region.steps[output.step].dtype);
-  }
-  return moves;
-}
-
-MatMulWork ForBlock(MatMulWork work, const Ints& block) {
+MatMulWork ForBlock(MatMulWork work, const Ints& block, bool is_middle) {
   std::copy(block.begin(), block.end() - 1, work.sizes.begin());
-  work.is_serial = true;
-  if (!work.epilogue) return work;
-  work.epilogue->sizes = work.sizes;
-  for (RegionStep& step : work.epilogue->steps) {
-    if (ReadsProduct(step)) step.view.strides = DenseStrides(work.sizes);
-  }
+  RestrictToBlock(work, work.sizes, is_middle);
   return work;
 }
 
@@ -123,19 +96,18 @@ class ChainRunner {
   explicit ChainRunner(const ProductChain& chain)
       : grid_(chain.first.sizes, BlockSizes(chain)),
         first_inputs_(chain.first_inputs),
-        input_moves_(InputMoves(chain.first, chain.first_inputs)),
-        output_moves_(OutputMoves(chain.second)) {
-    for (Ints& moves : InputMoves(chain.second, chain.second_inputs)) input_moves_.push_back(std::move(moves));
+        input_moves_(MovesOfInputs(chain.first, chain.first_inputs)),
+        output_moves_(OutputMoves(chain.second, chain.second.dtype, chain.second.sizes)) {
+    for (Ints& moves : MovesOfInputs(chain.second, chain.second_inputs)) input_moves_.push_back(std::move(moves));
     ScratchPlan per_worker;
     rights_ = {PackedRight::Of(chain.first, grid_, per_worker), PackedRight::Of(chain.second, grid_, per_worker)};
     int64_t kernel_bytes = 0;
     for (int kind = 0; kind < grid_.kind_count(); ++kind) {
-      MatMulWork first = ForBlock(chain.first, grid_.SizesOfKind(kind));
-      MatMulWork second = ForBlock(chain.second, first.sizes);
+      MatMulWork first = ForBlock(chain.first, grid_.SizesOfKind(kind), true);
+      MatMulWork second = ForBlock(chain.second, first.sizes, false);
       if (rights_[0]) rights_[0]->Replace(first);
       if (rights_[1]) rights_[1]->Replace(second);
       second.a = {0, DenseStrides(first.sizes)};
-      if (first.epilogue) first.epilogue->outputs[0].view.strides = second.a.strides;
       for (const SizedKernel& kernel :
            kinds_.emplace_back(std::array{CompileMatMul(std::move(first)), CompileMatMul(std::move(second))})) {
         kernel_bytes = std::max(kernel_bytes, static_cast<int64_t>(kernel.scratch_bytes));
@@ -202,28 +174,6 @@ class ChainRunner {
   int workers_;
 };
 
-// One product after the other, with all of the middle tensor in scratch memory.
-SizedKernel InTurn(ProductChain chain) {
-  const int64_t middle_bytes = ByteCount(chain.second.dtype, chain.first.sizes);
-  SizedKernel first = CompileMatMul(std::move(chain.first));
-  SizedKernel second = CompileMatMul(std::move(chain.second));
-  ScratchPlan scratch;
-  scratch.Reserve(static_cast<int64_t>(std::max(first.scratch_bytes, second.scratch_bytes)));
-  const int64_t middle_at = scratch.Reserve(middle_bytes);
-  const int64_t pointers_at = scratch.Reserve(chain.second_inputs * int64_t{sizeof(void*)});
-  auto run = [=, first = std::move(first), second = std::move(second),
-              first_inputs = chain.first_inputs](const Buffers& buffers) {
-    void* const middle = Advance(buffers.scratch, middle_at);
-    first.run({buffers.inputs.first(first_inputs), {&middle, 1}, buffers.scratch});
-    const std::span inputs(reinterpret_cast<const void**>(Advance(buffers.scratch, pointers_at)),
-                           buffers.inputs.size() - first_inputs);
-    std::ranges::copy(buffers.inputs.subspan(first_inputs), inputs.begin());
-    inputs[0] = middle;
-    second.run({inputs, buffers.outputs, buffers.scratch});
-  };
-  return {std::move(run), static_cast<size_t>(scratch.bytes())};
-}
-
 }  // namespace
 
 bool IsWorthChaining(int64_t rows, int64_t columns, bool has_weights) {
@@ -232,8 +182,12 @@ bool IsWorthChaining(int64_t rows, int64_t columns, bool has_weights) {
 
 SizedKernel CompileChain(ProductChain chain) {
   const int64_t columns = chain.first.sizes.back();
-  if (!IsWorthChaining(ElementCount(chain.first.sizes) / columns, columns, chain.first.weights || chain.second.weights))
-    return InTurn(std::move(chain));
+  if (!IsWorthChaining(ElementCount(chain.first.sizes) / columns, columns,
+                       chain.first.weights || chain.second.weights)) {
+    const int64_t middle_bytes = ByteCount(chain.second.dtype, chain.first.sizes);
+    return InTurn(CompileMatMul(std::move(chain.first)), CompileMatMul(std::move(chain.second)), chain.first_inputs,
+                  chain.second_inputs, middle_bytes);
+  }
   ChainRunner runner(chain);
   const size_t scratch_bytes = runner.scratch_bytes();
   return {std::move(runner), scratch_bytes};

@@ -25,7 +25,7 @@ struct Problem : ConvWork {
 };
 
 ProductFrame FrameOf(const ConvWork& work) {
-  ProductFrame frame = {.dtype = work.dtype};
+  ProductFrame frame = {.dtype = work.dtype, .is_serial = work.is_serial};
   frame.sources[kLeft] = {kLeft};
   if (!work.weights) frame.sources[kRight] = {kRight};
   if (work.has_bias) frame.sources[kBias] = {kBias};

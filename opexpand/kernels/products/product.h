@@ -27,6 +27,7 @@ struct ProductWork {
   // and give float32.
   std::shared_ptr<const products::Weights> weights;
   bool has_parameter = false;
+  bool is_serial = false;
 
   // If set, the product is not stored, and the kernel's outputs are this region's. Its views index the same Buffers,
   // so its inputs come after the call's. No output may share memory with an operand of the call.
@@ -44,7 +45,6 @@ struct MatMulWork : ProductWork {
   RegionView a;         // Along those axes, and then the depth.
   RegionView b;         // Along those axes, the depth and the columns.
   int64_t a_block = 0;  // How many bytes of the left factor share a scale.
-  bool is_serial = false;
 };
 
 struct ConvWork : ProductWork {
