@@ -151,7 +151,7 @@ std::optional<SlotIds> SizeTracer::Trace(SlotCall call, const PreparedKernel& ke
     for (const size_t i : wanted) call.outputs[i] = AddNumber(formulas[i], (*numbers)[i], is_exact);
     if (!is_exact) program_.questions.push_back({call, &kernel});
   } else if (!AddEquations(call) || !is_exact) {
-    program_.questions.push_back({call, nullptr});
+    program_.questions.push_back({call, nullptr, WindowOf(call)});
   }
   return call.outputs;
 }
@@ -199,6 +199,16 @@ SlotId SizeTracer::AddNumber(const Abstract& formulas, Tensor contents, bool& is
   return id;
 }
 
+std::optional<Window> SizeTracer::WindowOf(const SlotCall& call) const {
+  const auto is_fixed = [&](SlotId slot) { return slot == kNoSlot || program_.slots[slot].is_fixed(); };
+  if (!IsProduct(*call.op) || IsMatrixProduct(*call.op) || !program_.slots[call.inputs[0]].sizes[1].is_fixed() ||
+      !std::ranges::all_of(std::span(call.inputs).subspan(1), is_fixed)) {
+    return std::nullopt;
+  }
+  const Ints weights = program_.slots[call.inputs[1]].abstract.shape.sizes();
+  return Window::Of(*call.op, Ints(weights.begin() + 2, weights.end()));
+}
+
 bool SizeTracer::AddEquations(const SlotCall& call) {
   const Operation& op = *call.op;
   if (call.inputs.empty() || call.inputs[0] == kNoSlot || call.outputs.size() != 1 || call.outputs[0] == kNoSlot)
@@ -226,11 +236,7 @@ bool SizeTracer::AddEquations(const SlotCall& call) {
     return true;
   }
   // A Conv that keeps the sizes of its image takes any.
-  if (IsProduct(op)) {
-    const auto is_fixed = [&](SlotId slot) { return slot == kNoSlot || program_.slots[slot].is_fixed(); };
-    return operand[1].is_fixed() && std::ranges::all_of(std::span(call.inputs).subspan(1), is_fixed) &&
-           std::ranges::equal(std::span(operand).subspan(2), std::span(result).subspan(2));
-  }
+  if (WindowOf(call)) return std::ranges::equal(std::span(operand).subspan(2), std::span(result).subspan(2));
   if (op.Is(kJoins)) {
     const auto along = static_cast<size_t>(NormalizeAxis(op.Int("axis"), std::ssize(result)));
     for (const SlotId slot : call.inputs) {

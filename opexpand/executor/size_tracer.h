@@ -35,6 +35,8 @@ class SizeTracer {
   // Clears `is_exact` unless the formulas give all of them.
   Sizes SizesFor(const Abstract& formulas, const Ints& actual, const Sizes& of_operand, bool& is_exact);
   SlotId AddNumber(const Abstract& formulas, Tensor contents, bool& is_exact);
+  // Of a Conv whose channels and weights are of fixed sizes.
+  std::optional<Window> WindowOf(const SlotCall& call) const;
   // Returns whether the call is then valid for all sizes.
   bool AddEquations(const SlotCall& call);
   void EquateBroadcast(std::span<const Size> operand, std::span<const Size> result);

@@ -9,6 +9,7 @@
 #include "opexpand/executor/plan_cache.h"
 #include "opexpand/executor/size_equations.h"
 #include "opexpand/infer/expander_infer.h"
+#include "opexpand/infer/window.h"
 #include "opexpand/kernels/kernel.h"
 
 namespace opexpand::inline internal {
@@ -40,6 +41,7 @@ struct SizeProgram {
   struct Question {
     SlotCall call;
     const PreparedKernel* kernel;  // Set if its results are numbers.
+    std::optional<Window> window;  // Set if only the count of its windows is open, which needs no inference.
   };
 
   std::deque<SizeSlot> slots;

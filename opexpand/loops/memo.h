@@ -2,6 +2,7 @@
 #pragma once
 
 #include <mutex>
+#include <shared_mutex>
 #include <span>
 #include <string>
 #include <type_traits>
@@ -40,7 +41,7 @@ class Memo {
     constexpr size_t kCapacity = 2048;
     {
       const NoFork no_fork;
-      const std::scoped_lock lock(mutex_);
+      const std::shared_lock lock(mutex_);
       if (const auto known = values_.find(key); known != values_.end()) return known->second;
     }
     Value value = make();
@@ -51,7 +52,7 @@ class Memo {
   }
 
  private:
-  std::mutex mutex_;
+  std::shared_mutex mutex_;
   std::unordered_map<std::string, Value> values_;
 };
 
