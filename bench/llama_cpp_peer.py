@@ -65,13 +65,14 @@ def write_floats(path: Path) -> None:
     writer.close()
 
 
-def model_file(programs: Path, kind: str) -> Path:
-    # llama-bench reads a comma as the end of a name.
-    floats, path = (WORK / f"SmolLM2-{each}.gguf" for each in ("float", kind))
+def model_file(programs: Path, weight_type: str) -> Path:
+    floats, path = (WORK / f"SmolLM2-{each}.gguf" for each in ("F32", weight_type))
     if not floats.exists():
         write_floats(floats)
     if not path.exists():
-        subprocess.run([programs / "llama-quantize", "--pure", floats, path, "Q4_0"], check=True, capture_output=True)
+        subprocess.run(
+            [programs / "llama-quantize", "--pure", floats, path, weight_type], check=True, capture_output=True
+        )
     return path
 
 

@@ -85,7 +85,11 @@ def of_torch(build: Callable[[], Any], example: Callable[[], Arrays], path: Path
             for parameter in norm.parameters():
                 parameter.add_(torch.rand_like(parameter) / 2)
         module(x)
-        torch.onnx.export(module.eval(), (x,), path, input_names=["x"], opset_version=17, dynamo=False)
+        # Tokens come in any number.
+        axes = None if x.is_floating_point() else {"x": {0: "length", 1: "batch"}}
+        torch.onnx.export(
+            module.eval(), (x,), path, input_names=["x"], dynamic_axes=axes, opset_version=17, dynamo=False
+        )
 
 
 def timm_model(name: str) -> Any:

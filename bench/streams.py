@@ -39,6 +39,7 @@ def picture(height: int, width: int) -> Arrays:
 SERVED: dict[str, Callable[[], Arrays]] = {
     "MiniLM": sentences,
     "MiniLM, int8": sentences,
+    "BiLSTM": lambda: {"x": np.ascontiguousarray(sentences()["input_ids"].T)},
     "PP-OCR recogniser": lambda: picture(48, int(RANDOM.integers(32, 640))),
     "PP-OCR detector": lambda: picture(*(32 * RANDOM.integers(3, 20, 2))),
 }
@@ -56,6 +57,10 @@ def openvino_of(path: Path) -> Run:
     settings = {"INFERENCE_NUM_THREADS": THREADS, "INFERENCE_PRECISION_HINT": "f32"}
     run: Run = openvino.Core().compile_model(path, "CPU", settings).create_infer_request().infer
     return run
+
+
+# A name, our model, and llama.cpp's type of weights.
+DECODERS = [("float", "float", "F32"), ("float, against bfloat16", "float", "BF16"), ("4 bits", "4 bits", "Q4_0")]
 
 
 def timed(run: Run, inputs: Arrays) -> tuple[float, Any]:
@@ -124,13 +129,19 @@ def generating(run: Run, prompt: int) -> tuple[float, float]:
     return times[0], statistics.median(times[1:])
 
 
+def held_bytes(tensor: onnx.TensorProto) -> int:
+    values = onnx.numpy_helper.to_array(tensor)
+    is_bfloat16 = values.dtype == np.float32 and not (values.view(np.uint32) & 0xFFFF).any()
+    return int(values.nbytes // (2 if is_bfloat16 else 1))
+
+
 def bytes_of_token(path: Path, prompt: int) -> int:
-    """The weights that are multiplied, and the cache."""
+    """The weights that are multiplied, as they are held, and the cache."""
     graph = onnx.load(path).graph
     tables = {node.input[0] for node in graph.node if node.op_type == "Gather"}
     tables -= {name for node in graph.node if node.op_type != "Gather" for name in node.input}
     cache = sum(array.nbytes for array in text_with_cache(1, prompt + TOKENS // 2).values())
-    return int(cache + sum(len(tensor.raw_data) for tensor in graph.initializer if tensor.name not in tables))
+    return int(cache + sum(held_bytes(tensor) for tensor in graph.initializer if tensor.name not in tables))
 
 
 def read_bandwidth() -> float:
@@ -144,8 +155,9 @@ def read_bandwidth() -> float:
 
 def decoding(opexpand: Any, llama_cpp: Path) -> Iterator[Row]:
     bandwidth = read_bandwidth()
-    for kind, path in decoder_files().items():
-        gguf = llama_cpp_peer.model_file(llama_cpp, kind)
+    files = decoder_files()
+    for kind, file, peer_type in DECODERS:
+        path, gguf = files[file], llama_cpp_peer.model_file(llama_cpp, peer_type)
         engines: dict[str, Callable[[int], tuple[float, float]]] = {
             "opexpand": partial(generating, session_of(opexpand, path)),
             "ONNX Runtime": partial(generating, session_of(onnxruntime, path)),

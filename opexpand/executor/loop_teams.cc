@@ -39,7 +39,7 @@ Graph WithLoopsSideBySide(Graph graph) {
   std::vector<NodeId> order(graph.node_count());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, {}, [&](NodeId id) { return rounds[id]; });
-  return InOrder(std::move(graph), order);
+  return Reordered(std::move(graph), order);
 }
 
 NodeId EndOfTeam(const Graph& graph, NodeId first) {

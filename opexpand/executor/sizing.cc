@@ -74,7 +74,8 @@ bool Sizing::Answer(const SizeProgram::Question& question, const ExpanderInfer& 
     const SizeSlot& result = program_->slots[question.call.outputs[0]];
     Ints sizes = ValuesOf(program_->slots[question.call.inputs[0]].sizes, unknowns_);
     sizes[1] = result.sizes[1].factor();
-    for (int64_t axis = 0; axis < window->rank(); ++axis) sizes[2 + axis] = window->OutputSize(axis, sizes[2 + axis]).size();
+    for (int64_t axis = 0; axis < window->rank(); ++axis)
+      sizes[2 + axis] = window->OutputSize(axis, sizes[2 + axis]).size();
     return Bind(question.call.outputs[0], result.abstract.dtype, sizes);
   }
   const Call call = CallOf(question.call, false);

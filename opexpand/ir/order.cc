@@ -74,7 +74,9 @@ void ForEachReference(Graph& graph, const Visit& visit) {
   std::ranges::for_each(graph.outputs, visit_present, &GraphOutput::value);
 }
 
-Graph Reordered(Graph& graph, const NodeIds& order) {
+}  // namespace
+
+Graph Reordered(Graph graph, const NodeIds& order) {
   Graph result;
   ValueIds moved(graph.values().size(), kNoValue);
   const auto move_value = [&](ValueId& id) {
@@ -98,8 +100,6 @@ Graph Reordered(Graph& graph, const NodeIds& order) {
   return result;
 }
 
-}  // namespace
-
 std::vector<bool> LiveNodes(const Graph& graph) {
   std::vector<bool> live(graph.nodes().size());
   for (const NodeId id : DependencyOrder(graph, ResultNodes(graph))) live[id] = true;
@@ -112,9 +112,10 @@ std::vector<NodeId> TopologicalOrder(const Graph& graph) {
   return DependencyOrder(graph, all);
 }
 
-Graph SortTopologically(Graph graph) { return Reordered(graph, TopologicalOrder(graph)); }
-
-Graph InOrder(Graph graph, const std::vector<NodeId>& order) { return Reordered(graph, order); }
+Graph SortTopologically(Graph graph) {
+  const NodeIds order = TopologicalOrder(graph);
+  return Reordered(std::move(graph), order);
+}
 
 // In place, since a second graph would be the peak of a rewrite's memory.
 Graph RemoveDeadNodes(Graph graph) {
@@ -129,6 +130,9 @@ Graph RemoveDeadNodes(Graph graph) {
   return graph;
 }
 
-Graph OrderFromResults(Graph graph) { return Reordered(graph, DependencyOrder(graph, ResultNodes(graph))); }
+Graph OrderFromResults(Graph graph) {
+  const NodeIds order = DependencyOrder(graph, ResultNodes(graph));
+  return Reordered(std::move(graph), order);
+}
 
 }  // namespace opexpand

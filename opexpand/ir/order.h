@@ -17,7 +17,7 @@ std::vector<NodeId> TopologicalOrder(const Graph& graph);
 Graph SortTopologically(Graph graph);
 
 // These nodes, of which producers must come first.
-Graph InOrder(Graph graph, const std::vector<NodeId>& order);
+Graph Reordered(Graph graph, const std::vector<NodeId>& order);
 
 // Keeps the live nodes, in their order.
 Graph RemoveDeadNodes(Graph graph);

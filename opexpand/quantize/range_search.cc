@@ -238,9 +238,9 @@ Grid RangeSearch::Choose(ValueId id, const Batch& batch, DType dtype, bool symme
   const bool ignores_negatives = !symmetric && zero > first && range.high > 0 &&
                                  std::all_of(first, zero, [&](double result) { return result == *first; });
   const Interval heeded = Interval::Between(ignores_negatives ? 0 : range.low, range.high);
-  const auto growth = [low = TailOf(lows), high = TailOf(highs)](double tails) {
-    return Interval::Between(1 + tails * low, 1 + tails * high);
-  };
+  const double low_tail = TailOf(lows);
+  const double high_tail = TailOf(highs);
+  const auto growth = [&](double tails) { return Interval::Between(1 + tails * low_tail, 1 + tails * high_tail); };
   if (BitWidth(dtype) > 8) {
     // So fine a grid can spare up to a bit for the inputs that no sample was. An extreme that hardly varies, as a
     // transformer's one huge channel, needs little of that.
@@ -248,8 +248,7 @@ Grid RangeSearch::Choose(ValueId id, const Batch& batch, DType dtype, bool symme
     const auto room = [&](double tail) {
       return std::ssize(batch) < kEnoughForTail ? 2 : std::min(1.1 + 12 * tail, 2.0);
     };
-    return Grid::Over(Interval::Between(heeded.low * room(TailOf(lows)), heeded.high * room(TailOf(highs))), dtype,
-                      symmetric);
+    return Grid::Over(Interval::Between(heeded.low * room(low_tail), heeded.high * room(high_tail)), dtype, symmetric);
   }
   const Interval widest = Interval::Between(heeded.low * growth(1.5).low, heeded.high * growth(1.5).high);
   // Clipping errs the same way everywhere, and on the numbers that say most. Roundings cancel in the next sum.

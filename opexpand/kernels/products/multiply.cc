@@ -6,6 +6,7 @@
 #include <tuple>
 #include <utility>
 
+#include "opexpand/kernels/products/codes.h"
 #include "opexpand/kernels/products/inner_loops.h"
 #include "opexpand/loops/layout.h"
 #include "opexpand/loops/tiles/targets.h"
@@ -170,49 +171,6 @@ std::optional<Arithmetic> ArithmeticInPlace(const Multiplication& work) {
   return GeneratedMatrixLoop(kLanes, widening, 1, 1) != nullptr ? std::optional(widening) : std::nullopt;
 }
 
-HWY_INLINE Floats LookUp(const float* table, Vector<int32_t> codes) {
-  if constexpr (kLanes == 16) {
-    return hn::TableLookupLanes(hn::LoadU(kTag<float>, table), hn::IndicesFromVec(kTag<float>, codes));
-  } else if constexpr (kLanes == 8) {
-    return hn::TwoTablesLookupLanes(kTag<float>, hn::LoadU(kTag<float>, table), hn::LoadU(kTag<float>, table + kLanes),
-                                    hn::IndicesFromVec(kTag<float>, codes));
-  } else {
-    return hn::GatherIndex(kTag<float>, table, codes);
-  }
-}
-
-// Whole blocks, from word `first` on.
-template <int kBits, bool kLooksUp>
-void DecodeBlocks(const std::byte* panel, const CodeFormat format, int64_t first, int64_t words, std::byte* to) {
-  constexpr int kPerWord = 32 / kBits;
-  const int64_t block_bytes = format.block_bytes() * kPanelColumns;
-  const int64_t header_row = format.header_width() * kPanelColumns;
-  const int64_t header_bytes = format.header_bytes() * kPanelColumns;
-  const std::byte* block = panel + first / format.block * block_bytes;
-  for (int64_t done = 0; done < words; done += format.block, block += block_bytes) {
-    for (int64_t at = 0; at < kPanelRowBytes; at += kVectorBytes) {
-      const std::byte* from = block + header_bytes + at;
-      const std::byte* const header = block + at / kWordBytes * format.header_width();
-      const Floats scale = LoadFloats(format.header, header);
-      const Floats zero =
-          format.has_zeros ? LoadFloats(format.header, header + header_row) : hn::Set(kTag<float>, format.zero);
-      const Floats offset =
-          format.has_offsets ? LoadFloats(format.header, header + header_bytes - header_row) : hn::Zero(kTag<float>);
-      auto* row = reinterpret_cast<float*>(to + done * kPanelRowBytes + at);
-      for (int64_t k = 0; k < format.block; k += kPerWord, from += kPanelRowBytes) {
-        const auto packed = LoadAt<int32_t>(from);
-        OPEXPAND_UNROLLED
-        for (int i = 0; i < kPerWord; ++i, row += kPanelColumns) {
-          const auto codes =
-              hn::And(hn::ShiftRightSame(packed, i % 4 * 8 + i / 4 * 4), hn::Set(kTag<int32_t>, (1 << kBits) - 1));
-          const Floats values = kLooksUp ? LookUp(format.table, codes) : hn::ConvertTo(kTag<float>, codes);
-          hn::Store(hn::MulAdd(hn::Sub(values, zero), scale, offset), kTag<float>, row);
-        }
-      }
-    }
-  }
-}
-
 class Multiplier {
  public:
   explicit Multiplier(const Multiplication& work)
@@ -275,10 +233,7 @@ class Multiplier {
       return CopyPanel(Start(column, first), b_.row_bytes, b_.column_bytes, words,
                        std::min(kPanelColumns, work_.columns - column), to, kPanelColumns);
     }
-    const auto decode = b_.codes.bits == 8          ? DecodeBlocks<8, false>
-                        : b_.codes.table != nullptr ? DecodeBlocks<4, true>
-                                                    : DecodeBlocks<4, false>;
-    decode(PanelOf(column), b_.codes, first, words, to);
+    DecodeBlocks(PanelOf(column), b_.codes, first, words, to);
   }
 
   // What the left factor's zero point takes from each sum.
@@ -380,6 +335,7 @@ void MultiplyByColumns(const Multiplication& work) {
 
 void MultiplyHere(const Multiplication& work) {
   if (work.b.coding == Coding::kColumns && work.columns >= kLanes) return MultiplyByColumns(work);
+  if (IsForCodesInRegisters(work)) return MultiplyByCodesInRegisters(work);
   Multiplier(work).Run();
 }
 
