@@ -107,7 +107,7 @@ class MatrixWriter : public ProductAssembler {
 
   Xbyak::Address RightVector(int vector) const {
     const int panel = vector / unit().panel_vectors();
-    const Xbyak::RegExp first = kRight + vector % unit().panel_vectors() * lanes() * ByteWidth(stored_);
+    const Xbyak::RegExp first = kRight + ByteWidth(stored_) * lanes() * (vector % unit().panel_vectors());
     return ptr[panel == 0 ? first : panel == 3 ? first + kEnds.back() : first + kPanelBytes * panel];
   }
 
