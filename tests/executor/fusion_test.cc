@@ -158,6 +158,17 @@ TEST(Fusion, GivesTheSameBitsOnAnyThreadCount) {
   }
 }
 
+// Whether a product joins a sum in one rounding depends on the shape of the region, so that must not follow the
+// threads.
+TEST(Fusion, ASmallProductsEpilogueGivesTheSameBitsOnAnyThreadCount) {
+  const tbb::global_control allow(tbb::global_control::max_allowed_parallelism, 2);
+  const Model model = Tools().Parse(R"(<ir_version: 10, opset_import: ["": 21]>
+    g (float[8,1,2048] a, float[8,2048,256] b, float[256] c, float[256] d) => (y) <int64[3] shape = {8, 1, 256}> {
+      e = Expand(c, shape)  f = Mul(e, d)  p = MatMul(a, b)  y = Add(p, f) })");
+  const Feeds inputs = SeededSample(model).inputs;
+  EXPECT_TRUE(Tools().Compile(model, {.threads = 1}).Run(inputs) == Tools().Compile(model, {.threads = 2}).Run(inputs));
+}
+
 // The model's ops in each step.
 Strings StepsOf(const std::string& graph, bool fuse = true) {
   const Model model = Tools().Parse("<ir_version: 10, opset_import: [\"\": 21]> g " + graph);

@@ -27,10 +27,10 @@ class TileRunner {
     for (const Staging& staging : stagings_) staged_at_.push_back(scratch.Reserve(staging.bytes));
     workers_ = frame.is_serial ? 1 : WorkersFor(grid_.count(), product.tile_cost);
     std::optional<Region>& epilogue = frame.epilogue;
-    // One thread is better off with one call, if the whole product stays in its L1 cache.
+    // One call is better if the whole product stays in the L1 cache. The threads have no say, since a region's last
+    // bits depend on its shape.
     constexpr int64_t kFewElements = 4096;
-    on_tiles_ =
-        epilogue && (workers_ > 1 || ElementCount(grid_.sizes()) > kFewElements) && CanRunOnTiles(*epilogue, grid_);
+    on_tiles_ = epilogue && ElementCount(grid_.sizes()) > kFewElements && CanRunOnTiles(*epilogue, grid_);
     in_place_ = !epilogue || (on_tiles_ && CanRunInPlace(*epilogue));
     const Ints& target_sizes = on_tiles_ && !in_place_ ? grid_.tile_sizes() : grid_.sizes();
     target_strides_ = DenseStrides(target_sizes);
