@@ -20,6 +20,7 @@ constexpr int kLookAhead = 4;
 // A prologue that gives more runs each time, rather than have its results kept with a plan.
 constexpr int64_t kMostKeptBytes = int64_t{8} << 20;
 
+// Fewer weights than this stay in the cache from run to run, so reading them ahead gains nothing.
 constexpr int64_t kMostCachedBytes = int64_t{16} << 20;
 
 constexpr int kNone = -1;

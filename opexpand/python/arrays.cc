@@ -40,15 +40,8 @@ DType DTypeOf(const ArrayInterface& array) {
 }
 
 struct ArrayStorage : Storage {
-  explicit ArrayStorage(Object owner) : array(std::move(owner)) {}
-  ArrayStorage(const ArrayStorage&) = delete;
-  ArrayStorage& operator=(const ArrayStorage&) = delete;
-  ~ArrayStorage() override {
-    const Locked lock;
-    array = {};
-  }
-
-  Object array;
+  explicit ArrayStorage(Object owner) : array(Shared(std::move(owner))) {}
+  std::shared_ptr<const Object> array;
 };
 
 // A decoder passes its caches to and fro for each token, so names are looked up once.

@@ -110,7 +110,6 @@ TEST_F(OpenSizes, ImagesOfAnySizeGoThroughAPyramid) {
   ExpectRightOn({.graph = e.Finish({pooled}, {"y"})}, runs);
 }
 
-// Over few rows its products run in turn, and over many block by block, on keys and values that are packed once.
 // Large images go band by band, and small ones whole.
 TEST_F(OpenSizes, DepthwiseConvsAreRightWithTheirNeighbours) {
   for (int graph = 0; graph < 12 && !HasFailure(); ++graph) {
@@ -138,6 +137,7 @@ TEST_F(OpenSizes, DepthwiseConvsAreRightWithTheirNeighbours) {
   }
 }
 
+// Over few rows its products run in turn, and over many block by block, on keys and values that are packed once.
 TEST_F(OpenSizes, AttentionIsRightOverFewRowsAndOverMany) {
   const Model model = Parse(R"((float[3,n,120] x) => (y) <int64[3] parts = {40, 40, 40}> {
     q, k, v = Split<axis = 2>(x, parts)

@@ -4,14 +4,13 @@
 #include <utility>
 
 #include "opexpand/kernels/products/epilogue.h"
+#include "opexpand/kernels/products/tile_grid.h"
 #include "opexpand/loops/layout.h"
 
 namespace opexpand::inline internal {
 
 Ints Moving(const Ints& strides, size_t axes, DType dtype) {
-  Ints bytes(axes);
-  for (size_t axis = 0; axis < axes; ++axis) bytes[axis] = strides[axis] * static_cast<int64_t>(ByteWidth(dtype));
-  return bytes;
+  return Scaled(std::span(strides).first(axes), static_cast<int64_t>(ByteWidth(dtype)));
 }
 
 std::vector<Ints> InputMoves(const ProductWork& work, size_t axes, int count) {

@@ -15,13 +15,6 @@ namespace {
 
 using namespace products;
 
-Ints Scaled(std::span<const int64_t> strides, int64_t factor) {
-  Ints scaled;
-  scaled.reserve(strides.size());
-  for (const int64_t stride : strides) scaled.push_back(stride * factor);
-  return scaled;
-}
-
 Panels LayoutOf(const PackedMatrix& matrix) {
   Panels panels = matrix.panels;
   panels.data = nullptr;

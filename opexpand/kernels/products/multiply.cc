@@ -178,8 +178,7 @@ class Multiplier {
         b_(work.b),
         rows_(std::ssize(work.rows)),
         depth_(std::ssize(work.runs) * work.run_words),
-        in_place_(ArithmeticInPlace(work)),
-        decodes_(!in_place_) {}
+        in_place_(ArithmeticInPlace(work)) {}
 
   void Run() {
     const int64_t wide = VectorsFor(rows_) * kLanes;
@@ -191,10 +190,10 @@ class Multiplier {
     // Rows that lie as they were computed are read once, in their order, for all their panels.
     const bool lies_in_rows = b_.coding == Coding::kWords && b_.row_bytes > kPanelRowBytes;
     const int64_t inner =
-        even_part(b_.coding == Coding::kCodes || (decodes_ && rows_ <= 2 && !has_floats) ? kRightWords / wide
-                  : lies_in_rows                                                         ? kRowsAtOnce
-                  : has_floats                                                           ? kFloatTerms
-                                                                                         : kRightWords / kPanelColumns);
+        even_part(b_.coding == Coding::kCodes || (!in_place_ && rows_ <= 2 && !has_floats) ? kRightWords / wide
+                  : lies_in_rows                                                           ? kRowsAtOnce
+                  : has_floats ? kFloatTerms
+                               : kRightWords / kPanelColumns);
     const int64_t outer = lies_in_rows ? inner : std::max<int64_t>(1, kLeftWords / rows_ / inner) * inner;
     for (int64_t begin = 0; begin == 0 || begin < depth_; begin += outer) {
       const int64_t end = std::min(depth_, begin + outer);
@@ -218,7 +217,7 @@ class Multiplier {
 
   int64_t BytesOf(int64_t words) const {
     if (b_.coding == Coding::kCodes) return words / b_.codes.block * b_.codes.block_bytes() * kPanelColumns;
-    return (b_.coding == Coding::kBytes && decodes_ ? words / 2 : words) * b_.row_bytes;
+    return (b_.coding == Coding::kBytes && !in_place_ ? words / 2 : words) * b_.row_bytes;
   }
 
   const std::byte* Start(int64_t column, int64_t word) const {
@@ -265,7 +264,7 @@ class Multiplier {
                        .ahead_step = !is_strided() && words > 0 && width <= kPanelColumns
                                          ? DivideUp(BytesOf(words), words * loops.groups())
                                          : 0};
-    if (decodes_) {
+    if (!in_place_) {
       pass.b = buffer_.data();
       pass.row_bytes = kPanelRowBytes;
       pass.panel_bytes = kPanelRowBytes * (b_.coding == Coding::kCodes ? RoundUp(words, b_.codes.block) : words);
@@ -289,7 +288,6 @@ class Multiplier {
   const int64_t rows_;
   const int64_t depth_;
   const std::optional<Arithmetic> in_place_;
-  const bool decodes_;
   alignas(kCacheLine) std::array<std::byte, kBufferWords * kWordBytes> buffer_;
 };
 

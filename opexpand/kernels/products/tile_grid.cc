@@ -59,4 +59,11 @@ int64_t EvenPart(int64_t size, int64_t limit, int64_t multiple) {
   return std::min(size, RoundUp(DivideUp(size, parts), multiple));
 }
 
+Ints Scaled(std::span<const int64_t> strides, int64_t factor) {
+  Ints scaled;
+  scaled.reserve(strides.size());
+  for (const int64_t stride : strides) scaled.push_back(stride * factor);
+  return scaled;
+}
+
 }  // namespace opexpand::inline internal

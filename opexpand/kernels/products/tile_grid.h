@@ -52,4 +52,6 @@ class TileGrid {
 // last a multiple of `multiple`.
 int64_t EvenPart(int64_t size, int64_t limit, int64_t multiple = 1);
 
+Ints Scaled(std::span<const int64_t> strides, int64_t factor);
+
 }  // namespace opexpand::inline internal
