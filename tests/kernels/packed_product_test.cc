@@ -299,6 +299,30 @@ TEST_P(PackedProduct, ConvOfBytesIsExact) {
   }
 }
 
+// Pads may be wider than the kernel, and the image narrower. The last has bands longer than one pass takes.
+TEST_P(PackedProduct, ConvOfBytesLeavesOutItsPadding) {
+  for (int i = 0; i < 24; ++i) {
+    const int64_t rank = i % 6 == 5 ? 1 : 2;
+    Sliding sliding = {.x = {Between(1, 2), 64 + 4 * Between(0, 2)}, .dilations = Ints(rank, 1)};
+    for (int64_t axis = 0; axis < rank; ++axis) {
+      sliding.x.push_back(i == 23 ? 900 : Between(1, 9));
+      sliding.kernel.push_back(Between(2, 4));
+      sliding.strides.push_back(Between(1, 2));
+      sliding.pads.push_back(Between(0, 5));
+    }
+    for (int64_t axis = 0; axis < rank; ++axis) {
+      const int64_t missing = sliding.kernel[axis] - sliding.x[2 + axis] - sliding.pads[axis];
+      sliding.pads.push_back(std::max(Between(0, 3), missing));
+    }
+    const int64_t filters = i % 4 == 0 ? Between(65, 140) : Between(1, 20);
+    const Tensor x = AnyBytes(i % 2 == 0 ? kUInt8 : kInt8, sliding.x);
+    const Tensor x_zero =
+        i % 3 == 0 ? Tensor::FromInts(x.dtype(), {}, {i % 2 == 0 ? 0 : -128}) : AnyBytes(x.dtype(), {});
+    ExpectExactConv(sliding, x, x_zero, AnyBytes(kInt8, FilterSizes(sliding, filters)),
+                    RandomTensor(kFloat32, {1, filters}, 0));
+  }
+}
+
 // With 57 channels of 255 by 255, a result just fits the bits that large squares leave it, and with 58 it does not.
 TEST_P(PackedProduct, WinogradOfExtremeBytesNeverOverflows) {
   for (const int64_t channels : {57, 58}) {

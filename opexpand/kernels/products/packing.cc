@@ -251,7 +251,8 @@ PackedMatrix PackBytes(const CodedMatrix& matrix, int64_t taps, Arithmetic arith
   }
   const int64_t channels = matrix.depth / taps;
   const int64_t quads = DivideUp(channels, 4);
-  PackedMatrix packed = AllocatePanels(1, 1 + taps * quads, matrix.columns);
+  const bool sums_taps = taps > 1 && arithmetic == Arithmetic::kQuads;
+  PackedMatrix packed = AllocatePanels(1, 1 + taps * quads + (sums_taps ? taps : 0), matrix.columns);
   packed.arithmetic = arithmetic;
   packed.panels.coding = Panels::Coding::kBytes;
   packed.panels.has_small_bytes = matrix.HasSmallBytes();
@@ -270,9 +271,11 @@ PackedMatrix PackBytes(const CodedMatrix& matrix, int64_t taps, Arithmetic arith
           const auto code = [&](int64_t j) { return static_cast<uint32_t>(j < present ? codes[j * step] ^ shift : 0); };
           row[i] = code(0) | code(1) << 8 | code(2) << 16 | code(3) << 24;
         }
-        for (int64_t i = 0; i < 4 * count && !in_pairs; ++i) words[i / 4] += reinterpret_cast<const int8_t*>(row)[i];
+        uint32_t* const sums = sums_taps ? words + (1 + taps * quads + tap) * width : words;
+        for (int64_t i = 0; i < 4 * count && !in_pairs; ++i) sums[i / 4] += reinterpret_cast<const int8_t*>(row)[i];
       }
     }
+    for (int64_t i = 0; sums_taps && i < taps * width; ++i) words[i % width] += words[(1 + taps * quads) * width + i];
     for (int64_t i = 0; i < count && in_pairs; ++i) {
       words[i] = static_cast<uint16_t>(zero_of(first + i)) * uint32_t{0x10001};
     }

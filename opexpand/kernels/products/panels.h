@@ -70,6 +70,7 @@ struct Panels {
     kStrided,  // Words that lie anyhow, which are copied as they are needed.
     kColumns,  // The same, where each column is whole vectors of adjacent floats, and few rows meet them.
     // Four int8 to a word. A row comes first with, for kQuads, each column's sum, and for kPairs its zero point twice.
+    // For kQuads and several taps, a row of sums for each tap comes last.
     kBytes,
     kCodes,
     kFloat16,  // Floats in half a word each.

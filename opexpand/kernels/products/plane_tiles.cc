@@ -2,7 +2,10 @@
 
 #include <algorithm>
 
+#include "opexpand/kernels/products/clipped_windows.h"
 #include "opexpand/kernels/products/depthwise.h"
+#include "opexpand/kernels/products/matrix_tiles.h"
+#include "opexpand/kernels/products/padded_image.h"
 #include "opexpand/kernels/products/winograd.h"
 #include "opexpand/loops/layout.h"
 #include "opexpand/loops/threads.h"
@@ -88,6 +91,7 @@ void ConvolvePlainly(const Plane& plane, const Panels& filters, const PlaneTile&
 
 // The side of the squares that cost least, in products for one channel and filter; 0 for the direct method.
 int64_t WinogradSide(const Plane& plane, const Filters& filters) {
+  if (plane.kernel != Pair{3, 3} || plane.strides != Pair{1, 1} || plane.dilations != Pair{1, 1}) return 0;
   const Arithmetic arithmetic = filters.arithmetic();
   if (arithmetic == Arithmetic::kFloats && filters.are_whole_numbers()) return 0;
   const int64_t largest_whole_result = 255 * filters.packed().largest_filter;
@@ -162,18 +166,32 @@ TiledProduct TileWinograd(const Winograd& method, const Ints& sizes, const std::
   return Tiled(plane, method.dtype, sizes, tile, tile_filters, 3 * plane.channels, std::move(kernel), plan.bytes());
 }
 
+TiledProduct TileClipped(const Plane& plane, const Ints& sizes, DType dtype,
+                         const std::shared_ptr<const Filters>& filters, ProductFrame& frame) {
+  PaddedImage image(dtype, Arithmetic::kQuads, {plane.images, plane.input[0] * plane.input[1], plane.channels}, {0, 0});
+  if (image.staging) frame.stagings.push_back(*std::move(image.staging));
+  const int64_t depth = plane.kernel[0] * plane.kernel[1] * image.pixel_words;
+  const Ints tile = MatrixTileSizes({plane.output[0], plane.output[1], plane.filters}, depth,
+                                    plane.output[0] * plane.output[1], CurrentVectorUnit().panel_columns);
+  const auto kernel = [plane, filters, flip = image.flip](PlaneTile part, const void*, const ThreadScratch&) {
+    part.zero ^= flip;
+    ConvolveClipped(plane, filters->packed().panels, part);
+  };
+  return Tiled(plane, dtype, sizes, {tile[0], tile[1]}, tile[2], depth, kernel, 0);
+}
+
 }  // namespace
 
 std::optional<TiledProduct> TilePlane(const Plane& plane, int64_t groups, const Ints& sizes, DType dtype,
                                       const std::shared_ptr<const Filters>& filters, ProductFrame& frame) {
   if (filters->is_depthwise()) return TileDepthwise(plane, sizes, filters);
-  if (groups > 1 || plane.kernel != Pair{3, 3} || plane.strides != Pair{1, 1} || plane.dilations != Pair{1, 1}) {
-    return std::nullopt;
+  if (groups > 1) return std::nullopt;
+  if (const int64_t side = WinogradSide(plane, *filters); side > 0) {
+    return TileWinograd({plane, side, ComputeType(dtype), filters->arithmetic(), filters->packed().panels}, sizes,
+                        filters, frame);
   }
-  const int64_t side = WinogradSide(plane, *filters);
-  if (side == 0) return std::nullopt;
-  return TileWinograd({plane, side, ComputeType(dtype), filters->arithmetic(), filters->packed().panels}, sizes,
-                      filters, frame);
+  if (filters->arithmetic() != Arithmetic::kQuads || !ClipsWindows(plane)) return std::nullopt;
+  return TileClipped(plane, sizes, dtype, filters, frame);
 }
 
 }  // namespace opexpand::products

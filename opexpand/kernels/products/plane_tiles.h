@@ -1,4 +1,5 @@
-// The convolutions that have a faster method than the matrix product: depthwise ones, and Winograd's.
+// The convolutions that have a faster method than the matrix product: depthwise ones, Winograd's, and those
+// of bytes on clipped windows.
 #pragma once
 
 #include "opexpand/kernels/products/plane.h"
