@@ -3,59 +3,77 @@
 #ifdef OPEXPAND_GENERATES_X86
 #include <array>
 #include <atomic>
+#include <memory>
 
 #include "opexpand/kernels/products/x86/product_loops.h"
 #include "opexpand/loops/codegen/code_pages.h"
-#include "opexpand/loops/memo.h"
+#include "opexpand/loops/layout.h"
 
 namespace opexpand::products {
 namespace {
 
-// There are too few loops to fill the memo, which so keeps their code for good.
+// The loops for all counts of rows and vectors. They are made together, since to install code stops every thread of the
+// process, which a later run with new sizes should not have to wait for.
 template <class Loop>
-class LazyLoop {
+class LoopFamily {
  public:
+  // assemble(rows, vectors) is empty for a loop that is not needed.
   template <class Assemble>
-  Loop Get(const Assemble& assemble) {
-    if (!is_made_) {
-      static auto& kept = *new Memo<std::shared_ptr<const void>>;
-      const std::string code = assemble();
-      void* const entry = const_cast<void*>(kept.Get(code, [&] { return InstallCode(code); }).get());
-      loop_ = reinterpret_cast<Loop>(entry);
-      is_made_ = true;
+  Loop Get(int rows, int vectors, const Assemble& assemble) {
+    const Loops* known = loops_;
+    if (known == nullptr) {
+      // Without a lock, which a fork could leave held.
+      std::unique_ptr<const Loops> made = Make(assemble);
+      if (loops_.compare_exchange_strong(known, made.get())) known = made.release();
     }
-    return loop_;
+    return known->entries[(rows - 1) * kMostVectors + vectors - 1];
   }
 
  private:
-  std::atomic<bool> is_made_;
-  std::atomic<Loop> loop_;
-};
+  static constexpr int kCount = kMostRows * kMostVectors;
 
-template <class T, size_t kFirst, size_t... kRest>
-struct Table {
-  using Type = std::array<typename Table<T, kRest...>::Type, kFirst>;
-};
-template <class T, size_t kFirst>
-struct Table<T, kFirst> {
-  using Type = std::array<T, kFirst>;
+  struct Loops {
+    std::shared_ptr<const void> pages;
+    std::array<Loop, kCount> entries = {};
+  };
+
+  template <class Assemble>
+  static std::unique_ptr<const Loops> Make(const Assemble& assemble) {
+    std::string code;
+    std::array<size_t, kCount + 1> starts = {};
+    for (int i = 0; i < kCount; ++i) {
+      code += assemble(i / kMostVectors + 1, i % kMostVectors + 1);
+      code.resize(starts[i + 1] = RoundUp(std::ssize(code), kCacheLine));
+    }
+    auto loops = std::make_unique<Loops>(InstallCode(code));
+    for (int i = 0; i < kCount && loops->pages; ++i) {
+      void* const entry = Advance(const_cast<void*>(loops->pages.get()), starts[i]);
+      if (starts[i] < starts[i + 1]) loops->entries[i] = reinterpret_cast<Loop>(entry);
+    }
+    return loops;
+  }
+
+  std::atomic<const Loops*> loops_;
 };
 
 }  // namespace
 
 MatrixLoop GeneratedMatrixLoop(int lanes, Arithmetic arithmetic, int rows, int vectors) {
-  static Table<LazyLoop<MatrixLoop>, 2, 8, kMostRows, kMostVectors>::Type loops;
+  static std::array<std::array<LoopFamily<MatrixLoop>, 8>, 2> families;
   if (lanes < 8) return nullptr;
-  return loops[lanes / 16][static_cast<int>(arithmetic)][rows - 1][vectors - 1].Get(
-      [&] { return AssembleMatrixLoop(UnitOf(lanes), arithmetic, rows, vectors); });
+  return families[lanes / 16][static_cast<int>(arithmetic)].Get(rows, vectors, [&](int each_rows, int each_vectors) {
+    return AssembleMatrixLoop(UnitOf(lanes), arithmetic, each_rows, each_vectors);
+  });
 }
 
 RoundedLoop GeneratedRoundedLoop(int lanes, RoundedTile tile) {
-  static Table<LazyLoop<RoundedLoop>, 2, kMostRows, 4, 3, 2, 3>::Type loops;
+  static std::array<std::array<std::array<std::array<LoopFamily<RoundedLoop>, 3>, 2>, 3>, 2> families;
   if (lanes < 8) return nullptr;
   const int header = tile.header == DType::kFloat32 ? 0 : tile.header == DType::kFloat16 ? 1 : 2;
-  return loops[lanes / 16][tile.rows - 1][tile.vectors - 1][tile.chunk / 16][tile.has_zeros ? 1 : 0][header].Get(
-      [&] { return AssembleRoundedLoop(UnitOf(lanes), tile); });
+  return families[lanes / 16][tile.chunk / 16][tile.has_zeros ? 1 : 0][header].Get(
+      tile.rows, tile.vectors, [&](int rows, int vectors) {
+        return AssembleRoundedLoop(UnitOf(lanes), {rows, vectors, tile.chunk, tile.has_zeros, tile.header});
+      });
 }
 
 }  // namespace opexpand::products

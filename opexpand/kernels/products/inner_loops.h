@@ -33,6 +33,11 @@ inline constexpr int kMostRows = 6;
 inline constexpr int kMostPairedRows = 5;
 inline constexpr int kMostVectors = 8;
 
+// One row or two take several panels at once, to have enough sums that don't wait for each other.
+constexpr int WideVectors(int64_t rows, int panel_vectors) {
+  return rows == 1 ? kMostVectors : rows == 2 ? 2 * panel_vectors : panel_vectors;
+}
+
 // One call of the kernel for 4-bit weights: a few rows by a few vectors of one panel, over the whole depth.
 struct RoundedPass {
   const int8_t* a;
@@ -44,6 +49,9 @@ struct RoundedPass {
   float* c;       // Whole vectors are stored.
   int64_t c_row;  // In bytes.
 };
+
+// By two vectors, since each result takes two registers. Half as many rows take a whole panel.
+constexpr int MostRoundedRows(int64_t lanes) { return lanes == 16 ? 6 : 3; }
 
 // What that kernel is made for.
 struct RoundedTile {

@@ -34,8 +34,7 @@ constexpr int64_t kRowsAtOnce = 64;
 constexpr int64_t kBufferWords =
     std::max(kRightWords + 8 * kLanes * CodeFormat::kLargestBlock, 8 * kLanes * kFloatTerms);
 
-// One row or two take several panels at once, to have enough sums that don't wait for each other.
-constexpr int VectorsFor(int64_t rows) { return rows == 1 ? 8 : rows == 2 ? 2 * kPanelVectors : kPanelVectors; }
+constexpr int VectorsFor(int64_t rows) { return WideVectors(rows, kPanelVectors); }
 
 struct OfFloats {
   using Word = float;

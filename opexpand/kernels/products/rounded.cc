@@ -62,8 +62,7 @@ Floats OneVector(const RoundedPass& pass, const CodeFormat& format, int64_t colu
 }
 
 void MultiplyRoundedHere(const RoundedMultiplication& work) {
-  // Each result takes two registers.
-  constexpr int64_t kRows = kLanes == 16 ? 6 : 3;
+  constexpr int64_t kRows = MostRoundedRows(kLanes);
   const CodeFormat& format = work.b.codes;
   const auto chunk = static_cast<int>(RoundedChunk(format.block));
   const int64_t chunks = work.depth / chunk;

@@ -274,7 +274,11 @@ X86Unit UnitOf(int lanes) {
 
 std::string AssembleMatrixLoop(X86Unit unit, Arithmetic arithmetic, int rows, int vectors) {
   if (arithmetic == Arithmetic::kQuads && unit.byte_sums == X86Unit::kNone) return {};
-  if (arithmetic == Arithmetic::kPairedFloats && !unit.adds_beside_products) return {};
+  const bool is_wide = vectors > unit.panel_vectors();
+  if (is_wide && vectors != WideVectors(rows, unit.panel_vectors())) return {};
+  if (arithmetic == Arithmetic::kPairedFloats && (!unit.adds_beside_products || is_wide || rows > kMostPairedRows)) {
+    return {};
+  }
   return MatrixWriter(unit, arithmetic, rows, vectors).Write();
 }
 

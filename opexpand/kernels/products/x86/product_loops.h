@@ -22,7 +22,7 @@ struct X86Unit {
 // Of this processor, for AVX2's 8 lanes or AVX-512's 16.
 X86Unit UnitOf(int lanes);
 
-// Empty if the unit lacks the instruction.
+// Empty if the unit lacks the instruction, or no product has tiles of that size.
 std::string AssembleMatrixLoop(X86Unit unit, Arithmetic arithmetic, int rows, int vectors);
 std::string AssembleRoundedLoop(X86Unit unit, RoundedTile tile);
 

@@ -191,6 +191,11 @@ class RoundedWriter : public ProductAssembler {
 
 }  // namespace
 
-std::string AssembleRoundedLoop(X86Unit unit, RoundedTile tile) { return RoundedWriter(unit, tile).Write(); }
+std::string AssembleRoundedLoop(X86Unit unit, RoundedTile tile) {
+  const int most_rows = MostRoundedRows(unit.lanes);
+  const bool fits =
+      tile.vectors == 2 ? tile.rows <= most_rows : tile.vectors == unit.panel_vectors() && tile.rows <= most_rows / 2;
+  return fits ? RoundedWriter(unit, tile).Write() : std::string();
+}
 
 }  // namespace opexpand::products
