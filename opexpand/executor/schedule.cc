@@ -24,6 +24,9 @@ constexpr int64_t kMostKeptBytes = int64_t{8} << 20;
 // Fewer weights than this stay in the cache from run to run, so reading them ahead gains nothing.
 constexpr int64_t kMostCachedBytes = int64_t{16} << 20;
 
+// A larger arena stays in no cache, wherever its blocks lie.
+constexpr int64_t kMostShelvedBytes = int64_t{256} << 20;
+
 constexpr int kNone = -1;
 // The bases after the arena's.
 constexpr int kKeptBase = 1;
@@ -42,7 +45,7 @@ int IndexOf(const T& item, std::map<T, int>& indices, std::vector<T>& items) {
 
 }  // namespace
 
-Schedule::Schedule(SymbolicGraph source, Steps steps, bool parallel)
+Schedule::Schedule(SymbolicGraph source, Steps steps, const Unknowns& example, bool parallel)
     : source_(std::move(source)), steps_(std::move(steps.steps)), parallel_(parallel) {
   std::unordered_map<std::string, int> recipes;
   for (int i = 0; i < std::ssize(steps_); ++i) {
@@ -57,7 +60,13 @@ Schedule::Schedule(SymbolicGraph source, Steps steps, bool parallel)
   std::vector<int> wave_of_step(steps_.size(), kNone);
   FormPrologue(steps.results, wave_of_step);
   FormWaves(wave_of_step);
-  PlaceOperands(steps.results, wave_of_step);
+  const std::vector<Lifetime> lifetimes = PlaceOperands(steps.results, wave_of_step);
+  arena_ = ArenaPlanner(lifetimes);
+  if (parallel) {
+    Ints bits;
+    for (const Block& block : blocks_) bits.push_back(bits_[block.bits].At(example));
+    shelves_ = Shelves::For(lifetimes, bits);
+  }
   ListWeights();
 }
 
@@ -106,7 +115,7 @@ void Schedule::FormWaves(std::vector<int>& wave_of_step) {
   }
 }
 
-void Schedule::PlaceOperands(const ValueIds& results, const std::vector<int>& wave_of_step) {
+std::vector<Lifetime> Schedule::PlaceOperands(const ValueIds& results, const std::vector<int>& wave_of_step) {
   const Graph& graph = source_.graph;
   std::vector<int> base_of(graph.value_count(), kNone);
   for (const GraphInput& input : graph.inputs) base_of[input.value] = arena_base_++;
@@ -156,7 +165,7 @@ void Schedule::PlaceOperands(const ValueIds& results, const std::vector<int>& wa
     places_.push_back(place({}));
   }
   first_place_.push_back(places_.size());
-  arena_ = ArenaPlanner(lifetimes);
+  return lifetimes;
 }
 
 int Schedule::AddFixedBase(ValueId value) {
@@ -224,6 +233,13 @@ void Schedule::LeaveToChores(const RecipeIds& recipes, const Sizing& sizing, Siz
       });
 }
 
+ArenaPlan Schedule::PlanArena(const Ints& bytes) const {
+  ArenaPlan dense = arena_.Plan(bytes);
+  if (!shelves_ || dense.bytes > kMostShelvedBytes) return dense;
+  ArenaPlan shelved = shelves_->Plan(bytes);
+  return shelved.bytes <= dense.bytes + dense.bytes / 8 ? std::move(shelved) : std::move(dense);
+}
+
 void Schedule::PlanMemory(const Sizing& sizing, SizedSchedule& sized) const {
   const Unknowns& values = sizing.unknowns();
   const Ints bits = ValuesOf(bits_, values);
@@ -250,7 +266,7 @@ void Schedule::PlanMemory(const Sizing& sizing, SizedSchedule& sized) const {
     sized.is_task[i] = parallel_ && !steps_[i].ordered && written[i] >= kTaskCost / 2;
   }
 
-  const ArenaPlan plan = arena_.Plan(bytes);
+  const ArenaPlan plan = PlanArena(bytes);
   sized.arena_bytes = plan.bytes;
   sized.places.reserve(places_.size());
   for (const auto& [base, block, offset] : places_) {

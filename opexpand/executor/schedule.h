@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "opexpand/executor/arena.h"
+#include "opexpand/executor/shelves.h"
 #include "opexpand/executor/step.h"
 #include "opexpand/loops/chores.h"
 #include "opexpand/loops/read_ahead.h"
@@ -44,7 +45,7 @@ struct SizedSchedule {
 class Schedule {
  public:
   // With `parallel`, steps that are independent and large enough run at the same time.
-  Schedule(SymbolicGraph source, Steps steps, bool parallel);
+  Schedule(SymbolicGraph source, Steps steps, const Unknowns& example, bool parallel);
 
   // Nullopt if a step does not hold for these sizes. It keeps those of `earlier` that stay the same, if any, and
   // may leave others to chores.
@@ -76,12 +77,14 @@ class Schedule {
   // These give the wave of each step.
   void FormPrologue(const ValueIds& results, std::vector<int>& wave_of_step);
   void FormWaves(std::vector<int>& wave_of_step);
-  void PlaceOperands(const ValueIds& results, const std::vector<int>& wave_of_step);
+  // Returns when each block is in use.
+  std::vector<Lifetime> PlaceOperands(const ValueIds& results, const std::vector<int>& wave_of_step);
   int AddFixedBase(ValueId value);
   void ListWeights();
   void MakeKernel(int recipe, const Sizing& sizing, std::shared_ptr<const SizedKernel>& kernel) const;
   bool RemakeKernels(const Sizing& sizing, SizedSchedule& sized) const;
   void LeaveToChores(const RecipeIds& recipes, const Sizing& sizing, SizedSchedule& sized) const;
+  ArenaPlan PlanArena(const Ints& bytes) const;
   void PlanMemory(const Sizing& sizing, SizedSchedule& sized) const;
   void RunWaves(std::span<const Wave> waves, const SizedSchedule& sized, Workspace& workspace) const;
   void ReadyKernels(std::span<const int> wave, const SizedSchedule& sized, Workspace& workspace) const;
@@ -102,6 +105,7 @@ class Schedule {
   std::vector<Size> bits_;
   std::vector<SizeSum> offsets_;
   ArenaPlanner arena_;
+  std::optional<Shelves> shelves_;
   int arena_base_ = 0;               // Those before it are the inputs and outputs.
   std::vector<Place> places_;        // For each step: its reads, its writes, its scratch memory.
   std::vector<size_t> first_place_;  // By step, and then their end.

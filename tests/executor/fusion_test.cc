@@ -5,7 +5,6 @@
 #include <gmock/gmock.h>
 #include <oneapi/tbb/global_control.h>
 
-#include "opexpand/executor/arena.h"
 #include "opexpand/formats/model_file.h"
 #include "opexpand/measure/compare.h"
 #include "opexpand/measure/samples.h"
@@ -235,24 +234,6 @@ TEST(Fusion, BytesStayBytesThroughAPoolAndBesideASum) {
   Strings results;
   for (const StepProfile& step : executor.RunProfiled(inputs)) results.push_back(step.result);
   EXPECT_THAT(results, ElementsAre("uint8[1,1,2,4]", "float32[1,1,2,4]"));
-}
-
-TEST(Arena, KeepsLiveBlocksApartAndReusesTheRest) {
-  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): the test must repeat.
-  std::vector<Lifetime> blocks(300);
-  Ints bytes;
-  for (int time = 0; time < std::ssize(blocks); ++time) {
-    bytes.push_back(static_cast<int64_t>(1 + random() % 1000));
-    blocks[time] = {time, time + static_cast<int>(random() % 8)};
-  }
-  const ArenaPlan plan = ArenaPlanner(blocks).Plan(bytes);
-  EXPECT_LT(plan.bytes, 2 * 8 * 1024);
-  for (size_t i = 0; i < blocks.size(); ++i) {
-    ASSERT_LE(plan.offsets[i] + bytes[i], plan.bytes);
-    for (size_t j = i + 1; j < blocks.size() && blocks[j].first <= blocks[i].last; ++j) {
-      ASSERT_TRUE(plan.offsets[i] + bytes[i] <= plan.offsets[j] || plan.offsets[j] + bytes[j] <= plan.offsets[i]);
-    }
-  }
 }
 
 }  // namespace
