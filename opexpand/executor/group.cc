@@ -85,6 +85,20 @@ Recipe RecipeOf(SymbolicRegion region) {
   return recipe;
 }
 
+// See Region. The step reads nothing but the region's inputs.
+ValueIds Overwritable(const SymbolicGraph& source, const SymbolicRegion& region, const Step& step) {
+  const auto form_of = [&](ValueId value) {
+    return std::pair(source.CountOf(value), BitWidth(source.graph.value(value).abstract.dtype));
+  };
+  ValueIds values;
+  if (step.writes.size() != 1 || source.CountOf(step.writes[0]) != ProductOf(region.sizes)) return values;
+  for (size_t i = 0; i < step.reads.size(); ++i) {
+    const ValueId value = step.reads[i].value;
+    if (region.inputs[i] == region.outputs[0] && form_of(value) == form_of(step.writes[0])) values.push_back(value);
+  }
+  return values;
+}
+
 template <class Chain, class Link>
 Recipe RecipeOfChain(std::string kind, const std::array<Link, 2>& links, const std::array<Step, 2>& steps) {
   const std::array inputs = {static_cast<int>(steps[0].reads.size()), static_cast<int>(steps[1].reads.size())};
@@ -244,7 +258,9 @@ SymbolicConv FusedGroup::WorkOfConv(const SymbolicGraph& source, const std::vect
 Step FusedGroup::Compile(const SymbolicGraph& source, const std::vector<int>& readers) const {
   Step step;
   if (!product_) {
-    step.recipe = RecipeOf(BuildRegion(source, readers, space_.sizes(), step));
+    SymbolicRegion region = BuildRegion(source, readers, space_.sizes(), step);
+    step.may_overwrite = Overwritable(source, region, step);
+    step.recipe = RecipeOf(std::move(region));
   } else if (product_->factors) {
     const SymbolicProduct product = WorkOfMatMul(source, readers, RowsOfProduct().value(), step);
     step.recipe = Recipe("matrices").On(product);

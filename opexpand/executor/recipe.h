@@ -17,6 +17,7 @@ struct SymbolicView {
   SizeSum offset;
 
   void Fill(RegionView& view, const Unknowns& values) const;
+  bool operator==(const SymbolicView&) const = default;
 };
 
 // A region whose sizes and views are still to be filled in.

@@ -36,6 +36,19 @@ bool IsFixed(const SymbolicGraph& source, ValueId value) {
   return source.graph.value(value).abstract.constant || source.numbers.contains(value) || source.panels.contains(value);
 }
 
+// For each value, the step of the only read in the last wave that reads it; or kNone.
+std::vector<int> LastReaders(const Graph& graph, const std::vector<Step>& steps, const std::vector<int>& wave_of_step) {
+  std::vector<int> waves(graph.value_count(), kNone);
+  std::vector<int> readers(graph.value_count(), kNone);
+  for (int i = 0; i < std::ssize(steps); ++i) {
+    for (const Location& read : steps[i].reads) {
+      if (read.value == kNoValue || wave_of_step[i] < waves[read.value]) continue;
+      readers[read.value] = std::exchange(waves[read.value], wave_of_step[i]) < wave_of_step[i] ? i : kNone;
+    }
+  }
+  return readers;
+}
+
 template <class T>
 int IndexOf(const T& item, std::map<T, int>& indices, std::vector<T>& items) {
   const auto [entry, is_new] = indices.try_emplace(item, items.size());
@@ -124,6 +137,7 @@ std::vector<Lifetime> Schedule::PlaceOperands(const ValueIds& results, const std
   std::vector<int> block_of(graph.value_count(), kNone);
   std::vector<Lifetime> lifetimes;
   std::map<Size, int> known_bits;
+  const std::vector<int> last_reader = LastReaders(graph, steps_, wave_of_step);
   for (int i = 0; i < std::ssize(steps_); ++i) {
     const int wave = wave_of_step[i];
     for (const ValueId value : steps_[i].writes) {
@@ -132,6 +146,16 @@ std::vector<Lifetime> Schedule::PlaceOperands(const ValueIds& results, const std
       if (base_of[value] != kNone) {
         // To append to a cache is little work.
         if (steps_[i].nodes.empty() || !source_.rooms.contains(steps_[i].nodes[0])) results_.push_back({bits, i});
+        continue;
+      }
+      // What the prologue gives may be kept for later runs.
+      const auto spent = std::ranges::find_if(steps_[i].may_overwrite, [&](ValueId read) {
+        return last_reader[read] == i && block_of[read] != kNone &&
+               std::cmp_greater_equal(lifetimes[block_of[read]].first, prologue_waves_);
+      });
+      if (spent != steps_[i].may_overwrite.end()) {
+        block_of[value] = block_of[*spent];
+        results_.push_back({bits, i});
         continue;
       }
       block_of[value] = static_cast<int>(blocks_.size());

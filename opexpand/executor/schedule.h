@@ -100,7 +100,7 @@ class Schedule {
   std::shared_ptr<const ReadingList> weights_;  // Null if they stay in the caches.
   size_t prologue_waves_ = 0;                   // The first ones, whose steps read nothing but constants and sizes.
   std::vector<Block> blocks_;
-  std::vector<Block> results_;
+  std::vector<Block> results_;  // And whatever else is written that has no block of its own.
   // Each is here once, as layers repeat them.
   std::vector<Size> bits_;
   std::vector<SizeSum> offsets_;

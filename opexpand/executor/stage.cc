@@ -76,7 +76,8 @@ class StagePlanner {
     planned_.example = &tracer_.example();
     Steps steps = MakeSteps(planned_, services_.options.fuse);
     planned_.example = nullptr;
-    stage_.schedule.emplace(std::move(planned_), std::move(steps), tracer_.example().unknowns(), services_.options.threads > 1);
+    stage_.schedule.emplace(std::move(planned_), std::move(steps), tracer_.example().unknowns(),
+                            services_.options.threads > 1);
   }
 
  private:

@@ -60,6 +60,7 @@ struct Step {
   bool ordered = false;
   std::vector<Tensor> weights;  // That it reads through.
   std::string remark;           // For the profile.
+  ValueIds may_overwrite;       // Of what it reads, those whose memory its only result may take.
 };
 
 struct Steps {

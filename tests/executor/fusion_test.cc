@@ -168,6 +168,32 @@ TEST(Fusion, ASmallProductsEpilogueGivesTheSameBitsOnAnyThreadCount) {
   EXPECT_TRUE(Tools().Compile(model, {.threads = 1}).Run(inputs) == Tools().Compile(model, {.threads = 2}).Run(inputs));
 }
 
+// CumSum joins no region. Only `g` may take its operand's place: `a` is read beside `b`, `b` is read transposed, `c` is
+// read later, and `kept` is computed once for all runs.
+TEST(Fusion, ARegionOverwritesOnlyWhatNoStepReadsAgain) {
+  const Model model = Tools().Parse(R"(<ir_version: 10, opset_import: ["": 21]>
+    g (float[n,n] x) => (y) <int64 axis = {0}> {
+      shape = Shape(x)
+      ones = ConstantOfShape<value = float[1] {1}>(shape)
+      kept = CumSum(ones, axis)
+      a = CumSum(x, axis)
+      twice = Add(a, a)
+      b = CumSum(a, axis)
+      c = CumSum(twice, axis)
+      t = Transpose(b)
+      d = Add(t, b)
+      e = Sub(c, kept)
+      f = CumSum(d, axis)
+      later = CumSum(e, axis)
+      g = Sum(f, later, c)
+      y = CumSum(g, axis) })");
+  for (const int threads : {1, 2}) {
+    const Executor executor = Tools().Compile(model, {.threads = threads});
+    const Feeds inputs = {{"x", Tensor::FromInts(DType::kFloat32, {2, 2}, {1, 2, 3, 4})}};
+    for (int run = 0; run < 2; ++run) EXPECT_THAT(executor.Run(inputs)[0].ToDoubles(), ElementsAre(5, 14, 33, 70));
+  }
+}
+
 // The model's ops in each step.
 Strings StepsOf(const std::string& graph, bool fuse = true) {
   const Model model = Tools().Parse("<ir_version: 10, opset_import: [\"\": 21]> g " + graph);
