@@ -198,7 +198,7 @@ class Translator {
       case L::kStoreFloat16: Store(kStoreFloat16, v, step); return v;
       case L::kStoreBFloat16: Store(kStoreUInt16, BFloat16Bits(v), step); return v;
       case L::kStoreBool: Store(kStoreUInt8, Shift(kShiftRight, v, 31), step); return v;
-      case L::kStoreByte: Store(kStoreUInt8, Emit(kAnd, v, Bits(0xFF)), step); return v;
+      case L::kStoreByte: Store(kStoreUInt8, v, step); return v;
       case L::kSum: Reduce(kSum, v); return v;
       case L::kSumSquares: Reduce(kSumSquares, v); return v;
       case L::kMaximum: Reduce(kMaximum, v); return v;
@@ -206,6 +206,8 @@ class Translator {
       case L::kIntToFloat: return Emit(kIntToFloat, v);
       case L::kFloatToInt: return SaturatedInt(v);
       case L::kFloatToByte: return Emit(kTruncate, v);
+      case L::kFloatToNearest: return Emit(kToNearest, v);
+      case L::kRaiseTo: return Emit(kMax, v, Read(step.a));
       case L::kAtLeast: return Emit(kMax, Read(step.a), v);
       case L::kAtMost: return Emit(kMin, Read(step.a), v);
       case L::kOnFloats:

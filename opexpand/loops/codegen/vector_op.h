@@ -12,6 +12,7 @@ enum class VectorOp : uint8_t {
   kLoadFloat16, kLoadUInt16, kLoadInt8, kLoadUInt8,
   kMove, kSqrt, kFloor, kRound, kIntToFloat,
   kTruncate,                // To an integer; the lowest one if a is out of range.
+  kToNearest,               // The same, rounded.
   kShiftLeft, kShiftRight,  // By `number`.
   kAdd, kSub, kMul, kDiv,
   kMax, kMin,  // b if either is NaN.
@@ -21,7 +22,7 @@ enum class VectorOp : uint8_t {
   kEqual, kLess, kUnordered, kEqualInt, kGreaterInt,
   kMulAdd,  // a * b + c
   kSinIfLarge, kCosIfLarge,  // The C library's, of b. Where |b| <= c, which is kModerateAngle, just a.
-  // The rest have no result. These put a into the memory b; an integer must fit the narrower type.
+  // The rest have no result. These put a into the memory b; an integer must fit 16 bits, and wraps around in 8.
   kStore, kStoreFloat16, kStoreUInt16, kStoreUInt8,
   // They take a into the chain's reduction `number`.
   kSum, kSumSquares, kMaximum,

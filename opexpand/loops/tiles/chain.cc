@@ -149,6 +149,8 @@ StepCode StepCodeOf(const ChainStep& step) {
     case kFloatToByte:
     case kFloatToInt:
       return CodeOf<Unary<OPEXPAND_FORMULA(AsFloats(hn::ConvertTo(kInt, hn::IfThenZeroElse(hn::IsNaN(x), x))))>>();
+    case kFloatToNearest: return CodeOf<Unary<OPEXPAND_FORMULA(AsFloats(hn::NearestInt(x)))>>();
+    case kRaiseTo: return OPEXPAND_BINARY(hn::IfThenElse(hn::Gt(x, a), x, a));
     case kAtLeast: return OPEXPAND_BINARY(AtLeast(x, a));
     case kAtMost: return OPEXPAND_BINARY(AtMost(x, a));
     case kMulAdd: return TernaryCode<OPEXPAND_FORMULA(hn::MulAdd(x, a, b))>(a_is_splat, b_is_splat);

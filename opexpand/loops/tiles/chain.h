@@ -26,8 +26,12 @@ struct LaneOp {
     kSquare, kIntToFloat, kFloatToInt,
     // The lowest byte of kFloatToInt, for v within the range of a byte or NaN. The other bits are open for a NaN.
     kFloatToByte,
+    // To the nearest integer, or the even one, for v within their range.
+    kFloatToNearest,
     // v = the larger or the smaller of v and a, which is no NaN.
     kAtLeast, kAtMost,
+    // As kAtLeast, but a NaN becomes a too.
+    kRaiseTo,
     // v = v * a + b, and v + a * b.
     kMulAdd, kAddMul,
     // v = v / a, for splats a and b = 1 / a: as v * b wherever b is a normal number.

@@ -22,7 +22,7 @@ LaneOp Mirrored(LaneOp op) {
 
 bool CanMirror(LaneOp op) {
   return op.primitive != RegionOp::kWhere && op != LaneOp::kDivByReciprocal && op != LaneOp::kAtLeast &&
-         op != LaneOp::kAtMost;
+         op != LaneOp::kAtMost && op != LaneOp::kRaiseTo;
 }
 
 bool Widens(LaneOp op) { return op.kind >= LaneOp::kLoadFloat16 && op.kind <= LaneOp::kLoadUInt8; }

@@ -8,6 +8,7 @@
 
 #include "opexpand/ir/error.h"
 #include "opexpand/loops/layout.h"
+#include "opexpand/loops/tiles/byte_rounding.h"
 
 namespace opexpand::tiles {
 namespace {
@@ -17,6 +18,9 @@ struct Value {
   DType dtype = DType::kUnknown;
   int stored = -1;
   int lanes = -1;
+  // For the result of a ByteRounding, or that as a float: the integers before its zero point was added.
+  int centred = -1;
+  int zero = 0;
 };
 
 struct LaneForm {
@@ -135,7 +139,10 @@ class Lowering {
     const RegionStep& step = region_.steps[index];
     if (step.op == RegionOp::kInput) return Input(step);
     if (step.op == RegionOp::kConstant) return Constant(step);
-    if (step.op == RegionOp::kCast) return Cast(values_[step.operands[0]], step.dtype);
+    if (step.op == RegionOp::kCast) {
+      const std::optional<ByteRounding> rounding = FindByteRounding(region_, step);
+      return rounding ? Rounded(*rounding, step.dtype) : Cast(values_[step.operands[0]], step.dtype);
+    }
     if (step.op == RegionOp::kPow) return Pow(step);
     if (IsReduction(step.op)) return Reduce(step);
 
@@ -190,6 +197,10 @@ class Lowering {
     if (step.op == kNeg && dtype == DType::kInt32) return AddLanes(OnInts(kSub), {Int(0), lanes(0)});
     if (dtype != DType::kFloat32) return std::nullopt;
     if (step.op == kNeg) return AddLanes(OnInts(kBitwiseXor), {lanes(0), Float(-0.0F)});
+    if (const Value& from = values_[step.operands[0]];
+        step.op == kSub && from.centred >= 0 && ConstantOf(step.operands[1]) == from.zero) {
+      return AddLanes(LaneOp::kIntToFloat, {from.centred});
+    }
     if (step.op == kAbs) return AddLanes(OnInts(kBitwiseAnd), {lanes(0), Int(0x7FFFFFFF)});
     for (const int side : {0, 1}) {
       if (step.op == kMul && ConstantOf(step.operands[side]) == 1) return lanes(1 - side);
@@ -220,6 +231,14 @@ class Lowering {
       return AddLanes(LaneOp::kMulAdd, {product->operands[0], product->operands[1], addend});
     }
     return std::nullopt;
+  }
+
+  Value Rounded(const ByteRounding& rounding, DType to) {
+    const auto bound = [&](int code) { return Float(static_cast<float>(code - rounding.zero)); };
+    const int raised = AddLanes(LaneOp::kRaiseTo, {Lanes(values_[rounding.value]), bound(rounding.low)});
+    const int centred = AddLanes(LaneOp::kFloatToNearest, {AddLanes(LaneOp::kAtMost, {raised, bound(rounding.high)})});
+    const int codes = rounding.zero == 0 ? centred : AddLanes(OnInts(RegionOp::kAdd), {centred, Int(rounding.zero)});
+    return {.dtype = to, .lanes = codes, .centred = centred, .zero = rounding.zero};
   }
 
   Value Cast(Value& from, DType to) {
@@ -266,7 +285,10 @@ class Lowering {
           to, AddLanes(OnInts(kBitwiseXor),
                        {AddLanes(IsFloat(source) ? OnFloats(kEqual) : OnInts(kEqual), {lanes, Int(0)}), Int(-1)}));
     }
-    if (IsFloat(to)) return InLanes(to, AddLanes(LaneOp::kIntToFloat, {lanes}));
+    if (IsFloat(to)) {
+      const int floats = AddLanes(LaneOp::kIntToFloat, {lanes});
+      return {to, floats, floats, from.centred, from.zero};
+    }
     if (to == DType::kInt32) return InLanes(to, IsFloat(source) ? AddLanes(LaneOp::kFloatToInt, {lanes}) : lanes);
     if (IsFloat(source)) {
       lanes = AddLanes(LaneOp::kFloatToByte, {Clamped(lanes, to)});

@@ -70,8 +70,14 @@ void VectorAssembler::Pack(VectorOp op, const Vector& to, const Vector& from) {
   if (op == kStoreFloat16) return vcvtps2ph(to, from, kRoundToNearest);
   if (is_scalar()) return vmovaps(to, from);
   if (has_masks()) return op == kStoreUInt16 ? vpmovdw(to, from) : vpmovdb(to, from);
-  vextracti128(to, Xbyak::Ymm(from.getIdx()), 1);
-  vpackusdw(to, Xbyak::Xmm(from.getIdx()), to);
+  // These saturate.
+  const Xbyak::Ymm fitting(op == kStoreUInt8 ? 1 : from.getIdx());
+  if (op == kStoreUInt8) {
+    vpslld(fitting, from, 24);
+    vpsrld(fitting, fitting, 24);
+  }
+  vextracti128(to, fitting, 1);
+  vpackusdw(to, Xbyak::Xmm(fitting.getIdx()), to);
   if (op == kStoreUInt8) vpackuswb(to, to, to);
 }
 
@@ -99,6 +105,7 @@ void VectorAssembler::Unary(VectorOp op, const Vector& to, const Vector& a, int 
     case kFloor: return has_masks() ? vrndscaleps(to, a, kRoundDownQuietly) : vroundps(to, a, kRoundDownQuietly);
     case kIntToFloat: return vcvtdq2ps(to, a);
     case kTruncate: return vcvttps2dq(to, a);
+    case kToNearest: return vcvtps2dq(to, a);
     case kShiftLeft: return vpslld(to, a, number);
     case kShiftRight: return vpsrld(to, a, number);
     default: ThrowMisplaced();
