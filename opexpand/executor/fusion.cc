@@ -194,6 +194,7 @@ class Fuser {
   void OpenProduct(NodeId id, std::vector<Location> reads, std::optional<Factors> factors) {
     const Node& node = graph_.node(id);
     const PackedFactor& packed = kernels_[id]->packed;
+    last_product_ = id;
     if (packed.weights) reads.push_back({factors ? node.inputs[1] : kNoValue});
     while (reads.size() < node.inputs.size()) reads.push_back(Locate(node.inputs[reads.size()]));
     Open(FusedGroup({id, node.outputs[0], packed, std::move(reads), std::move(factors)}, source_));
@@ -280,6 +281,12 @@ class Fuser {
     if (member->row_length == 0) ChooseOrder(*member);
     std::optional<FusedGroup> group = FusedGroup::Of(*member);
     if (!group) return AddKernel(id, call);
+    // Once another product has begun, what this leads to will join that one, and bytes are less to store than floats.
+    const OpenGroup of_first = open_[views_[first].root];
+    if (of_first && of_first->product_node() != kNoNode && of_first->product_node() != last_product_ &&
+        ByteWidth(call.Input(0).dtype) < ByteWidth(call.Output(0).dtype)) {
+      Close(views_[first].root);
+    }
     for (const View& operand : member->operands) {
       if (group->Computes(operand.root)) continue;
       const OpenGroup producers = open_[operand.root];
@@ -380,6 +387,7 @@ class Fuser {
   const bool fuse_;
   std::vector<std::variant<std::monostate, Step, FusedGroup>> order_;
   NodeId current_ = 0;
+  NodeId last_product_ = kNoNode;
   // By value.
   std::map<ValueId, ValueId> channels_last_;  // Copies of dense images.
   std::map<ValueId, ValueId> grown_;          // The memory of caches.

@@ -46,6 +46,7 @@ class FusedGroup {
   // each element that this group takes from the producers is the one that they compute at the same index.
   std::optional<FusedGroup> After(const FusedGroup& producers, const SymbolicGraph& source) const;
 
+  NodeId product_node() const { return product_ ? product_->node : kNoNode; }
   ValueIds Results() const;
   bool Computes(ValueId value) const;
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "opexpand/executor/late_widening.h"
 #include "opexpand/executor/quantized_input.h"
 #include "opexpand/executor/weight_formula.h"
 #include "opexpand/expander/rewriter.h"
@@ -9,6 +10,7 @@
 #include "opexpand/kernels/products/tiled_product.h"
 #include "opexpand/kernels/products/weights.h"
 #include "opexpand/loops/huge_pages.h"
+#include "opexpand/passes/lazy_patch.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -59,7 +61,7 @@ class Packer {
       return rewriter_.Replace(id, std::move(node));
     }
     const std::optional<WeightShape> shape = ShapeOfWeights(node);
-    if (!shape || TryBytes(node, *shape)) return;
+    if (!shape || TryBytes(node, *shape) || TryDepthwiseOfBytes(id, node)) return;
     const DType dtype = TypeOf(node.inputs[1]).dtype;
     if (dtype != DType::kFloat32 && !IsHalf(dtype)) return;
     const int64_t groups = IsMatrixProduct(node.op) ? 0 : node.op.Int("group");
@@ -186,7 +188,7 @@ class Packer {
     Node product = node;
     product.inputs = {input->codes,
                       AddFactor({.dtype = DType::kFloat32, .shape = TypeOf(weights).shape}, {packed.weights}), kNoValue,
-                      input->constant_zero ? rewriter_.AddConstant(input->constant_zero) : input->zero};
+                      ZeroOf(*input)};
     const ValueId sums = rewriter_.AddValue(
         {.name = graph().value(node.outputs[0]).name, .abstract = {.dtype = DType::kInt32, .shape = result.shape}});
     product.outputs = {sums};
@@ -206,6 +208,29 @@ class Packer {
     if (real == cast && result.dtype == DType::kFloat64) exact_sums_[node.outputs[0]] = sums;
     rewriter_.Forward(node.outputs[0], real);
     return true;
+  }
+
+  // The kernel widens the bytes as it reads them, and their scale moves to its float weights.
+  bool TryDepthwiseOfBytes(NodeId id, Node node) {
+    const Abstract type = TypeOf(node.inputs[1]).type();
+    if (IsMatrixProduct(node.op) || type.dtype != DType::kFloat32 ||
+        !IsDepthwise(type.shape.sizes(), node.op.Int("group"))) {
+      return false;
+    }
+    const std::optional<ByteInput> input = FindByteInput(graph(), node.inputs[0]);
+    if (!input || input->scale == kNoValue || !TypeOf(input->scale).constant) return false;
+    const auto scale = static_cast<float>(TypeOf(input->scale).constant.DoubleAt(0));
+    Tensor weights = Assumption::CopyOf(constants_.Evaluate(node.inputs[1]));
+    for (float& weight : std::span(weights.mutable_data<float>(), weights.element_count())) weight *= scale;
+    const Weights packed = {.filters = std::make_shared<const Filters>(weights, node.op.Int("group"))};
+    node.inputs = {input->codes, AddFactor(type, {std::make_shared<const Weights>(packed)}), InputOr(node, kBias),
+                   ZeroOf(*input)};
+    rewriter_.Replace(id, std::move(node));
+    return true;
+  }
+
+  ValueId ZeroOf(const ByteInput& input) {
+    return input.constant_zero ? rewriter_.AddConstant(input.constant_zero) : input.zero;
   }
 
   Operation Op(std::string_view name, Attributes attributes = {}) const {
@@ -269,7 +294,7 @@ PreparedGraph PackWeights(Graph graph, const Services& services, LoadedTensors& 
   if (services.options.fuse) graph = Packer(std::move(graph), services, loaded).Run(factors);
   constexpr size_t kManyFactors = 32;
   if (factors.size() >= kManyFactors) TrimHeap();
-  PreparedGraph prepared = {.graph = FoldConstantValues(std::move(graph), services)};
+  PreparedGraph prepared = {.graph = WithBytesWidenedLate(FoldConstantValues(std::move(graph), services))};
   for (; !factors.empty(); factors.pop_back(), prepared.graph.captures.pop_back()) {
     prepared.packed[prepared.graph.captures.back()] = std::move(factors.back());
   }

@@ -28,9 +28,10 @@ int64_t OutputBytes(const Call& call) {
 }
 
 bool TransformsWeights(const Call& call) {
-  constexpr int64_t kFewestWeights = 1024;
-  const auto is_large = [](const Abstract* value) {
-    return value != nullptr && value->shape.element_count().min() >= kFewestWeights;
+  // Even a few bytes make a product faster, if it can see that they are bytes.
+  const bool of_bytes = call.Has(0) && ByteWidth(call.Input(0).dtype) == 1 && call.Input(0).dtype != DType::kBool;
+  const auto is_large = [fewest = of_bytes ? 256 : 1024](const Abstract* value) {
+    return value != nullptr && value->shape.element_count().min() >= fewest;
   };
   return !call.op.Is(OpTrait::kOnlyReshapes) && std::ranges::any_of(call.inputs, is_large) &&
          std::ranges::any_of(call.outputs, is_large);

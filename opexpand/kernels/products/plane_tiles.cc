@@ -55,15 +55,16 @@ TiledProduct Tiled(const Plane& plane, DType dtype, const Ints& sizes, Pair tile
           tile_sizes[0] * tile_sizes[1] * tile_filters * (depth / kProductsPerByte + kWordBytes), std::move(compile)};
 }
 
-TiledProduct TileDepthwise(const Plane& plane, const Ints& sizes, const std::shared_ptr<const Filters>& filters) {
-  const auto* const weights = filters->packed().storage.data<float>();
+TiledProduct TileDepthwise(const Plane& plane, int64_t groups, const Ints& sizes, DType dtype,
+                           const std::shared_ptr<const Filters>& filters) {
+  const Depthwise conv = {plane, dtype, plane.channels / groups, filters->packed().storage.data<float>()};
   const int64_t pixels = std::max<int64_t>(20, kDepthwiseElements / plane.channels);
   const int64_t columns = EvenPart(plane.output[1], 4 * pixels, kDepthwiseColumns);
-  const auto kernel = [plane, filters, weights](const PlaneTile& tile, const void*, const ThreadScratch&) {
-    ConvolveDepthwise(plane, weights, tile);
+  const auto kernel = [conv, filters](const PlaneTile& tile, const void*, const ThreadScratch&) {
+    ConvolveDepthwise(conv, tile);
   };
-  return Tiled(plane, DType::kFloat32, sizes, {EvenPart(plane.output[0], pixels / columns), columns}, plane.filters,
-               2 * plane.kernel[0] * plane.kernel[1], kernel, 0);
+  return Tiled(plane, dtype, sizes, {EvenPart(plane.output[0], pixels / columns), columns}, plane.filters,
+               (1 + conv.members) * plane.kernel[0] * plane.kernel[1], kernel, 0);
 }
 
 // By the definition, for a tile that holds an infinity or a NaN.
@@ -184,7 +185,7 @@ TiledProduct TileClipped(const Plane& plane, const Ints& sizes, DType dtype,
 
 std::optional<TiledProduct> TilePlane(const Plane& plane, int64_t groups, const Ints& sizes, DType dtype,
                                       const std::shared_ptr<const Filters>& filters, ProductFrame& frame) {
-  if (filters->is_depthwise()) return TileDepthwise(plane, sizes, filters);
+  if (filters->is_depthwise()) return TileDepthwise(plane, groups, sizes, ComputeType(dtype), filters);
   if (groups > 1) return std::nullopt;
   if (const int64_t side = WinogradSide(plane, *filters); side > 0) {
     return TileWinograd({plane, side, ComputeType(dtype), filters->arithmetic(), filters->packed().panels}, sizes,

@@ -23,8 +23,8 @@ inline constexpr int kProductBuffer = -1;
 struct ProductWork {
   // If set, a Conv does not read its right factor, and that of a MatMul is these panels, or others that are laid out
   // alike. Weights of bytes take a dense left factor of int8 or uint8, with its zero point as the parameter, and give
-  // int32. Weights of 4-bit codes may take a dense left factor of int8, with the scales of its blocks as the parameter,
-  // and give float32.
+  // int32. Depthwise float weights may take the same, and give float32. Weights of 4-bit codes may take a dense left
+  // factor of int8, with the scales of its blocks as the parameter, and give float32.
   std::shared_ptr<const products::Weights> weights;
   bool has_parameter = false;
   bool is_serial = false;

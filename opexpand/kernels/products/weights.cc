@@ -39,8 +39,9 @@ PackedMatrix Pack(const Tensor& weights, int64_t groups, bool is_depthwise) {
   const int64_t channels = weights.sizes()[1];
   const int64_t taps = weights.element_count() / filters / channels;
   if (is_depthwise) {
-    PackedMatrix packed = {.storage = Tensor::Allocate(DType::kFloat32, {taps, filters})};
-    StridedCopy(kWordBytes, {taps, filters}, {1, taps}, {filters, 1})(weights.data(), packed.storage.mutable_data());
+    PackedMatrix packed = {.storage = Tensor::Allocate(DType::kFloat32, {taps, channels, filters})};
+    StridedCopy(kWordBytes, {taps, channels, filters}, {1, taps, channels * taps}, {channels * filters, filters, 1})(
+        weights.data(), packed.storage.mutable_data());
     return packed;
   }
   const int64_t width = PanelWidth(groups, taps * channels, filters / groups);
@@ -60,10 +61,15 @@ PackedMatrix Pack(const Tensor& weights, int64_t groups, bool is_depthwise) {
 
 }  // namespace
 
+bool IsDepthwise(const Ints& weights, int64_t groups) {
+  return groups > 1 && weights[0] == groups * weights[1] && CurrentVectorUnit().lanes % weights[1] == 0 &&
+         weights.size() <= 2 + Plane::kMostAxes;
+}
+
 Filters::Filters(const Tensor& weights, int64_t groups)
     : sizes_(weights.sizes()),
       groups_(groups),
-      is_depthwise_(groups > 1 && sizes_[0] == groups && sizes_[1] == 1 && weights.rank() <= 2 + Plane::kMostAxes),
+      is_depthwise_(IsDepthwise(sizes_, groups)),
       packed_(Pack(weights, groups, is_depthwise_)) {
   for (size_t at = 0; are_whole_numbers_ && at < weights.bytes().size(); at += sizeof(float)) {
     float weight = 0;
@@ -77,8 +83,8 @@ Tensor Filters::Unpacked() const {
   const int64_t channels = sizes_[1];
   const int64_t taps = weights.element_count() / sizes_[0] / channels;
   if (is_depthwise_) {
-    StridedCopy(kWordBytes, {sizes_[0], taps}, {1, sizes_[0]}, {taps, 1})(packed_.storage.data(),
-                                                                          weights.mutable_data());
+    StridedCopy(kWordBytes, {sizes_[0], channels, taps}, {1, sizes_[0], channels * sizes_[0]},
+                {channels * taps, taps, 1})(packed_.storage.data(), weights.mutable_data());
     return weights;
   }
   const int64_t filters = sizes_[0] / groups_;

@@ -9,6 +9,10 @@
 
 namespace opexpand::products {
 
+// Whether a Conv with float weights of these sizes runs on vectors of channels: it is over a plane, and a vector holds
+// whole groups, each with as many filters as channels.
+bool IsDepthwise(const Ints& weights, int64_t groups);
+
 // A Conv's weights, packed.
 class Filters {
  public:
@@ -20,9 +24,9 @@ class Filters {
   Arithmetic arithmetic() const { return packed_.arithmetic; }
   // A model may count on such weights for exact sums.
   bool are_whole_numbers() const { return are_whole_numbers_; }
-  // It has one filter for each channel of a plane.
   bool is_depthwise() const { return is_depthwise_; }
-  // A matrix for each group, of taps by channels. If depthwise, a plain row of channels for each tap.
+  // A matrix for each group, of taps by channels. If depthwise, a plain row of filters for each tap and channel of a
+  // group.
   const PackedMatrix& packed() const { return packed_; }
   // Of floats: only so many taps along each spatial axis, from the first on. Several threads may call it at once.
   std::shared_ptr<const Filters> Cropped(const Ints& first, const Ints& taps) const;
