@@ -15,10 +15,11 @@ namespace {
 // Bounds the time to fuse a long chain, and the tiles that a region keeps in cache.
 constexpr size_t kMaxMembers = 64;
 
-std::string RemarkOn(const PackedFactor& packed) {
+std::string RemarkOn(const PackedFactor& packed, DType left) {
   if (!packed.weights) return "";
   const products::Weights& weights = *packed.weights;
   if (weights.packed().arithmetic != products::Arithmetic::kFloats) return " on bytes";
+  if (weights.filters && !IsFloat(left)) return " of bytes";
   const products::Panels& panels = weights.matrix.panels;
   if (panels.coding != products::Panels::Coding::kCodes) return "";
   return Format(" on {}{}-bit weights", packed.left_block > 0 ? "bytes and " : "", panels.codes.bits);
@@ -228,7 +229,8 @@ SymbolicProduct FusedGroup::WorkOfProduct(const SymbolicGraph& source, const std
   product.work.weights = product_->packed.weights;
   product.work.has_parameter = product_->reads.size() > 3 && product_->reads[3].value != kNoValue;
   SymbolicRegion epilogue = BuildRegion(source, readers, std::move(sizes), step);
-  step.remark = RemarkOn(product_->packed);
+  step.remark =
+      RemarkOn(product_->packed, source.graph.value(source.graph.node(product_->node).inputs[0]).abstract.dtype);
   if (const auto& weights = product_->packed.weights) step.weights = {weights->packed().storage};
   if (!members_.empty()) product.epilogue = std::move(epilogue);
   return product;

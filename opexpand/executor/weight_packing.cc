@@ -218,8 +218,8 @@ class Packer {
       return false;
     }
     const std::optional<ByteInput> input = FindByteInput(graph(), node.inputs[0]);
-    if (!input || input->scale == kNoValue || !TypeOf(input->scale).constant) return false;
-    const auto scale = static_cast<float>(TypeOf(input->scale).constant.DoubleAt(0));
+    if (!input || (input->scale != kNoValue && !TypeOf(input->scale).constant)) return false;
+    const auto scale = static_cast<float>(input->scale != kNoValue ? TypeOf(input->scale).constant.DoubleAt(0) : 1);
     Tensor weights = Assumption::CopyOf(constants_.Evaluate(node.inputs[1]));
     for (float& weight : std::span(weights.mutable_data<float>(), weights.element_count())) weight *= scale;
     const Weights packed = {.filters = std::make_shared<const Filters>(weights, node.op.Int("group"))};

@@ -240,6 +240,14 @@ class Integers(Products):
             "on bytes",
         )
 
+    def test_a_depthwise_unit_reads_its_bytes(self):
+        for groups in (40, 10):
+            graph = f"""(int8[n,40,h,v] x) => (float[n,40,a,b] y) <float s = {{0.05}}, int8 z = {{-9}}> {{
+              real = DequantizeLinear(x, s, z)  w = DequantizeLinear<axis = 0>(q, t)
+              y = Conv<group = {groups}, pads = [1, 0, 1, 2]>(real, w, bias) }}"""
+            model = model_of(graph, q=codes(np.int8, 40, 40 // groups, 3, 3), t=scales(40), bias=normal(40))
+            self.expect(model, {"x": codes(np.int8, 2, 40, 6, 9)}, "Conv of bytes")
+
 
 class Chains(Products):
     def test_attention_over_4096_tokens_stores_no_scores(self):

@@ -248,6 +248,20 @@ TEST(Fusion, ShapeArithmeticCostsNoStep) {
               ElementsAre("Exp"));
 }
 
+TEST(Fusion, BytesWaitForASumAsBytes) {
+  const Model model = Tools().Parse(R"(<ir_version: 10, opset_import: ["": 21]>
+    g (float[2,2] x) => (y) <float[2,2] v = {1, 2, 3, 4}, float[2,2] w = {0, 1, 1, 0}, float s = {0.5}, uint8 z = {10}> {
+      a = MatMul(x, v)  qa = QuantizeLinear(a, s, z)  da = DequantizeLinear(qa, s, z)
+      b = MatMul(x, w)  qb = QuantizeLinear(b, s, z)  db = DequantizeLinear(qb, s, z)
+      y = Add(da, db) })");
+  const Feeds inputs = {{"x", Tensor::FromDoubles(DType::kFloat32, {2, 2}, {1, 0.1, -9, 2})}};
+  const Executor executor = Tools().Compile(model);
+  EXPECT_THAT(executor.Run(inputs)[0].ToDoubles(), ElementsAre(1.5, 3.5, -1, -10));
+  Strings results;
+  for (const StepProfile& step : executor.RunProfiled(inputs)) results.push_back(step.result);
+  EXPECT_THAT(results, ElementsAre("uint8[2,2]", "float32[2,2]"));
+}
+
 TEST(Fusion, BytesStayBytesThroughAPoolAndBesideASum) {
   const Model model = Tools().Parse(R"(<ir_version: 10, opset_import: ["": 21]>
     g (uint8[1,1,2,4] q) => (y) <float scale = {0.5}, uint8 zero = {10}> {

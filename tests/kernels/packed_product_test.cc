@@ -225,6 +225,31 @@ TEST_P(PackedProduct, DepthwiseConvSlidesAlongRowsOfAnyLength) {
   }
 }
 
+// Groups of 1 to 16 channels, with and without sliding, and with a last vector that is not whole.
+TEST_P(PackedProduct, DepthwiseConvInGroupsAndOfBytes) {
+  for (int i = 0; i < 60; ++i) {
+    const int64_t members = std::min(int64_t{1} << i % 5, CurrentVectorUnit().lanes);
+    const int64_t groups = Between(2, 1 + 70 / members);
+    Sliding sliding = Sliding::Random(Between(1, 2), groups * members);
+    if (i % 2 == 0)
+      sliding = {{2, groups * members, 7, Between(7, 20)},
+                 {3, 3 + i % 8 / 6 * 2},
+                 RandomInts(2, 1, 2),
+                 {1, 1},
+                 RandomInts(4, 0, 2)};
+    const Tensor w = RandomTensor(kFloat32, FilterSizes(sliding, groups * members, groups), 3);
+    const Tensor bias = RandomTensor(kFloat32, {groups * members});
+    const auto filters = std::make_shared<const Filters>(w, groups);
+    ASSERT_TRUE(filters->is_depthwise());
+    const Tensor codes = AnyBytes(i % 3 == 0 ? kInt8 : kUInt8, sliding.x);
+    const Tensor zero = AnyBytes(codes.dtype(), {});
+    const Tensor x = Generate(kFloat32, sliding.x, [&](const Ints& at) { return At(codes, at) - zero.DoubleAt(0); });
+    const Tensor expected = NaiveConv(kFloat32, sliding, x, w, bias);
+    ExpectConv(sliding, {x, w, bias}, filters, expected);
+    ExpectConv(sliding, {codes, w, bias, zero}, filters, expected);
+  }
+}
+
 TEST_P(PackedProduct, ConvWhoseOuterTapsSeeOnlyPadding) {
   for (int i = 0; i < 60; ++i) {
     const int64_t groups = i % 2 == 0 ? 12 : 1;

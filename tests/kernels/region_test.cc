@@ -165,6 +165,39 @@ TEST_P(RegionTest, FloatsSaturateIntoBytesHoweverTheyWereClipped) {
   }
 }
 
+// Ties go to the even number before the zero point is added. A short region is interpreted, and a long one is code.
+TEST_P(RegionTest, QuantisesAndDequantisesAsOnnxDefines) {
+  const std::vector<float> some = {kNaN, -kInfinity, kInfinity, -3e9F, 3e9F,   -200.5F, -0.3F,  0.5F, 1.5F,
+                                   2.5F, -0.5F,      -1.5F,     99.5F, 127.9F, 254.5F,  255.5F, 300};
+  const std::tuple<DType, double, double, double> grids[] = {{kUInt8, 0, 0, 255},      {kUInt8, 131, 0, 255},
+                                                             {kUInt8, 7, 7, 100},      {kInt8, 0, -127, 127},
+                                                             {kInt8, -128, -128, 127}, {kInt8, 3, -8, 7}};
+  for (const int64_t size : {17, 333}) {
+    std::vector<float> in(size);
+    for (size_t i = 0; i < in.size(); ++i) in[i] = some[i % some.size()];
+    for (const auto& [byte, zero, low, high] : grids) {
+      Region region = {.sizes = {size}};
+      const auto with = [&](RegionOp op, int value, double number) {
+        return region.AddStep(op, kFloat32, {value, region.AddConstant(Tensor::FromDoubles(kFloat32, {}, {number}))});
+      };
+      const int rounded = region.AddStep(kRound, kFloat32, {region.AddInput(kFloat32, {0, {1}})});
+      const int codes = region.AddStep(kCast, byte, {with(kMin, with(kMax, with(kAdd, rounded, zero), low), high)});
+      const int whole = region.AddStep(kCast, kFloat32, {codes});
+      region.outputs = {{codes, {0, {1}}}, {with(kSub, whole, zero), {1, {1}}}, {with(kSub, whole, 1), {2, {1}}}};
+      Tensor bytes = Tensor::Allocate(byte, {size});
+      std::vector<float> centred(size);
+      std::vector<float> shifted(size);
+      RunRegion(region, {in.data()}, {bytes.mutable_data(), centred.data(), shifted.data()});
+      for (int64_t i = 0; i < size; ++i) {
+        const double code = std::isnan(in[i]) ? low : std::clamp(std::nearbyint(double{in[i]}) + zero, low, high);
+        ASSERT_EQ(std::tuple(bytes.DoubleAt(i), centred[i], shifted[i]), std::tuple(code, code - zero, code - 1))
+            << in[i] << " about " << zero;
+        ASSERT_EQ(std::signbit(centred[i]), code < zero);
+      }
+    }
+  }
+}
+
 // A running float32 sum is off by several percent at the larger size.
 TEST_P(RegionTest, LongSumsStayAccurate) {
   for (const int size : {16'384, 5'000'000}) {
