@@ -171,9 +171,9 @@ class Fuser {
     const Node& node = graph_.node(id);
     const std::span images = std::span(node.inputs).first(ImageOperands(call));
     const auto lies_so = [&](ValueId image) {
-      const Sizes sizes = source_.SizesOfValue(image);
-      return sizes.size() > 2 && !views_[image].layout.contiguous() &&
-             (views_[image].layout == ChannelsLastLayout(sizes) || IsRearrangedImage(image));
+      const Layout& layout = views_[image].layout;
+      return HasChannelsInnermost(layout, source_.SizesOfValue(image)) ||
+             (!layout.contiguous() && IsRearrangedImage(image));
     };
     const auto compile = [](const Call& sized, const PreparedKernel& kernel) {
       return CompileChannelsLast(sized, kernel).value_or(SizedKernel());
@@ -244,8 +244,8 @@ class Fuser {
     return member;
   }
 
-  // An elementwise op on a transposed operand runs in the order of memory instead, and its result is then transposed in
-  // the same way; unless it can join a producer as it is.
+  // An elementwise op on a transposed operand, or a slice of one, runs in the order of memory instead, and its result
+  // is then transposed in the same way; unless it can join a producer as it is.
   void ChooseOrder(Member& member) {
     const std::optional<FusedGroup> alone = FusedGroup::Of(member);
     const View* leader = nullptr;
@@ -256,6 +256,9 @@ class Fuser {
         leader = &operand;
       }
     }
+    const auto slice = std::ranges::find_if(
+        member.operands, [](const View& operand) { return operand.layout.IsScattered() && !operand.layout.Repeats(); });
+    if (leader == nullptr && slice != member.operands.end()) leader = &*slice;
     if (leader == nullptr) return;
     if (const std::optional<Layout> order = VisitInOrderOf(leader->layout, member)) {
       views_[member.result].layout = *order;

@@ -10,6 +10,10 @@ Layout Layout::Dense(const Size& count) {
   return layout;
 }
 
+bool Layout::Repeats() const {
+  return std::ranges::any_of(axes_, [](const Axis& axis) { return axis.stride == 0; });
+}
+
 bool Layout::IsPermutation() const {
   Axes sorted = axes_;
   std::ranges::sort(sorted, std::ranges::greater(), &Axis::stride);

@@ -33,6 +33,8 @@ class Layout {
   bool contiguous() const { return axes_.empty() || (axes_.size() == 1 && axes_[0].stride == 1); }
   // Whether adjacent elements lie apart.
   bool IsScattered() const { return !axes_.empty() && axes_.back().stride.factor() > 0 && axes_.back().stride != 1; }
+  // Whether it is broadcast along an axis.
+  bool Repeats() const;
   // Whether it only reorders the elements of a dense tensor.
   bool IsPermutation() const;
   bool operator==(const Layout&) const = default;

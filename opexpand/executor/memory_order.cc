@@ -16,7 +16,7 @@ int64_t MovedAxis(int64_t axis, int64_t rank) {
 
 }  // namespace
 
-std::optional<Layout> VisitInOrderOf(Layout leader, Member& member) {
+std::optional<Layout> VisitInOrderOf(const Layout& leader, Member& member) {
   IndexSpace space(member.count);
   for (const View& operand : member.operands) space.Add(operand.layout);
   if (!space.exists()) return std::nullopt;
@@ -25,12 +25,23 @@ std::optional<Layout> VisitInOrderOf(Layout leader, Member& member) {
   Ints order = AxisRange(0, std::ssize(sizes));
   std::ranges::sort(order, std::ranges::greater(), [&](int64_t axis) { return strides[axis]; });
   for (View& operand : member.operands) operand.layout = operand.layout.Transposed(sizes, order).value();
-  return leader;
+  Sizes visited;
+  Ints back(order.size());
+  for (const int64_t axis : order) {
+    back[axis] = std::ssize(visited);
+    visited.push_back(sizes[axis]);
+  }
+  return Layout::Dense(member.count).Transposed(visited, back);
 }
 
 Layout ChannelsLastLayout(const Sizes& sizes) {
   const Size positions = ProductOf(std::span(sizes).subspan(2));
   return Layout::Dense(ProductOf(sizes)).Transposed({sizes[0], positions, sizes[1]}, {0, 2, 1}).value();
+}
+
+bool HasChannelsInnermost(const Layout& layout, const Sizes& sizes) {
+  const std::optional<Sizes> strides = sizes.size() > 2 && layout.IsScattered() ? layout.Strides(sizes) : std::nullopt;
+  return strides && (*strides)[1] == 1;
 }
 
 size_t ImageOperands(const Call& call) {

@@ -176,13 +176,14 @@ class Packer {
   // Both factors are bytes but for their scales, which then move behind the product.
   bool TryBytes(const Node& node, WeightShape shape) {
     if (IsNarrow(shape) || (shape.by_columns && node.op.Int("group") != 1)) return false;
-    const std::optional<ByteInput> input = FindByteInput(graph(), node.inputs[0]);
+    std::optional<ByteInput> input = FindByteInput(graph(), node.inputs[0]);
     if (!input) return false;
     const ValueId weights = node.inputs[1];
     const auto [entry, is_new] = of_bytes_.try_emplace({weights, shape.by_columns});
     if (is_new) entry->second = PackAsBytes(weights, shape);
     const PackedBytes& packed = entry->second;
     if (!packed.weights) return false;
+    if (packed.weights->packed().arithmetic == Arithmetic::kQuads) PreferUnsigned(node, *input);
 
     const Abstract& result = TypeOf(node.outputs[0]);
     Node product = node;
@@ -229,6 +230,23 @@ class Packer {
     return true;
   }
 
+  // The kernel would else copy signed bytes to shift them. The region that rounds them does that for nothing.
+  void PreferUnsigned(const Node& source, ByteInput& input) {
+    if (TypeOf(input.codes).dtype != DType::kInt8 || input.zero != kNoValue ||
+        ProducerOf(graph(), input.codes, "Cast") == nullptr) {
+      return;
+    }
+    const auto [entry, is_new] = unsigned_twins_.try_emplace(input.codes);
+    if (is_new) {
+      const ValueId whole = Emit(source, Op("Cast", {{"to", DType::kInt32}}), {input.codes});
+      const ValueId shift = rewriter_.AddConstant(Tensor::FromInts(DType::kInt32, {}, {128}));
+      entry->second = Emit(source, Op("Cast", {{"to", DType::kUInt8}}), {Emit(source, Op("Add"), {whole, shift})});
+    }
+    input.codes = entry->second;
+    input.constant_zero =
+        Tensor::FromInts(DType::kUInt8, {}, {128 + (input.constant_zero ? input.constant_zero.IntAt(0) : 0)});
+  }
+
   ValueId ZeroOf(const ByteInput& input) {
     return input.constant_zero ? rewriter_.AddConstant(input.constant_zero) : input.zero;
   }
@@ -255,6 +273,7 @@ class Packer {
   // By weights and groups, which are 0 for a MatMul.
   std::map<std::pair<ValueId, int64_t>, std::shared_ptr<const Weights>> of_floats_;
   std::map<std::pair<ValueId, bool>, PackedBytes> of_bytes_;
+  std::map<ValueId, ValueId> unsigned_twins_;
   std::map<ValueId, ValueId> exact_sums_;  // For a result in float64, the int32 that it is cast from.
 };
 

@@ -240,6 +240,13 @@ class Integers(Products):
             "on bytes",
         )
 
+    def test_signed_bytes_are_shifted_as_they_are_rounded(self):
+        graph = """(float[n,24,h,v] x) => (float[n,40,a,b] y, int8[n,24,h,v] p) <float s = {0.01}, int8 z = {-9}> {
+          p = QuantizeLinear(x, s, z)  real = DequantizeLinear(p, s, z)  w = DequantizeLinear<axis = 0>(q, t)
+          y = Conv<pads = [1, 0, 1, 2]>(real, w) }"""
+        model = model_of(graph, q=codes(np.int8, 40, 24, 3, 2, least=-60, most=60), t=scales(40))
+        self.expect(model, {"x": normal(2, 24, 6, 7)}, r"Round Add Max Min Cast Cast Add Cast\)")
+
     def test_a_depthwise_unit_reads_its_bytes(self):
         for groups in (40, 10):
             graph = f"""(int8[n,40,h,v] x) => (float[n,40,a,b] y) <float s = {{0.05}}, int8 z = {{-9}}> {{

@@ -230,6 +230,22 @@ TEST(Fusion, ChainsADepthwiseConvWithTheNeighbourOnWhoseSideTheImageIsWide) {
             (Strings{"Conv Relu", "Conv"}));
 }
 
+TEST(Fusion, SlicesOfChannelsStayChannelsLast) {
+  const Model model = Tools().Parse(R"(<ir_version: 10, opset_import: ["": 21]>
+    g (float[1,1,1,w] x) => (y) <float[4,1,1,1] v = {1, -2, 3, -4}, float[1,4,1,1] u = {1, 10, 100, 1000}> {
+      a = Conv(x, v)
+      first, second = Split<axis = 1, num_outputs = 2>(a)
+      b = Relu(second)
+      c = Concat<axis = 1>(b, first)
+      y = Conv(c, u) })");
+  const Feeds inputs = {{"x", Tensor::FromInts(DType::kFloat32, {1, 1, 1, 3}, {1, 2, -1})}};
+  const Executor executor = Tools().Compile(model);
+  EXPECT_THAT(executor.Run(inputs)[0].ToDoubles(), ElementsAre(-1897, -3794, 1940));
+  Strings steps;
+  for (const StepProfile& step : executor.RunProfiled(inputs)) steps.push_back(Join(step.ops, " "));
+  EXPECT_THAT(steps, testing::UnorderedElementsAre("Conv", "Relu", "Split", "Concat", "Conv"));
+}
+
 TEST(Fusion, RepeatedPixelsAndAReductionOfAllThatIsTransposedCostNoCopy) {
   EXPECT_THAT(StepsOf(R"((float[1,3,h,5] x) => (y) <float[4] scales = {1, 1, 2, 3}> {
                            r = Resize(x, "", scales)

@@ -51,7 +51,7 @@ void ExpectProduct(const Tensor& a, const Tensor& b, bool is_balanced) {
 
 TEST(PairedProduct, OfAnySizesAndStoredTypes) {
   // Rows, depth, columns and type, around the edges of groups of rows, thirds, parts of the depth, panels and tiles.
-  const std::pair<std::array<int64_t, 3>, DType> cases[] = {{{32, 96, 200}, kFloat32},   {{33, 385, 97}, kFloat32},
+  const std::pair<std::array<int64_t, 3>, DType> cases[] = {{{32, 130, 200}, kFloat32},  {{33, 385, 129}, kFloat32},
                                                             {{201, 128, 160}, kFloat32}, {{64, 770, 257}, kFloat16},
                                                             {{39, 511, 145}, kBFloat16}, {{31, 128, 128}, kFloat32}};
   for (const auto& [sizes, stored] : cases) {
@@ -76,13 +76,13 @@ TEST(PairedProduct, OfRowsColumnsAndFeaturesOfAnySize) {
 
 TEST(PairedProduct, OfFactorsThatAreAllPositive) {
   const auto raised = [](const Ints&, double value) { return 4 + value; };
-  ExpectProduct(Changed(Fractions({40, 768}, 1), raised), Changed(Fractions({768, 100}, 1), raised), true);
+  ExpectProduct(Changed(Fractions({40, 768}, 1), raised), Changed(Fractions({768, 132}, 1), raised), true);
 }
 
 // A column of the weights ignores feature 7, so nothing of that may show in it.
 TEST(PairedProduct, LeavesOddRowsToPlainProducts) {
   const Tensor b =
-      Changed(Fractions({400, 100}, 1), [](const Ints& at, double value) { return at == Ints{7, 3} ? 0 : value; });
+      Changed(Fractions({400, 132}, 1), [](const Ints& at, double value) { return at == Ints{7, 3} ? 0 : value; });
   const std::function<double(int64_t, double)> oddities[] = {
       [](int64_t k, double value) { return k == 7 ? 1e7 : value; },
       [](int64_t k, double value) { return k == 390 ? HUGE_VAL : value; },

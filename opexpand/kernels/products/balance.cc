@@ -247,10 +247,8 @@ Balance::Balance(const void* floats, int64_t depth, int64_t columns) {
 
 int64_t BalanceBytes(int64_t matrices, int64_t depth, int64_t columns) {
   // With fewer, preparing the factors costs what the pairs save.
-  constexpr int64_t kLeastSide = 96;
-  constexpr int64_t kLeastWeights = int64_t{128} * 128;
-  if (!CurrentVectorUnit().adds_beside_products || matrices > 1 || std::min(depth, columns) < kLeastSide ||
-      depth * columns < kLeastWeights) {
+  constexpr int64_t kLeastSide = 128;
+  if (!CurrentVectorUnit().adds_beside_products || matrices > 1 || std::min(depth, columns) < kLeastSide) {
     return 0;
   }
   return 2 * (depth + InWholePanels(columns)) * kWordBytes;
