@@ -17,6 +17,12 @@ void* OrThrow(void* memory) {
   mi_option_set_default(mi_option_purge_delay, kMilliseconds);
 }
 
+// The heap begins on small pages. Huge ones would add 20 MiB to a small model's peak, in parts that nothing uses.
+[[gnu::constructor]] void BeginOnSmallPages() {
+  constexpr size_t kBytes = size_t{64} << 20;
+  mi_reserve_os_memory(kBytes, /*commit=*/true, /*allow_large=*/false);
+}
+
 }  // namespace
 
 void* operator new(size_t size) { return OrThrow(mi_malloc(size)); }
