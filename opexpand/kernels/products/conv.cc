@@ -1,5 +1,6 @@
 // Conv: a matrix product over the windows of an image that lies channels last, unless a better method applies.
 #include <algorithm>
+#include <utility>
 
 #include "opexpand/kernels/builtin.h"
 #include "opexpand/kernels/products/epilogue.h"
@@ -162,6 +163,24 @@ TiledProduct TileChannelsLast(Problem problem, ProductFrame& frame) {
   return TileMatrixProduct(std::move(product));
 }
 
+// Each result of a 1 x 1 kernel has a pixel of its own, so tiles need not end where the image's lines do.
+void JoinLines(ConvWork& work) {
+  if (work.window.rank() != 2 || !IsPointwise(work)) return;
+  std::vector<RegionView*> views;
+  if (work.epilogue) {
+    if (work.epilogue->sizes != ChannelsLast(work.y) || work.epilogue->row_rank > 1) return;
+    for (RegionStep& step : work.epilogue->steps) {
+      if (step.op == RegionOp::kInput) views.push_back(&step.view);
+    }
+    for (RegionOutput& output : work.epilogue->outputs) views.push_back(&output.view);
+  }
+  const auto is_even = [&](const RegionView* view) { return view->strides[1] == work.y[3] * view->strides[2]; };
+  if (!std::ranges::all_of(views, is_even)) return;
+  for (Ints* sizes : {&work.x, &work.y}) (*sizes)[3] *= std::exchange((*sizes)[2], 1);
+  for (RegionView* view : views) view->strides[1] = 0;
+  if (work.epilogue) work.epilogue->sizes = ChannelsLast(work.y);
+}
+
 // Its operands and its result lie as ONNX has them.
 SizedKernel PlainConv(const Call& call) {
   const Problem problem(DenseConv(call));
@@ -215,7 +234,14 @@ ConvWork DenseConv(const Call& call) {
   return work;
 }
 
+bool IsPointwise(const ConvWork& conv) {
+  const Window& window = conv.window;
+  return conv.groups == 1 && ElementCount(window.kernel) == 1 && std::ranges::max(window.strides) == 1 &&
+         std::ranges::count(window.pads, 0) == std::ssize(window.pads);
+}
+
 SizedKernel CompileConv(ConvWork work) {
+  JoinLines(work);
   ProductFrame frame = FrameOf(work);
   frame.epilogue = std::move(work.epilogue);
   if (IsHalf(work.x_dtype)) frame.stagings.push_back(StageDense(kLeft, work.x_dtype, {ElementCount(work.x)}, {1}));

@@ -21,12 +21,6 @@ constexpr int64_t kBandElements = int64_t{64} * 1024;
 constexpr int kRowAxis = 2;
 constexpr int kStoredRowAxis = 1;
 
-bool IsPointwise(const ConvWork& conv) {
-  const Window& window = conv.window;
-  return conv.groups == 1 && ElementCount(window.kernel) == 1 && std::ranges::max(window.strides) == 1 &&
-         std::ranges::count(window.pads, 0) == std::ssize(window.pads);
-}
-
 bool IsDepthwise(const ConvWork& conv) { return conv.weights->filters->is_depthwise(); }
 
 // Some rows of a Conv's result, and those of its image that they see.

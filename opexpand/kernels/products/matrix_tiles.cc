@@ -132,7 +132,7 @@ int64_t TakeRows(const Ints& sizes, int64_t limit, Ints& tile) {
   std::fill(tile.begin(), tile.end() - 1, 1);
   int64_t rows = 1;
   for (size_t axis = sizes.size() - 1; axis-- > 0;) {
-    tile[axis] = EvenPart(sizes[axis], limit / rows, rows == 1 && limit >= 24 ? 6 : 1);
+    tile[axis] = EvenPart(sizes[axis], limit / rows, rows == 1 && limit >= 64 ? 6 : 1);
     rows *= tile[axis];
     if (tile[axis] < sizes[axis]) break;
   }

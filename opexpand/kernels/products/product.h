@@ -87,6 +87,7 @@ List ChannelsLast(List by_axis) {
 }
 // For operands of these sizes.
 ConvWork DenseConv(const Call& call);
+bool IsPointwise(const ConvWork& conv);
 // Where it can, in any type but float64. Its input and its result lie as [images, spatial..., channels].
 SizedKernel CompileConv(ConvWork work);
 
