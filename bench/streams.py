@@ -94,10 +94,12 @@ def serving(opexpand: Any) -> Iterator[Row]:
             run(warm_up)
             times[engine] = min(times.get(engine, np.inf), statistics.mean(timed(run, each)[0] for each in requests))
         run = loaders["opexpand"](file_of(name))
+        run(warm_up)
         calls = [(timed(run, each)[0], timed(run, each)[0]) for each in of_new_shapes(request)]
         yield row_of(name, times) | {
             "first call / second": f"{statistics.median(first / second for first, second in calls):.2f}",
             "first call - second": f"{statistics.median(first - second for first, second in calls):.2f}",
+            "all first calls / all second": f"{sum(first for first, _ in calls) / sum(second for _, second in calls):.2f}",
         }
 
 
