@@ -72,7 +72,9 @@ class Quantizer {
     Draft draft = ChooseForm(std::move(model));
     Outcome best = Try(draft, calibration_, steps_, held_out_);
     Outcome plain = Try(draft, Some(), {.feeds_errors_back = false, .clips_boldly = steps_.clips_boldly}, held_out_);
-    steps_.feeds_errors_back = Record("error feedback, on all samples", plain.snr_db(), best.snr_db());
+    // It nearly always gains, while on a few samples the last bits of the inputs can move a figure by so much.
+    constexpr double kChanceDb = 2;
+    steps_.feeds_errors_back = Record("error feedback, on all samples", plain.snr_db(), best.snr_db(), -kChanceDb);
     if (!steps_.feeds_errors_back) best = std::move(plain);
     if (mode_ == Quantization::kAuto && best.snr_db() < lab_.min_snr_db) best = Widen(draft, std::move(best));
 
