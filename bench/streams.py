@@ -99,7 +99,7 @@ def serving(opexpand: Any) -> Iterator[Row]:
         yield row_of(name, times) | {
             "first call / second": f"{statistics.median(first / second for first, second in calls):.2f}",
             "first call - second": f"{statistics.median(first - second for first, second in calls):.2f}",
-            "all first calls / all second": f"{sum(first for first, _ in calls) / sum(second for _, second in calls):.2f}",
+            "all first calls / all second": f"{np.divide(*np.sum(calls, axis=0)):.2f}",
         }
 
 
