@@ -212,7 +212,7 @@ class Packer {
   }
 
   // The kernel widens the bytes as it reads them, and their scale moves to its float weights.
-  bool TryDepthwiseOfBytes(NodeId id, Node node) {
+  bool TryDepthwiseOfBytes(NodeId id, const Node& node) {
     const Abstract type = TypeOf(node.inputs[1]).type();
     if (IsMatrixProduct(node.op) || type.dtype != DType::kFloat32 ||
         !IsDepthwise(type.shape.sizes(), node.op.Int("group"))) {
@@ -224,9 +224,10 @@ class Packer {
     Tensor weights = Assumption::CopyOf(constants_.Evaluate(node.inputs[1]));
     for (float& weight : std::span(weights.mutable_data<float>(), weights.element_count())) weight *= scale;
     const Weights packed = {.filters = std::make_shared<const Filters>(weights, node.op.Int("group"))};
-    node.inputs = {input->codes, AddFactor(type, {std::make_shared<const Weights>(packed)}), InputOr(node, kBias),
-                   ZeroOf(*input)};
-    rewriter_.Replace(id, std::move(node));
+    Node product = node;
+    product.inputs = {input->codes, AddFactor(type, {std::make_shared<const Weights>(packed)}), InputOr(node, kBias),
+                      ZeroOf(*input)};
+    rewriter_.Replace(id, std::move(product));
     return true;
   }
 

@@ -2,12 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 
 #include <boost/container/small_vector.hpp>
 
 #include "opexpand/kernels/products/multiply.h"
-#include "opexpand/kernels/products/tile_grid.h"
 #include "opexpand/loops/layout.h"
 
 namespace opexpand::products {
