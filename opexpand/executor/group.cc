@@ -60,7 +60,12 @@ class RegionBuilder {
     step_.writes.push_back(target);
   }
 
-  SymbolicRegion Finish() && { return std::move(built_); }
+  SymbolicRegion Finish() && {
+    const auto are_fixed = [](const Sizes& sizes) { return std::ranges::all_of(sizes, &Size::is_fixed); };
+    built_.region.has_fixed_sizes =
+        are_fixed(built_.sizes) && std::ranges::all_of(built_.inputs, are_fixed, &SymbolicView::strides);
+    return std::move(built_);
+  }
 
  private:
   SymbolicView ViewOf(const Layout& layout) const { return {layout.Strides(built_.sizes).value(), layout.offset()}; }

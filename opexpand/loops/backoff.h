@@ -15,6 +15,10 @@ class Backoff {
     constexpr int kSpins = 1024;
     ++count_ < kSpins ? hwy::Pause() : std::this_thread::yield();
   }
+  bool is_brief() const {
+    constexpr int kTurns = 256;
+    return count_ < kTurns;
+  }
   bool is_long() const {
     constexpr int kTurns = 1536;
     return count_ > kTurns;

@@ -79,23 +79,38 @@ class Crew::Loop {
   std::array<Share, kMostShares> shares_;
 };
 
-Crew::Crew(int threads)
-    : threads_(threads),
-      outer_crew_(std::exchange(current_crew, this)),
-      outer_loop_(std::exchange(current_loop, nullptr)) {
-  if (threads > 1) tasks_.emplace();
+Crew::Shift::Shift(Crew& crew)
+    : outer_crew_(std::exchange(current_crew, &crew)), outer_loop_(std::exchange(current_loop, nullptr)) {
+  crew.is_on_shift_.store(true, std::memory_order_relaxed);
 }
 
-Crew::~Crew() noexcept {
-  is_over_ = true;
-  if (tasks_) tasks_->wait();
+Crew::Shift::~Shift() noexcept {
+  Crew& crew = *current_crew;
+  crew.is_on_shift_.store(false, std::memory_order_relaxed);
+  if (crew.read_ahead_.has_lists()) {
+    crew.Dismiss();
+    crew.read_ahead_.Forget();
+  }
   current_crew = outer_crew_;
   current_loop = outer_loop_;
 }
 
+Crew::Crew(int threads) : threads_(threads) {
+  if (threads > 1) tasks_.emplace();
+}
+
+void Crew::Dismiss() {
+  is_dismissed_ = true;
+  if (tasks_) tasks_->wait();
+  is_dismissed_ = false;
+}
+
 void Crew::Run(int64_t count, int workers, LoopBody body, const LoopBody* first) {
-  std::optional<Crew> own;
-  if (current_crew == nullptr) own.emplace(tbb::this_task_arena::max_concurrency());
+  if (current_crew == nullptr) {
+    Crew own(tbb::this_task_arena::max_concurrency());
+    const Shift shift(own);
+    return Run(count, workers, body, first);
+  }
   Loop loop(count, workers, body);
   current_crew->Lead(loop, workers, first);
   loop.RethrowFailure();
@@ -139,6 +154,8 @@ void Crew::Lead(Loop& loop, int workers, const LoopBody* first) {
   Recruit(workers - 1);
   board->loop = &loop;
   board->state |= kOpen;
+  // One that was just leaving has now either seen the loop, or is replaced.
+  Recruit(workers - 1);
   loop.Work(0, first);
   board->state &= ~kOpen;
   for (Backoff backoff; board->state != 0;) {
@@ -157,7 +174,7 @@ void Crew::Recruit(int helpers) {
 
 void Crew::Help() {
   Crew* const crew_before = std::exchange(current_crew, this);
-  for (Backoff backoff; !is_over_ && !backoff.is_long();) {
+  for (Backoff backoff; !is_dismissed_ && (backoff.is_brief() || (is_on_shift_ && !backoff.is_long()));) {
     if (VisitBoards() || DoChore() || read_ahead_.FetchSome()) {
       backoff = {};
     } else {
@@ -165,6 +182,7 @@ void Crew::Help() {
     }
   }
   --helpers_;
+  VisitBoards();
   current_crew = crew_before;
 }
 

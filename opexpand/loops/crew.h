@@ -16,13 +16,29 @@
 
 namespace opexpand::inline internal {
 
-// Serves the loops of the thread that makes it, and those within them, for as long as it lives.
+// Its shifts and its end are in one arena.
 class Crew {
+  class Loop;
+
  public:
+  // While it lives, the crew serves the loops of the thread that made it, and those within them. Helpers stay for a
+  // moment longer, so that a short run neither waits for them to go, nor has to call them back.
+  class Shift {
+   public:
+    explicit Shift(Crew& crew);
+    Shift(const Shift&) = delete;
+    Shift& operator=(const Shift&) = delete;
+    ~Shift() noexcept;
+
+   private:
+    Crew* const outer_crew_;
+    Loop* const outer_loop_;
+  };
+
   explicit Crew(int threads);
   Crew(const Crew&) = delete;
   Crew& operator=(const Crew&) = delete;
-  ~Crew() noexcept;
+  ~Crew() noexcept { Dismiss(); }
 
   // Calls body(item, worker) for each item, on the current crew or else a new one. Before the caller joins in, it calls
   // `first`, if that is set. It waits only for items that have begun. The first exception reaches it, and ends the loop
@@ -39,8 +55,6 @@ class Crew {
   void WithdrawChores();
 
  private:
-  class Loop;
-
   // Where helpers find a loop. Its lowest bit says that it wants workers, and the others count its visitors.
   struct alignas(128) Board {
     std::atomic<int> state;
@@ -50,6 +64,7 @@ class Crew {
 
   void Lead(Loop& loop, int workers, const LoopBody* first);
   void Recruit(int helpers);
+  void Dismiss();
   void Help();
   // These return whether there was work.
   bool VisitBoards();
@@ -58,10 +73,9 @@ class Crew {
   std::array<Board, 4> boards_;
   ReadAhead read_ahead_;
   const int threads_;
-  Crew* const outer_crew_;
-  Loop* const outer_loop_;
   std::atomic<int> helpers_;
-  std::atomic<bool> is_over_;
+  std::atomic<bool> is_dismissed_;
+  std::atomic<bool> is_on_shift_;
   std::atomic<Chores*> chores_;
   std::atomic<int> at_chores_;
   std::optional<tbb::task_group> tasks_;

@@ -43,6 +43,11 @@ void ReadAhead::Reach(const std::shared_ptr<const ReadingList>& list, int64_t po
   reached_.store(position, kRelaxed);
 }
 
+void ReadAhead::Forget() {
+  list_ = nullptr;
+  lists_.clear();
+}
+
 bool ReadAhead::FetchSome() {
   const ReadingList* const list = list_.load(std::memory_order_acquire);
   if (list == nullptr) return false;

@@ -31,6 +31,10 @@ class ReadAhead {
   // Takes well under a microsecond. Returns false if there was nothing to do.
   bool FetchSome();
 
+  bool has_lists() const { return !lists_.empty(); }
+  // While no thread fetches.
+  void Forget();
+
  private:
   std::vector<std::shared_ptr<const ReadingList>> lists_;  // Another thread may still be at an earlier one.
   alignas(128) std::atomic<const ReadingList*> list_;

@@ -53,6 +53,8 @@ struct Region {
   int row_rank = 0;
   std::vector<RegionStep> steps;
   std::vector<RegionOutput> outputs;
+  // No run will have others, so its program need not serve any. That has no say in its results.
+  bool has_fixed_sizes = false;
 
   // Each returns the step that holds the result.
   int AddInput(DType dtype, RegionView view);

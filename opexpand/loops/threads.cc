@@ -38,8 +38,10 @@ Threads::Use::~Use() { --users; }
 Threads::~Threads() {
   const Use use;
   if (MayUseThreads()) {
+    if (crew_) arena_->execute([&] { crew_.reset(); });
     arena_.reset();
   } else {
+    std::ignore = crew_.release();
     std::ignore = arena_.release();
   }
 }

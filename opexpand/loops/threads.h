@@ -42,7 +42,8 @@ class Threads {
     if (!MayUseThreads()) return work();
     const Use use;
     return arena_->execute([&] {
-      const Crew crew(arena_->max_concurrency());
+      if (!crew_) crew_ = std::make_unique<Crew>(arena_->max_concurrency());
+      const Crew::Shift shift(*crew_);
       return work();
     });
   }
@@ -56,6 +57,7 @@ class Threads {
   };
 
   std::unique_ptr<tbb::task_arena> arena_;
+  std::unique_ptr<Crew> crew_;
 };
 
 }  // namespace opexpand::inline internal

@@ -275,7 +275,8 @@ SizedKernel CompileRegion(Region region) {
   Region simple = tiles::Simplified(std::move(region));
   if (simple.outputs.empty()) return {.run = [](const Buffers&) {}};
   const int64_t elements = ElementCount(simple.sizes);
-  tiles::OuterAxes slices = elements <= tiles::kMostCached ? tiles::OuterAxes(simple) : tiles::OuterAxes();
+  const bool shares_program = !simple.has_fixed_sizes && elements <= tiles::kMostCached;
+  tiles::OuterAxes slices = shares_program ? tiles::OuterAxes(simple) : tiles::OuterAxes();
   const int64_t outer = simple.sizes[0];
   tiles::ExtendFirstAxis(simple, slices.count());
   // Code sums in another order than the interpreter, and a row's result must not depend on the size of its batch.

@@ -49,14 +49,29 @@ class LoopWriter : public VectorAssembler {
     };
     for (const Operand& memory : plan_.code.memories) point_at(memory);
     for (const Prefetch& prefetch : chain.prefetches) point_at(prefetch.operand);
+    for (const Operand& splat : plan_.code.splats) {
+      if (splat.row_bytes != 0) point_at(splat);
+    }
+    for (const ChainReduction& reduction : chain.reductions) point_at(reduction.result);
   }
 
   std::string Write() && {
     Xbyak::Label next_row;
+    Xbyak::Label row_is_done;
     Enter();
     L(next_row);
     StartRow();
     WriteLoop(plan_.code.quick, plan_.quick);
+    // The rest lies out of the way, since a short row would spend half its time on jumping over it.
+    cmp(kColumn, kColumnCount);
+    jne(careful_);
+    FoldReductions();
+    L(row_is_done);
+    set_reach(Reach::kFirstLane);
+    FinishRow();
+    jb(next_row);
+    Leave();
+    set_reach(Reach::kWhole);
     L(careful_);
     if (plan_.careful.vectors > 1 && plan_.code.careful != plan_.code.quick) {
       WriteLoop(plan_.code.careful, plan_.careful);
@@ -66,9 +81,7 @@ class LoopWriter : public VectorAssembler {
     FoldReductions();
     set_reach(Reach::kFirstLane);
     WriteLoop(plan_.code.careful, plan_.single);
-    FinishRow();
-    jb(next_row);
-    Leave();
+    jmp(row_is_done);
     align(sizeof(uint32_t), false);
     L(constants_);
     for (const uint32_t bits : plan_.code.constants) dd(bits);
@@ -80,10 +93,8 @@ class LoopWriter : public VectorAssembler {
   // The stack holds a copy of each splat, and then the last argument.
   int StackBytes() const { return static_cast<int>((plan_.code.splats.size() + 3) / 2 * sizeof(uint64_t)); }
   Xbyak::Address RowBytesTable() const { return ptr[rsp + (StackBytes() - sizeof(uint64_t))]; }
-  void LoadRowBytes(const Operand& operand) {
-    mov(rax, RowBytesTable());
-    mov(rax, ptr[rax + (operand.row_bytes - 1) * sizeof(int64_t)]);
-  }
+  // While rax holds that table.
+  Xbyak::Address RowBytes(const Operand& operand) const { return ptr[rax + (operand.row_bytes - 1) * sizeof(int64_t)]; }
   Xbyak::Address HomeOf(VectorValue uniform) {
     const int offset = uniform.index * static_cast<int>(sizeof(float));
     return uniform.kind == VectorValue::kSplat ? ptr[rsp + offset] : ptr[rip + constants_ + offset];
@@ -93,7 +104,8 @@ class LoopWriter : public VectorAssembler {
   // Leaves the address of the operand's current row in rax.
   void LocateRow(const Operand& operand) {
     if (operand.row_bytes == 0) return mov(rax, Place(operand));
-    LoadRowBytes(operand);
+    mov(rax, RowBytesTable());
+    mov(rax, RowBytes(operand));
     imul(rax, kRow);
     add(rax, Place(operand));
   }
@@ -111,9 +123,10 @@ class LoopWriter : public VectorAssembler {
       if ((plan_.code.splats[i].row_bytes != 0) != per_row) continue;
       const VectorValue splat = {VectorValue::kSplat, i};
       const Vector resident = Register(plan_.residents.contains(splat) ? plan_.residents.at(splat) : 0);
-      LocateRow(plan_.code.splats[i]);
-      vbroadcastss(resident, ptr[rax]);
-      vmovss(HomeOf(splat), Xbyak::Xmm(resident.getIdx()));
+      vbroadcastss(resident, ptr[RowOf(plan_.code.splats[i])]);
+      if (!plan_.residents.contains(splat) || std::ranges::count(plan_.code.normal_splats, i) > 0) {
+        vmovss(HomeOf(splat), Xbyak::Xmm(resident.getIdx()));
+      }
     }
   }
 
@@ -176,13 +189,11 @@ class LoopWriter : public VectorAssembler {
     for (size_t i = 0; i < chain_.reductions.size(); ++i) {
       const Vector result = Register(plan_.accumulators[i]);
       if (!chain_.reductions[i].is_sum) vorps(result, result, Register(plan_.accumulators[i] + 1));
-      LocateRow(chain_.reductions[i].result);
-      vmovss(ptr[rax], result);
+      vmovss(ptr[RowOf(chain_.reductions[i].result)], result);
     }
+    mov(rax, RowBytesTable());
     for (size_t i = 0; i < pointers_.size(); ++i) {
-      if (pointers_[i].row_bytes == 0) continue;
-      LoadRowBytes(pointers_[i]);
-      add(kPointers[i], rax);
+      if (pointers_[i].row_bytes != 0) add(kPointers[i], RowBytes(pointers_[i]));
     }
     inc(kRow);
     cmp(kRow, kRowCount);
