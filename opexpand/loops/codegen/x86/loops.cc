@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <cstdlib>
+#include <map>
 #include <utility>
 
 #include "opexpand/loops/codegen/register_plan.h"
@@ -53,12 +54,19 @@ class LoopWriter : public VectorAssembler {
       if (splat.row_bytes != 0) point_at(splat);
     }
     for (const ChainReduction& reduction : chain.reductions) point_at(reduction.result);
+    used_pointers_ = pointers_.size();
+    for (const Operand& operand : pointers_) {
+      if (operand.row_bytes != 0 && used_pointers_ < kPointers.size()) {
+        held_steps_.emplace(operand.row_bytes, kPointers[used_pointers_++]);
+      }
+    }
   }
 
   std::string Write() && {
     Xbyak::Label next_row;
     Xbyak::Label row_is_done;
     Enter();
+    align(kCacheLine);
     L(next_row);
     StartRow();
     WriteLoop(plan_.code.quick, plan_.quick);
@@ -93,8 +101,14 @@ class LoopWriter : public VectorAssembler {
   // The stack holds a copy of each splat, and then the last argument.
   int StackBytes() const { return static_cast<int>((plan_.code.splats.size() + 3) / 2 * sizeof(uint64_t)); }
   Xbyak::Address RowBytesTable() const { return ptr[rsp + (StackBytes() - sizeof(uint64_t))]; }
-  // While rax holds that table.
-  Xbyak::Address RowBytes(const Operand& operand) const { return ptr[rax + (operand.row_bytes - 1) * sizeof(int64_t)]; }
+  Xbyak::Address InTable(const Reg64& table, int64_t step) const { return ptr[table + (step - 1) * sizeof(int64_t)]; }
+  // Returns the register that holds them.
+  Reg64 RowBytesOf(const Operand& operand) {
+    if (const auto held = held_steps_.find(operand.row_bytes); held != held_steps_.end()) return held->second;
+    mov(rax, RowBytesTable());
+    mov(rax, InTable(rax, operand.row_bytes));
+    return rax;
+  }
   Xbyak::Address HomeOf(VectorValue uniform) {
     const int offset = uniform.index * static_cast<int>(sizeof(float));
     return uniform.kind == VectorValue::kSplat ? ptr[rsp + offset] : ptr[rip + constants_ + offset];
@@ -104,8 +118,7 @@ class LoopWriter : public VectorAssembler {
   // Leaves the address of the operand's current row in rax.
   void LocateRow(const Operand& operand) {
     if (operand.row_bytes == 0) return mov(rax, Place(operand));
-    mov(rax, RowBytesTable());
-    mov(rax, RowBytes(operand));
+    mov(rax, RowBytesOf(operand));
     imul(rax, kRow);
     add(rax, Place(operand));
   }
@@ -132,9 +145,10 @@ class LoopWriter : public VectorAssembler {
 
   void Enter() {
     endbr64();
-    for (size_t i = kFreePointers; i < pointers_.size(); ++i) push(kPointers[i]);
+    for (size_t i = kFreePointers; i < used_pointers_; ++i) push(kPointers[i]);
     sub(rsp, StackBytes());
     mov(RowBytesTable(), rcx);
+    for (const auto& [step, held] : held_steps_) mov(held, InTable(rcx, step));
     for (size_t i = 0; i < pointers_.size(); ++i) mov(kPointers[i], Place(pointers_[i]));
     for (const auto& [uniform, index] : plan_.residents) {
       if (uniform.kind == VectorValue::kConstant) vbroadcastss(Register(index), HomeOf(uniform));
@@ -145,7 +159,7 @@ class LoopWriter : public VectorAssembler {
 
   void Leave() {
     add(rsp, StackBytes());
-    for (size_t i = pointers_.size(); i-- > kFreePointers;) pop(kPointers[i]);
+    for (size_t i = used_pointers_; i-- > kFreePointers;) pop(kPointers[i]);
     vzeroupper();
     ret();
   }
@@ -191,9 +205,8 @@ class LoopWriter : public VectorAssembler {
       if (!chain_.reductions[i].is_sum) vorps(result, result, Register(plan_.accumulators[i] + 1));
       vmovss(ptr[RowOf(chain_.reductions[i].result)], result);
     }
-    mov(rax, RowBytesTable());
     for (size_t i = 0; i < pointers_.size(); ++i) {
-      if (pointers_[i].row_bytes != 0) add(kPointers[i], RowBytes(pointers_[i]));
+      if (pointers_[i].row_bytes != 0) add(kPointers[i], RowBytesOf(pointers_[i]));
     }
     inc(kRow);
     cmp(kRow, kRowCount);
@@ -320,6 +333,8 @@ class LoopWriter : public VectorAssembler {
   const Chain& chain_;
   const RegisterPlan plan_;
   std::vector<Operand> pointers_;                  // What each of kPointers points at.
+  std::map<int64_t, Reg64> held_steps_;            // The next ones hold row bytes, as far as they go.
+  size_t used_pointers_;
   const RegisterPlan::Body* registers_ = nullptr;  // Of the loop at hand.
   Xbyak::Label careful_;
   Xbyak::Label constants_;
