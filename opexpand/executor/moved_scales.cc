@@ -1,7 +1,6 @@
 #include "opexpand/executor/moved_scales.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "opexpand/executor/quantized_input.h"
 #include "opexpand/kernels/products/product.h"
@@ -9,12 +8,6 @@
 
 namespace opexpand::inline internal {
 namespace {
-
-// A float32 constant of one element, or else NaN.
-double NumberOf(const Graph& graph, ValueId value) {
-  const Tensor& constant = value == kNoValue ? Tensor() : graph.value(value).abstract.constant;
-  return constant.dtype() == DType::kFloat32 && constant.element_count() == 1 ? constant.DoubleAt(0) : NAN;
-}
 
 void ScaleLeftFactor(Rewriter& rewriter, NodeId id, const std::vector<int>& uses) {
   const Graph& graph = rewriter.graph();
@@ -34,13 +27,6 @@ void ScaleLeftFactor(Rewriter& rewriter, NodeId id, const std::vector<int>& uses
   });
 }
 
-// Nullopt unless the value is bytes on a constant grid.
-std::optional<ByteInput> BytesOf(const Graph& graph, ValueId value) {
-  std::optional<ByteInput> bytes =
-      graph.value(value).abstract.dtype == DType::kFloat32 ? FindByteInput(graph, value) : std::nullopt;
-  return bytes && bytes->zero == kNoValue && NumberOf(graph, bytes->scale) > 0 ? bytes : std::nullopt;
-}
-
 Value Dequantized(LazyPatch& patch, Value codes, const ByteInput& grid) {
   const Value whole = patch.e.Cast(codes, DType::kFloat32);
   return (grid.constant_zero ? whole - grid.constant_zero.DoubleAt(0) : whole) * patch.Read(grid.scale);
@@ -51,7 +37,7 @@ void DequantizeAtReader(Rewriter& rewriter, NodeId id, const std::vector<int>& u
   const Node& node = graph.node(id);
   if (node.outputs.size() != 1) return;
   if (node.op.Is(OpTrait::kPools) && node.op.Is(OpTrait::kPicksExtremes)) {
-    if (const std::optional<ByteInput> bytes = BytesOf(graph, node.inputs[0])) {
+    if (const std::optional<ByteInput> bytes = BytesOnAConstantGrid(graph, node.inputs[0])) {
       LazyPatch::TryReplace(rewriter, id, "on-bytes", [&](LazyPatch& patch) {
         return Dequantized(patch, patch.e.Emit(node.op.name(), {patch.Read(bytes->codes)}, node.op.attributes()),
                            *bytes);
@@ -59,7 +45,7 @@ void DequantizeAtReader(Rewriter& rewriter, NodeId id, const std::vector<int>& u
     }
     return;
   }
-  const auto shared_bytes = [&](ValueId input) { return uses[input] > 1 ? BytesOf(graph, input) : std::nullopt; };
+  const auto shared_bytes = [&](ValueId input) { return uses[input] > 1 ? BytesOnAConstantGrid(graph, input) : std::nullopt; };
   if (!node.op.Is(OpTrait::kBroadcasts) ||
       std::ranges::none_of(node.inputs, [&](ValueId input) { return shared_bytes(input).has_value(); }))
     return;

@@ -4,6 +4,7 @@
 
 #include "opexpand/analysis/parameters.h"
 #include "opexpand/executor/control_flow.h"
+#include "opexpand/executor/early_rounding.h"
 #include "opexpand/executor/loop_teams.h"
 #include "opexpand/executor/moved_scales.h"
 #include "opexpand/executor/short_sums.h"
@@ -70,7 +71,9 @@ Lowered LowerToKernels(const Graph& graph, const Services& services) {
   Lowered lowered =
       Lower(graph, services.context,
             {.legality = legality, .folding = Folding::kAllButWeights, .preferred_rules = std::move(preferred)});
-  lowered.graph = WithScalesMoved(WithShortSumsAdded(std::move(lowered.graph), services.context), services.context);
+  for (const auto pass : {WithShortSumsAdded, WithScalesMoved, WithBytesRoundedEarly}) {
+    lowered.graph = pass(std::move(lowered.graph), services.context);
+  }
   return lowered;
 }
 

@@ -55,6 +55,17 @@ std::optional<ByteInput> FindByteInput(const Graph& graph, ValueId input) {
                                                                                          : std::nullopt;
 }
 
+std::optional<ByteInput> BytesOnAConstantGrid(const Graph& graph, ValueId value) {
+  std::optional<ByteInput> bytes =
+      graph.value(value).abstract.dtype == DType::kFloat32 ? FindByteInput(graph, value) : std::nullopt;
+  return bytes && bytes->zero == kNoValue && NumberOf(graph, bytes->scale) > 0 ? bytes : std::nullopt;
+}
+
+double NumberOf(const Graph& graph, ValueId value) {
+  const Tensor& constant = value == kNoValue ? Tensor() : graph.value(value).abstract.constant;
+  return constant.dtype() == DType::kFloat32 && constant.element_count() == 1 ? constant.DoubleAt(0) : NAN;
+}
+
 std::optional<BlockInput> FindBlockInput(const Graph& graph, ValueId input) {
   const Node* reshape = ProducerOf(graph, input, "Reshape");
   const Node* product = reshape != nullptr ? ProducerOf(graph, reshape->inputs[0], "Mul") : nullptr;

@@ -16,6 +16,10 @@ struct ByteInput {
 };
 
 std::optional<ByteInput> FindByteInput(const Graph& graph, ValueId input);
+// The same, for float32 with a constant zero and a constant, positive scale.
+std::optional<ByteInput> BytesOnAConstantGrid(const Graph& graph, ValueId value);
+// A float32 constant of one element, or else NaN.
+double NumberOf(const Graph& graph, ValueId value);
 
 // Reshape(codes * scales), where the codes are int8 and each block along their last axis has a scale.
 struct BlockInput {

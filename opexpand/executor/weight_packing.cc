@@ -1,16 +1,20 @@
 #include "opexpand/executor/weight_packing.h"
 
 #include <algorithm>
+#include <cmath>
+#include <tuple>
 
+#include "opexpand/executor/divided_sums.h"
 #include "opexpand/executor/late_widening.h"
 #include "opexpand/executor/quantized_input.h"
 #include "opexpand/executor/weight_formula.h"
 #include "opexpand/expander/rewriter.h"
 #include "opexpand/ir/file_storage.h"
+#include "opexpand/ir/readers.h"
+#include "opexpand/kernels/products/byte_depthwise.h"
 #include "opexpand/kernels/products/tiled_product.h"
 #include "opexpand/kernels/products/weights.h"
 #include "opexpand/loops/huge_pages.h"
-#include "opexpand/passes/lazy_patch.h"
 
 namespace opexpand::inline internal {
 namespace {
@@ -22,6 +26,11 @@ struct PackedBytes {
   std::shared_ptr<const Weights> weights;  // Null if they don't have this form.
   Tensor scales;
 };
+
+// Whether all are so far from a float's limits that a few may be multiplied and divided in any order.
+bool IsModerate(const Tensor& scales) {
+  return scales && std::ranges::all_of(scales.ToDoubles(), [](double scale) { return std::abs(scale) <= 0x1p30; });
+}
 
 // Only floats can be packed without filling their panel up.
 bool IsNarrow(WeightShape shape) {
@@ -35,6 +44,7 @@ class Packer {
         loaded_(loaded),
         rewriter_(std::move(graph), services.context),
         constants_(rewriter_.graph(), services),
+        readers_(Readers(rewriter_.graph())),
         captures_(rewriter_.graph().captures) {}
 
   // Until the graph has its last numbering, the packed factors are its last captures.
@@ -61,12 +71,16 @@ class Packer {
       return rewriter_.Replace(id, std::move(node));
     }
     const std::optional<WeightShape> shape = ShapeOfWeights(node);
-    if (!shape || TryBytes(node, *shape) || TryDepthwiseOfBytes(id, node)) return;
+    if (!shape) return;
+    const int64_t groups = IsMatrixProduct(node.op) ? 0 : node.op.Int("group");
+    if (TryBytes(node, *shape, groups)) return;
     const DType dtype = TypeOf(node.inputs[1]).dtype;
     if (dtype != DType::kFloat32 && !IsHalf(dtype)) return;
-    const int64_t groups = IsMatrixProduct(node.op) ? 0 : node.op.Int("group");
-    std::shared_ptr<const Weights>& weights = of_floats_[{node.inputs[1], groups}];
-    if (!weights) weights = groups == 0 ? PackMatrix(node.inputs[1], *shape) : PackFilters(node.inputs[1], groups);
+    const float scale = groups > 1 && dtype == DType::kFloat32 ? TryImageOfBytes(node, groups) : 1;
+    std::shared_ptr<const Weights>& weights = of_floats_[{node.inputs[1], groups, scale}];
+    if (!weights) {
+      weights = groups == 0 ? PackMatrix(node.inputs[1], *shape) : PackFilters(node.inputs[1], groups, scale);
+    }
     PackedFactor factor = {weights};
     if (groups == 0) TryBlocks(node, *shape, factor);
     node.inputs[1] = AddFactor(TypeOf(node.inputs[1]).type(), std::move(factor));
@@ -119,9 +133,14 @@ class Packer {
                 [&] { return Weights{PackFloats(matrix, shape.depth, shape.columns)}; });
   }
 
-  std::shared_ptr<const Weights> PackFilters(ValueId value, int64_t groups) {
+  std::shared_ptr<const Weights> PackFilters(ValueId value, int64_t groups, float scale) {
     const Tensor weights = constants_.Converted(constants_.Evaluate(value), DType::kFloat32);
-    Weights packed = {.filters = std::make_shared<const Filters>(weights, groups)};
+    Tensor scaled = weights;
+    if (scale != 1) {
+      scaled = Assumption::CopyOf(weights);
+      for (float& weight : std::span(scaled.mutable_data<float>(), scaled.element_count())) weight *= scale;
+    }
+    Weights packed = {.filters = std::make_shared<const Filters>(scaled, groups)};
     ReleaseIfInFile(weights);
     return std::make_shared<const Weights>(std::move(packed));
   }
@@ -147,7 +166,7 @@ class Packer {
     factor.left_block = input->block;
   }
 
-  PackedBytes PackAsBytes(ValueId value, WeightShape shape) const {
+  PackedBytes PackAsBytes(ValueId value, WeightShape shape, bool is_depthwise) const {
     const std::optional<CodedMatrix> coded = ReadCodes(constants_, value, shape, false);
     if (!coded || !coded->CanPackAsBytes()) return {};
     const Ints sizes = TypeOf(value).shape.sizes();
@@ -156,8 +175,12 @@ class Packer {
     const Arithmetic arithmetic = CurrentVectorUnit().sums_bytes || (!may_transform && coded->HasSmallBytes())
                                       ? Arithmetic::kQuads
                                       : Arithmetic::kPairs;
-    Weights weights = {PackBytes(*coded, shape.by_columns ? shape.depth / sizes[1] : 1, arithmetic)};
-    if (shape.by_columns) weights = {.filters = std::make_shared<const Filters>(weights.matrix)};
+    const std::optional<PackedMatrix> matrix =
+        is_depthwise ? PackDepthwiseBytes(*coded, sizes)
+                     : PackBytes(*coded, shape.by_columns ? shape.depth / sizes[1] : 1, arithmetic);
+    if (!matrix) return {};
+    Weights weights = {*matrix};
+    if (shape.by_columns) weights = {.filters = std::make_shared<const Filters>(*matrix, is_depthwise)};
     PackedBytes packed = {std::make_shared<const Weights>(std::move(weights))};
     ReleaseIfInFile(coded->codes.tensor);
     if (!coded->scales) return packed;
@@ -174,13 +197,17 @@ class Packer {
   }
 
   // Both factors are bytes but for their scales, which then move behind the product.
-  bool TryBytes(const Node& node, WeightShape shape) {
-    if (IsNarrow(shape) || (shape.by_columns && node.op.Int("group") != 1)) return false;
+  bool TryBytes(const Node& node, WeightShape shape, int64_t groups) {
+    const ValueId weights = node.inputs[1];
+    const Ints sizes = TypeOf(weights).shape.sizes();
+    if (groups > 1 ? !SuitsByteDepthwise(sizes, groups, Window::Of(node.op, Ints(sizes.begin() + 2, sizes.end())))
+                   : IsNarrow(shape)) {
+      return false;
+    }
     std::optional<ByteInput> input = FindByteInput(graph(), node.inputs[0]);
     if (!input) return false;
-    const ValueId weights = node.inputs[1];
-    const auto [entry, is_new] = of_bytes_.try_emplace({weights, shape.by_columns});
-    if (is_new) entry->second = PackAsBytes(weights, shape);
+    const auto [entry, is_new] = of_bytes_.try_emplace({weights, groups});
+    if (is_new) entry->second = PackAsBytes(weights, shape, groups > 1);
     const PackedBytes& packed = entry->second;
     if (!packed.weights) return false;
     if (packed.weights->packed().arithmetic == Arithmetic::kQuads) PreferUnsigned(node, *input);
@@ -201,34 +228,46 @@ class Packer {
     if (input->scale != kNoValue) {
       scale = scale == kNoValue ? input->scale : Emit(node, Op("Mul"), {scale, input->scale});
     }
-    if (scale != kNoValue) real = Emit(node, Op("Mul"), {real, scale});
-    if (node.inputs.size() > kBias && node.inputs[kBias] != kNoValue) {
-      const ValueId sizes = rewriter_.AddConstant(Tensor::FromInts(PerColumn(TypeOf(weights).shape.sizes(), shape)));
-      real = Emit(node, Op("Add"), {real, Emit(node, Op("Reshape"), {node.inputs[kBias], sizes})});
+    const ValueId divisor = IsModerate(packed.scales) && input->scale != kNoValue &&
+                                    IsModerate(TypeOf(input->scale).constant)
+                                ? TakeDivisor(node.outputs[0])
+                                : kNoValue;
+    if (scale != kNoValue) real = Emit(node, Op("Mul"), {real, Divided(node, scale, divisor)});
+    if (const ValueId bias = InputOr(node, kBias); bias != kNoValue) {
+      const ValueId per_column = rewriter_.AddConstant(Tensor::FromInts(PerColumn(sizes, shape)));
+      real = Emit(node, Op("Add"), {real, Divided(node, Emit(node, Op("Reshape"), {bias, per_column}), divisor)});
     }
     if (real == cast && result.dtype == DType::kFloat64) exact_sums_[node.outputs[0]] = sums;
     rewriter_.Forward(node.outputs[0], real);
     return true;
   }
 
-  // The kernel widens the bytes as it reads them, and their scale moves to its float weights.
-  bool TryDepthwiseOfBytes(NodeId id, const Node& node) {
-    const Abstract type = TypeOf(node.inputs[1]).type();
-    if (IsMatrixProduct(node.op) || type.dtype != DType::kFloat32 ||
-        !IsDepthwise(type.shape.sizes(), node.op.Int("group"))) {
-      return false;
+  // Leaves a division after the product to its caller, as QLinearConv defines it. Returns the divisor, or kNoValue.
+  ValueId TakeDivisor(ValueId sums) {
+    const std::optional<DividedSums> found = FindDivision(constants_, readers_, sums);
+    if (!found) return kNoValue;
+    for (const NodeId id : found->steps) {
+      Node step = graph().node(id);
+      ValueId& constant = step.inputs[constants_.Has(step.inputs[0]) ? 0 : 1];
+      constant = Divided(step, constant, found->divisor);
+      rewriter_.Replace(id, std::move(step));
     }
+    const Node& division = graph().node(found->division);
+    rewriter_.Forward(division.outputs[0], division.inputs[0]);
+    return found->divisor;
+  }
+
+  ValueId Divided(const Node& source, ValueId value, ValueId divisor) {
+    return divisor == kNoValue ? value : Emit(source, Op("Div"), {value, divisor});
+  }
+
+  // A depthwise kernel widens bytes as it reads them. Returns their scale, which moves to its float weights, or 1.
+  float TryImageOfBytes(Node& node, int64_t groups) {
+    if (!IsDepthwise(TypeOf(node.inputs[1]).shape.sizes(), groups)) return 1;
     const std::optional<ByteInput> input = FindByteInput(graph(), node.inputs[0]);
-    if (!input || (input->scale != kNoValue && !TypeOf(input->scale).constant)) return false;
-    const auto scale = static_cast<float>(input->scale != kNoValue ? TypeOf(input->scale).constant.DoubleAt(0) : 1);
-    Tensor weights = Assumption::CopyOf(constants_.Evaluate(node.inputs[1]));
-    for (float& weight : std::span(weights.mutable_data<float>(), weights.element_count())) weight *= scale;
-    const Weights packed = {.filters = std::make_shared<const Filters>(weights, node.op.Int("group"))};
-    Node product = node;
-    product.inputs = {input->codes, AddFactor(type, {std::make_shared<const Weights>(packed)}), InputOr(node, kBias),
-                      ZeroOf(*input)};
-    rewriter_.Replace(id, std::move(product));
-    return true;
+    if (!input || (input->scale != kNoValue && !IsModerate(TypeOf(input->scale).constant))) return 1;
+    node.inputs = {input->codes, node.inputs[1], InputOr(node, kBias), ZeroOf(*input)};
+    return input->scale != kNoValue ? static_cast<float>(TypeOf(input->scale).constant.DoubleAt(0)) : 1;
   }
 
   // The kernel would else copy signed bytes to shift them. The region that rounds them does that for nothing.
@@ -269,11 +308,12 @@ class Packer {
   LoadedTensors& loaded_;
   Rewriter rewriter_;
   const ConstantValues constants_;
+  const std::vector<std::vector<NodeId>> readers_;
   ValueIds captures_;
   std::vector<PackedFactor> factors_;
-  // By weights and groups, which are 0 for a MatMul.
-  std::map<std::pair<ValueId, int64_t>, std::shared_ptr<const Weights>> of_floats_;
-  std::map<std::pair<ValueId, bool>, PackedBytes> of_bytes_;
+  // By weights and groups, which are 0 for a MatMul; floats also by the scale that they have taken in.
+  std::map<std::tuple<ValueId, int64_t, float>, std::shared_ptr<const Weights>> of_floats_;
+  std::map<std::pair<ValueId, int64_t>, PackedBytes> of_bytes_;
   std::map<ValueId, ValueId> unsigned_twins_;
   std::map<ValueId, ValueId> exact_sums_;  // For a result in float64, the int32 that it is cast from.
 };

@@ -9,6 +9,11 @@
 
 namespace opexpand::inline internal {
 
+// kNoValue if the node leaves it out.
+inline ValueId InputOr(const Node& node, size_t index) {
+  return index < node.inputs.size() ? node.inputs[index] : kNoValue;
+}
+
 // For each value, the nodes that read it, in order. kNoNode stands for the graph's outputs.
 std::vector<std::vector<NodeId>> Readers(const Graph& graph);
 

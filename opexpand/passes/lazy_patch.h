@@ -8,11 +8,6 @@
 
 namespace opexpand::inline internal {
 
-// kNoValue if the node leaves it out.
-inline ValueId InputOr(const Node& node, size_t index) {
-  return index < node.inputs.size() ? node.inputs[index] : kNoValue;
-}
-
 bool IsLegal(const Graph& patch, const Legality& legality);
 
 class LazyPatch {

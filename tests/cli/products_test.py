@@ -248,12 +248,34 @@ class Integers(Products):
         self.expect(model, {"x": normal(2, 24, 6, 7)}, r"Round Add Max Min Cast Cast Add Cast\)")
 
     def test_a_depthwise_unit_reads_its_bytes(self):
-        for groups in (40, 10):
+        """Weights with zero points are held in floats, and so are all without VNNI."""
+        for groups, most_zero, kernel in ((40, 0, "o[nf] bytes"), (10, 0, "o[nf] bytes"), (40, 5, "Conv of bytes")):
             graph = f"""(int8[n,40,h,v] x) => (float[n,40,a,b] y) <float s = {{0.05}}, int8 z = {{-9}}> {{
-              real = DequantizeLinear(x, s, z)  w = DequantizeLinear<axis = 0>(q, t)
+              real = DequantizeLinear(x, s, z)  w = DequantizeLinear<axis = 0>(q, t, zeros)
               y = Conv<group = {groups}, pads = [1, 0, 1, 2]>(real, w, bias) }}"""
-            model = model_of(graph, q=codes(np.int8, 40, 40 // groups, 3, 3), t=scales(40), bias=normal(40))
-            self.expect(model, {"x": codes(np.int8, 2, 40, 6, 9)}, "Conv of bytes")
+            zeros = codes(np.int8, 40, least=0, most=most_zero)
+            model = model_of(graph, q=codes(np.int8, 40, 40 // groups, 3, 3), t=scales(40), zeros=zeros, bias=normal(40))
+            self.expect(model, {"x": codes(np.int8, 2, 40, 6, 9)}, kernel)
+
+    def test_a_unit_is_scaled_once(self):
+        """All numbers are exact in floats. A sum that is wanted itself is divided as it stands."""
+        weights = {"q": codes(np.int8, 32, 24), "bias": np.round(normal(24, scale=64)) / 8}
+        for outputs, kernel in (("", r"Mul Add Max Min Round"), (", float[n,24] sum", r"Mul Add Max Min Div Round")):
+            graph = f"""(uint8[n,32] x) => (uint8[n,24] y{outputs})
+              <float s = {{0.125}}, float t = {{0.03125}}, float u = {{0.5}}, uint8 z = {{130}}, float low = {{-20}}, float high = {{31}}> {{
+              real = DequantizeLinear(x, s, z)  w = DequantizeLinear(q, t)  sum = Gemm(real, w, bias)
+              clipped = Clip(sum, low, high)  y = QuantizeLinear(clipped, u, z) }}"""
+            self.expect(model_of(graph, **weights), {"x": codes(np.uint8, 50, 32, least=110, most=150)}, kernel, 0)
+
+    def test_bytes_that_are_only_moved_stay_bytes(self):
+        graph = """(uint8[n,6] a, uint8[6,n] b, int8[n,6] c, float[n,2] d) => (uint8[n,20] y)
+          <float s = {0.3}, float t = {0.11}, uint8 z = {7}, uint8 other = {8}> {
+          first = DequantizeLinear(a, s, other)  lying = DequantizeLinear(b, s, z)  second = Transpose(lying)
+          third = DequantizeLinear(c, t)  joined = Concat<axis = 1>(first, second, third, d)
+          y = QuantizeLinear(joined, s, z) }"""
+        inputs = {"a": codes(np.uint8, 99, 6), "b": codes(np.uint8, 6, 99), "c": codes(np.int8, 99, 6)}
+        profile = self.expect(model_of(graph), inputs | {"d": normal(99, 2, scale=9)}, r"uint8\[99,20\].*Concat", 0)
+        self.assertEqual(profile.count("Round"), 3)
 
 
 class Chains(Products):

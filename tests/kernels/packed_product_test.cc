@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "instruction_sets.h"
+#include "opexpand/kernels/products/byte_depthwise.h"
 #include "opexpand/measure/compare.h"
 #include "packed_products.h"
 
@@ -321,6 +322,40 @@ TEST_P(PackedProduct, ConvOfBytesIsExact) {
     const Tensor x = AnyBytes(i % 2 == 0 ? kUInt8 : kInt8, sliding.x);
     ExpectExactConv(sliding, x, AnyBytes(x.dtype(), {}), AnyBytes(kInt8, FilterSizes(sliding, filters)),
                     RandomTensor(kFloat32, {1, filters}, i % 3 == 1 ? 127 : 0));
+  }
+}
+
+// With every size of group and kernel, pads wider than the kernel, and rows longer than a tile.
+TEST_P(PackedProduct, DepthwiseConvOfBytesIsExact) {
+  const VectorUnit unit = CurrentVectorUnit();
+  if (!unit.sums_bytes) GTEST_SKIP() << "the processor has no such instruction";
+  for (int i = 0; i < 70; ++i) {
+    const int64_t members = std::min(int64_t{1} << i % 5, unit.lanes);
+    const int64_t groups = unit.lanes / members + Between(members == unit.lanes ? 1 : 0, 40 / members);
+    Sliding sliding = {.x = {Between(1, 2), groups * members}};
+    for (int64_t axis = i % 9 == 0 ? 1 : 0; axis < 2; ++axis) {
+      sliding.kernel.push_back(axis == 0 ? 1 + i % 7 : Between(1, 7));
+      sliding.strides.push_back(Between(1, 3));
+      sliding.dilations.push_back(Between(1, 2));
+      const int64_t extent = (sliding.kernel.back() - 1) * sliding.dilations.back() + 1;
+      sliding.x.push_back(extent + (axis == 0 ? Between(0, 3) : i == 0 ? 7000 : Between(0, 25)));
+    }
+    sliding.pads = RandomInts(2 * std::ssize(sliding.kernel), 0, i % 4 == 0 ? 0 : 4);
+    const Tensor x = AnyBytes(i % 3 == 0 ? kInt8 : kUInt8, sliding.x);
+    const Tensor zero = AnyBytes(x.dtype(), {});
+    const Tensor w = AnyBytes(i % 2 == 0 ? kInt8 : kUInt8, FilterSizes(sliding, groups * members, groups));
+    const double middle = w.dtype() == kUInt8 ? 128 : 0;
+    const int64_t depth = w.element_count() / groups / members;
+    const CodedMatrix matrix = {.depth = depth,
+                                .columns = groups * members,
+                                .block = depth,
+                                .codes = {w, 0, 1, depth},
+                                .zeros = {Tensor::FromDoubles(kFloat32, {}, {middle})}};
+    const std::optional<PackedMatrix> packed = PackDepthwiseBytes(matrix, w.sizes());
+    ASSERT_TRUE(packed);
+    ExpectConv(sliding, {x, w, {}, zero}, std::make_shared<const Filters>(packed.value(), true),
+               NaiveConv(kInt32, sliding, Minus(x, [&](const Ints&) { return zero.DoubleAt(0); }),
+                         Minus(w, [&](const Ints&) { return middle; })));
   }
 }
 

@@ -8,6 +8,7 @@
 #include "opexpand/kernels/products/x86/product_loops.h"
 #include "opexpand/loops/codegen/code_pages.h"
 #include "opexpand/loops/layout.h"
+#include "opexpand/loops/memo.h"
 
 namespace opexpand::products {
 namespace {
@@ -76,6 +77,13 @@ RoundedLoop GeneratedRoundedLoop(int lanes, RoundedTile tile) {
       });
 }
 
+std::shared_ptr<const void> GeneratedDepthwiseLoop(int lanes, DepthwiseForm form) {
+  static auto& loops = *new Memo<std::shared_ptr<const void>>;
+  std::string key;
+  AppendToKey(key, lanes, form.rows, form.columns, form.stride, form.dilation, form.members, form.is_signed);
+  return loops.Get(key, [&] { return InstallCode(AssembleDepthwiseLoop(UnitOf(lanes), form)); });
+}
+
 }  // namespace opexpand::products
 #else
 namespace opexpand::products {
@@ -84,6 +92,7 @@ MatrixLoop GeneratedMatrixLoop(int /*lanes*/, Arithmetic /*arithmetic*/, int /*r
   return nullptr;
 }
 RoundedLoop GeneratedRoundedLoop(int /*lanes*/, RoundedTile /*tile*/) { return nullptr; }
+std::shared_ptr<const void> GeneratedDepthwiseLoop(int /*lanes*/, DepthwiseForm /*form*/) { return nullptr; }
 
 }  // namespace opexpand::products
 #endif

@@ -1,6 +1,10 @@
 // The innermost loops of products, which are generated where the processor and the system allow that.
 #pragma once
 
+#include <array>
+#include <memory>
+
+#include "opexpand/kernels/products/depthwise.h"
 #include "opexpand/kernels/products/panels.h"
 #include "opexpand/kernels/products/rounded.h"
 
@@ -62,11 +66,44 @@ struct RoundedTile {
   DType header;
 };
 
+inline constexpr int kMostDepthwiseTaps = 7;  // Along an axis.
+
+// One call of the kernel for a depthwise Conv of bytes: a part of one row of results, for all filters.
+struct DepthwisePass {
+  std::array<const void*, kMostDepthwiseTaps> rows;  // Of the image, or of zero points.
+  int64_t channels;                                  // At least a vector's lanes.
+  int64_t start;                                     // The first column that is seen, which may be outside.
+  int64_t width;
+  int64_t results;
+  // For each vector of filters, of which the last overlaps the one before: their negated sums, and then a vector for
+  // each quad and each column of the kernel. The quads go through the members of one row after another.
+  const std::byte* weights;
+  void* c;
+  int64_t c_pixel;  // In bytes.
+  uint32_t zero;    // Unsigned.
+  uint32_t zeros;   // The same, in each byte.
+};
+
+// What that kernel is made for.
+struct DepthwiseForm {
+  int rows;
+  int columns;
+  int stride;  // These two are along a row.
+  int dilation;
+  int members;
+  bool is_signed;
+
+  int quads() const { return (rows * members + 3) / 4; }
+};
+
+using DepthwiseLoop = void (*)(const DepthwisePass& pass);
 using MatrixLoop = void (*)(const MatrixPass& pass);
 using RoundedLoop = void (*)(const RoundedPass& pass);
 
 // Null if there is no generator for it. Each is made once, and stays.
 MatrixLoop GeneratedMatrixLoop(int lanes, Arithmetic arithmetic, int rows, int vectors);
 RoundedLoop GeneratedRoundedLoop(int lanes, RoundedTile tile);
+// The pages of a DepthwiseLoop, for a unit that sums bytes.
+std::shared_ptr<const void> GeneratedDepthwiseLoop(int lanes, DepthwiseForm form);
 
 }  // namespace opexpand::products

@@ -131,9 +131,15 @@ bool CodedMatrix::CanPackAsBytes() const {
   return true;
 }
 
+bool CodedMatrix::HasZeroPoints() const {
+  for (int64_t column = 0; column < columns; ++column) {
+    if (static_cast<int>(FloatAt(zeros, 0, column, 0)) != sign_shift()) return true;
+  }
+  return false;
+}
+
 bool CodedMatrix::HasSmallBytes() const {
-  // They are stored signed.
-  const int shift = 0x80 - FlipOf(codes.tensor.dtype());
+  const int shift = sign_shift();
   const auto [least, most] = RangeOf(codes.tensor);
   return least - shift >= -64 && most - shift <= 64;
 }
@@ -243,12 +249,9 @@ PackedMatrix PackCodes(const CodedMatrix& matrix) {
 }
 
 PackedMatrix PackBytes(const CodedMatrix& matrix, int64_t taps, Arithmetic arithmetic) {
-  // Codes are stored signed.
-  const int shift = 0x80 - FlipOf(matrix.codes.tensor.dtype());
+  const int shift = matrix.sign_shift();
   const auto zero_of = [&](int64_t column) { return static_cast<int>(FloatAt(matrix.zeros, 0, column, 0)) - shift; };
-  for (int64_t column = 0; column < matrix.columns; ++column) {
-    if (zero_of(column) != 0) arithmetic = Arithmetic::kPairs;
-  }
+  if (matrix.HasZeroPoints()) arithmetic = Arithmetic::kPairs;
   const int64_t channels = matrix.depth / taps;
   const int64_t quads = DivideUp(channels, 4);
   const bool sums_taps = taps > 1 && arithmetic == Arithmetic::kQuads;

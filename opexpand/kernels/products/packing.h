@@ -36,6 +36,10 @@ struct CodedMatrix {
   bool CanPackAsCodes() const { return block == depth || block % 8 == 0; }
   // Whether, but for the scale of each column, the weights are small whole numbers whose products sum within int32.
   bool CanPackAsBytes() const;
+  // The bits that make a code signed, as bytes are stored.
+  int sign_shift() const { return 0x80 - FlipOf(codes.tensor.dtype()); }
+  // Of the signed codes.
+  bool HasZeroPoints() const;
   // See Panels.
   bool HasSmallBytes() const;
 };

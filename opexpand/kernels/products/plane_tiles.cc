@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "opexpand/kernels/products/byte_depthwise.h"
 #include "opexpand/kernels/products/clipped_windows.h"
 #include "opexpand/kernels/products/depthwise.h"
 #include "opexpand/kernels/products/matrix_tiles.h"
@@ -57,14 +58,22 @@ TiledProduct Tiled(const Plane& plane, DType dtype, const Ints& sizes, Pair tile
 
 TiledProduct TileDepthwise(const Plane& plane, int64_t groups, const Ints& sizes, DType dtype,
                            const std::shared_ptr<const Filters>& filters) {
-  const Depthwise conv = {plane, dtype, plane.channels / groups, filters->packed().storage.data<float>()};
+  const int64_t members = plane.channels / groups;
   const int64_t pixels = std::max<int64_t>(20, kDepthwiseElements / plane.channels);
   const int64_t columns = EvenPart(plane.output[1], 4 * pixels, kDepthwiseColumns);
-  const auto kernel = [conv, filters](const PlaneTile& tile, const void*, const ThreadScratch&) {
-    ConvolveDepthwise(conv, tile);
+  const auto tiled = [&](const PlaneKernel& kernel, int64_t scratch_bytes) {
+    return Tiled(plane, dtype, sizes, {EvenPart(plane.output[0], pixels / columns), columns}, plane.filters,
+                 (1 + members) * plane.kernel[0] * plane.kernel[1], kernel, scratch_bytes);
   };
-  return Tiled(plane, dtype, sizes, {EvenPart(plane.output[0], pixels / columns), columns}, plane.filters,
-               (1 + conv.members) * plane.kernel[0] * plane.kernel[1], kernel, 0);
+  if (filters->arithmetic() == Arithmetic::kQuads) {
+    const ByteDepthwise conv(plane, members, dtype, filters->packed());
+    return tiled(
+        [conv, filters](const PlaneTile& tile, const void*, const ThreadScratch& scratch) { conv(tile, scratch); },
+        conv.scratch_bytes());
+  }
+  const Depthwise conv = {plane, dtype, members, filters->packed().storage.data<float>()};
+  return tiled(
+      [conv, filters](const PlaneTile& tile, const void*, const ThreadScratch&) { ConvolveDepthwise(conv, tile); }, 0);
 }
 
 // By the definition, for a tile that holds an infinity or a NaN.

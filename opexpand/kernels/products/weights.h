@@ -18,15 +18,16 @@ class Filters {
  public:
   // Of float32.
   Filters(const Tensor& weights, int64_t groups);
-  // Of bytes in one group, which are packed already.
-  explicit Filters(PackedMatrix bytes) : packed_(std::move(bytes)) {}
+  // Of bytes, which are packed already: in one group, or depthwise.
+  explicit Filters(PackedMatrix bytes, bool is_depthwise = false)
+      : is_depthwise_(is_depthwise), packed_(std::move(bytes)) {}
 
   Arithmetic arithmetic() const { return packed_.arithmetic; }
   // A model may count on such weights for exact sums.
   bool are_whole_numbers() const { return are_whole_numbers_; }
   bool is_depthwise() const { return is_depthwise_; }
-  // A matrix for each group, of taps by channels. If depthwise, a plain row of filters for each tap and channel of a
-  // group.
+  // A matrix for each group, of taps by channels. Depthwise floats have a plain row of filters for each tap and
+  // channel of a group.
   const PackedMatrix& packed() const { return packed_; }
   // Of floats: only so many taps along each spatial axis, from the first on. Several threads may call it at once.
   std::shared_ptr<const Filters> Cropped(const Ints& first, const Ints& taps) const;

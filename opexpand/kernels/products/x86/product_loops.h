@@ -25,5 +25,6 @@ X86Unit UnitOf(int lanes);
 // Empty if the unit lacks the instruction, or no product has tiles of that size.
 std::string AssembleMatrixLoop(X86Unit unit, Arithmetic arithmetic, int rows, int vectors);
 std::string AssembleRoundedLoop(X86Unit unit, RoundedTile tile);
+std::string AssembleDepthwiseLoop(X86Unit unit, DepthwiseForm form);
 
 }  // namespace opexpand::products
