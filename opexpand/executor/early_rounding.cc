@@ -31,7 +31,8 @@ std::optional<Quantiser> FindQuantiser(const Graph& graph, const Node& cast, con
     if (node == nullptr) return false;
     if (number != nullptr) {
       const ValueId operand = node->inputs.size() == 2 ? node->inputs[1] : kNoValue;
-      if (std::isnan(*number = NumberOf(graph, operand)) || graph.value(operand).abstract.shape.rank() > 0) return false;
+      if (std::isnan(*number = NumberOf(graph, operand)) || graph.value(operand).abstract.shape.rank() > 0)
+        return false;
     }
     found.nodes.push_back(node);
     found.value = node->inputs[0];

@@ -1,6 +1,7 @@
 #include "opexpand/executor/executor.h"
 
 #include <algorithm>
+#include <atomic>
 #include <map>
 #include <mutex>
 
@@ -77,7 +78,7 @@ class Executor::Impl {
       std::ranges::sort(runner.destinations, {}, &Destination::value);
 
       binder_.Bind(inputs, program_->graph(), runner.frame);
-      runner.threads.Execute([&] { program_->Run(runner.frame, runner.workspace, runner.destinations); });
+      runner.threads.Execute([&] { RunProgram(runner, runner.destinations); });
       for (size_t i = 0; i < outputs().size(); ++i) take(i, runner.frame[outputs()[i].value]);
     });
   }
@@ -117,6 +118,11 @@ class Executor::Impl {
     idle_.push_back(std::move(runner));
   }
 
+  void RunProgram(Runner& runner, std::span<const Destination> destinations) {
+    if (!has_run_ && !has_run_.exchange(true)) program_->PlanBothBatches(runner.frame, runner.workspace);
+    program_->Run(runner.frame, runner.workspace, destinations);
+  }
+
   // Returns the caches that have grown: all of the graph's, or none.
   std::vector<Grown> RunGrowing(const GrownFeeds& inputs, Runner& runner) {
     const Graph& graph = program_->graph();
@@ -135,7 +141,7 @@ class Executor::Impl {
     binder_.Bind(feeds, graph, runner.frame);
     if (!pasts.empty() && program_->RunGrowing(runner.frame, runner.workspace, caches)) return caches;
     for (const auto& [past, value] : pasts) runner.frame[value] = past->Dense();
-    program_->Run(runner.frame, runner.workspace);
+    RunProgram(runner, {});
     return {};
   }
 
@@ -151,6 +157,7 @@ class Executor::Impl {
   const Services services_;
   const InputBinder binder_;
   const std::unique_ptr<const Program> program_;
+  std::atomic<bool> has_run_;
   std::mutex mutex_;
   std::vector<std::unique_ptr<Runner>> idle_;
 };

@@ -29,10 +29,11 @@ std::string RemarkOn(const PackedFactor& packed, DType left) {
 class RegionBuilder {
  public:
   RegionBuilder(const SymbolicGraph& source, Sizes sizes, int row_rank, Step& step)
-      : source_(source), graph_(source.graph), built_{{.row_rank = row_rank}, std::move(sizes)}, step_(step) {}
+      : source_(source), graph_(source.graph), region_{.row_rank = row_rank}, sizes_(std::move(sizes)), step_(step) {}
 
   // Comes first, if at all.
   int ReadProduct(const Product& product) {
+    reads_product_ = true;
     step_ = {.reads = product.reads, .nodes = {product.node}};
     return AddInput(graph_.value(product.result).abstract.dtype, kProductBuffer,
                     Layout::Dense(source_.CountOf(product.result)));
@@ -43,7 +44,7 @@ class RegionBuilder {
     if (known != read_.end()) return known->second;
     const Abstract& root = graph_.value(view.root).abstract;
     if (root.constant && root.constant.element_count() == 1) {
-      return read_.emplace_back(view, built_.region.AddConstant(root.constant)).second;
+      return read_.emplace_back(view, region_.AddConstant(root.constant)).second;
     }
     step_.reads.push_back({view.root});
     return read_.emplace_back(view, AddInput(root.dtype, static_cast<int>(step_.reads.size()) - 1, view.layout)).second;
@@ -51,34 +52,50 @@ class RegionBuilder {
 
   int Compute(NodeId node, const std::vector<int>& operands) {
     step_.nodes.push_back(node);
-    return built_.region.AddCall(graph_.CallOf(graph_.node(node)), operands);
+    return region_.AddCall(graph_.CallOf(graph_.node(node)), operands);
   }
 
   void Write(int source, ValueId target, const Layout& layout) {
-    built_.region.outputs.push_back({source, {static_cast<int>(step_.writes.size())}});
-    built_.outputs.push_back(ViewOf(layout));
+    region_.outputs.push_back({source, {static_cast<int>(step_.writes.size())}});
+    outputs_.push_back(ViewOf(layout));
     step_.writes.push_back(target);
   }
 
   SymbolicRegion Finish() && {
-    const auto are_fixed = [](const Sizes& sizes) { return std::ranges::all_of(sizes, &Size::is_fixed); };
-    built_.region.has_fixed_sizes =
-        are_fixed(built_.sizes) && std::ranges::all_of(built_.inputs, are_fixed, &SymbolicView::strides);
-    return std::move(built_);
+    if (!reads_product_) NoteWhatMayBeOverwritten();
+    std::vector<SymbolicView> views = std::move(inputs_);
+    views.insert(views.end(), outputs_.begin(), outputs_.end());
+    return {std::move(region_), sizes_, views};
   }
 
  private:
-  SymbolicView ViewOf(const Layout& layout) const { return {layout.Strides(built_.sizes).value(), layout.offset()}; }
+  // See Region.
+  void NoteWhatMayBeOverwritten() {
+    const auto form_of = [&](ValueId value) {
+      return std::pair(source_.CountOf(value), BitWidth(graph_.value(value).abstract.dtype));
+    };
+    if (step_.writes.size() != 1 || source_.CountOf(step_.writes[0]) != ProductOf(sizes_)) return;
+    for (size_t i = 0; i < step_.reads.size(); ++i) {
+      const ValueId value = step_.reads[i].value;
+      if (inputs_[i] == outputs_[0] && form_of(value) == form_of(step_.writes[0])) step_.may_overwrite.push_back(value);
+    }
+  }
+
+  SymbolicView ViewOf(const Layout& layout) const { return {layout.Strides(sizes_).value(), layout.offset()}; }
 
   int AddInput(DType dtype, int buffer, const Layout& layout) {
-    built_.inputs.push_back(ViewOf(layout));
-    return built_.region.AddInput(dtype, {buffer});
+    inputs_.push_back(ViewOf(layout));
+    return region_.AddInput(dtype, {buffer});
   }
 
   const SymbolicGraph& source_;
   const Graph& graph_;
-  SymbolicRegion built_;
+  Region region_;
+  Sizes sizes_;
+  std::vector<SymbolicView> inputs_;
+  std::vector<SymbolicView> outputs_;
   Step& step_;
+  bool reads_product_ = false;
   std::vector<std::pair<View, int>> read_;
 };
 
@@ -89,20 +106,6 @@ Recipe RecipeOf(SymbolicRegion region) {
     return CompileRegion(region.At(sizing.unknowns()));
   };
   return recipe;
-}
-
-// See Region. The step reads nothing but the region's inputs.
-ValueIds Overwritable(const SymbolicGraph& source, const SymbolicRegion& region, const Step& step) {
-  const auto form_of = [&](ValueId value) {
-    return std::pair(source.CountOf(value), BitWidth(source.graph.value(value).abstract.dtype));
-  };
-  ValueIds values;
-  if (step.writes.size() != 1 || source.CountOf(step.writes[0]) != ProductOf(region.sizes)) return values;
-  for (size_t i = 0; i < step.reads.size(); ++i) {
-    const ValueId value = step.reads[i].value;
-    if (region.inputs[i] == region.outputs[0] && form_of(value) == form_of(step.writes[0])) values.push_back(value);
-  }
-  return values;
 }
 
 template <class Chain, class Link>
@@ -265,9 +268,7 @@ SymbolicConv FusedGroup::WorkOfConv(const SymbolicGraph& source, const std::vect
 Step FusedGroup::Compile(const SymbolicGraph& source, const std::vector<int>& readers) const {
   Step step;
   if (!product_) {
-    SymbolicRegion region = BuildRegion(source, readers, space_.sizes(), step);
-    step.may_overwrite = Overwritable(source, region, step);
-    step.recipe = RecipeOf(std::move(region));
+    step.recipe = RecipeOf(BuildRegion(source, readers, space_.sizes(), step));
   } else if (product_->factors) {
     const SymbolicProduct product = WorkOfMatMul(source, readers, RowsOfProduct().value(), step);
     step.recipe = Recipe("matrices").On(product);

@@ -45,7 +45,9 @@ void DequantizeAtReader(Rewriter& rewriter, NodeId id, const std::vector<int>& u
     }
     return;
   }
-  const auto shared_bytes = [&](ValueId input) { return uses[input] > 1 ? BytesOnAConstantGrid(graph, input) : std::nullopt; };
+  const auto shared_bytes = [&](ValueId input) {
+    return uses[input] > 1 ? BytesOnAConstantGrid(graph, input) : std::nullopt;
+  };
   if (!node.op.Is(OpTrait::kBroadcasts) ||
       std::ranges::none_of(node.inputs, [&](ValueId input) { return shared_bytes(input).has_value(); }))
     return;

@@ -7,12 +7,14 @@
 #include "opexpand/executor/early_rounding.h"
 #include "opexpand/executor/loop_teams.h"
 #include "opexpand/executor/moved_scales.h"
+#include "opexpand/executor/other_batch.h"
 #include "opexpand/executor/short_sums.h"
 #include "opexpand/expander/fold.h"
 #include "opexpand/expander/rewriter.h"
 #include "opexpand/ir/error.h"
 #include "opexpand/ir/excerpt.h"
 #include "opexpand/ir/readers.h"
+#include "opexpand/loops/crew.h"
 #include "opexpand/ops/queries.h"
 
 namespace opexpand::inline internal {
@@ -170,6 +172,27 @@ void Program::Release(NodeId begin, NodeId end, Frame& frame) const {
   const auto last_use = [&](ValueId value) { return prepared_.last_use[value]; };
   auto value = std::ranges::lower_bound(by_last_use_, begin, {}, last_use);
   for (; value != by_last_use_.end() && last_use(*value) < end; ++value) frame[*value] = {};
+}
+
+void Program::PlanBothBatches(const Frame& frame, Workspace& workspace) const {
+  const auto is_pure = [](const Node& node) { return node.op.effect() == Effect::kPure; };
+  if (states_.empty() || !Crew::HasIdleThreads() || !growths().empty() ||
+      !std::ranges::all_of(graph().nodes(), is_pure)) {
+    return;
+  }
+  const std::optional<Frame> other = WithOtherBatch(graph(), frame);
+  if (!other) return;
+  const auto plan = [this](const Frame& inputs, Workspace& memory) {
+    states_[0].stages.With(prepared_, 0, false, inputs, services_, memory, [](const SizedStage&) {});
+  };
+  // Nobody asks for its result, since the model need not take that batch.
+  const Chores ahead(1, [&](size_t) {
+    Crew alone(1);
+    const Crew::Shift shift(alone);
+    Workspace own;
+    plan(*other, own);
+  });
+  plan(frame, workspace);
 }
 
 void Program::Run(Frame& frame, Workspace& workspace, std::span<const Destination> destinations) const {

@@ -27,6 +27,9 @@ class Program {
   const Graph& graph() const { return prepared_.graph; }
   // Holds the constants.
   Frame NewFrame() const;
+  // Plans the first stage for the frame, while an idle thread plans it for the other kind of batch. Without such a
+  // thread, or for a graph with caches or effects, it does nothing.
+  void PlanBothBatches(const Frame& frame, Workspace& workspace) const;
   // The frame must hold the inputs and captures, which stay in it. Afterwards it holds the outputs too.
   void Run(Frame& frame, Workspace& workspace, std::span<const Destination> destinations = {}) const;
   const std::vector<Growth>& growths() const { return prepared_.growths; }

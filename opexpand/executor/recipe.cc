@@ -1,34 +1,65 @@
 #include "opexpand/executor/recipe.h"
 
-#include <algorithm>
-
 #include "opexpand/kernels/products/weights.h"
 #include "opexpand/kernels/strided_copy.h"
 #include "opexpand/loops/layout.h"
 #include "opexpand/loops/memo.h"
 
 namespace opexpand::inline internal {
+namespace {
+
+AxisInts AxisValuesOf(const Sizes& sizes, const Unknowns& values) {
+  AxisInts numbers;
+  for (const Size& size : sizes) numbers.push_back(size.At(values));
+  return numbers;
+}
+
+}  // namespace
 
 void SymbolicView::Fill(RegionView& view, const Unknowns& values) const {
-  view.strides = ValuesOf(strides, values);
+  view.strides = AxisValuesOf(strides, values);
   view.offset = offset.At(values);
 }
 
-Region SymbolicRegion::At(const Unknowns& values) const {
-  Region sized = region;
-  sized.sizes = ValuesOf(sizes, values);
-  auto input = inputs.begin();
-  for (RegionStep& step : sized.steps) {
-    if (step.op == RegionOp::kInput) input++->Fill(step.view, values);
+SymbolicRegion::SymbolicRegion(Region region, const Sizes& sizes, const std::vector<SymbolicView>& views)
+    : fixed_part_(std::move(region)) {
+  fixed_part_.sizes.resize(sizes.size());
+  for (RegionInput& input : fixed_part_.inputs) input.view.strides.resize(sizes.size());
+  for (RegionOutput& output : fixed_part_.outputs) output.view.strides.resize(sizes.size());
+  const auto add = [&](const Term& term) {
+    term.size.is_fixed() ? Add(term, {}, fixed_part_) : open_terms_.push_back(term);
+  };
+  for (int axis = 0; axis < std::ssize(sizes); ++axis) {
+    add({-1, axis, sizes[axis]});
+    for (int view = 0; view < std::ssize(views); ++view) add({view, axis, views[view].strides[axis]});
   }
-  for (size_t i = 0; i < outputs.size(); ++i) outputs[i].Fill(sized.outputs[i].view, values);
+  fixed_part_.has_fixed_sizes = open_terms_.empty();
+  for (int view = 0; view < std::ssize(views); ++view) {
+    for (const Size& size : views[view].offset.terms()) add({view, -1, size});
+  }
+}
+
+void SymbolicRegion::Add(const Term& term, const Unknowns& values, Region& region) {
+  const int64_t value = term.size.At(values);
+  if (term.view < 0) {
+    region.sizes[term.axis] = value;
+    return;
+  }
+  const int64_t output = term.view - std::ssize(region.inputs);
+  RegionView& view = output < 0 ? region.inputs[term.view].view : region.outputs[output].view;
+  (term.axis < 0 ? view.offset : view.strides[term.axis]) += value;
+}
+
+Region SymbolicRegion::At(const Unknowns& values) const {
+  Region sized = fixed_part_;
+  for (const Term& term : open_terms_) Add(term, values, sized);
   return sized;
 }
 
 MatMulWork SymbolicProduct::At(const Unknowns& values) const {
   MatMulWork sized = work;
   if (epilogue) sized.epilogue = epilogue->At(values);
-  sized.sizes = ValuesOf(sizes, values);
+  sized.sizes = AxisValuesOf(sizes, values);
   sized.depth = depth.At(values);
   a.Fill(sized.a, values);
   b.Fill(sized.b, values);
@@ -37,16 +68,27 @@ MatMulWork SymbolicProduct::At(const Unknowns& values) const {
 
 ConvWork SymbolicConv::At(const Unknowns& values) const {
   ConvWork sized = work;
-  sized.x = ValuesOf(x, values);
-  sized.y = ValuesOf(y, values);
+  sized.x = AxisValuesOf(x, values);
+  sized.y = AxisValuesOf(y, values);
   if (product.epilogue) sized.epilogue = product.epilogue->At(values);
   return sized;
 }
 
+Dependence Dependence::Between(const Unknowns& a, const Unknowns& b) {
+  Dependence changes;
+  changes.AddNumbers();
+  for (size_t i = 0; i < a.size(); ++i) {
+    if (a[i] != b[i]) changes.AddUnknown(i);
+  }
+  return changes;
+}
+
 Recipe& Recipe::On(const Size& size) {
   AppendToKey(key_, size.factor(), size.unknowns().size());
-  for (const int unknown : size.unknowns()) AppendToKey(key_, unknown);
-  unknowns_.insert(size.unknowns().begin(), size.unknowns().end());
+  for (const int unknown : size.unknowns()) {
+    AppendToKey(key_, unknown);
+    dependence_.AddUnknown(unknown);
+  }
   return *this;
 }
 
@@ -59,10 +101,12 @@ Recipe& Recipe::On(const Sizes& sizes) {
 Recipe& Recipe::On(const SymbolicView& view) { return On(view.strides).On(view.offset.terms()); }
 
 Recipe& Recipe::On(const SymbolicRegion& region) {
-  key_ += KeyOf(region.region);
-  for (const SymbolicView& view : region.inputs) On(view);
-  for (const SymbolicView& view : region.outputs) On(view);
-  return On(region.sizes);
+  AppendToKey(key_, KeyOf(region.fixed_part_), region.open_terms_.size());
+  for (const auto& [view, axis, size] : region.open_terms_) {
+    AppendToKey(key_, view, axis);
+    On(size);
+  }
+  return *this;
 }
 
 Recipe& Recipe::On(const SymbolicProduct& product) {
@@ -92,7 +136,7 @@ Recipe& Recipe::On(const SlotCall& call, const SizeProgram& program) {
     for (const SlotId slot : *slots) {
       if (slot == kNoSlot) continue;
       On(program.slots[slot].sizes);
-      reads_numbers_ |= program.slots[slot].is_number;
+      if (program.slots[slot].is_number) dependence_.AddNumbers();
     }
   }
   return *this;
@@ -103,15 +147,12 @@ Recipe& Recipe::OnAddress(const void* address) {
   return *this;
 }
 
-bool Recipe::MakesTheSame(const Unknowns& a, const Unknowns& b) const {
-  return !reads_numbers_ && std::ranges::all_of(unknowns_, [&](int i) { return a[i] == b[i]; });
-}
-
 Recipe CopyRecipe(int64_t width, const Sizes& sizes, const Sizes& from, const SymbolicView& to) {
   Recipe recipe = Recipe("copy").On(width).On(sizes).On(from).On(to);
   recipe.make = [=](const Sizing& sizing) -> SizedKernel {
     const Unknowns& values = sizing.unknowns();
-    return {[copy = StridedCopy(width, ValuesOf(sizes, values), ValuesOf(from, values), ValuesOf(to.strides, values)),
+    return {[copy = StridedCopy(width, AxisValuesOf(sizes, values), AxisValuesOf(from, values),
+                                AxisValuesOf(to.strides, values)),
              offset = to.offset.At(values) * width](const Buffers& buffers) {
       copy(buffers.inputs[0], Advance(buffers.outputs[0], offset));
     }};

@@ -4,8 +4,6 @@
 #include <functional>
 #include <string>
 
-#include <boost/container/flat_set.hpp>
-
 #include "opexpand/executor/sizing.h"
 #include "opexpand/kernels/products/product.h"
 
@@ -20,14 +18,28 @@ struct SymbolicView {
   bool operator==(const SymbolicView&) const = default;
 };
 
-// A region whose sizes and views are still to be filled in.
-struct SymbolicRegion {
-  Region region;
-  Sizes sizes;
-  std::vector<SymbolicView> inputs;  // For its kInput steps, in their order.
-  std::vector<SymbolicView> outputs;
+// A region in whose sizes and views some numbers are still to be filled in.
+class SymbolicRegion {
+ public:
+  // The views are those of its inputs, and then of its outputs.
+  SymbolicRegion(Region region, const Sizes& sizes, const std::vector<SymbolicView>& views);
 
   Region At(const Unknowns& values) const;
+
+ private:
+  friend class Recipe;
+
+  // What is added to one number. A negative view stands for the region's sizes, and a negative axis for an offset.
+  struct Term {
+    int view;
+    int axis;
+    Size size;
+  };
+
+  static void Add(const Term& term, const Unknowns& values, Region& region);
+
+  Region fixed_part_;
+  std::vector<Term> open_terms_;
 };
 
 // The same for a product. A Conv has only the part that ProductWork holds.
@@ -52,6 +64,21 @@ struct SymbolicConv {
   ConvWork At(const Unknowns& values) const;
 };
 
+// A set of unknowns, which may seem to hold others too: they share 63 bits. The last stands for numbers' contents.
+class Dependence {
+ public:
+  // All in which they may differ.
+  static Dependence Between(const Unknowns& a, const Unknowns& b);
+
+  void AddUnknown(size_t unknown) { bits_ |= uint64_t{1} << unknown % kNumbers; }
+  void AddNumbers() { bits_ |= uint64_t{1} << kNumbers; }
+  bool Meets(Dependence other) const { return (bits_ & other.bits_) != 0; }
+
+ private:
+  static constexpr size_t kNumbers = 63;
+  uint64_t bits_ = 0;
+};
+
 class Recipe {
  public:
   // A kernel that can't run says that the plan does not hold for these sizes.
@@ -73,13 +100,12 @@ class Recipe {
   const std::string& key() const { return key_; }
   // If not, any thread may make its kernel, and that holds for all sizes.
   bool reads_slots() const { return reads_slots_; }
-  bool MakesTheSame(const Unknowns& a, const Unknowns& b) const;
+  Dependence dependence() const { return dependence_; }
 
  private:
   std::string key_;
-  boost::container::flat_set<int> unknowns_;
+  Dependence dependence_;
   bool reads_slots_ = false;
-  bool reads_numbers_ = false;
 };
 
 // Copies elements of this width from its first input to its first output.

@@ -26,6 +26,8 @@ constexpr int64_t kMostCachedBytes = int64_t{16} << 20;
 
 // A larger arena stays in no cache, wherever its blocks lie.
 constexpr int64_t kMostShelvedBytes = int64_t{256} << 20;
+// A smaller one is not worth the time to look for a tighter plan.
+constexpr int64_t kHarmlessBytes = int64_t{2} << 20;
 
 constexpr int kNone = -1;
 // The bases after the arena's.
@@ -62,10 +64,10 @@ Schedule::Schedule(SymbolicGraph source, Steps steps, const Unknowns& example, b
     : source_(std::move(source)), steps_(std::move(steps.steps)), parallel_(parallel) {
   std::unordered_map<std::string, int> recipes;
   for (int i = 0; i < std::ssize(steps_); ++i) {
-    const auto [entry, is_new] = recipes.try_emplace(steps_[i].recipe.key(), step_of_recipe_.size());
+    const auto [entry, is_new] = recipes.try_emplace(steps_[i].recipe.key(), recipes_.size());
     recipe_of_step_.push_back(entry->second);
     if (is_new) {
-      step_of_recipe_.push_back(i);
+      recipes_.push_back({i, steps_[i].recipe.reads_slots(), steps_[i].recipe.dependence()});
     } else {
       steps_[i].recipe = Recipe();
     }
@@ -145,7 +147,8 @@ std::vector<Lifetime> Schedule::PlaceOperands(const ValueIds& results, const std
       const int bits = IndexOf(source_.CountOf(value) * BitWidth(graph.value(value).abstract.dtype), known_bits, bits_);
       if (base_of[value] != kNone) {
         // To append to a cache is little work.
-        if (steps_[i].nodes.empty() || !source_.rooms.contains(steps_[i].nodes[0])) results_.push_back({bits, i});
+        if (steps_[i].nodes.empty() || !source_.rooms.contains(steps_[i].nodes[0]))
+          results_.push_back({bits, i, steps_[i].ordered});
         continue;
       }
       // What the prologue gives may be kept for later runs.
@@ -155,20 +158,25 @@ std::vector<Lifetime> Schedule::PlaceOperands(const ValueIds& results, const std
       });
       if (spent != steps_[i].may_overwrite.end()) {
         block_of[value] = block_of[*spent];
-        results_.push_back({bits, i});
+        results_.push_back({bits, i, steps_[i].ordered});
         continue;
       }
       block_of[value] = static_cast<int>(blocks_.size());
-      blocks_.push_back({bits, i});
+      blocks_.push_back({bits, i, steps_[i].ordered});
       lifetimes.push_back({wave, wave});
     }
     for (const Location& read : steps_[i].reads) {
       if (read.value == kNoValue || block_of[read.value] == kNone) continue;
       Lifetime& lifetime = lifetimes[block_of[read.value]];
       lifetime.last = std::max(lifetime.last, wave);
-      blocks_[block_of[read.value]].outlives_prologue =
-          std::cmp_less(lifetime.first, prologue_waves_) && std::cmp_greater_equal(lifetime.last, prologue_waves_);
     }
+  }
+  const auto outlives_prologue = [&](int block) {
+    return block != kNone && std::cmp_less(lifetimes[block].first, prologue_waves_) &&
+           std::cmp_greater_equal(lifetimes[block].last, prologue_waves_);
+  };
+  for (int block = 0; block < std::ssize(blocks_); ++block) {
+    if (outlives_prologue(block)) outliving_prologue_.push_back(block);
   }
 
   std::map<SizeSum, int> known_offsets;
@@ -179,7 +187,8 @@ std::vector<Lifetime> Schedule::PlaceOperands(const ValueIds& results, const std
     if (value != kNoValue && base_of[value] == kNone && IsFixed(source_, value)) base_of[value] = AddFixedBase(value);
     if (value == kNoValue) return {arena_base_ + kAbsentBase, kNone};
     // No step writes an empty value.
-    return {base_of[value] != kNone ? base_of[value] : arena_base_, block_of[value],
+    const int own_base = arena_base_ + (outlives_prologue(block_of[value]) ? kKeptBase : 0);
+    return {base_of[value] != kNone ? base_of[value] : own_base, block_of[value],
             IndexOf(location.offset, known_offsets, offsets_)};
   };
   for (size_t i = 0; i < steps_.size(); ++i) {
@@ -214,7 +223,7 @@ void Schedule::ListWeights() {
 }
 
 void Schedule::MakeKernel(int recipe, const Sizing& sizing, std::shared_ptr<const SizedKernel>& kernel) const {
-  const Step& step = steps_[step_of_recipe_[recipe]];
+  const Step& step = steps_[recipes_[recipe].step];
   // The new kernel then gets the memory of the old one.
   kernel.reset();
   kernel = WithContext([&] { return DescribeSource(source_.graph, source_.graph.node(step.nodes[0])); },
@@ -224,14 +233,14 @@ void Schedule::MakeKernel(int recipe, const Sizing& sizing, std::shared_ptr<cons
 bool Schedule::RemakeKernels(const Sizing& sizing, SizedSchedule& sized) const {
   auto& [unknowns, kernels] = sized.kernels;
   const bool is_first = kernels.empty();
-  kernels.resize(step_of_recipe_.size());
+  kernels.resize(recipes_.size());
+  const Dependence changes = Dependence::Between(unknowns, sizing.unknowns());
   RecipeIds now;
   RecipeIds later;
   for (int i = 0; i < std::ssize(kernels); ++i) {
-    const Recipe& recipe = steps_[step_of_recipe_[i]].recipe;
-    if (!is_first && recipe.MakesTheSame(sizing.unknowns(), unknowns)) continue;
+    if (!is_first && !recipes_[i].dependence.Meets(changes)) continue;
     // A first run is where an invalid node shows.
-    (is_first || recipe.reads_slots() ? now : later).push_back(i);
+    (is_first || recipes_[i].reads_slots ? now : later).push_back(i);
   }
   unknowns = sizing.unknowns();
   // With only one, this thread would have nothing to do meanwhile.
@@ -247,7 +256,7 @@ bool Schedule::RemakeKernels(const Sizing& sizing, SizedSchedule& sized) const {
 }
 
 void Schedule::LeaveToChores(const RecipeIds& recipes, const Sizing& sizing, SizedSchedule& sized) const {
-  sized.chore_of_recipe.assign(step_of_recipe_.size(), kNone);
+  sized.chore_of_recipe.assign(recipes_.size(), kNone);
   for (int i = 0; i < std::ssize(recipes); ++i) sized.chore_of_recipe[recipes[i]] = i;
   // The kernels stay where they are when the schedule is moved.
   sized.chores = std::make_unique<Chores>(
@@ -258,56 +267,49 @@ void Schedule::LeaveToChores(const RecipeIds& recipes, const Sizing& sizing, Siz
 }
 
 ArenaPlan Schedule::PlanArena(const Ints& bytes) const {
-  ArenaPlan dense = arena_.Plan(bytes);
-  if (!shelves_ || dense.bytes > kMostShelvedBytes) return dense;
+  if (!shelves_) return arena_.Plan(bytes);
   ArenaPlan shelved = shelves_->Plan(bytes);
-  return shelved.bytes <= dense.bytes + dense.bytes / 8 ? std::move(shelved) : std::move(dense);
+  if (shelved.bytes <= kHarmlessBytes) return shelved;
+  ArenaPlan dense = arena_.Plan(bytes);
+  const bool is_compact = dense.bytes <= kMostShelvedBytes && shelved.bytes <= dense.bytes + dense.bytes / 8;
+  return is_compact ? std::move(shelved) : std::move(dense);
 }
 
 void Schedule::PlanMemory(const Sizing& sizing, SizedSchedule& sized) const {
   const Unknowns& values = sizing.unknowns();
   const Ints bits = ValuesOf(bits_, values);
-  Ints offsets(offsets_.size());
-  std::ranges::transform(offsets_, offsets.begin(), [&](const SizeSum& offset) { return offset.At(values); });
-  Ints bytes;
-  bytes.reserve(blocks_.size());
-  Ints written(steps_.size());
-  ScratchPlan kept;
-  Ints kept_at(blocks_.size(), kNone);
-  for (const Block& block : blocks_) {
-    const int64_t size = DivideUp(bits[block.bits], 8);
-    if (block.outlives_prologue) kept_at[bytes.size()] = kept.Reserve(size);
-    written[block.step] += bytes.emplace_back(size);
-  }
-  for (const Block& result : results_) written[result.step] += bits[result.bits] / 8;
-  const bool keeps = prologue_waves_ > 0 && kept.bytes() <= kMostKeptBytes;
-  if (keeps) sized.kept = Tensor::Allocate(DType::kUInt8, {kept.bytes()});
-  for (size_t i = 0; i < blocks_.size() && keeps; ++i) {
-    if (kept_at[i] != kNone) bytes[i] = 0;
-  }
-  sized.is_task.resize(steps_.size());
-  for (size_t i = 0; i < steps_.size(); ++i) {
-    sized.is_task[i] = parallel_ && !steps_[i].ordered && written[i] >= kTaskCost / 2;
-  }
+  sized.offsets.clear();
+  for (const SizeSum& offset : offsets_) sized.offsets.push_back(offset.At(values));
+  sized.is_task.assign(steps_.size(), false);
+  const auto bytes_of = [&](const Block& block) {
+    const int64_t bytes = DivideUp(bits[block.bits], 8);
+    if (parallel_ && !block.is_ordered && bytes >= kTaskCost / 2) sized.is_task[block.step] = true;
+    return bytes;
+  };
+  for (const Block& result : results_) bytes_of(result);
+  sized.block_bytes.resize(blocks_.size());
+  std::ranges::transform(blocks_, sized.block_bytes.begin(), bytes_of);
 
-  const ArenaPlan plan = PlanArena(bytes);
+  ScratchPlan kept;
+  Ints kept_at;
+  for (const int block : outliving_prologue_) kept_at.push_back(kept.Reserve(sized.block_bytes[block]));
+  const bool keeps = prologue_waves_ > 0 && kept.bytes() <= kMostKeptBytes;
+  sized.kept = keeps ? Tensor::Allocate(DType::kUInt8, {kept.bytes()}) : Tensor();
+  for (size_t i = 0; i < kept_at.size() && keeps; ++i) sized.block_bytes[outliving_prologue_[i]] = 0;
+  ArenaPlan plan = PlanArena(sized.block_bytes);
   sized.arena_bytes = plan.bytes;
-  sized.places.reserve(places_.size());
-  for (const auto& [base, block, offset] : places_) {
-    const bool is_kept = keeps && block != kNone && kept_at[block] != kNone;
-    const int64_t start = is_kept ? kept_at[block] : block != kNone ? plan.offsets[block] : 0;
-    sized.places.emplace_back(is_kept ? base + kKeptBase : base, start + offsets[offset]);
-  }
-  sized.bases = fixed_bases_;
-  sized.bases[0] = sized.kept.mutable_data();
+  sized.block_starts = std::move(plan.offsets);
+  for (size_t i = 0; i < kept_at.size() && keeps; ++i) sized.block_starts[outliving_prologue_[i]] = kept_at[i];
+
+  if (sized.bases.empty()) sized.bases = fixed_bases_;
+  sized.numbers.clear();
   for (const auto& [base, slot] : number_bases_) {
     sized.bases[base] = sized.numbers.emplace_back(sizing[slot].constant).mutable_data();
   }
 }
 
-std::optional<SizedSchedule> Schedule::Resize(const Sizing& sizing, SizedKernels earlier, Workspace& workspace) const {
+std::optional<SizedSchedule> Schedule::Resize(const Sizing& sizing, SizedSchedule sized, Workspace& workspace) const {
   if (weights_) Crew::ReadSoon(weights_, 0);
-  SizedSchedule sized = {std::move(earlier)};
   if (!RemakeKernels(sizing, sized)) return std::nullopt;
   PlanMemory(sizing, sized);
   if (sized.kept) {
@@ -325,9 +327,11 @@ void Schedule::RunWaves(std::span<const Wave> waves, const SizedSchedule& sized,
   GrowScratch(workspace.arena, sized.arena_bytes);
   workspace.bases.push_back(workspace.arena.mutable_data());
   workspace.bases.insert(workspace.bases.end(), sized.bases.begin(), sized.bases.end());
+  workspace.bases[arena_base_ + kKeptBase] = const_cast<void*>((sized.kept ? sized.kept : workspace.arena).data());
   workspace.operands.resize(places_.size());
-  std::ranges::transform(sized.places, workspace.operands.begin(), [&](std::pair<int, int64_t> place) {
-    return static_cast<std::byte*>(workspace.bases[place.first]) + place.second;
+  std::ranges::transform(places_, workspace.operands.begin(), [&](const Place& place) {
+    const int64_t start = place.block != kNone ? sized.block_starts[place.block] : 0;
+    return Advance(workspace.bases[place.base], start + sized.offsets[place.offset]);
   });
   for (const Wave& wave : waves) {
     InterruptionCheck::Poll();

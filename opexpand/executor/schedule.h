@@ -31,10 +31,12 @@ struct SizedKernels {
 // A schedule's kernels and places, for one set of sizes.
 struct SizedSchedule {
   SizedKernels kernels;
-  std::vector<std::pair<int, int64_t>> places;  // An index into Workspace::bases, and bytes from there.
-  std::vector<void*> bases;                     // Those after the arena.
-  std::vector<Tensor> numbers;                  // What some of them point to.
-  std::vector<bool> is_task;                    // By step.
+  Ints block_bytes;   // In the arena.
+  Ints block_starts;  // There, or in what is kept.
+  Ints offsets;
+  std::vector<void*> bases;     // Those after the arena.
+  std::vector<Tensor> numbers;  // What some of them point to.
+  std::vector<bool> is_task;    // By step.
   int64_t arena_bytes = 0;
   Tensor kept;  // If set, what the prologue gives, which then runs only once.
   // While these make kernels, it belongs to the run for which it was made.
@@ -47,9 +49,9 @@ class Schedule {
   // With `parallel`, steps that are independent and large enough run at the same time.
   Schedule(SymbolicGraph source, Steps steps, const Unknowns& example, bool parallel);
 
-  // Nullopt if a step does not hold for these sizes. It keeps those of `earlier` that stay the same, if any, and
+  // Nullopt if a step does not hold for these sizes. It keeps the kernels of `sized` that stay the same, if any, and
   // may leave others to chores.
-  std::optional<SizedSchedule> Resize(const Sizing& sizing, SizedKernels earlier, Workspace& workspace) const;
+  std::optional<SizedSchedule> Resize(const Sizing& sizing, SizedSchedule sized, Workspace& workspace) const;
   void Run(const SizedSchedule& sized, Workspace& workspace) const;
 
  private:
@@ -61,15 +63,22 @@ class Schedule {
     int64_t weights_end = 0;  // In the reading list; 0 if it has none.
   };
 
+  // All that a new size asks of each recipe, side by side.
+  struct SharedRecipe {
+    int step;  // The first that has it.
+    bool reads_slots;
+    Dependence dependence;
+  };
+
   // A value that a step writes.
   struct Block {
     int bits;  // An index into `bits_`.
     int step;
-    bool outlives_prologue = false;
+    bool is_ordered;
   };
 
   struct Place {
-    int base;
+    int base;        // An index into Workspace::bases.
     int block;       // Negative unless it lies in the arena.
     int offset = 0;  // An index into `offsets_`.
   };
@@ -95,12 +104,13 @@ class Schedule {
   std::vector<Step> steps_;
   bool parallel_;
   std::vector<int> recipe_of_step_;
-  std::vector<int> step_of_recipe_;
+  std::vector<SharedRecipe> recipes_;
   std::vector<Wave> waves_;
   std::shared_ptr<const ReadingList> weights_;  // Null if they stay in the caches.
   size_t prologue_waves_ = 0;                   // The first ones, whose steps read nothing but constants and sizes.
   std::vector<Block> blocks_;
-  std::vector<Block> results_;  // And whatever else is written that has no block of its own.
+  std::vector<int> outliving_prologue_;  // Of those.
+  std::vector<Block> results_;           // And whatever else is written that has no block of its own.
   // Each is here once, as layers repeat them.
   std::vector<Size> bits_;
   std::vector<SizeSum> offsets_;

@@ -30,22 +30,16 @@ std::optional<Sizing> Sizing::Of(const SizeProgram& program, const Frame& frame,
   return sizing;
 }
 
-std::unique_ptr<Abstract>& Sizing::Known(SlotId slot) const {
-  if (std::cmp_greater_equal(slot, known_.size())) known_.resize(program_->slots.size());
-  return known_[slot];
-}
-
 const Abstract& Sizing::operator[](SlotId slot) const {
+  if (const auto known = known_.find(slot); known != known_.end()) return known->second;
   const SizeSlot& source = program_->slots[slot];
   if (source.is_fixed()) return source.abstract;
-  std::unique_ptr<Abstract>& known = Known(slot);
-  if (known) return *known;
   const DType dtype = source.abstract.dtype;
   const Ints sizes = ValuesOf(source.sizes, unknowns_);
-  if (!source.formulas) return *(known = std::make_unique<Abstract>(dtype, Shape::OfSizes(sizes)));
+  if (!source.formulas) return known_[slot] = {dtype, Shape::OfSizes(sizes)};
   Ints elements;
   for (const SizeSum& formula : *source.formulas) elements.push_back(formula.At(unknowns_));
-  return *(known = std::make_unique<Abstract>(Abstract::Of(Tensor::FromInts(dtype, sizes, elements))));
+  return known_[slot] = Abstract::Of(Tensor::FromInts(dtype, sizes, elements));
 }
 
 Call Sizing::CallOf(const SlotCall& call, bool with_outputs) const {

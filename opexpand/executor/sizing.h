@@ -2,7 +2,7 @@
 #pragma once
 
 #include <deque>
-#include <memory>
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -70,18 +70,15 @@ class Sizing {
 
   // While the program grows.
   void AddUnknown(int64_t value) { unknowns_.push_back(value); }
-  void SetNumber(SlotId slot, Tensor contents) {
-    Known(slot) = std::make_unique<Abstract>(Abstract::Of(std::move(contents)));
-  }
+  void SetNumber(SlotId slot, Tensor contents) { known_[slot] = Abstract::Of(std::move(contents)); }
 
  private:
-  std::unique_ptr<Abstract>& Known(SlotId slot) const;
   bool Bind(SlotId slot, DType dtype, const Ints& sizes);
   bool Answer(const SizeProgram::Question& question, const ExpanderInfer& infer);
 
   const SizeProgram* program_;
   Unknowns unknowns_;  // 0 until it has a value.
-  mutable std::vector<std::unique_ptr<Abstract>> known_;
+  mutable std::map<SlotId, Abstract> known_;
 };
 
 // The call's results if its operands settle them, and they are small enough to be kept with a plan.

@@ -48,26 +48,32 @@ std::shared_ptr<SizedStage> StagePlans::Fit(const PreparedGraph& source, NodeId 
   return sized;
 }
 
+std::shared_ptr<SizedStage> StagePlans::TakeOver(const std::shared_ptr<const Stage>& stage) {
+  const auto earlier = sized_.Take([&](const SizedStage& other) { return other.stage == stage; });
+  // Reading the count orders nothing, but the release of `earlier` puts this thread after the runs that have let go.
+  if (earlier.use_count() == 1) return std::const_pointer_cast<SizedStage>(earlier);
+  return std::make_shared<SizedStage>(SizedStage{stage, {}, {earlier ? earlier->schedule.kernels : SizedKernels()}});
+}
+
 std::shared_ptr<SizedStage> StagePlans::Resize(const std::shared_ptr<const Stage>& stage, const Frame& frame,
                                                const Services& services, Workspace& workspace) {
   const std::optional<Sizing> sizing = Sizing::Of(stage->sizes, frame, services.context.infer);
   if (!sizing) return nullptr;
-  auto earlier = sized_.Take([&](const SizedStage& other) { return other.stage == stage; });
-  SizedKernels kernels = earlier ? earlier->schedule.kernels : SizedKernels();
-  earlier.reset();
-  std::optional<SizedSchedule> schedule = stage->schedule->Resize(*sizing, std::move(kernels), workspace);
+  std::shared_ptr<SizedStage> sized = TakeOver(stage);
+  std::optional<SizedSchedule> schedule = stage->schedule->Resize(*sizing, std::move(sized->schedule), workspace);
   if (!schedule) return nullptr;
-  SizedStage sized = {stage, {}, *std::move(schedule)};
-  sized.assumptions.reserve(stage->sizes.inputs.size());
+  sized->schedule = *std::move(schedule);
+  sized->assumptions.clear();
   for (const auto& [value, slot] : stage->sizes.inputs)
-    sized.assumptions.emplace_back(value, frame[value], stage->sizes.slots[slot].is_number);
-  for (const auto& [value, slot] : stage->folded_outputs) sized.folded_outputs.push_back((*sizing)[slot].constant);
-  sized.output_types.reserve(stage->outputs.size());
+    sized->assumptions.emplace_back(value, frame[value], stage->sizes.slots[slot].is_number);
+  sized->folded_outputs.clear();
+  for (const auto& [value, slot] : stage->folded_outputs) sized->folded_outputs.push_back((*sizing)[slot].constant);
+  sized->output_types.clear();
   for (const auto& [value, slot] : stage->outputs) {
     const SizeSlot& type = stage->sizes.slots[slot];
-    sized.output_types.emplace_back(type.abstract.dtype, ValuesOf(type.sizes, sizing->unknowns()));
+    sized->output_types.emplace_back(type.abstract.dtype, ValuesOf(type.sizes, sizing->unknowns()));
   }
-  return std::make_shared<SizedStage>(std::move(sized));
+  return sized;
 }
 
 }  // namespace opexpand::inline internal

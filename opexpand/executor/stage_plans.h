@@ -45,6 +45,8 @@ class StagePlans {
   std::shared_ptr<SizedStage> Fit(const PreparedGraph& source, NodeId begin, bool grows, const Frame& frame,
                                   const Services& services, Workspace& workspace);
   void Share(const std::shared_ptr<SizedStage>& sized);
+  // The one for its last sizes, unless another thread runs that; or else a new one with the same kernels.
+  std::shared_ptr<SizedStage> TakeOver(const std::shared_ptr<const Stage>& stage);
   // Null if the stage does not hold for these inputs.
   std::shared_ptr<SizedStage> Resize(const std::shared_ptr<const Stage>& stage, const Frame& frame,
                                      const Services& services, Workspace& workspace);

@@ -228,10 +228,10 @@ class Packer {
     if (input->scale != kNoValue) {
       scale = scale == kNoValue ? input->scale : Emit(node, Op("Mul"), {scale, input->scale});
     }
-    const ValueId divisor = IsModerate(packed.scales) && input->scale != kNoValue &&
-                                    IsModerate(TypeOf(input->scale).constant)
-                                ? TakeDivisor(node.outputs[0])
-                                : kNoValue;
+    const ValueId divisor =
+        IsModerate(packed.scales) && input->scale != kNoValue && IsModerate(TypeOf(input->scale).constant)
+            ? TakeDivisor(node.outputs[0])
+            : kNoValue;
     if (scale != kNoValue) real = Emit(node, Op("Mul"), {real, Divided(node, scale, divisor)});
     if (const ValueId bias = InputOr(node, kBias); bias != kNoValue) {
       const ValueId per_column = rewriter_.AddConstant(Tensor::FromInts(PerColumn(sizes, shape)));

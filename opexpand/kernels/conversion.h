@@ -8,12 +8,12 @@ namespace opexpand::inline internal {
 
 class Conversion {
  public:
-  Conversion(DType from_type, DType to_type, const Ints& sizes, const Ints& from_strides) {
+  Conversion(DType from_type, DType to_type, const AxisInts& sizes, const AxisInts& from_strides) {
     if (ElementCount(sizes) == 0) return;
     Region region = {.sizes = sizes};
     int step = region.AddInput(from_type, {.strides = from_strides});
     if (from_type != to_type) step = region.AddStep(RegionOp::kCast, to_type, {step});
-    region.outputs.push_back({step, {.strides = DenseStrides(sizes)}});
+    region.outputs.push_back({step, {.strides = DenseAxisStrides(sizes)}});
     kernel_ = CompileRegion(region);
   }
 

@@ -10,7 +10,7 @@
 namespace opexpand::inline internal {
 namespace {
 
-RegionView DenseView(size_t buffer, const Ints& sizes, size_t rank) {
+RegionView DenseView(size_t buffer, std::span<const int64_t> sizes, size_t rank) {
   return {.buffer = static_cast<int>(buffer), .strides = BroadcastStrides(sizes, rank)};
 }
 
@@ -36,7 +36,7 @@ SizedKernel Reduction(const Call& call) {
   const std::optional<Ints> axes = ReducedAxes(call);
   if (!axes) ThrowUnsupported("the axes of {} are not known", call);
   const Ints sizes = call.Input(0).shape.sizes();
-  const Ints strides = BroadcastStrides(sizes, sizes.size());
+  const AxisInts strides = BroadcastStrides(sizes, sizes.size());
   Region region = {.row_rank = static_cast<int>(axes->size())};
   RegionView input;
   Ints result_sizes;
@@ -74,12 +74,13 @@ SizedKernel Broadcast(const Call& call) {
   Ints from = call.Input(0).shape.sizes();
   Region region = {.sizes = call.Output(0).shape.sizes()};
   const size_t width = ByteWidth(dtype);
-  if (width == 0) return BroadcastPacked(from, region.sizes, dtype);
+  if (width == 0) return BroadcastPacked(from, region.sizes.ToInts(), dtype);
   const DType word = width == 1   ? DType::kUInt8
                      : width == 2 ? DType::kUInt16
                      : width == 4 ? DType::kUInt32
                                   : DType::kUInt64;
-  for (Ints* sizes : {&from, &region.sizes}) sizes->push_back(static_cast<int64_t>(width / ByteWidth(word)));
+  from.push_back(static_cast<int64_t>(width / ByteWidth(word)));
+  region.sizes.push_back(from.back());
   const size_t rank = region.sizes.size();
   region.outputs = {{region.AddInput(word, DenseView(0, from, rank)), DenseView(0, region.sizes, rank)}};
   return CompileRegion(std::move(region));

@@ -43,7 +43,7 @@ void InterleavePlanes(const void* from, void* to, Axis rows, Axis columns) {
 }
 
 // Drops axes of size 1, and joins neighbours that are adjacent in both layouts. At least two axes remain.
-std::vector<Axis> MergeAxes(const Ints& sizes, const Ints& from, const Ints& to) {
+std::vector<Axis> MergeAxes(const AxisInts& sizes, const AxisInts& from, const AxisInts& to) {
   std::vector<Axis> axes;
   for (size_t i = 0; i < sizes.size(); ++i) {
     if (sizes[i] == 1) continue;
@@ -100,7 +100,7 @@ void CopyBytes(const void* from, void* to, int64_t bytes) {
               [&](int64_t begin, int64_t end) { std::memcpy(Advance(to, begin), Advance(from, begin), end - begin); });
 }
 
-StridedCopy::StridedCopy(size_t width, const Ints& sizes, const Ints& from_strides, const Ints& to_strides)
+StridedCopy::StridedCopy(size_t width, const AxisInts& sizes, const AxisInts& from_strides, const AxisInts& to_strides)
     : width_(static_cast<int64_t>(width)) {
   if (ElementCount(sizes) == 0) return;
   std::vector<Axis> axes = MergeAxes(sizes, from_strides, to_strides);

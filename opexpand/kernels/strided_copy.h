@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "opexpand/ir/shape.h"
+#include "opexpand/loops/axis_ints.h"
 
 namespace opexpand::inline internal {
 
@@ -14,7 +14,7 @@ void CopyBytes(const void* from, void* to, int64_t bytes);
 class StridedCopy {
  public:
   // Strides count elements of `width` bytes. Those of the source may be zero or negative.
-  StridedCopy(size_t width, const Ints& sizes, const Ints& from_strides, const Ints& to_strides);
+  StridedCopy(size_t width, const AxisInts& sizes, const AxisInts& from_strides, const AxisInts& to_strides);
 
   // Each points at the element whose index is all zeros.
   void operator()(const void* from, void* to) const;
@@ -28,9 +28,9 @@ class StridedCopy {
  private:
   int64_t width_;
   // The copy is a stack of planes, each cut into blocks.
-  Ints plane_sizes_;
-  Ints plane_from_;
-  Ints plane_to_;
+  AxisInts plane_sizes_;
+  AxisInts plane_from_;
+  AxisInts plane_to_;
   int64_t planes_ = 0;
   Axis rows_;
   Axis columns_;

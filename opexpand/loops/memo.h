@@ -3,11 +3,9 @@
 
 #include <mutex>
 #include <shared_mutex>
-#include <span>
 #include <string>
 #include <type_traits>
 #include <unordered_map>
-#include <vector>
 
 #include "opexpand/ir/fork_safety.h"
 
@@ -19,11 +17,11 @@ void AppendToKey(std::string& key, const T& part) {
   key.append(reinterpret_cast<const char*>(&part), sizeof(T));  // NOLINT(bugprone-sizeof-expression): of a pointer too.
 }
 
-template <class T>
-  requires std::is_scalar_v<T>
-void AppendToKey(std::string& key, const std::vector<T>& parts) {
+template <class List>
+  requires std::is_scalar_v<typename List::value_type>
+void AppendToKey(std::string& key, const List& parts) {
   AppendToKey(key, parts.size());
-  key.append(reinterpret_cast<const char*>(parts.data()), parts.size() * sizeof(T));
+  key.append(reinterpret_cast<const char*>(parts.data()), parts.size() * sizeof(typename List::value_type));
 }
 
 template <class... Parts>

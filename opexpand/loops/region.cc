@@ -1,6 +1,7 @@
 #include "opexpand/loops/region.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <optional>
 #include <string_view>
@@ -44,19 +45,48 @@ double RegionStep::ConstantValue() const {
   return Tensor(dtype, {}, nullptr, std::as_bytes(std::span(&bits, 1)).first(ByteWidth(dtype))).DoubleAt(0);
 }
 
-int Region::AddInput(DType dtype, RegionView view) {
-  steps.push_back({.op = RegionOp::kInput, .dtype = dtype, .view = std::move(view)});
-  return static_cast<int>(steps.size()) - 1;
+struct RegionSteps::Shared {
+  std::vector<RegionStep> list;
+  bool has_reduction = false;
+  std::atomic<uint64_t> id;  // 0 until it is asked for.
+};
+
+const std::vector<RegionStep>& RegionSteps::list() const {
+  static const std::vector<RegionStep> kNone;
+  return shared_ ? shared_->list : kNone;
 }
 
-int Region::AddConstant(const Tensor& scalar) {
-  steps.push_back(RegionStep::Constant(scalar));
-  return static_cast<int>(steps.size()) - 1;
+int RegionSteps::Add(RegionStep step) {
+  if (shared_.use_count() != 1) shared_ = std::make_shared<Shared>(list(), has_reduction());
+  shared_->has_reduction |= IsReduction(step.op);
+  shared_->id = 0;
+  shared_->list.push_back(std::move(step));
+  return static_cast<int>(size()) - 1;
 }
+
+bool RegionSteps::has_reduction() const { return shared_ && shared_->has_reduction; }
+
+uint64_t RegionSteps::id() const {
+  static auto& ids = *new Memo<uint64_t>;
+  static std::atomic<uint64_t> last_id;
+  if (!shared_) return 0;
+  if (shared_->id != 0) return shared_->id;
+  std::string key;
+  for (const RegionStep& step : list()) {
+    AppendToKey(key, step.op, step.dtype, step.operands, step.input, step.bits);
+  }
+  return shared_->id = ids.Get(key, [] { return ++last_id; });
+}
+
+int Region::AddInput(DType dtype, RegionView view) {
+  inputs.push_back({dtype, std::move(view)});
+  return steps.Add({.op = RegionOp::kInput, .dtype = dtype, .input = static_cast<int>(inputs.size()) - 1});
+}
+
+int Region::AddConstant(const Tensor& scalar) { return steps.Add(RegionStep::Constant(scalar)); }
 
 int Region::AddStep(RegionOp op, DType dtype, RegionStep::Operands operands) {
-  steps.push_back({.op = op, .dtype = dtype, .operands = std::move(operands)});
-  return static_cast<int>(steps.size()) - 1;
+  return steps.Add({.op = op, .dtype = dtype, .operands = std::move(operands)});
 }
 
 int Region::AddCall(const Call& call, std::span<const int> operands) {
@@ -96,8 +126,8 @@ int ReducedRank(const Call& call) { return Reduces(call) ? static_cast<int>(Redu
 
 size_t RegionOperandCount(const Call& call) { return Broadcasts(call) || Reduces(call) ? 1 : call.inputs.size(); }
 
-Ints BroadcastStrides(std::span<const int64_t> sizes, size_t rank) {
-  Ints strides(rank);
+AxisInts BroadcastStrides(std::span<const int64_t> sizes, size_t rank) {
+  AxisInts strides(rank);
   // Unsigned, since the other sizes of an empty tensor may have any product.
   uint64_t stride = 1;
   for (size_t i = 1; i <= sizes.size(); ++i) {
@@ -110,15 +140,10 @@ Ints BroadcastStrides(std::span<const int64_t> sizes, size_t rank) {
 
 std::string KeyOf(const Region& region) {
   std::string key;
-  key.reserve(32 * region.steps.size() + 256);
+  key.reserve((2 + region.inputs.size() + region.outputs.size()) * (3 + region.sizes.size()) * sizeof(int64_t));
   const auto add_view = [&](const RegionView& view) { AppendToKey(key, view.buffer, view.strides, view.offset); };
-  AppendToKey(key, region.sizes, region.row_rank, region.steps.size(), region.outputs.size());
-  for (const RegionStep& step : region.steps) {
-    AppendToKey(key, step.op, step.dtype, static_cast<uint8_t>(step.operands.size()));
-    for (const int operand : step.operands) AppendToKey(key, operand);
-    if (step.op == RegionOp::kInput) add_view(step.view);
-    if (step.op == RegionOp::kConstant) AppendToKey(key, step.bits);
-  }
+  AppendToKey(key, region.steps.id(), region.sizes, region.row_rank);
+  for (const RegionInput& input : region.inputs) add_view(input.view);
   for (const RegionOutput& output : region.outputs) {
     AppendToKey(key, output.step);
     add_view(output.view);

@@ -28,8 +28,12 @@ bool GrowScratch(Tensor& memory, int64_t bytes) {
   const int64_t held = std::ssize(memory.bytes());
   if (memory && held >= bytes) return false;
   memory = {};
-  // Fresh pages are dear, so sizes that creep up must not take new ones each time.
-  memory = AllocateBriefly(DType::kUInt8, {std::max(bytes, 2 * held)});
+  // Fresh pages are dear, so sizes that creep up must not take new ones each time. Room costs nothing until it is
+  // touched, but would put a small block on a huge page.
+  constexpr int64_t kLarge = int64_t{2} << 20;
+  constexpr int64_t kMostRoom = int64_t{256} << 20;
+  const int64_t room = bytes < kLarge ? 0 : std::min(7 * bytes, kMostRoom);
+  memory = AllocateBriefly(DType::kUInt8, {std::max(bytes + room, 2 * held)});
   return true;
 }
 

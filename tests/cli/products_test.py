@@ -254,7 +254,9 @@ class Integers(Products):
               real = DequantizeLinear(x, s, z)  w = DequantizeLinear<axis = 0>(q, t, zeros)
               y = Conv<group = {groups}, pads = [1, 0, 1, 2]>(real, w, bias) }}"""
             zeros = codes(np.int8, 40, least=0, most=most_zero)
-            model = model_of(graph, q=codes(np.int8, 40, 40 // groups, 3, 3), t=scales(40), zeros=zeros, bias=normal(40))
+            model = model_of(
+                graph, q=codes(np.int8, 40, 40 // groups, 3, 3), t=scales(40), zeros=zeros, bias=normal(40)
+            )
             self.expect(model, {"x": codes(np.int8, 2, 40, 6, 9)}, kernel)
 
     def test_a_unit_is_scaled_once(self):

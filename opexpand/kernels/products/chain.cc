@@ -23,15 +23,15 @@ int64_t BlockRows(int64_t rows, int64_t columns, bool has_weights) {
   return std::max(has_weights ? kFewestRowsForWeights : kFewestRows, std::min(kBlockElements / columns, rows / 4));
 }
 
-std::vector<Ints> MovesOfInputs(const MatMulWork& work, int count) {
+std::vector<AxisInts> MovesOfInputs(const MatMulWork& work, int count) {
   const size_t axes = work.sizes.size() - 1;
-  std::vector<Ints> moves = InputMoves(work, axes, count);
+  std::vector<AxisInts> moves = InputMoves(work, axes, count);
   moves[work.a.buffer] = Moving(work.a.strides, axes, work.dtype);
   if (!work.weights) moves[work.b.buffer] = Moving(work.b.strides, axes, work.dtype);
   return moves;
 }
 
-MatMulWork ForBlock(MatMulWork work, const Ints& block, bool is_middle) {
+MatMulWork ForBlock(MatMulWork work, const AxisInts& block, bool is_middle) {
   std::copy(block.begin(), block.end() - 1, work.sizes.begin());
   RestrictToBlock(work, work.sizes, is_middle);
   return work;
@@ -44,7 +44,7 @@ class PackedRight {
   static std::optional<PackedRight> Of(const MatMulWork& work, const TileGrid& grid, ScratchPlan& scratch) {
     if (work.weights || work.dtype != DType::kFloat32) return std::nullopt;
     const size_t shared = products::FirstSharedAxis(work.sizes, work.b.strides);
-    const auto rows_of = [&](const Ints& sizes) {
+    const auto rows_of = [&](const AxisInts& sizes) {
       return ElementCount(std::span(sizes).subspan(shared)) / sizes.back();
     };
     const int64_t width = products::CurrentVectorUnit().panel_columns;
@@ -96,7 +96,7 @@ class ChainRunner {
         first_inputs_(chain.first_inputs),
         input_moves_(MovesOfInputs(chain.first, chain.first_inputs)),
         output_moves_(OutputMoves(chain.second, chain.second.dtype, chain.second.sizes)) {
-    for (Ints& moves : MovesOfInputs(chain.second, chain.second_inputs)) input_moves_.push_back(std::move(moves));
+    for (AxisInts& moves : MovesOfInputs(chain.second, chain.second_inputs)) input_moves_.push_back(std::move(moves));
     ScratchPlan per_worker;
     rights_ = {PackedRight::Of(chain.first, grid_, per_worker), PackedRight::Of(chain.second, grid_, per_worker)};
     int64_t kernel_bytes = 0;
@@ -105,7 +105,7 @@ class ChainRunner {
       MatMulWork second = ForBlock(chain.second, first.sizes, false);
       if (rights_[0]) rights_[0]->Replace(first);
       if (rights_[1]) rights_[1]->Replace(second);
-      second.a = {0, DenseStrides(first.sizes)};
+      second.a = {0, DenseAxisStrides(first.sizes)};
       for (const SizedKernel& kernel :
            kinds_.emplace_back(std::array{CompileMatMul(std::move(first)), CompileMatMul(std::move(second))})) {
         kernel_bytes = std::max(kernel_bytes, static_cast<int64_t>(kernel.scratch_bytes));
@@ -144,8 +144,8 @@ class ChainRunner {
   }
 
  private:
-  static Ints BlockSizes(const ProductChain& chain) {
-    Ints block = chain.first.sizes;
+  static AxisInts BlockSizes(const ProductChain& chain) {
+    AxisInts block = chain.first.sizes;
     const int64_t rows =
         BlockRows(ElementCount(block) / block.back(), block.back(), chain.first.weights || chain.second.weights);
     products::TakeRows(chain.first.sizes, rows, block);
@@ -154,8 +154,8 @@ class ChainRunner {
 
   TileGrid grid_;
   size_t first_inputs_;
-  std::vector<Ints> input_moves_;
-  std::vector<Ints> output_moves_;
+  std::vector<AxisInts> input_moves_;
+  std::vector<AxisInts> output_moves_;
   std::vector<std::array<SizedKernel, 2>> kinds_;
   std::array<std::optional<PackedRight>, 2> rights_;
   int64_t kernels_at_;

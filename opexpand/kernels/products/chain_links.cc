@@ -9,38 +9,36 @@
 
 namespace opexpand::inline internal {
 
-Ints Moving(const Ints& strides, size_t axes, DType dtype) {
+AxisInts Moving(const AxisInts& strides, size_t axes, DType dtype) {
   return Scaled(std::span(strides).first(axes), static_cast<int64_t>(ByteWidth(dtype)));
 }
 
-std::vector<Ints> InputMoves(const ProductWork& work, size_t axes, int count) {
-  std::vector<Ints> moves(count);
+std::vector<AxisInts> InputMoves(const ProductWork& work, size_t axes, int count) {
+  std::vector<AxisInts> moves(count);
   if (!work.epilogue) return moves;
-  for (const RegionStep& step : work.epilogue->steps) {
-    if (step.op == RegionOp::kInput && !ReadsProduct(step)) {
-      moves[step.view.buffer] = Moving(step.view.strides, axes, step.dtype);
-    }
+  for (const RegionInput& input : work.epilogue->inputs) {
+    if (!IsTheProduct(input)) moves[input.view.buffer] = Moving(input.view.strides, axes, input.dtype);
   }
   return moves;
 }
 
-std::vector<Ints> OutputMoves(const ProductWork& work, DType dtype, const Ints& sizes) {
-  if (!work.epilogue) return {Moving(DenseStrides(sizes), sizes.size() - 1, dtype)};
-  std::vector<Ints> moves(work.epilogue->outputs.size());
+std::vector<AxisInts> OutputMoves(const ProductWork& work, DType dtype, const AxisInts& sizes) {
+  if (!work.epilogue) return {Moving(DenseAxisStrides(sizes), sizes.size() - 1, dtype)};
+  std::vector<AxisInts> moves(work.epilogue->outputs.size());
   for (const RegionOutput& output : work.epilogue->outputs) {
     moves[output.view.buffer] = Moving(output.view.strides, sizes.size() - 1, work.epilogue->steps[output.step].dtype);
   }
   return moves;
 }
 
-void RestrictToBlock(ProductWork& work, const Ints& sizes, bool is_middle) {
+void RestrictToBlock(ProductWork& work, const AxisInts& sizes, bool is_middle) {
   work.is_serial = true;
   if (!work.epilogue) return;
   work.epilogue->sizes = sizes;
-  for (RegionStep& step : work.epilogue->steps) {
-    if (ReadsProduct(step)) step.view.strides = DenseStrides(sizes);
+  for (RegionInput& input : work.epilogue->inputs) {
+    if (IsTheProduct(input)) input.view.strides = DenseAxisStrides(sizes);
   }
-  if (is_middle) work.epilogue->outputs[0].view.strides = DenseStrides(sizes);
+  if (is_middle) work.epilogue->outputs[0].view.strides = DenseAxisStrides(sizes);
 }
 
 SizedKernel InTurn(SizedKernel first, SizedKernel second, int first_inputs, int second_inputs, int64_t middle_bytes) {

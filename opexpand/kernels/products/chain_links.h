@@ -8,14 +8,14 @@
 namespace opexpand::inline internal {
 
 // How far a buffer moves along each axis before the columns, in bytes.
-Ints Moving(const Ints& strides, size_t axes, DType dtype);
+AxisInts Moving(const AxisInts& strides, size_t axes, DType dtype);
 // Of `count` inputs. Only those that the epilogue reads are filled in.
-std::vector<Ints> InputMoves(const ProductWork& work, size_t axes, int count);
+std::vector<AxisInts> InputMoves(const ProductWork& work, size_t axes, int count);
 // The product has this type and these sizes.
-std::vector<Ints> OutputMoves(const ProductWork& work, DType dtype, const Ints& sizes);
+std::vector<AxisInts> OutputMoves(const ProductWork& work, DType dtype, const AxisInts& sizes);
 
 // Makes it one thread's work on a block of these sizes. A `middle` link's result is a dense block too.
-void RestrictToBlock(ProductWork& work, const Ints& sizes, bool is_middle);
+void RestrictToBlock(ProductWork& work, const AxisInts& sizes, bool is_middle);
 
 // One kernel after the other, with all of the middle tensor in scratch memory. That is the second's first input.
 SizedKernel InTurn(SizedKernel first, SizedKernel second, int first_inputs, int second_inputs, int64_t middle_bytes);

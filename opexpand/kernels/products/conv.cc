@@ -17,12 +17,15 @@ namespace {
 using namespace products;
 
 struct Problem : ConvWork {
-  explicit Problem(ConvWork work) : ConvWork(std::move(work)), pads(window.PadsFor(Ints(x.begin() + 2, x.end()))) {}
+  explicit Problem(ConvWork work)
+      : ConvWork(std::move(work)),
+        pads(window.auto_pad == AutoPad::kNotSet ? AxisInts(window.pads)
+                                                 : window.PadsFor(Ints(x.begin() + 2, x.end()))) {}
 
   int64_t filters_per_group() const { return w[0] / groups; }
   int64_t filter_size() const { return ElementCount(std::span(w).subspan(1)); }
 
-  Ints pads;
+  AxisInts pads;
 };
 
 ProductFrame FrameOf(const ConvWork& work) {
@@ -38,9 +41,9 @@ ProductFrame FrameOf(const ConvWork& work) {
 // Channels first. A tile is one channel of one image.
 template <class T>
 TiledProduct InLoops(const Problem& problem) {
-  Ints tile_sizes = problem.y;
+  AxisInts tile_sizes = problem.y;
   tile_sizes[0] = tile_sizes[1] = 1;
-  const WindowWalk walk(problem.window, problem.x, problem.y);
+  const WindowWalk walk(problem.window, problem.x.ToInts(), problem.y.ToInts());
   const auto run = [=](const Operands& operands, int64_t tile, void* target, const ThreadScratch& /*scratch*/) {
     const int64_t filter = tile % problem.y[1];
     const int64_t channels = problem.w[1];
@@ -60,7 +63,7 @@ TiledProduct InLoops(const Problem& problem) {
     }
   };
   return {TileGrid(problem.y, tile_sizes), MatrixTileCost(tile_sizes, kProductsPerByte * problem.filter_size()),
-          [run](const TileGrid&, const Ints&) { return TileKernel{run}; }};
+          [run](const TileGrid&, const AxisInts&) { return TileKernel{run}; }};
 }
 
 // For one or two spatial axes.
@@ -85,7 +88,7 @@ MatrixProduct WindowsOf(const Problem& problem, const PaddedImage& image) {
   const Window& window = problem.window;
   MatrixProduct product = {.sizes = ChannelsLast(problem.y),
                            .a_strides = image.strides,
-                           .b_strides = Ints(image.strides.size()),
+                           .b_strides = AxisInts(image.strides.size()),
                            .run_words = image.pixel_words / problem.groups,
                            .groups = problem.groups,
                            .a_group_bytes = problem.w[1] * kWordBytes,
@@ -110,8 +113,8 @@ MatrixProduct WindowsOf(const Problem& problem, const PaddedImage& image) {
 // They go in thirds of the kernel, since each choice of taps is a copy of the filters that stays.
 void DropIdleTaps(Problem& problem, std::shared_ptr<const Filters>& filters) {
   Window& window = problem.window;
-  Ints first(window.rank());
-  const Ints whole = window.kernel;
+  AxisInts first(window.rank());
+  const AxisInts whole = window.kernel;
   for (int64_t axis = 0; axis < window.rank(); ++axis) {
     const int64_t step = window.dilations[axis];
     int64_t& taps = window.kernel[axis];
@@ -129,7 +132,7 @@ void DropIdleTaps(Problem& problem, std::shared_ptr<const Filters>& filters) {
     }
     problem.w[2 + axis] = taps;
   }
-  if (window.kernel != whole) filters = filters->Cropped(first, window.kernel);
+  if (whole != AxisInts(window.kernel)) filters = filters->Cropped(first.ToInts(), window.kernel);
 }
 
 TiledProduct TileChannelsLast(Problem problem, ProductFrame& frame) {
@@ -152,7 +155,8 @@ TiledProduct TileChannelsLast(Problem problem, ProductFrame& frame) {
     product.b = packed->panels;
     product.b_group_bytes = DivideUp(problem.filters_per_group(), width) * product.b.panel_bytes;
   } else {
-    frame.stagings.push_back(StageDense(kRight, dtype, ChannelsLast(problem.w), ChannelsLast(DenseStrides(problem.w))));
+    frame.stagings.push_back(
+        StageDense(kRight, dtype, ChannelsLast(problem.w), ChannelsLast(DenseAxisStrides(problem.w))));
     const int64_t filter_bytes = problem.filter_size() * kWordBytes;
     product.b = {.coding = Panels::Coding::kStrided,
                  .panel_bytes = width * filter_bytes,
@@ -166,17 +170,15 @@ TiledProduct TileChannelsLast(Problem problem, ProductFrame& frame) {
 // Each result of a 1 x 1 kernel has a pixel of its own, so tiles need not end where the image's lines do.
 void JoinLines(ConvWork& work) {
   if (work.window.rank() != 2 || !IsPointwise(work)) return;
-  std::vector<RegionView*> views;
+  boost::container::small_vector<RegionView*, 8> views;
   if (work.epilogue) {
     if (work.epilogue->sizes != ChannelsLast(work.y) || work.epilogue->row_rank > 1) return;
-    for (RegionStep& step : work.epilogue->steps) {
-      if (step.op == RegionOp::kInput) views.push_back(&step.view);
-    }
+    for (RegionInput& input : work.epilogue->inputs) views.push_back(&input.view);
     for (RegionOutput& output : work.epilogue->outputs) views.push_back(&output.view);
   }
   const auto is_even = [&](const RegionView* view) { return view->strides[1] == work.y[3] * view->strides[2]; };
   if (!std::ranges::all_of(views, is_even)) return;
-  for (Ints* sizes : {&work.x, &work.y}) (*sizes)[3] *= std::exchange((*sizes)[2], 1);
+  for (AxisInts* sizes : {&work.x, &work.y}) (*sizes)[3] *= std::exchange((*sizes)[2], 1);
   for (RegionView* view : views) view->strides[1] = 0;
   if (work.epilogue) work.epilogue->sizes = ChannelsLast(work.y);
 }
@@ -190,20 +192,21 @@ SizedKernel PlainConv(const Call& call) {
   if (dtype == DType::kFloat64) return RunTiles(InLoops<double>(problem), frame);
   if (problem.w[1] == 1 || !CanRunChannelsLast(call.op, problem.w)) {
     for (const auto& [slot, sizes] : {std::pair(kLeft, problem.x), {kRight, problem.w}}) {
-      if (IsHalf(dtype)) frame.stagings.push_back(StageDense(slot, dtype, sizes, DenseStrides(sizes)));
+      if (IsHalf(dtype)) frame.stagings.push_back(StageDense(slot, dtype, sizes, DenseAxisStrides(sizes)));
     }
     return RunTiles(InLoops<float>(problem), frame);
   }
-  frame.stagings.push_back(StageDense(kLeft, dtype, ChannelsLast(problem.x), ChannelsLast(DenseStrides(problem.x))));
+  frame.stagings.push_back(
+      StageDense(kLeft, dtype, ChannelsLast(problem.x), ChannelsLast(DenseAxisStrides(problem.x))));
   frame.epilogue = StoreProduct(dtype, ChannelsLast(problem.y));
-  frame.epilogue->outputs[0].view.strides = ChannelsLast(DenseStrides(problem.y));
+  frame.epilogue->outputs[0].view.strides = ChannelsLast(DenseAxisStrides(problem.y));
   TiledProduct product = TileChannelsLast(problem, frame);
   return RunTiles(std::move(product), std::move(frame));
 }
 
 }  // namespace
 
-bool CanRunChannelsLast(const Operation& conv, const Ints& weights) {
+bool CanRunChannelsLast(const Operation& conv, const AxisInts& weights) {
   constexpr double kMostPadding = 1 << 16;
   if (weights.size() < 3 || ElementCount(weights) == 0) return false;
   const Window window = Window::Of(conv, Ints(weights.begin() + 2, weights.end()));
@@ -219,8 +222,8 @@ bool CanRunChannelsLast(const Operation& conv, const Ints& weights) {
 
 ConvWork DenseConv(const Call& call) {
   ConvWork work;
-  const Ints& x = work.x = call.Input(0).shape.sizes();
-  const Ints& w = work.w = call.Input(1).shape.sizes();
+  const AxisInts& x = work.x = call.Input(0).shape.sizes();
+  const AxisInts& w = work.w = call.Input(1).shape.sizes();
   const int64_t groups = work.groups = call.op.Int("group");
   if (x.size() < 3 || w.size() != x.size() || groups < 1 || w[0] % groups != 0 || x[1] % groups != 0 ||
       x[1] / groups != w[1] || (call.Has(kBias) && call.Input(kBias).shape.sizes() != Ints{w[0]})) {

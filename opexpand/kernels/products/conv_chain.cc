@@ -45,8 +45,9 @@ class Link {
  public:
   Link(const ConvWork& conv, int inputs, bool is_middle)
       : input_moves_(InputMoves(conv, kStoredRowAxis + 1, inputs)),
-        output_moves_(is_middle ? std::vector<Ints>(1) : OutputMoves(conv, conv.dtype, ChannelsLast(conv.y))),
-        image_moves_(is_middle ? Moving(DenseStrides(ChannelsLast(conv.x)), kStoredRowAxis + 1, conv.x_dtype) : Ints()),
+        output_moves_(is_middle ? std::vector<AxisInts>(1) : OutputMoves(conv, conv.dtype, ChannelsLast(conv.y))),
+        image_moves_(is_middle ? Moving(DenseAxisStrides(ChannelsLast(conv.x)), kStoredRowAxis + 1, conv.x_dtype)
+                               : AxisInts()),
         is_middle_(is_middle) {}
 
   void AddBand(const ConvWork& conv, const Rows& rows) {
@@ -71,7 +72,7 @@ class Link {
   // The buffers are those of the whole Conv, but for the middle.
   void Run(const Buffers& whole, int64_t image, int64_t index, void* middle) const {
     const Band& band = bands_[index];
-    const auto moved = [&](auto* buffer, const Ints& moves, int64_t row) {
+    const auto moved = [&](auto* buffer, const AxisInts& moves, int64_t row) {
       return moves.empty() ? buffer : Advance(buffer, image * moves[0] + row * moves[kStoredRowAxis]);
     };
     const std::span inputs(static_cast<const void**>(whole.scratch), input_moves_.size());
@@ -95,9 +96,9 @@ class Link {
     return RoundUp((std::ssize(input_moves_) + std::ssize(output_moves_)) * int64_t{sizeof(void*)}, kCacheLine);
   }
 
-  std::vector<Ints> input_moves_;
-  std::vector<Ints> output_moves_;
-  Ints image_moves_;
+  std::vector<AxisInts> input_moves_;
+  std::vector<AxisInts> output_moves_;
+  AxisInts image_moves_;
   bool is_middle_;  // It gives the middle image.
   std::map<std::array<int64_t, 3>, size_t> kinds_;
   std::vector<SizedKernel> kernels_;
@@ -106,7 +107,7 @@ class Link {
 
 // Of the second's result; 0 if bands don't pay. The first computes anew the rows that two bands see.
 int64_t RowsInBand(const ConvChain& chain) {
-  const Ints& middle = chain.first.y;
+  const AxisInts& middle = chain.first.y;
   const Window& window = chain.second.window;
   const int64_t fitting = kBandElements / (middle[1] * middle.back());
   const int64_t shared = std::max<int64_t>(0, window.Extent(0) - window.strides[0]);
@@ -130,7 +131,8 @@ SizedKernel InBands(const ConvChain& chain, int64_t band_rows) {
   }
   ScratchPlan per_worker;
   per_worker.Reserve(std::max(first.scratch_bytes(), second.scratch_bytes()));
-  const int64_t middle_bytes = ByteCount(chain.second.x_dtype, Ints{most_seen, chain.first.y[1], chain.first.y.back()});
+  const int64_t middle_bytes =
+      ByteCount(chain.second.x_dtype, AxisInts{most_seen, chain.first.y[1], chain.first.y.back()});
   const int64_t middle_at = per_worker.Reserve(middle_bytes);
   const int64_t bands = DivideUp(height, band_rows);
   const int64_t count = chain.second.y[0] * bands;

@@ -7,12 +7,10 @@
 
 namespace opexpand::inline internal {
 
-bool ReadsProduct(const RegionStep& step) { return step.op == RegionOp::kInput && step.view.buffer == kProductBuffer; }
-
-Region StoreProduct(DType dtype, const Ints& sizes) {
+Region StoreProduct(DType dtype, const AxisInts& sizes) {
   Region region = {.sizes = sizes};
-  const int product = region.AddInput(dtype, {.buffer = kProductBuffer, .strides = DenseStrides(sizes)});
-  region.outputs.push_back({product, {.strides = DenseStrides(sizes)}});
+  const int product = region.AddInput(dtype, {.buffer = kProductBuffer, .strides = DenseAxisStrides(sizes)});
+  region.outputs.push_back({product, {.strides = DenseAxisStrides(sizes)}});
   return region;
 }
 
@@ -21,11 +19,12 @@ Region ReadingFloat32(const Region& narrow) {
   std::vector<int> moved;
   for (RegionStep step : narrow.steps) {
     for (int& operand : step.operands) operand = moved[operand];
-    if (ReadsProduct(step)) {
-      moved.push_back(region.AddStep(RegionOp::kCast, step.dtype, {region.AddInput(DType::kFloat32, step.view)}));
+    if (step.op != RegionOp::kInput) {
+      moved.push_back(region.steps.Add(std::move(step)));
+    } else if (const RegionInput& input = narrow.inputs[step.input]; IsTheProduct(input)) {
+      moved.push_back(region.AddStep(RegionOp::kCast, step.dtype, {region.AddInput(DType::kFloat32, input.view)}));
     } else {
-      moved.push_back(static_cast<int>(region.steps.size()));
-      region.steps.push_back(std::move(step));
+      moved.push_back(region.AddInput(step.dtype, input.view));
     }
   }
   for (RegionOutput& output : region.outputs) output.step = moved[output.step];
@@ -34,14 +33,14 @@ Region ReadingFloat32(const Region& narrow) {
 
 bool CanRunOnTiles(const Region& region, const TileGrid& grid) {
   if (region.sizes != grid.sizes()) return false;
-  const Ints dense = DenseStrides(region.sizes);
+  const AxisInts dense = DenseAxisStrides(region.sizes);
   for (int64_t axis = 0; axis < std::ssize(dense); ++axis) {
     if (region.sizes[axis] == 1) continue;
     const bool is_cut = grid.tile_sizes()[axis] < region.sizes[axis];
     const bool in_row = axis >= std::ssize(dense) - region.row_rank;
-    for (const RegionStep& step : region.steps) {
-      if (ReadsProduct(step) && (step.view.offset != 0 || step.view.strides[axis] != dense[axis])) return false;
-      if (IsReduction(step.op) && is_cut && in_row) return false;
+    if (is_cut && in_row && region.steps.has_reduction()) return false;
+    for (const RegionInput& input : region.inputs) {
+      if (IsTheProduct(input) && (input.view.offset != 0 || input.view.strides[axis] != dense[axis])) return false;
     }
     // Two tiles must not write the same element.
     const auto is_shared = [&](const RegionOutput& output) { return output.view.strides[axis] == 0; };
@@ -51,8 +50,8 @@ bool CanRunOnTiles(const Region& region, const TileGrid& grid) {
 }
 
 bool CanRunInPlace(const Region& region) {
-  const auto product = std::ranges::find_if(region.steps, ReadsProduct);
-  if (region.outputs.size() != 1 || product == region.steps.end()) return false;
+  const auto product = std::ranges::find_if(region.inputs, IsTheProduct);
+  if (region.outputs.size() != 1 || product == region.inputs.end()) return false;
   const RegionOutput& output = region.outputs[0];
   for (size_t axis = 0; axis < region.sizes.size(); ++axis) {
     if (region.sizes[axis] > 1 && output.view.strides[axis] != product->view.strides[axis]) return false;
@@ -61,17 +60,15 @@ bool CanRunInPlace(const Region& region) {
          ByteWidth(region.steps[output.step].dtype) == ByteWidth(product->dtype);
 }
 
-Epilogue::Epilogue(Region region, const TileGrid& grid, const Ints& product_strides) {
-  const size_t views = std::ranges::count(region.steps, RegionOp::kInput, &RegionStep::op) + region.outputs.size();
-  buffers_.reserve(views);
-  strides_.reserve(views * region.sizes.size());
+Epilogue::Epilogue(Region region, const TileGrid& grid, const AxisInts& product_strides) {
+  strides_.reserve((region.inputs.size() + region.outputs.size()) * region.sizes.size());
   const auto rebind = [&](RegionView& view, DType dtype) {
     buffers_.push_back(std::exchange(view.buffer, static_cast<int>(buffers_.size() - input_count_)));
     for (const int64_t stride : view.strides) strides_.push_back(stride * static_cast<int64_t>(ByteWidth(dtype)));
   };
-  for (RegionStep& step : region.steps) {
-    if (ReadsProduct(step) && grid.count() > 1) step.view.strides = product_strides;
-    if (step.op == RegionOp::kInput) rebind(step.view, step.dtype);
+  for (RegionInput& input : region.inputs) {
+    if (IsTheProduct(input) && grid.count() > 1) input.view.strides = product_strides;
+    rebind(input.view, input.dtype);
   }
   input_count_ = buffers_.size();
   for (RegionOutput& output : region.outputs) rebind(output.view, region.steps[output.step].dtype);

@@ -2,16 +2,17 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
+
+#include <boost/container/small_vector.hpp>
 
 #include "opexpand/kernels/products/product.h"
 #include "opexpand/kernels/products/tile_grid.h"
 
 namespace opexpand::inline internal {
 
-bool ReadsProduct(const RegionStep& step);
+inline bool IsTheProduct(const RegionInput& input) { return input.view.buffer == kProductBuffer; }
 // The region that only stores the product.
-Region StoreProduct(DType dtype, const Ints& sizes);
+Region StoreProduct(DType dtype, const AxisInts& sizes);
 // The same region, for a product that is held in float32 and not in its 16-bit type.
 Region ReadingFloat32(const Region& narrow);
 bool CanRunOnTiles(const Region& region, const TileGrid& grid);
@@ -21,17 +22,17 @@ bool CanRunInPlace(const Region& region);
 // Each view becomes a buffer of its own, so that it can move with the tile.
 class Epilogue {
  public:
-  Epilogue(Region region, const TileGrid& grid, const Ints& product_strides);
+  Epilogue(Region region, const TileGrid& grid, const AxisInts& product_strides);
 
   int64_t scratch_bytes() const { return std::ssize(buffers_) * sizeof(void*); }
   // The grid is the same again, and `product` is this tile's.
   void operator()(const Buffers& buffers, const TileGrid& grid, int64_t tile, const void* product, void* scratch) const;
 
  private:
-  std::vector<int> buffers_;  // Of the inputs, and then of the outputs.
+  boost::container::small_vector<int, 8> buffers_;  // Of the inputs, and then of the outputs.
   size_t input_count_ = 0;
   Ints strides_;  // Of each of them along each axis, in bytes.
-  std::vector<SizedKernel> kinds_;
+  boost::container::small_vector<SizedKernel, 2> kinds_;
 };
 
 }  // namespace opexpand::inline internal

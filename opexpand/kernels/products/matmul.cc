@@ -22,7 +22,7 @@ Panels LayoutOf(const PackedMatrix& matrix) {
 }
 
 // Copies an operand, without repeating what is broadcast, and changes the strides to those of the copy.
-Staging StageOperand(Slot slot, DType dtype, Ints sizes, Ints& strides) {
+Staging StageOperand(Slot slot, DType dtype, AxisInts sizes, AxisInts& strides) {
   for (size_t axis = 0; axis < sizes.size(); ++axis) {
     const bool is_depth_of_left = slot == kLeft && axis + 1 == sizes.size();
     if (strides[axis] == 0 && !is_depth_of_left) sizes[axis] = std::min<int64_t>(sizes[axis], 1);
@@ -36,9 +36,9 @@ Staging StageOperand(Slot slot, DType dtype, Ints sizes, Ints& strides) {
 template <class T>
 TiledProduct InLoops(const MatMulWork& work) {
   const size_t last = work.sizes.size() - 1;
-  Ints tile(work.sizes.size(), 1);
+  AxisInts tile(work.sizes.size(), 1);
   tile[last] = work.sizes[last];
-  const auto run = [last, sizes = Ints(work.sizes.begin(), work.sizes.end() - 1), columns = tile[last],
+  const auto run = [last, sizes = AxisInts(work.sizes.begin(), work.sizes.end() - 1), columns = tile[last],
                     depth = work.depth, a = work.a.strides, b = work.b.strides](
                        const Operands& operands, int64_t row, void* target, const ThreadScratch& /*scratch*/) {
     const T* left = static_cast<const T*>(operands[kLeft]) + OffsetOf(row, sizes, a);
@@ -56,7 +56,7 @@ TiledProduct InLoops(const MatMulWork& work) {
     }
   };
   return {TileGrid(work.sizes, tile), std::min(work.depth, kTaskCost) * tile[last] + 64,
-          [run](const TileGrid&, const Ints&) { return TileKernel{run}; }};
+          [run](const TileGrid&, const AxisInts&) { return TileKernel{run}; }};
 }
 
 TiledProduct OfRoundedActivations(const MatMulWork& work, ProductFrame& frame) {
@@ -76,18 +76,18 @@ TiledProduct OfRoundedActivations(const MatMulWork& work, ProductFrame& frame) {
 
   const int64_t width = CurrentVectorUnit().panel_columns;
   // Four codes cost what one float does.
-  Ints tile_sizes = MatrixTileSizes(work.sizes, depth / 4, rows, width);
+  AxisInts tile_sizes = MatrixTileSizes(work.sizes, depth / 4, rows, width);
   const int64_t cost = MatrixTileCost(tile_sizes, depth / 4);
   const size_t last = work.sizes.size() - 1;
-  const auto compile = [=](const TileGrid& grid, const Ints& c_strides) -> TileKernel {
-    Ints row_strides = DenseStrides(std::span(grid.sizes()).first(last));
-    std::vector<Ints> kinds;
+  const auto compile = [=](const TileGrid& grid, const AxisInts& c_strides) -> TileKernel {
+    AxisInts row_strides = DenseAxisStrides(std::span(grid.sizes()).first(last));
+    std::vector<AxisInts> kinds;
     kinds.reserve(grid.kind_count());
     for (int kind = 0; kind < grid.kind_count(); ++kind) kinds.push_back(grid.SizesOfKind(kind));
     return {[=, row_strides = std::move(row_strides), kinds = std::move(kinds), c_row = c_strides[last - 1]](
                 const Operands& operands, int64_t tile, void* target, const ThreadScratch& /*scratch*/) {
       const int64_t row = grid.Offset(tile, row_strides);
-      const Ints& sizes = kinds[grid.KindOf(tile)];
+      const AxisInts& sizes = kinds[grid.KindOf(tile)];
       Panels b = panels;
       b.data = Advance(operands[kRight], grid.Origin(tile, last) / width * b.panel_bytes);
       MultiplyRounded({static_cast<const int8_t*>(operands[kLeft]) + row * depth,
@@ -105,8 +105,8 @@ TiledProduct OfBytes(const MatMulWork& work, ProductFrame& frame) {
   if (rows.staging) frame.stagings.push_back(*rows.staging);
   return TileMatrixProduct({.arithmetic = matrix.arithmetic,
                             .sizes = work.sizes,
-                            .a_strides = Scaled(DenseStrides(leading), rows.strides.back()),
-                            .b_strides = Ints(leading.size()),
+                            .a_strides = Scaled(DenseAxisStrides(leading), rows.strides.back()),
+                            .b_strides = AxisInts(leading.size()),
                             .run_words = rows.pixel_words,
                             .b = LayoutOf(matrix),
                             .a_flip = rows.flip});
@@ -115,23 +115,23 @@ TiledProduct OfBytes(const MatMulWork& work, ProductFrame& frame) {
 TiledProduct OfWords(const MatMulWork& work, ProductFrame& frame) {
   const size_t last = work.sizes.size() - 1;
   const int64_t columns = work.sizes[last];
-  Ints sizes(work.sizes.begin(), work.sizes.end() - 1);
+  AxisInts sizes(work.sizes.begin(), work.sizes.end() - 1);
   sizes.push_back(work.depth);
-  Ints a = work.a.strides;
+  AxisInts a = work.a.strides;
   if (IsHalf(work.dtype) || (a[last] != 1 && work.depth > 1)) {
     frame.stagings.push_back(StageOperand(kLeft, work.dtype, sizes, a));
   }
   MatrixProduct product = {.arithmetic = IsFloat(work.dtype) ? Arithmetic::kFloats : Arithmetic::kInts,
                            .sizes = work.sizes,
                            .a_strides = Scaled(std::span(a).first(last), kWordBytes),
-                           .b_strides = Ints(last),
+                           .b_strides = AxisInts(last),
                            .run_words = work.depth};
   if (work.weights) {
     product.b = LayoutOf(work.weights->matrix);
     return TileMatrixProduct(std::move(product));
   }
   sizes.push_back(columns);
-  Ints b = work.b.strides;
+  AxisInts b = work.b.strides;
   if (IsHalf(work.dtype)) frame.stagings.push_back(StageOperand(kRight, work.dtype, sizes, b));
   product.b_strides = Scaled(std::span(b).first(last), kWordBytes);
   const VectorUnit unit = CurrentVectorUnit();
@@ -169,8 +169,8 @@ bool IsMatrixProduct(const Operation& op) { return op.name() == "MatMul"; }
 bool IsProduct(const Operation& op) { return IsMatrixProduct(op) || op.name() == "Conv"; }
 
 MatMulWork DenseMatMul(const Call& call) {
-  Ints a = call.Input(0).shape.sizes();
-  Ints b = call.Input(1).shape.sizes();
+  AxisInts a = call.Input(0).shape.sizes();
+  AxisInts b = call.Input(1).shape.sizes();
   MatMulWork work;
   work.sizes = call.Output(0).shape.sizes();
   AddAxesOfVectors(a.size(), b, work.sizes);

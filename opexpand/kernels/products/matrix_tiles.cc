@@ -28,14 +28,14 @@ constexpr int64_t kRowsPerSharedRead = 48;
 int64_t CostOfRows(int64_t rows) { return rows < kRowsPerRead ? kRowsPerSharedRead : rows; }
 
 // With the larger half of the first axis that has several.
-int64_t HalfOfRows(const Ints& sizes) {
+int64_t HalfOfRows(const AxisInts& sizes) {
   const int64_t outermost = *std::ranges::find_if(sizes, [](int64_t size) { return size > 1; });
   return ElementCount(sizes) / sizes.back() / outermost * DivideUp(outermost, 2);
 }
 
 // The tiles of one size: a multiplication for each index of `batch`.
 struct TileKind {
-  Ints batch;
+  AxisInts batch;
   Ints rows;
   int64_t columns;
 };
@@ -58,7 +58,7 @@ Ints RowOffsets(std::span<const int64_t> sizes, std::span<const int64_t> strides
 
 class MatrixTiles {
  public:
-  MatrixTiles(MatrixProduct product, TileGrid grid, Ints c_strides)
+  MatrixTiles(MatrixProduct product, TileGrid grid, AxisInts c_strides)
       : product_(std::move(product)),
         grid_(std::move(grid)),
         c_strides_(std::move(c_strides)),
@@ -66,7 +66,7 @@ class MatrixTiles {
     const size_t first_row_axis = FirstSharedAxis(product_.sizes, product_.b_strides);
     kinds_.reserve(grid_.kind_count());
     for (int i = 0; i < grid_.kind_count(); ++i) {
-      Ints sizes = grid_.SizesOfKind(i);
+      AxisInts sizes = grid_.SizesOfKind(i);
       const int64_t columns = sizes.back();
       Ints rows = RowOffsets(std::span(sizes).first(sizes.size() - 1).subspan(first_row_axis),
                              std::span(product_.a_strides).subspan(first_row_axis));
@@ -121,14 +121,14 @@ class MatrixTiles {
 
   MatrixProduct product_;
   TileGrid grid_;
-  Ints c_strides_;
+  AxisInts c_strides_;
   int64_t panel_columns_;
-  std::vector<TileKind> kinds_;
+  boost::container::small_vector<TileKind, 2> kinds_;
 };
 
 }  // namespace
 
-int64_t TakeRows(const Ints& sizes, int64_t limit, Ints& tile) {
+int64_t TakeRows(const AxisInts& sizes, int64_t limit, AxisInts& tile) {
   std::fill(tile.begin(), tile.end() - 1, 1);
   int64_t rows = 1;
   for (size_t axis = sizes.size() - 1; axis-- > 0;) {
@@ -139,11 +139,11 @@ int64_t TakeRows(const Ints& sizes, int64_t limit, Ints& tile) {
   return rows;
 }
 
-Ints MatrixTileSizes(const Ints& sizes, int64_t depth, int64_t shared_rows, int64_t column_multiple) {
+AxisInts MatrixTileSizes(const AxisInts& sizes, int64_t depth, int64_t shared_rows, int64_t column_multiple) {
   const int64_t columns = sizes.back();
   const int64_t all_rows = ElementCount(sizes) / columns;
   depth = std::max<int64_t>(1, depth);
-  Ints tile(sizes.size());
+  AxisInts tile(sizes.size());
   const int64_t rows = TakeRows(sizes, std::min(kTileRows, shared_rows), tile);
 
   // Whole rows where the right factor is small; otherwise a count of tiles that shares out evenly.
@@ -175,20 +175,20 @@ Ints MatrixTileSizes(const Ints& sizes, int64_t depth, int64_t shared_rows, int6
   return tile;
 }
 
-int64_t MatrixTileCost(const Ints& tile_sizes, int64_t depth) {
+int64_t MatrixTileCost(const AxisInts& tile_sizes, int64_t depth) {
   const int64_t columns = tile_sizes.back();
   const int64_t rows = ElementCount(tile_sizes) / columns;
   return std::min(CostOfRows(rows) * columns, kTaskCost) * (std::min(depth, kTaskCost) / kProductsPerByte + kWordBytes);
 }
 
-size_t FirstSharedAxis(const Ints& sizes, const Ints& b_strides) {
+size_t FirstSharedAxis(const AxisInts& sizes, const AxisInts& b_strides) {
   size_t axis = sizes.size() - 1;
   while (axis > 0 && (b_strides[axis - 1] == 0 || sizes[axis - 1] == 1)) --axis;
   return axis;
 }
 
 TiledProduct TileMatrixProduct(MatrixProduct product) {
-  const Ints& sizes = product.sizes;
+  const AxisInts& sizes = product.sizes;
   const int64_t depth = std::ssize(product.runs) * product.run_words;
   const int64_t shared_rows =
       ElementCount(std::span(sizes).subspan(FirstSharedAxis(sizes, product.b_strides))) / sizes.back();
@@ -201,7 +201,7 @@ TiledProduct TileMatrixProduct(MatrixProduct product) {
   const bool may_stay_cached =
       ElementCount(sizes) / sizes.back() <= kRowsPerRead && depth * sizes.back() <= kCachedWords;
   return {std::move(grid), cost,
-          [product = std::move(product)](const TileGrid& tiles, const Ints& c_strides) mutable {
+          [product = std::move(product)](const TileGrid& tiles, const AxisInts& c_strides) mutable {
             MatrixTiles kernel(std::move(product), tiles, c_strides);
             const int64_t scratch_bytes = kernel.scratch_bytes();
             return TileKernel{std::move(kernel), scratch_bytes};

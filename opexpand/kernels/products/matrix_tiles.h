@@ -9,10 +9,10 @@ namespace opexpand::products {
 // The result's last axis is its columns. Strides are in bytes, along its other axes.
 struct MatrixProduct {
   Arithmetic arithmetic = Arithmetic::kFloats;
-  Ints sizes;
-  Ints a_strides;
-  Ints b_strides;
-  Ints runs = {0};  // Of one row of the left factor; see Multiplication.
+  AxisInts sizes;
+  AxisInts a_strides;
+  AxisInts b_strides;
+  AxisInts runs = {0};  // Of one row of the left factor; see Multiplication.
   int64_t run_words = 0;
   Panels b;  // Without data, it lies in the slot kRight.
   // Each equal share of the columns has factors of its own, so far apart.
@@ -25,12 +25,12 @@ struct MatrixProduct {
 
 // Has the tile take whole axes, from the rows outwards, and a part of one more, for about `limit` rows. Returns how
 // many.
-int64_t TakeRows(const Ints& sizes, int64_t limit, Ints& tile);
+int64_t TakeRows(const AxisInts& sizes, int64_t limit, AxisInts& tile);
 // `shared_rows` have one right factor.
-Ints MatrixTileSizes(const Ints& sizes, int64_t depth, int64_t shared_rows, int64_t column_multiple);
-int64_t MatrixTileCost(const Ints& tile_sizes, int64_t depth);
+AxisInts MatrixTileSizes(const AxisInts& sizes, int64_t depth, int64_t shared_rows, int64_t column_multiple);
+int64_t MatrixTileCost(const AxisInts& tile_sizes, int64_t depth);
 // The first of the axes before the columns along which the right factor stays the same.
-size_t FirstSharedAxis(const Ints& sizes, const Ints& b_strides);
+size_t FirstSharedAxis(const AxisInts& sizes, const AxisInts& b_strides);
 
 TiledProduct TileMatrixProduct(MatrixProduct product);
 

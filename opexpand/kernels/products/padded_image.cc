@@ -16,9 +16,9 @@ constexpr int64_t kPieceBytes = int64_t{16} * 1024;
 struct Stager {
   Arithmetic arithmetic;
   uint8_t flip;
-  Ints sizes;
-  Ints padded;  // Without the channels.
-  Ints before;  // For each of those axes.
+  AxisInts sizes;
+  AxisInts padded;  // Without the channels.
+  AxisInts before;  // For each of those axes.
   int64_t pixel_bytes;
 
   void Convert(const uint8_t* from, int64_t count, uint8_t zero, std::byte* to) const {
@@ -107,7 +107,7 @@ struct Stager {
 
 }  // namespace
 
-PaddedImage::PaddedImage(DType dtype, Arithmetic arithmetic, const Ints& sizes, const Ints& pads)
+PaddedImage::PaddedImage(DType dtype, Arithmetic arithmetic, const AxisInts& sizes, const AxisInts& pads)
     : flip(FlipOf(dtype)) {
   const int64_t channels = sizes.back();
   pixel_words = PixelWords(arithmetic, channels);
@@ -116,7 +116,7 @@ PaddedImage::PaddedImage(DType dtype, Arithmetic arithmetic, const Ints& sizes, 
     stager.padded.push_back(pads[i] + sizes[1 + i] + pads[pads.size() / 2 + i]);
     stager.before.push_back(pads[i]);
   }
-  strides = DenseStrides(stager.padded);
+  strides = DenseAxisStrides(stager.padded);
   for (int64_t& stride : strides) stride *= stager.pixel_bytes;
   const bool is_ready =
       arithmetic == Arithmetic::kFloats || (arithmetic == Arithmetic::kQuads && flip == 0 && channels % 4 == 0);

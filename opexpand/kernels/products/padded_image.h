@@ -9,10 +9,10 @@ namespace opexpand::products {
 struct PaddedImage {
   // The source is dense, of sizes [images, spatial..., channels], and of float32, int8 or uint8. Pads are in ONNX's
   // order, and hold the source's zero point, which lies in the slot kParameter.
-  PaddedImage(DType dtype, Arithmetic arithmetic, const Ints& sizes, const Ints& pads);
+  PaddedImage(DType dtype, Arithmetic arithmetic, const AxisInts& sizes, const AxisInts& pads);
 
   std::optional<Staging> staging;  // Unset if the source can be read as it lies.
-  Ints strides;                    // In bytes, for all axes but the channels.
+  AxisInts strides;                // In bytes, for all axes but the channels.
   int64_t pixel_words;
   uint8_t flip;  // The bits that make a byte unsigned.
 };

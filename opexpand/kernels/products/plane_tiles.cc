@@ -27,12 +27,12 @@ constexpr int64_t kMostBytesPerThread = int64_t{768} << 10;
 // Transforming filters takes as long as multiplying them by so many squares.
 constexpr int64_t kSquaresPerTransform = 5;
 
-TiledProduct Tiled(const Plane& plane, DType dtype, const Ints& sizes, Pair tile_sizes, int64_t tile_filters,
+TiledProduct Tiled(const Plane& plane, DType dtype, const AxisInts& sizes, Pair tile_sizes, int64_t tile_filters,
                    int64_t depth, const PlaneKernel& kernel, int64_t scratch_bytes) {
   const size_t last = sizes.size() - 1;
   const bool has_rows = last == 3;
   const int64_t image_bytes = plane.input[0] * plane.input[1] * plane.channels * static_cast<int64_t>(ByteWidth(dtype));
-  auto compile = [=](const TileGrid& grid, const Ints& strides) -> TileKernel {
+  auto compile = [=](const TileGrid& grid, const AxisInts& strides) -> TileKernel {
     const Pair target_strides = {strides[last - 2], strides[last - 1]};
     auto run = [=](const Operands& operands, int64_t index, void* target, const ThreadScratch& scratch) {
       const Pair origin = {has_rows ? grid.Origin(index, 1) : 0, grid.Origin(index, last - 1)};
@@ -51,12 +51,12 @@ TiledProduct Tiled(const Plane& plane, DType dtype, const Ints& sizes, Pair tile
     };
     return {std::move(run), scratch_bytes};
   };
-  return {TileGrid(sizes, has_rows ? Ints{1, tile_sizes[0], tile_sizes[1], tile_filters}
-                                   : Ints{1, tile_sizes[1], tile_filters}),
+  return {TileGrid(sizes, has_rows ? AxisInts{1, tile_sizes[0], tile_sizes[1], tile_filters}
+                                   : AxisInts{1, tile_sizes[1], tile_filters}),
           tile_sizes[0] * tile_sizes[1] * tile_filters * (depth / kProductsPerByte + kWordBytes), std::move(compile)};
 }
 
-TiledProduct TileDepthwise(const Plane& plane, int64_t groups, const Ints& sizes, DType dtype,
+TiledProduct TileDepthwise(const Plane& plane, int64_t groups, const AxisInts& sizes, DType dtype,
                            const std::shared_ptr<const Filters>& filters) {
   const int64_t members = plane.channels / groups;
   const int64_t pixels = std::max<int64_t>(20, kDepthwiseElements / plane.channels);
@@ -138,7 +138,7 @@ Pair WinogradTile(const Plane& plane, int64_t side) {
   return with_width(count % 2 == 1 && count > 1 && count < 16 ? DivideUp(across, 2) : across);
 }
 
-TiledProduct TileWinograd(const Winograd& method, const Ints& sizes, const std::shared_ptr<const Filters>& filters,
+TiledProduct TileWinograd(const Winograd& method, const AxisInts& sizes, const std::shared_ptr<const Filters>& filters,
                           ProductFrame& frame) {
   const Plane& plane = method.plane;
   const Pair tile = WinogradTile(plane, method.side);
@@ -176,13 +176,13 @@ TiledProduct TileWinograd(const Winograd& method, const Ints& sizes, const std::
   return Tiled(plane, method.dtype, sizes, tile, tile_filters, 3 * plane.channels, std::move(kernel), plan.bytes());
 }
 
-TiledProduct TileClipped(const Plane& plane, const Ints& sizes, DType dtype,
+TiledProduct TileClipped(const Plane& plane, const AxisInts& sizes, DType dtype,
                          const std::shared_ptr<const Filters>& filters, ProductFrame& frame) {
   PaddedImage image(dtype, Arithmetic::kQuads, {plane.images, plane.input[0] * plane.input[1], plane.channels}, {0, 0});
   if (image.staging) frame.stagings.push_back(*std::move(image.staging));
   const int64_t depth = plane.kernel[0] * plane.kernel[1] * image.pixel_words;
-  const Ints tile = MatrixTileSizes({plane.output[0], plane.output[1], plane.filters}, depth,
-                                    plane.output[0] * plane.output[1], CurrentVectorUnit().panel_columns);
+  const AxisInts tile = MatrixTileSizes({plane.output[0], plane.output[1], plane.filters}, depth,
+                                        plane.output[0] * plane.output[1], CurrentVectorUnit().panel_columns);
   const auto kernel = [plane, filters, flip = image.flip](PlaneTile part, const void*, const ThreadScratch&) {
     part.zero ^= flip;
     ConvolveClipped(plane, filters->packed().panels, part);
@@ -192,7 +192,7 @@ TiledProduct TileClipped(const Plane& plane, const Ints& sizes, DType dtype,
 
 }  // namespace
 
-std::optional<TiledProduct> TilePlane(const Plane& plane, int64_t groups, const Ints& sizes, DType dtype,
+std::optional<TiledProduct> TilePlane(const Plane& plane, int64_t groups, const AxisInts& sizes, DType dtype,
                                       const std::shared_ptr<const Filters>& filters, ProductFrame& frame) {
   if (filters->is_depthwise()) return TileDepthwise(plane, groups, sizes, ComputeType(dtype), filters);
   if (groups > 1) return std::nullopt;

@@ -9,7 +9,7 @@
 namespace opexpand::products {
 
 // `sizes` is the result's, channels last, and `dtype` the input's. Nullopt if no such method applies or pays.
-std::optional<TiledProduct> TilePlane(const Plane& plane, int64_t groups, const Ints& sizes, DType dtype,
+std::optional<TiledProduct> TilePlane(const Plane& plane, int64_t groups, const AxisInts& sizes, DType dtype,
                                       const std::shared_ptr<const Filters>& filters, ProductFrame& frame);
 
 }  // namespace opexpand::products

@@ -40,7 +40,7 @@ struct ProductWork {
 struct MatMulWork : ProductWork {
   DType a_dtype = DType::kUnknown;
   DType dtype = DType::kUnknown;  // Of the result.
-  Ints sizes;
+  AxisInts sizes;
   int64_t depth = 0;
   RegionView a;         // Along those axes, and then the depth.
   RegionView b;         // Along those axes, the depth and the columns.
@@ -50,9 +50,9 @@ struct MatMulWork : ProductWork {
 struct ConvWork : ProductWork {
   DType x_dtype = DType::kUnknown;
   DType dtype = DType::kUnknown;  // Of the result.
-  Ints x;                         // The sizes of the input, the weights and the result, as ONNX orders them.
-  Ints w;
-  Ints y;
+  AxisInts x;                     // The sizes of the input, the weights and the result, as ONNX orders them.
+  AxisInts w;
+  AxisInts y;
   Window window;
   int64_t groups = 1;
   bool has_bias = false;
@@ -78,7 +78,7 @@ MatMulWork DenseMatMul(const Call& call);
 SizedKernel CompileMatMul(MatMulWork work);
 
 // Whether a Conv with weights of these sizes can run channels last, which needs its padding in memory.
-bool CanRunChannelsLast(const Operation& conv, const Ints& weights);
+bool CanRunChannelsLast(const Operation& conv, const AxisInts& weights);
 // Moves what belongs to axis 1 to the end.
 template <class List>
 List ChannelsLast(List by_axis) {

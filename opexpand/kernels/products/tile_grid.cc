@@ -7,7 +7,7 @@
 
 namespace opexpand::inline internal {
 
-TileGrid::TileGrid(Ints sizes, Ints tile_sizes) : sizes_(std::move(sizes)), tile_sizes_(std::move(tile_sizes)) {
+TileGrid::TileGrid(AxisInts sizes, AxisInts tile_sizes) : sizes_(std::move(sizes)), tile_sizes_(std::move(tile_sizes)) {
   for (size_t axis = sizes_.size(); axis-- > 0;) {
     if (sizes_[axis] == tile_sizes_[axis]) continue;
     const bool is_clipped = sizes_[axis] % tile_sizes_[axis] != 0;
@@ -46,8 +46,8 @@ int TileGrid::KindOf(int64_t tile) const {
   return kind;
 }
 
-Ints TileGrid::SizesOfKind(int kind) const {
-  Ints sizes = tile_sizes_;
+AxisInts TileGrid::SizesOfKind(int kind) const {
+  AxisInts sizes = tile_sizes_;
   for (const Cut& cut : cuts_) {
     if ((kind & cut.kind) != 0) sizes[cut.axis] = sizes_[cut.axis] % cut.tile_size;
   }
@@ -59,8 +59,8 @@ int64_t EvenPart(int64_t size, int64_t limit, int64_t multiple) {
   return std::min(size, RoundUp(DivideUp(size, parts), multiple));
 }
 
-Ints Scaled(std::span<const int64_t> strides, int64_t factor) {
-  Ints scaled;
+AxisInts Scaled(std::span<const int64_t> strides, int64_t factor) {
+  AxisInts scaled;
   scaled.reserve(strides.size());
   for (const int64_t stride : strides) scaled.push_back(stride * factor);
   return scaled;

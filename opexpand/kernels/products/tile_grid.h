@@ -6,17 +6,17 @@
 
 #include <boost/container/small_vector.hpp>
 
-#include "opexpand/ir/shape.h"
+#include "opexpand/loops/axis_ints.h"
 
 namespace opexpand::inline internal {
 
 class TileGrid {
  public:
   // No size may be 0.
-  TileGrid(Ints sizes, Ints tile_sizes);
+  TileGrid(AxisInts sizes, AxisInts tile_sizes);
 
-  const Ints& sizes() const { return sizes_; }
-  const Ints& tile_sizes() const { return tile_sizes_; }
+  const AxisInts& sizes() const { return sizes_; }
+  const AxisInts& tile_sizes() const { return tile_sizes_; }
   int64_t count() const { return count_; }
 
   // Where the tile starts: along one axis, and in a tensor with these strides, which are 0 after their end.
@@ -26,7 +26,7 @@ class TileGrid {
   // Tiles of one kind are clipped along the same axes, and so have the same sizes.
   int kind_count() const { return kind_count_; }
   int KindOf(int64_t tile) const;
-  Ints SizesOfKind(int kind) const;
+  AxisInts SizesOfKind(int kind) const;
 
  private:
   // An axis with several tiles, or with one that is clipped.
@@ -41,8 +41,8 @@ class TileGrid {
   template <class Visit>
   void ForEachCut(int64_t tile, const Visit& visit) const;
 
-  Ints sizes_;
-  Ints tile_sizes_;
+  AxisInts sizes_;
+  AxisInts tile_sizes_;
   boost::container::small_vector<Cut, 3> cuts_;  // The last axis comes first.
   int64_t count_ = 1;
   int kind_count_ = 1;
@@ -52,6 +52,6 @@ class TileGrid {
 // last a multiple of `multiple`.
 int64_t EvenPart(int64_t size, int64_t limit, int64_t multiple = 1);
 
-Ints Scaled(std::span<const int64_t> strides, int64_t factor);
+AxisInts Scaled(std::span<const int64_t> strides, int64_t factor);
 
 }  // namespace opexpand::inline internal

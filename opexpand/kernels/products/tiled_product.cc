@@ -31,8 +31,8 @@ class TileRunner {
     constexpr int64_t kFewElements = 4096;
     on_tiles_ = epilogue && ElementCount(grid_.sizes()) > kFewElements && CanRunOnTiles(*epilogue, grid_);
     in_place_ = !epilogue || (on_tiles_ && CanRunInPlace(*epilogue));
-    const Ints& target_sizes = on_tiles_ && !in_place_ ? grid_.tile_sizes() : grid_.sizes();
-    target_strides_ = DenseStrides(target_sizes);
+    const AxisInts& target_sizes = on_tiles_ && !in_place_ ? grid_.tile_sizes() : grid_.sizes();
+    target_strides_ = DenseAxisStrides(target_sizes);
     tile_kernel_ = product.compile(grid_, target_strides_);
     ScratchPlan per_worker;
     per_worker.Reserve(tile_kernel_.scratch_bytes);
@@ -89,13 +89,13 @@ class TileRunner {
 
   std::array<Source, kSlotCount> sources_;
   std::vector<Staging> stagings_;
-  Ints staged_at_;
+  AxisInts staged_at_;
   TileGrid grid_;
   int64_t width_;
   bool rereads_;
   bool on_tiles_;
   bool in_place_;  // The tiles go into the first output.
-  Ints target_strides_;
+  AxisInts target_strides_;
   TileKernel tile_kernel_;
   std::optional<Epilogue> epilogue_;
   std::optional<TileGrid> whole_;  // Of one tile, for an epilogue that is not on the tiles.
@@ -108,13 +108,13 @@ class TileRunner {
 
 }  // namespace
 
-Staging StageDense(Slot slot, DType dtype, const Ints& sizes, const Ints& strides) {
+Staging StageDense(Slot slot, DType dtype, const AxisInts& sizes, const AxisInts& strides) {
   const auto by = [&](const auto& copy) -> Staging {
     return {slot, ByteCount(ComputeType(dtype), sizes),
             [slot, copy](const Operands& operands, void* to) { copy(operands[slot], to); }};
   };
   return IsHalf(dtype) ? by(Conversion(dtype, DType::kFloat32, sizes, strides))
-                       : by(StridedCopy(ByteWidth(dtype), sizes, strides, DenseStrides(sizes)));
+                       : by(StridedCopy(ByteWidth(dtype), sizes, strides, DenseAxisStrides(sizes)));
 }
 
 SizedKernel RunTiles(TiledProduct product, ProductFrame frame) {

@@ -38,8 +38,8 @@ struct TileKernel {
 // The tiles depend on shapes alone, and one thread computes each, so results don't depend on the thread count.
 struct TiledProduct {
   TileGrid grid;
-  int64_t tile_cost;                                                                    // In the unit of kTaskCost.
-  std::function<TileKernel(const TileGrid& grid, const Ints& target_strides)> compile;  // It is called once.
+  int64_t tile_cost;                                                                        // In the unit of kTaskCost.
+  std::function<TileKernel(const TileGrid& grid, const AxisInts& target_strides)> compile;  // It is called once.
   bool may_stay_cached = false;  // Each tile reads weights of its own, and all are about as many as the L2 caches hold.
 };
 
@@ -62,7 +62,7 @@ struct ProductFrame {
 };
 
 // A dense copy in the compute type.
-Staging StageDense(Slot slot, DType dtype, const Ints& sizes, const Ints& strides);
+Staging StageDense(Slot slot, DType dtype, const AxisInts& sizes, const AxisInts& strides);
 
 SizedKernel RunTiles(TiledProduct product, ProductFrame frame);
 

@@ -23,7 +23,7 @@ int CountOfOuterAxes(const Region& region) {
 OuterAxes::OuterAxes(Region& region) {
   const int rank = CountOfOuterAxes(region);
   if (rank == 0) return;
-  const auto move_outer = [rank](Ints& from, Ints& to) {
+  const auto move_outer = [rank](AxisInts& from, auto& to) {
     to.insert(to.end(), from.begin(), from.begin() + rank);
     from.erase(from.begin(), from.begin() + rank);
   };
@@ -34,9 +34,7 @@ OuterAxes::OuterAxes(Region& region) {
   };
   move_outer(region.sizes, sizes_);
   count_ = ElementCount(sizes_);
-  for (RegionStep& step : region.steps) {
-    if (step.op == RegionOp::kInput) take(step.view);
-  }
+  for (RegionInput& input : region.inputs) take(input.view);
   for (RegionOutput& output : region.outputs) take(output.view);
 }
 

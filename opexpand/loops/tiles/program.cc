@@ -186,7 +186,7 @@ class Scheduler {
 
   Move MakeMove(int index) {
     const Work& work = work_[index];
-    const Ints& strides = program_.homes[work.strided].view.strides;
+    const AxisInts& strides = program_.homes[work.strided].view.strides;
     Move move = {.gathers = work.kind == Work::kGather, .strided = work.strided, .offsets = {0}};
     if (move.gathers && work.home < 0 && tiling().RepeatsInNextTile(strides)) {
       move.memo = NewPlace(0);

@@ -46,6 +46,7 @@ struct Program {
   size_t workspace_bytes = 0;
   std::vector<std::vector<Instruction>> passes;
   bool streams = false;
+  int64_t cost_per_element = 1;  // In the units of kTaskCost.
   // Most tiles follow the one before along this axis. That moves some homes, each by so many bytes.
   int sliding_axis = 0;
   std::vector<std::pair<int, int64_t>> slides;

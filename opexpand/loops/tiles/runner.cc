@@ -193,7 +193,7 @@ class Walker {
   void RunMove(const Move& move) {
     std::byte* const tensor = places_[move.strided];
     if (move.shuffles && is_whole_) return Gather(*move.shuffles, tensor, places_[move.dense]);
-    const Ints& strides = program_.homes[move.strided].view.strides;
+    const AxisInts& strides = program_.homes[move.strided].view.strides;
     const Runs runs = RunsOf(program_, move, sizes_);
     if (!move.gathers) {
       for (int axis = 0; axis < tiling_.rank(); ++axis) {
@@ -228,7 +228,6 @@ class Walker {
   alignas(64) std::array<std::byte, kStackBytes> stack_;
 };
 
-// In the units of kTaskCost.
 int64_t CostPerElement(const Region& region) {
   int64_t cost = 2 * std::ssize(region.outputs);
   for (const RegionStep& step : region.steps) {
@@ -261,6 +260,7 @@ std::shared_ptr<const Program> ProgramFor(const Region& simple, bool specialises
   AppendToKey(key, specialises, ChainLanes());
   return programs.Get(key, [&] {
     auto program = std::make_shared<Program>(Plan(simple));
+    program->cost_per_element = CostPerElement(simple);
     if (specialises) Specialise(*program);
     return program;
   });
@@ -280,22 +280,23 @@ SizedKernel CompileRegion(Region region) {
   const int64_t outer = simple.sizes[0];
   tiles::ExtendFirstAxis(simple, slices.count());
   // Code sums in another order than the interpreter, and a row's result must not depend on the size of its batch.
-  const auto program = tiles::ProgramFor(simple, simple.row_rank > 0 || elements >= tiles::kWorthSpecialising);
+  auto program = tiles::ProgramFor(simple, simple.row_rank > 0 || elements >= tiles::kWorthSpecialising);
   const tiles::Tiling& tiling = program->tiling;
   const int64_t tasks =
       tiling.tile_count() / tiling.TilesAlong(0) * DivideUp(outer, tiling.tile[0]) / tiles::TilesPerRow(tiling, outer);
-  const int64_t cost = elements / slices.count() / tasks * tiles::CostPerElement(simple);
-  return {.run = [program, slices = std::move(slices), outer, tasks, cost](const Buffers& buffers) {
-    ParallelFor(slices.count() * tasks, cost, [&](int64_t begin, int64_t end) {
-      tiles::Walker walker(*program, slices, outer, buffers);
-      for (int64_t slice = begin / tasks; slice * tasks < end; ++slice) {
-        walker.EnterSlice(slice);
-        const int64_t last = std::min(tasks, end - slice * tasks);
-        for (int64_t task = std::max<int64_t>(0, begin - slice * tasks); task < last; ++task) walker.RunTask(task);
-      }
-      if (program->streams) tiles::FinishStreaming();
-    });
-  }};
+  const int64_t cost = elements / slices.count() / tasks * program->cost_per_element;
+  return {
+      .run = [program = std::move(program), slices = std::move(slices), outer, tasks, cost](const Buffers& buffers) {
+        ParallelFor(slices.count() * tasks, cost, [&](int64_t begin, int64_t end) {
+          tiles::Walker walker(*program, slices, outer, buffers);
+          for (int64_t slice = begin / tasks; slice * tasks < end; ++slice) {
+            walker.EnterSlice(slice);
+            const int64_t last = std::min(tasks, end - slice * tasks);
+            for (int64_t task = std::max<int64_t>(0, begin - slice * tasks); task < last; ++task) walker.RunTask(task);
+          }
+          if (program->streams) tiles::FinishStreaming();
+        });
+      }};
 }
 
 }  // namespace opexpand::inline internal

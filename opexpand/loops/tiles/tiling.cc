@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
+#include <utility>
 
 #include <boost/container/small_vector.hpp>
 
@@ -23,16 +24,14 @@ constexpr int64_t kStreamedTileBytes = 4096;
 // Of the inputs and outputs; const if the region is.
 template <class AnyRegion>
 auto StridesOf(AnyRegion& region) {
-  boost::container::small_vector<decltype(&region.steps[0].view.strides), 16> strides;
-  for (auto& step : region.steps) {
-    if (step.op == RegionOp::kInput) strides.push_back(&step.view.strides);
-  }
+  boost::container::small_vector<decltype(&region.inputs[0].view.strides), 16> strides;
+  for (auto& input : region.inputs) strides.push_back(&input.view.strides);
   for (auto& output : region.outputs) strides.push_back(&output.view.strides);
   return strides;
 }
 
 bool IsTransposing(const Region& region) {
-  const auto is_strided = [](const Ints* strides) { return strides->size() > 1 && std::abs(strides->back()) > 4; };
+  const auto is_strided = [](const AxisInts* strides) { return strides->size() > 1 && std::abs(strides->back()) > 4; };
   return std::ranges::any_of(StridesOf(region), is_strided);
 }
 
@@ -68,16 +67,14 @@ bool SuitsLoops(const Region& region) {
 
 void RemoveTrivialReductions(Region& region) {
   const int64_t row = ElementCount(std::span(region.sizes).last(region.row_rank));
-  bool reduces = false;
-  for (RegionStep& step : region.steps) {
-    if (!IsReduction(step.op)) continue;
-    if (row == 0) {
-      step = RegionStep::Constant(EmptyReduction(step.op, step.dtype));
+  if (row <= 1 && region.steps.has_reduction()) {
+    for (RegionStep step : std::exchange(region.steps, {})) {
+      if (IsReduction(step.op) && row == 0) step = RegionStep::Constant(EmptyReduction(step.op, step.dtype));
+      if (IsReduction(step.op)) step.op = RegionOp::kCast;
+      region.steps.Add(std::move(step));
     }
-    if (row == 1) step.op = RegionOp::kCast;
-    reduces = row > 1;
   }
-  if (!reduces) region.row_rank = 0;
+  if (!region.steps.has_reduction()) region.row_rank = 0;
 }
 
 }  // namespace
@@ -110,26 +107,26 @@ Region Simplified(Region region) {
     const int64_t size = region.sizes[axis];
     if (size <= 1) continue;
     const bool in_row = axis >= first_row_axis;
-    const auto continues = [&](const Ints* strides) { return (*strides)[kept - 1] == (*strides)[axis] * size; };
+    const auto continues = [&](const AxisInts* strides) { return (*strides)[kept - 1] == (*strides)[axis] * size; };
     if (kept > 0 && in_row == (region.row_rank > 0) && std::ranges::all_of(views, continues)) {
       region.sizes[kept - 1] *= size;
     } else {
       region.sizes[kept++] = size;
       if (in_row) ++region.row_rank;
     }
-    for (Ints* strides : views) (*strides)[kept - 1] = (*strides)[axis];
+    for (AxisInts* strides : views) (*strides)[kept - 1] = (*strides)[axis];
   }
   region.sizes.resize(kept);
-  for (Ints* strides : views) strides->resize(kept);
+  for (AxisInts* strides : views) strides->resize(kept);
   if (kept == 0) {
     region.sizes = {1};
-    for (Ints* strides : views) *strides = {0};
+    for (AxisInts* strides : views) *strides = {0};
   }
   return region;
 }
 
 Tiling Tiling::Choose(const Region& region, int64_t elements) {
-  Tiling tiling = {.sizes = region.sizes, .tile = Ints(region.sizes.size(), 1)};
+  Tiling tiling = {.sizes = region.sizes, .tile = AxisInts(region.sizes.size(), 1)};
   const int last = tiling.rank() - 1;
   const int64_t line = region.sizes[last];
   // A further axis makes broadcasts into gathers, which costs nothing if copying is all that there is to do.
@@ -188,7 +185,7 @@ int64_t Tiling::ElementsOf(Extent extent) const {
   return count;
 }
 
-Extent Tiling::ExtentOf(const Ints& strides) const {
+Extent Tiling::ExtentOf(const AxisInts& strides) const {
   Extent extent = kOne;
   for (const int axis : AxesOf(kFull)) {
     if (strides[axis] != 0) extent |= axis < first_column_axis ? kRows : kColumns;
@@ -196,13 +193,13 @@ Extent Tiling::ExtentOf(const Ints& strides) const {
   return extent;
 }
 
-int64_t Tiling::BytesOf(const Ints& strides, size_t width) const {
+int64_t Tiling::BytesOf(const AxisInts& strides, size_t width) const {
   auto bytes = static_cast<int64_t>(width);
   for (int axis = 0; axis < rank(); ++axis) bytes *= strides[axis] != 0 ? sizes[axis] : 1;
   return bytes;
 }
 
-bool Tiling::Streams(const Ints& strides, size_t width) const {
+bool Tiling::Streams(const AxisInts& strides, size_t width) const {
   return (ExtentOf(strides) & kColumns) != 0 && FillsCacheLines(ElementsOf(kColumns), width) &&
          OutgrowsCaches(BytesOf(strides, width));
 }
@@ -213,17 +210,17 @@ int Tiling::LastCutAxis() const {
   return axis;
 }
 
-int64_t Tiling::StepToNextTile(const Ints& strides) const {
+int64_t Tiling::StepToNextTile(const AxisInts& strides) const {
   const int axis = LastCutAxis();
   return TilesAlong(axis) > 1 ? strides[axis] * tile[axis] : 0;
 }
 
-bool Tiling::IsDense(const Ints& strides, Extent extent) const {
+bool Tiling::IsDense(const AxisInts& strides, Extent extent) const {
   int64_t expected = ElementsOf(extent);
   return std::ranges::all_of(AxesOf(extent), [&](int axis) { return strides[axis] == (expected /= tile[axis]); });
 }
 
-std::optional<int64_t> Tiling::DirectRowStride(const Ints& strides) const {
+std::optional<int64_t> Tiling::DirectRowStride(const AxisInts& strides) const {
   const Extent extent = ExtentOf(strides);
   if (extent != kFull) return IsDense(strides, extent) ? std::optional<int64_t>(extent == kRows) : std::nullopt;
   if (!IsDense(strides, kColumns)) return std::nullopt;

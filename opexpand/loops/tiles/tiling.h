@@ -30,9 +30,9 @@ Region Simplified(Region region);
 struct Tiling {
   using Axes = boost::container::static_vector<int, limits::kRank>;
 
-  Ints sizes;  // Of the region.
+  AxisInts sizes;  // Of the region.
   // Of a whole tile. Only the first axis above 1 and the last can be cut short at the region's edge.
-  Ints tile;
+  AxisInts tile;
   int first_column_axis = 0;  // The axes before it make a tile's rows.
   // The tiles, in row-major order, that one row of the reductions spans. If 1, the tile's rows are such rows.
   int64_t tiles_per_row = 1;
@@ -47,19 +47,19 @@ struct Tiling {
   Axes AxesOf(Extent extent) const;
   int64_t ElementsOf(Extent extent) const;
 
-  Extent ExtentOf(const Ints& strides) const;
-  int64_t BytesOf(const Ints& strides, size_t width) const;
+  Extent ExtentOf(const AxisInts& strides) const;
+  int64_t BytesOf(const AxisInts& strides, size_t width) const;
   // Whether an output is so large that it had better bypass the caches.
-  bool Streams(const Ints& strides, size_t width) const;
+  bool Streams(const AxisInts& strides, size_t width) const;
   // The innermost axis with several tiles, or else 0.
   int LastCutAxis() const;
   // From one tile to the next, but for the edges.
-  int64_t StepToNextTile(const Ints& strides) const;
-  bool RepeatsInNextTile(const Ints& strides) const { return tile_count() > 1 && StepToNextTile(strides) == 0; }
+  int64_t StepToNextTile(const AxisInts& strides) const;
+  bool RepeatsInNextTile(const AxisInts& strides) const { return tile_count() > 1 && StepToNextTile(strides) == 0; }
   // The stride between a tile's rows, if loops can work on the view where it lies.
-  std::optional<int64_t> DirectRowStride(const Ints& strides) const;
+  std::optional<int64_t> DirectRowStride(const AxisInts& strides) const;
   // Whether the view's elements within a tile lie as in the workspace.
-  bool IsDense(const Ints& strides, Extent extent) const;
+  bool IsDense(const AxisInts& strides, Extent extent) const;
 };
 
 }  // namespace opexpand::tiles

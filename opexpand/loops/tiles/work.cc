@@ -159,9 +159,10 @@ class Lowering {
   }
 
   Value Input(const RegionStep& step) {
-    Work work = {.extent = tiling_.ExtentOf(step.view.strides), .width = ByteWidth(step.dtype)};
-    const int home = AddHome({.kind = Home::kInput, .width = work.width, .view = step.view});
-    if (tiling_.DirectRowStride(step.view.strides)) {
+    const RegionView& view = region_.inputs[step.input].view;
+    Work work = {.extent = tiling_.ExtentOf(view.strides), .width = ByteWidth(step.dtype)};
+    const int home = AddHome({.kind = Home::kInput, .width = work.width, .view = view});
+    if (tiling_.DirectRowStride(view.strides)) {
       work.home = home;
     } else {
       work.kind = Work::kGather;
@@ -360,7 +361,7 @@ class Lowering {
   }
 
   // Whether several tiles would write the same elements. All but the first skip a scatter.
-  bool IsSharedByTiles(const Ints& strides) const {
+  bool IsSharedByTiles(const AxisInts& strides) const {
     for (int axis = 0; axis < tiling_.rank(); ++axis) {
       if (strides[axis] == 0 && tiling_.TilesAlong(axis) > 1) return true;
     }
@@ -397,7 +398,7 @@ class Lowering {
 
   int Output(const RegionOutput& output) {
     Value& value = values_[output.step];
-    const Ints& strides = output.view.strides;
+    const AxisInts& strides = output.view.strides;
     const size_t width = ByteWidth(value.dtype);
     const Extent extent = tiling_.ExtentOf(strides);
     const int home = AddHome({.kind = Home::kOutput, .width = width, .view = output.view});

@@ -332,8 +332,8 @@ class LoopWriter : public VectorAssembler {
 
   const Chain& chain_;
   const RegisterPlan plan_;
-  std::vector<Operand> pointers_;                  // What each of kPointers points at.
-  std::map<int64_t, Reg64> held_steps_;            // The next ones hold row bytes, as far as they go.
+  std::vector<Operand> pointers_;        // What each of kPointers points at.
+  std::map<int64_t, Reg64> held_steps_;  // The next ones hold row bytes, as far as they go.
   size_t used_pointers_;
   const RegisterPlan::Body* registers_ = nullptr;  // Of the loop at hand.
   Xbyak::Label careful_;
