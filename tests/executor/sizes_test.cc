@@ -4,6 +4,7 @@
 
 #include <gmock/gmock.h>
 
+#include "opexpand/executor/other_batch.h"
 #include "opexpand/formats/model_file.h"
 #include "opexpand/measure/compare.h"
 #include "opexpand/runtime/ort_session.h"
@@ -84,6 +85,30 @@ TEST_F(OpenSizes, RandomGraphsAreRightAtEachNewShape) {
     for (Feeds& inputs : runs) inputs["x"] = Noise({1 + Below(6), Below(4) == 0 ? 40 + Below(40) : 1 + Below(8), 6});
     ExpectRightOn({.graph = e.Finish({values.back(), values[Below(9) + 1]}, {"y", "z"})}, runs);
   }
+}
+
+TEST_F(OpenSizes, TheOtherBatchDiffersInTheSmallestOpenSize) {
+  const Graph graph = Parse("(float[s,n] a, float[s,n,1] b, float[4] c) => (y) { y = Neg(a) }").graph;
+  const auto other_sizes = [&](int64_t length, int64_t batch) {
+    Frame frame(graph.value_count());
+    const std::vector<Ints> sizes = {{length, batch}, {length, batch, 1}, {4}};
+    for (size_t i = 0; i < sizes.size(); ++i) frame[graph.inputs[i].value] = Noise(sizes[i]);
+    frame = WithOtherBatch(graph, frame).value();
+    std::vector<Ints> others;
+    others.reserve(sizes.size());
+    for (const GraphInput& input : graph.inputs) others.push_back(frame[input.value].sizes());
+    return others;
+  };
+  EXPECT_EQ(other_sizes(9, 1), (std::vector<Ints>{{9, 2}, {9, 2, 1}, {4}}));
+  EXPECT_EQ(other_sizes(9, 4), (std::vector<Ints>{{9, 1}, {9, 1, 1}, {4}}));
+}
+
+// It is so long that an idle thread has time to try.
+TEST_F(OpenSizes, AModelThatTakesNoOtherBatchStillRuns) {
+  std::string nodes = "v0 = Reshape(x, row)";
+  for (int i = 1; i < 400; ++i) nodes += Format("  v{} = Sin(v{})", i, i - 1);
+  const Model model = Parse("(float[n,6] x) => (v399) <int64[1] row = {6}> { " + nodes + " }");
+  for (int i = 0; i < 5; ++i) ExpectRightOn(model, {{{"x", Noise({1, 6})}}, {{"x", Noise({1, 6})}}});
 }
 
 TEST_F(OpenSizes, SizesThatWereEqualMayBroadcastLater) {

@@ -226,6 +226,26 @@ TEST_P(RegionTest, ReducesAnEmptyRowWithoutWalkingItsOtherAxes) {
   EXPECT_EQ(maxima, (std::vector{-kInfinity, -kInfinity}));
 }
 
+TEST_P(RegionTest, ACopyThatGrowsLeavesItsOriginalAlone) {
+  Region original = {.sizes = {2}};
+  const int negated = original.AddStep(RegionOp::kNeg, kFloat32, {original.AddInput(kFloat32, {0, {1}})});
+  original.outputs = {{negated, {0, {1}}}};
+  const auto result_of = [](const Region& region) {
+    const std::vector<float> x = {3, -4};
+    std::vector<float> y(2);
+    RunRegion(region, {x.data()}, {y.data()});
+    return y;
+  };
+  EXPECT_EQ(result_of(original), (std::vector<float>{-3, 4}));
+  Region squares = original;
+  Region doubles = original;
+  squares.outputs[0].step = squares.AddStep(RegionOp::kMul, kFloat32, {negated, negated});
+  doubles.outputs[0].step = doubles.AddStep(RegionOp::kAdd, kFloat32, {negated, negated});
+  EXPECT_EQ(result_of(squares), (std::vector<float>{9, 16}));
+  EXPECT_EQ(result_of(doubles), (std::vector<float>{-6, 8}));
+  EXPECT_EQ(original.steps.size(), 2);
+}
+
 // [outer, 1 or 5, 1 or inner] to [outer, 5, inner], over several tiles and a part of one.
 template <class T>
 void ExpectShortRunsBroadcast(DType dtype) {
