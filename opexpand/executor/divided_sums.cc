@@ -9,7 +9,10 @@ std::optional<DividedSums> FindDivision(const ConstantValues& constants,
   for (ValueId value = sums; readers[value].size() == 1 && readers[value][0] != kNoNode;) {
     const NodeId id = readers[value][0];
     const Node& node = graph.node(id);
-    if (node.inputs.size() != 2 || !constants.Has(node.inputs[node.inputs[0] == value ? 1 : 0])) break;
+    if (!node.op.Is(OpTrait::kBroadcasts) || node.inputs.size() != 2 ||
+        !constants.Has(node.inputs[node.inputs[0] == value ? 1 : 0])) {
+      break;
+    }
     const std::string& op = node.op.name();
     if (op == "Div" && node.inputs[0] == value) {
       const Tensor& divisor = graph.value(node.inputs[1]).abstract.constant;

@@ -31,8 +31,8 @@ std::optional<Quantiser> FindQuantiser(const Graph& graph, const Node& cast, con
     if (node == nullptr) return false;
     if (number != nullptr) {
       const ValueId operand = node->inputs.size() == 2 ? node->inputs[1] : kNoValue;
-      if (std::isnan(*number = NumberOf(graph, operand)) || graph.value(operand).abstract.shape.rank() > 0)
-        return false;
+      if (std::isnan(NumberOf(graph, operand)) || graph.value(operand).abstract.shape.rank() > 0) return false;
+      *number = NumberOf(graph, operand);
     }
     found.nodes.push_back(node);
     found.value = node->inputs[0];

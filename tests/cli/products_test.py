@@ -264,7 +264,8 @@ class Integers(Products):
         weights = {"q": codes(np.int8, 32, 24), "bias": np.round(normal(24, scale=64)) / 8}
         for outputs, kernel in (("", r"Mul Add Max Min Round"), (", float[n,24] sum", r"Mul Add Max Min Div Round")):
             graph = f"""(uint8[n,32] x) => (uint8[n,24] y{outputs})
-              <float s = {{0.125}}, float t = {{0.03125}}, float u = {{0.5}}, uint8 z = {{130}}, float low = {{-20}}, float high = {{31}}> {{
+              <float s = {{0.125}}, float t = {{0.03125}}, float u = {{0.5}}, uint8 z = {{130}},
+               float low = {{-20}}, float high = {{31}}> {{
               real = DequantizeLinear(x, s, z)  w = DequantizeLinear(q, t)  sum = Gemm(real, w, bias)
               clipped = Clip(sum, low, high)  y = QuantizeLinear(clipped, u, z) }}"""
             self.expect(model_of(graph, **weights), {"x": codes(np.uint8, 50, 32, least=110, most=150)}, kernel, 0)
