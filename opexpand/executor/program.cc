@@ -175,24 +175,24 @@ void Program::Release(NodeId begin, NodeId end, Frame& frame) const {
 }
 
 void Program::PlanBothBatches(const Frame& frame, Workspace& workspace) const {
-  const auto is_pure = [](const Node& node) { return node.op.effect() == Effect::kPure; };
+  // Planning may fold a node, and a user's kernel should see no sizes but its caller's.
+  const auto is_harmless = [](const Node& node) {
+    const std::string& domain = node.op.signature().domain;
+    return node.op.effect() == Effect::kPure && (domain.empty() || domain == "opexpand");
+  };
   if (states_.empty() || !Crew::HasIdleThreads() || !growths().empty() ||
-      !std::ranges::all_of(graph().nodes(), is_pure)) {
+      !std::ranges::all_of(graph().nodes(), is_harmless)) {
     return;
   }
   const std::optional<Frame> other = WithOtherBatch(graph(), frame);
   if (!other) return;
-  const auto plan = [this](const Frame& inputs, Workspace& memory) {
-    states_[0].stages.With(prepared_, 0, false, inputs, services_, memory, [](const SizedStage&) {});
-  };
   // Nobody asks for its result, since the model need not take that batch.
   const Chores ahead(1, [&](size_t) {
     Crew alone(1);
     const Crew::Shift shift(alone);
-    Workspace own;
-    plan(*other, own);
+    states_[0].stages.PlanAhead(prepared_, *other, services_);
   });
-  plan(frame, workspace);
+  states_[0].stages.With(prepared_, 0, false, frame, services_, workspace, [](const SizedStage&) {});
 }
 
 void Program::Run(Frame& frame, Workspace& workspace, std::span<const Destination> destinations) const {

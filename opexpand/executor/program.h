@@ -28,7 +28,7 @@ class Program {
   // Holds the constants.
   Frame NewFrame() const;
   // Plans the first stage for the frame, while an idle thread plans it for the other kind of batch. Without such a
-  // thread, or for a graph with caches or effects, it does nothing.
+  // thread, or for a graph with caches, effects or a user's ops, it does nothing.
   void PlanBothBatches(const Frame& frame, Workspace& workspace) const;
   // The frame must hold the inputs and captures, which stay in it. Afterwards it holds the outputs too.
   void Run(Frame& frame, Workspace& workspace, std::span<const Destination> destinations = {}) const;

@@ -319,6 +319,12 @@ std::optional<SizedSchedule> Schedule::Resize(const Sizing& sizing, SizedSchedul
   return sized;
 }
 
+void Schedule::Rehearse(const Sizing& sizing) const {
+  for (const SharedRecipe& recipe : recipes_) {
+    if (!recipe.reads_slots) steps_[recipe.step].recipe.make(sizing);
+  }
+}
+
 void Schedule::Run(const SizedSchedule& sized, Workspace& workspace) const {
   RunWaves(std::span(waves_).subspan(sized.kept ? prologue_waves_ : 0), sized, workspace);
 }

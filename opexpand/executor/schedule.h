@@ -53,6 +53,8 @@ class Schedule {
   // may leave others to chores.
   std::optional<SizedSchedule> Resize(const Sizing& sizing, SizedSchedule sized, Workspace& workspace) const;
   void Run(const SizedSchedule& sized, Workspace& workspace) const;
+  // Makes the kernels of regions and products, for the sake of the code that they leave to the process.
+  void Rehearse(const Sizing& sizing) const;
 
  private:
   using RecipeIds = boost::container::small_vector<int, 16>;

@@ -30,6 +30,14 @@ std::shared_ptr<const SizedStage> StagePlans::Find(bool grows, const Frame& fram
       [&](const SizedStage& sized) { return sized.stage->grows == grows && AllHold(sized.assumptions, frame); });
 }
 
+void StagePlans::PlanAhead(const PreparedGraph& source, const Frame& frame, const Services& services) {
+  const std::shared_ptr<const Stage> stage = PlanStage(source, 0, false, frame, services);
+  const std::optional<Sizing> sizing = Sizing::Of(stage->sizes, frame, services.context.infer);
+  if (!sizing) return;
+  stage->schedule->Rehearse(*sizing);
+  stages_.Add(stage);
+}
+
 void StagePlans::Share(const std::shared_ptr<SizedStage>& sized) {
   if (const std::unique_ptr<Chores> chores = std::move(sized->schedule.chores)) chores->AwaitAll();
   sized_.Add(sized);

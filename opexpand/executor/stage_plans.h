@@ -40,6 +40,9 @@ class StagePlans {
     Share(sized);
   }
 
+  // Plans the graph's first stage for later runs with such inputs. It runs no step, and reads no input's contents.
+  void PlanAhead(const PreparedGraph& source, const Frame& frame, const Services& services);
+
  private:
   std::shared_ptr<const SizedStage> Find(bool grows, const Frame& frame);
   std::shared_ptr<SizedStage> Fit(const PreparedGraph& source, NodeId begin, bool grows, const Frame& frame,
