@@ -119,7 +119,9 @@ class Executor::Impl {
   }
 
   void RunProgram(Runner& runner, std::span<const Destination> destinations) {
-    if (!has_run_ && !has_run_.exchange(true)) program_->PlanBothBatches(runner.frame, runner.workspace);
+    if (services_.options.plan_ahead && !has_run_ && !has_run_.exchange(true)) {
+      program_->PlanBothBatches(runner.frame, runner.workspace);
+    }
     program_->Run(runner.frame, runner.workspace, destinations);
   }
 

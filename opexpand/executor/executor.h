@@ -17,6 +17,8 @@ namespace opexpand {
 struct ExecutorOptions {
   int threads = 0;   // At most this many; 0 for as many as the machine has.
   bool fuse = true;  // If false, each primitive runs alone and rounds to its dtype.
+  // If false, a batch of 1 or of several is planned only when it comes, which saves memory where only one kind does.
+  bool plan_ahead = true;
 };
 
 // A step is one kernel, or one fused region.

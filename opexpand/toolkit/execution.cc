@@ -49,7 +49,9 @@ auto Execute(const Toolkit& toolkit, const Subject& subject, const ExecutionRequ
     given->second = WithContext([&] { return sample.label; }, [&] { return AsInput(given->second, value); });
   }
   if (world.is_job()) sample.label += Format(" as rank {} of {}", world.rank(), world.size());
-  return NamingFile(subject.path, [&] { return use(toolkit.Compile(model, {.threads = request.threads}), sample); });
+  return NamingFile(subject.path, [&] {
+    return use(toolkit.Compile(model, {.threads = request.threads, .plan_ahead = false}), sample);
+  });
 }
 
 Profile ProfileOfOneRun(const Executor& executor, const Feeds& inputs) {
